@@ -1,0 +1,34 @@
+//! What the exit code says. Scripts rely on these.
+
+use std::io;
+use std::process::ExitCode;
+
+use paddock_client::{Error, Outcome};
+
+use crate::output;
+
+pub const HELP: &str = "\
+Exit codes:
+  0  done
+  1  refused, or failed; nothing was changed
+  2  bad arguments
+  3  the cluster did not answer; nothing was changed
+  4  the cluster did not answer; the write may have taken effect";
+
+/// Prints an error, and gives its code.
+pub fn report(error: &anyhow::Error) -> ExitCode {
+    // The reader has what it wanted, as in `paddock ls / | head -1`.
+    if error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("paddock: {}", output::inert(&format!("{error:#}")));
+    ExitCode::from(match error.downcast_ref::<Error>() {
+        Some(error) if error.outcome() == Outcome::Unknown => 4,
+        Some(Error::Unreachable(_) | Error::Deadline(_) | Error::SessionEnded(_)) => 3,
+        Some(Error::BadPath { .. } | Error::BadConnectString { .. } | Error::TooLarge(_)) => 2,
+        _ => 1,
+    })
+}

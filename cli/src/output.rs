@@ -1,0 +1,47 @@
+//! Printing. Names and values come from other people, so on a terminal they must stay text.
+
+use std::io::{self, IsTerminal, Write};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+
+#[derive(Clone, Copy)]
+pub struct Printer {
+    pub json: bool,
+}
+
+impl Printer {
+    /// Prints `value` if JSON was asked for, and otherwise the lines.
+    pub fn print(self, value: Value, lines: impl IntoIterator<Item = String>) -> io::Result<()> {
+        let mut out = io::BufWriter::new(io::stdout().lock());
+        if self.json {
+            // JSON escapes the C0 controls but not the C1 ones, which terminals obey too.
+            let escape =
+                |c: char| if c.is_control() { format!("\\u{:04x}", c as u32) } else { c.into() };
+            writeln!(out, "{}", value.to_string().chars().map(escape).collect::<String>())?;
+        } else {
+            lines.into_iter().try_for_each(|line| writeln!(out, "{}", inert(&line)))?;
+        }
+        out.flush()
+    }
+
+    /// Prints a node's data: as text for a person, and byte for byte into a pipe or a file.
+    pub fn print_data(self, data: &[u8], mut fields: Value) -> io::Result<()> {
+        if !self.json && !io::stdout().is_terminal() {
+            let mut out = io::stdout().lock();
+            return out.write_all(data).and_then(|()| out.flush());
+        }
+        match str::from_utf8(data) {
+            Ok(text) => fields["data"] = json!(text),
+            Err(_) => fields["data_base64"] = json!(BASE64_STANDARD.encode(data)),
+        }
+        self.print(fields, String::from_utf8_lossy(data).lines().map(String::from))
+    }
+}
+
+/// The text with its control characters, other than tabs, spelled out.
+pub fn inert(text: &str) -> String {
+    let spell =
+        |c: char| if c.is_control() && c != '\t' { c.escape_debug().to_string() } else { c.into() };
+    text.chars().map(spell).collect()
+}

@@ -1,0 +1,103 @@
+//! A client's settings.
+
+use std::fmt;
+use std::time::Duration;
+
+use paddock_platform::Platform;
+use paddock_proto::Acl;
+
+use crate::connect_string::ConnectString;
+use crate::session::{Session, Settings};
+use crate::{Client, Error};
+
+/// Sets up a [`Client`] that differs from the default. Start from [`Client::builder`].
+#[derive(Clone)]
+#[must_use]
+pub struct ClientBuilder {
+    settings: Settings,
+    connect_timeout: Duration,
+    deadline: Duration,
+}
+
+impl Default for ClientBuilder {
+    fn default() -> Self {
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let settings = Settings {
+            hosts: Vec::new(),
+            session_timeout: Duration::from_secs(10),
+            credentials: Vec::new(),
+            acl: Acl::open(),
+            label: format!("{host}:{}", std::process::id()),
+            platform: Platform::default(),
+        };
+        Self {
+            settings,
+            connect_timeout: Duration::from_secs(10),
+            deadline: Duration::from_secs(30),
+        }
+    }
+}
+
+impl ClientBuilder {
+    /// Asks for a session timeout: how long the cluster keeps this client's locks and ephemeral
+    /// nodes after its last sign of life. The server brings it into its own range. The default is 10 s.
+    pub fn session_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.session_timeout = timeout;
+        self
+    }
+
+    /// Sets how long [`ClientBuilder::connect`] keeps trying. The default is 10 s.
+    pub fn connect_timeout(self, connect_timeout: Duration) -> Self {
+        Self { connect_timeout, ..self }
+    }
+
+    /// Sets how long a call waits for its answer. The default is 30 s. Waiting for a lock has none.
+    pub fn deadline(self, deadline: Duration) -> Self {
+        Self { deadline, ..self }
+    }
+
+    /// Adds a `digest` identity, for nodes whose ACLs name it.
+    pub fn digest(mut self, user: &str, password: &str) -> Self {
+        self.settings.credentials.push(format!("{user}:{password}"));
+        self
+    }
+
+    /// Sets the ACL of the nodes that this client and its locks create. The default is open to all.
+    pub fn default_acl(mut self, acl: Vec<Acl>) -> Self {
+        self.settings.acl = acl;
+        self
+    }
+
+    /// Sets the name under which this client holds and waits for locks. The default is `host:pid`.
+    pub fn label(mut self, label: impl Into<String>) -> Self {
+        self.settings.label = label.into();
+        self
+    }
+
+    /// Replaces the operating system's network, clocks or randomness, as a test might.
+    pub fn platform(mut self, platform: Platform) -> Self {
+        self.settings.platform = platform;
+        self
+    }
+
+    /// Opens a session, as [`Client::connect`] does.
+    ///
+    /// # Errors
+    /// [`Error::BadConnectString`], or [`Error::Unreachable`] after the connect timeout.
+    ///
+    /// # Cancel safety
+    /// A session that was opened for a dropped call expires unused.
+    pub async fn connect(self, connect_string: &str) -> Result<Client, Error> {
+        let ConnectString { hosts, chroot } = ConnectString::parse(connect_string)?;
+        let session =
+            Session::open(Settings { hosts, ..self.settings }, self.connect_timeout).await?;
+        Ok(Client::new(session, chroot, self.deadline))
+    }
+}
+
+/// Leaves out the credentials.
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientBuilder").finish_non_exhaustive()
+    }
+}

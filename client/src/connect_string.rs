@@ -1,0 +1,55 @@
+//! ZooKeeper's connect strings: `host:port,host:port/chroot`.
+
+use std::net::Ipv6Addr;
+
+use paddock_proto::path;
+
+use crate::Error;
+
+const DEFAULT_PORT: u16 = 2181;
+
+pub struct ConnectString {
+    /// Each is `host:port`, and is resolved again at every attempt.
+    pub hosts: Vec<String>,
+    /// Empty if there is none.
+    pub chroot: String,
+}
+
+impl ConnectString {
+    pub fn parse(text: &str) -> Result<Self, Error> {
+        let bad = |problem: String| Error::BadConnectString { text: text.into(), problem };
+        if text.contains("://") {
+            return Err(bad("it takes no scheme".into()));
+        }
+        let (hosts, chroot) = text.split_at(text.find('/').unwrap_or(text.len()));
+        let chroot = if chroot.trim_end() == "/" { "" } else { chroot.trim_end() };
+        if !chroot.is_empty() {
+            path::validate(chroot)
+                .map_err(|cause| bad(format!("the chroot is no path, as {cause}")))?;
+        }
+        let hosts = hosts.split(',').map(str::trim).filter(|host| !host.is_empty());
+        let hosts = hosts.map(with_port).collect::<Result<Vec<_>, _>>().map_err(bad)?;
+        if hosts.is_empty() {
+            return Err(bad("it names no server".into()));
+        }
+        Ok(Self { hosts, chroot: chroot.into() })
+    }
+}
+
+fn with_port(address: &str) -> Result<String, String> {
+    let (host, port) = match address.rsplit_once(':').filter(|_| !address.ends_with(']')) {
+        Some((host, port)) => {
+            let number = port.parse().ok().filter(|port| *port != 0);
+            (host, number.ok_or_else(|| format!("{port:?} is not a port number"))?)
+        }
+        None => (address, DEFAULT_PORT),
+    };
+    let is_host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
+        Some(literal) => literal.parse::<Ipv6Addr>().is_ok(),
+        None => !host.is_empty() && host.chars().all(|c| c.is_alphanumeric() || "-._".contains(c)),
+    };
+    if !is_host {
+        return Err(format!("{host:?} is not a host name, an IPv4 address or an [IPv6] address"));
+    }
+    Ok(format!("{host}:{port}"))
+}

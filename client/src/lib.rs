@@ -1,0 +1,45 @@
+//! Paddock's async client: the tree, watches, and locks that are safe in production.
+//!
+//! ```
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let cluster = paddock_server::LocalCluster::start(1).await?;
+//! # let hosts = cluster.connect_string();
+//! let client = paddock_client::Client::connect(&hosts).await?;
+//!
+//! let lock = client.fair_lock("/locks/report");
+//! lock.run(async |guard| println!("mine, with token {}", guard.fencing_token())).await?;
+//!
+//! client.close().await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! The client reconnects by itself, and each write takes effect exactly once however often it does.
+//! So there is no "connection lost" error to retry: a call succeeds, gets the server's refusal,
+//! passes its deadline, or learns that the session has ended. See [`Error`].
+
+#![warn(clippy::missing_errors_doc)]
+
+mod builder;
+mod client;
+mod connect_string;
+mod error;
+mod lock;
+mod reads;
+mod session;
+mod transaction;
+mod turnstile;
+mod watch;
+mod writes;
+
+pub use builder::ClientBuilder;
+pub use client::Client;
+pub use error::{Error, Outcome};
+pub use lock::{Lock, LockError, LockGuard};
+pub use paddock_proto::path::PathError;
+pub use paddock_proto::{Acl, ClusterId, ErrorCode, Identity, Permissions, SessionId, Stat, Zxid};
+pub use session::{ConnectionState, LossReason, SessionEvent, SessionEvents};
+pub use transaction::{StepResult, Transaction};
+pub use watch::{Change, Event, PersistentWatch, Update, Watch};
+pub use writes::{CreateMode, CreateOptions, Created};

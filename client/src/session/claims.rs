@@ -1,0 +1,183 @@
+//! Claims: the session's lock nodes, from the request that makes one until it is released.
+//!
+//! The session owns each node, not the task that asked for it. So a task may go away at any moment,
+//! even while its node is being made, and the node is still removed.
+//!
+//! A claim is granted only while the lease is valid, and is lost for good when the lease lapses. If
+//! the session turns out to have survived, the node is released, and waiters keep their places.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::sync::Arc;
+
+use paddock_platform::Moment;
+use paddock_proto::reply::Standing;
+use paddock_proto::request::{ANY_VERSION, Multi, Owned, Read, Versioned, WatchTurn, Write};
+use tokio::sync::watch;
+
+use super::calls::{Calls, Effect, Pending, Request};
+use crate::turnstile::Passage;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ClaimId(u64);
+
+/// Why a lock is no longer held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum LossReason {
+    #[error("the cluster has not confirmed the session in time, so it may expire")]
+    LeaseLapsed,
+    #[error("the session has expired")]
+    SessionExpired,
+    #[error("the lock's node was deleted by someone else")]
+    Deleted,
+    #[error("the client was closed")]
+    Closed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Phase {
+    Waiting,
+    /// The cluster has given it its turn, but the lease is not valid just now.
+    HasTurn,
+    Held,
+    Lost(LossReason),
+}
+
+/// What a claim is for.
+pub struct Terms {
+    /// As in [`WatchTurn::permits`].
+    pub permits: u32,
+    /// Given up with the claim, so that a lost lock keeps no task of this client waiting either.
+    #[expect(dead_code, reason = "it is only held")]
+    pub passage: Option<Arc<Passage>>,
+}
+
+struct Claim {
+    terms: Terms,
+    node: Option<Owned<'static>>,
+    phase: watch::Sender<Phase>,
+}
+
+#[derive(Default)]
+pub struct Claims {
+    all: BTreeMap<ClaimId, Claim>,
+    by_path: BTreeMap<String, ClaimId>,
+    /// Those that have their turn. While the lease is valid they are all held.
+    with_turn: BTreeSet<ClaimId>,
+    /// `None` once it has lapsed.
+    lease_until: Option<Moment>,
+    last_id: u64,
+}
+
+impl Claims {
+    pub fn add(&mut self, terms: Terms) -> (ClaimId, watch::Receiver<Phase>) {
+        self.last_id += 1;
+        let (phase, observer) = watch::channel(Phase::Waiting);
+        self.all.insert(ClaimId(self.last_id), Claim { terms, node: None, phase });
+        (ClaimId(self.last_id), observer)
+    }
+
+    /// The claim's node has been made. If nobody wants it any more, it is released at once.
+    pub fn created(&mut self, id: ClaimId, node: Owned<'static>, calls: &mut Calls) {
+        match self.all.get_mut(&id) {
+            Some(claim) => {
+                self.by_path.insert(node.path.to_string(), id);
+                claim.node = Some(node);
+            }
+            None => drop(release(node, calls)),
+        }
+    }
+
+    pub fn set_standing(&mut self, id: ClaimId, standing: Standing) {
+        match standing {
+            Standing::Waiting => {}
+            Standing::HasTurn => {
+                if self.all.contains_key(&id) && self.with_turn.insert(id) {
+                    self.set_phase(
+                        id,
+                        if self.lease_until.is_some() { Phase::Held } else { Phase::HasTurn },
+                    );
+                }
+            }
+            Standing::Gone => drop(self.lose(id, LossReason::Deleted)),
+        }
+    }
+
+    pub fn at(&self, path: &str) -> Option<ClaimId> {
+        self.by_path.get(path).copied()
+    }
+
+    /// Ends a claim and deletes its node, if it has one yet.
+    pub fn release(&mut self, id: ClaimId, calls: &mut Calls) -> Option<Pending> {
+        Some(release(self.remove(id)?.node?, calls))
+    }
+
+    /// When [`Claims::see_time`] next has something to do.
+    pub fn next_alarm(&self) -> Option<Moment> {
+        self.lease_until
+    }
+
+    pub fn see_time(&mut self, now: Moment, calls: &mut Calls) {
+        if self.lease_until.take_if(|until| *until <= now).is_some() {
+            for id in mem::take(&mut self.with_turn) {
+                self.lose(id, LossReason::LeaseLapsed).map(|node| release(node, calls));
+            }
+        }
+    }
+
+    /// Call [`Claims::see_time`] first, so that a lease that has lapsed is not simply extended.
+    pub fn extend_lease(&mut self, until: Moment, now: Moment) {
+        if until > now {
+            if self.lease_until.is_none() {
+                self.with_turn.iter().for_each(|id| self.set_phase(*id, Phase::Held));
+            }
+            self.lease_until = self.lease_until.max(Some(until));
+        }
+    }
+
+    /// The session is over or about to be, and takes the nodes with it.
+    pub fn lose_all(&mut self, reason: LossReason) {
+        self.lease_until = None;
+        while let Some((&id, _)) = self.all.first_key_value() {
+            self.lose(id, reason);
+        }
+    }
+
+    /// Sets the turn watches on a new connection.
+    pub fn restore(&self, calls: &mut Calls) {
+        for (id, Claim { terms, node, .. }) in &self.all {
+            if let Some(node) = node.clone() {
+                let watch = Read::WatchTurn(WatchTurn { node, permits: terms.permits });
+                calls.put_first(Request::transient(&watch), Effect::WatchTurn(*id));
+            }
+        }
+    }
+
+    fn set_phase(&self, id: ClaimId, phase: Phase) {
+        self.all.get(&id).map(|claim| claim.phase.send_replace(phase));
+    }
+
+    /// Tells the claim's holder, and returns its node.
+    fn lose(&mut self, id: ClaimId, reason: LossReason) -> Option<Owned<'static>> {
+        self.set_phase(id, Phase::Lost(reason));
+        self.remove(id)?.node
+    }
+
+    fn remove(&mut self, id: ClaimId) -> Option<Claim> {
+        let claim = self.all.remove(&id)?;
+        self.with_turn.remove(&id);
+        claim.node.as_ref().map(|node| self.by_path.remove(&*node.path));
+        Some(claim)
+    }
+}
+
+/// The fence keeps a deposed holder from deleting a successor's node at the same path.
+fn release(node: Owned<'static>, calls: &mut Calls) -> Pending {
+    let delete = Write::Delete(Versioned { path: node.path.clone(), version: ANY_VERSION });
+    calls.insist(
+        Request::write(&Write::Multi(Multi(vec![Write::Fence(node), delete]))),
+        Effect::Release,
+    )
+}

@@ -1,0 +1,137 @@
+//! The session: everything that must survive a lost connection, so that no caller has to.
+//!
+//! [`Core`] decides and has no I/O. It holds the calls that await answers, the watches, and the
+//! claims on lock nodes. Callers add to it under a lock, and one task (`driver`) carries its bytes
+//! over one connection after another.
+
+mod calls;
+mod claims;
+mod core;
+mod dialer;
+mod driver;
+mod events;
+mod watches;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use paddock_platform::{Moment, Platform};
+use paddock_proto::{Acl, ErrorCode};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::{Semaphore, SetOnce};
+use tokio::time::{Instant, timeout, timeout_at};
+
+pub use self::core::Core;
+use crate::{Error, Outcome};
+pub use calls::{Effect, Pending, Request};
+pub use claims::{ClaimId, LossReason, Phase, Terms};
+use dialer::Dialer;
+pub use events::{ConnectionState, SessionEvent, SessionEvents};
+pub use watches::{Sink, WatchKey};
+
+/// Calls that await answers may take this much. Further callers wait for room, in order.
+const QUEUE_BYTES: usize = 32 << 20;
+
+/// What a call counts for on top of its request.
+const CALL_BYTES: usize = 256;
+
+/// Stands for "no deadline".
+pub const FOREVER: Duration = Duration::from_secs(30 * 365 * 86_400);
+
+/// A reply's body, or the server's refusal.
+pub type Answer = Result<Bytes, ErrorCode>;
+
+#[derive(Clone)]
+pub struct Settings {
+    pub hosts: Vec<String>,
+    pub session_timeout: Duration,
+    /// Each is `user:password`.
+    pub credentials: Vec<String>,
+    pub acl: Vec<Acl>,
+    pub label: String,
+    pub platform: Platform,
+}
+
+pub struct Session {
+    pub settings: Settings,
+    /// Opens the name of each contender, as in Curator.
+    pub node_prefix: String,
+    core: Mutex<Core>,
+    room: Arc<Semaphore>,
+    /// Set when the session's task has ended.
+    closed: SetOnce<Result<(), Error>>,
+}
+
+impl Session {
+    pub async fn open(settings: Settings, limit: Duration) -> Result<Arc<Self>, Error> {
+        let mut dialer = Dialer::new(settings.clone());
+        let Ok(link) = timeout(limit, dialer.first_session()).await else {
+            return Err(Error::Unreachable(dialer.failures()));
+        };
+        let uuid = uuid::Uuid::from_u128(settings.platform.random.u128());
+        let session = Arc::new(Self {
+            node_prefix: format!("_c_{}-", uuid.hyphenated()),
+            core: Core::new(&link, settings.platform.clock.now()).into(),
+            room: Semaphore::new(QUEUE_BYTES).into(),
+            closed: SetOnce::new(),
+            settings,
+        });
+        tokio::spawn(driver::Driver::new(session.clone()).run(dialer, link));
+        Ok(session)
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Core> {
+        self.core.lock()
+    }
+
+    /// Locks the core, after letting it see what the clock has done to its claims.
+    pub fn lock_now(&self) -> (MutexGuard<'_, Core>, Moment) {
+        let mut core = self.core.lock();
+        let now = self.settings.platform.clock.now();
+        core.see_time(now);
+        (core, now)
+    }
+
+    pub async fn call(&self, request: Request, deadline: Duration) -> Result<Answer, Error> {
+        Ok(self.call_with(request, deadline, |_| (Effect::None, ())).await?.0)
+    }
+
+    /// Makes a call whose answer has an effect on the core. `prepare` runs in the same step as the
+    /// call is queued, so both belong to the same session.
+    pub async fn call_with<T>(
+        &self,
+        request: Request,
+        deadline: Duration,
+        prepare: impl FnOnce(&mut Core) -> (Effect, T),
+    ) -> Result<(Answer, T), Error> {
+        let deadline = Instant::now() + deadline.min(FOREVER);
+        let cost = (request.checked_len()? + CALL_BYTES) as u32;
+        let room = timeout_at(deadline, self.room.clone().acquire_many_owned(cost)).await;
+        let room = room.ok().and_then(Result::ok).ok_or(Error::Deadline(Outcome::NoEffect))?;
+        let (pending, prepared) = {
+            let mut core = self.lock();
+            core.check_open()?;
+            let (effect, prepared) = prepare(&mut core);
+            (core.calls.ask(request, effect, room), prepared)
+        };
+        Ok((self.wait(pending, deadline).await?, prepared))
+    }
+
+    pub async fn wait(&self, mut pending: Pending, deadline: Instant) -> Result<Answer, Error> {
+        match timeout_at(deadline, pending.answer()).await {
+            Ok(answer) => answer,
+            Err(_) => self.lock().calls.give_up(pending),
+        }
+    }
+
+    pub fn begin_close(&self) {
+        let (mut core, now) = self.lock_now();
+        core.begin_close(now);
+    }
+
+    pub async fn close(&self) -> Result<(), Error> {
+        self.begin_close();
+        self.closed.wait().await.clone()
+    }
+}

@@ -1,0 +1,86 @@
+//! A switch that holds traffic back, as a network partition does.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+
+use crate::{Reader, Stream, Writer};
+
+/// While a gate is shut, the streams behind it go silent: nothing is lost and nothing fails, but
+/// nothing moves. A new gate is open. Clones share the switch.
+#[derive(Clone, Debug, Default)]
+pub struct Gate(Arc<Mutex<Option<Vec<Waker>>>>);
+
+impl Gate {
+    /// Holds traffic back.
+    pub fn shut(&self) {
+        self.0.lock().get_or_insert_default();
+    }
+
+    /// Lets traffic through, beginning with what was held back.
+    pub fn open(&self) {
+        let waiting = self.0.lock().take();
+        waiting.into_iter().flatten().for_each(Waker::wake);
+    }
+
+    /// Puts both directions of a stream behind this gate.
+    pub fn guard(&self, stream: Stream) -> Stream {
+        Stream {
+            reader: self.guard_reader(stream.reader),
+            writer: Box::new(Gated { gate: self.clone(), inner: stream.writer }),
+            peer: stream.peer,
+        }
+    }
+
+    /// Puts one direction behind this gate.
+    pub fn guard_reader(&self, reader: Reader) -> Reader {
+        Box::new(Gated { gate: self.clone(), inner: reader })
+    }
+
+    fn poll_open(&self, cx: &Context<'_>) -> Poll<()> {
+        let Some(waiting) = &mut *self.0.lock() else { return Poll::Ready(()) };
+        if !waiting.iter().any(|waker| waker.will_wake(cx.waker())) {
+            waiting.push(cx.waker().clone());
+        }
+        Poll::Pending
+    }
+}
+
+struct Gated<T> {
+    gate: Gate,
+    inner: T,
+}
+
+impl AsyncRead for Gated<Reader> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        ready!(self.gate.poll_open(cx));
+        Pin::new(&mut self.inner).poll_read(cx, buffer)
+    }
+}
+
+impl AsyncWrite for Gated<Writer> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        ready!(self.gate.poll_open(cx));
+        Pin::new(&mut self.inner).poll_write(cx, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.inner).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.inner).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,126 @@
+//! TCP connections and name resolution.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
+
+/// The receiving half of a [`Stream`].
+pub type Reader = Box<dyn AsyncRead + Send + Sync + Unpin>;
+/// The sending half of a [`Stream`].
+pub type Writer = Box<dyn AsyncWrite + Send + Sync + Unpin>;
+
+/// An open connection.
+pub struct Stream {
+    /// Bytes from the other end.
+    pub reader: Reader,
+    /// Bytes to the other end.
+    pub writer: Writer,
+    /// The other end's address.
+    pub peer: SocketAddr,
+}
+
+/// Sockets and names.
+pub trait Network: Send + Sync {
+    /// The addresses of a `host:port`, looked up afresh.
+    fn resolve<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Vec<SocketAddr>>>;
+
+    /// Connects to one address.
+    fn connect(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Stream>>;
+
+    /// Listens on one address. Port 0 picks a free port.
+    fn listen(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Arc<dyn Listener>>>;
+}
+
+impl dyn Network {
+    /// Resolves a `host:port` and connects to the first of its addresses that answers.
+    pub async fn dial(&self, address: &str) -> io::Result<Stream> {
+        self.first_that_works(address, |address| self.connect(address)).await
+    }
+
+    /// Resolves a `host:port` and listens on the first of its addresses that is this machine's.
+    pub async fn bind(&self, address: &str) -> io::Result<Arc<dyn Listener>> {
+        self.first_that_works(address, |address| self.listen(address)).await
+    }
+
+    async fn first_that_works<'a, T>(
+        &'a self,
+        address: &str,
+        attempt: impl Fn(SocketAddr) -> BoxFuture<'a, io::Result<T>>,
+    ) -> io::Result<T> {
+        let mut failure = io::Error::new(io::ErrorKind::NotFound, "the name has no address");
+        for address in self.resolve(address).await? {
+            match attempt(address).await {
+                Ok(done) => return Ok(done),
+                // Moving on would split one name between two servers.
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse => return Err(error),
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    }
+}
+
+/// A listening socket.
+pub trait Listener: Send + Sync {
+    /// Waits for the next connection. Cancel safe.
+    fn accept(&self) -> BoxFuture<'_, io::Result<Stream>>;
+
+    /// The address that it listens on.
+    fn address(&self) -> SocketAddr;
+}
+
+/// The operating system's network.
+#[derive(Debug)]
+pub struct SystemNetwork;
+
+/// Every client of a failed member reconnects at once, so the default of 128 is too short.
+const ACCEPT_BACKLOG: u32 = 4096;
+
+impl Network for SystemNetwork {
+    fn resolve<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Vec<SocketAddr>>> {
+        Box::pin(async move { Ok(tokio::net::lookup_host(address).await?.collect()) })
+    }
+
+    fn connect(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Stream>> {
+        Box::pin(async move { split(TcpStream::connect(address).await?, address) })
+    }
+
+    fn listen(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Arc<dyn Listener>>> {
+        Box::pin(async move {
+            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            socket.set_reuseaddr(true)?;
+            socket.bind(address)?;
+            let socket = socket.listen(ACCEPT_BACKLOG)?;
+            Ok(Arc::new(SystemListener { address: socket.local_addr()?, socket }) as _)
+        })
+    }
+}
+
+struct SystemListener {
+    socket: TcpListener,
+    address: SocketAddr,
+}
+
+impl Listener for SystemListener {
+    fn accept(&self) -> BoxFuture<'_, io::Result<Stream>> {
+        Box::pin(async {
+            let (socket, peer) = self.socket.accept().await?;
+            split(socket, peer)
+        })
+    }
+
+    fn address(&self) -> SocketAddr {
+        self.address
+    }
+}
+
+fn split(socket: TcpStream, peer: SocketAddr) -> io::Result<Stream> {
+    // Paddock batches its own writes, so Nagle's algorithm could only add delay.
+    socket.set_nodelay(true)?;
+    let (reader, writer) = socket.into_split();
+    Ok(Stream { reader: Box::new(reader), writer: Box::new(writer), peer })
+}

@@ -1,0 +1,46 @@
+//! A group of tasks that end together, so that a stopped server leaves none behind.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::task::{AbortHandle, JoinHandle};
+use tokio_util::task::TaskTracker;
+
+/// Spawns tasks on the current tokio runtime and ends them all on request. Clones share the group.
+#[derive(Clone, Debug, Default)]
+pub struct Tasks {
+    tracker: TaskTracker,
+    handles: Arc<Mutex<Vec<AbortHandle>>>,
+}
+
+impl Tasks {
+    /// Spawns a task. After [`Tasks::abort`] it is cancelled at once.
+    pub fn spawn<F>(&self, task: F) -> JoinHandle<F::Output>
+    where
+        F: Future<Output: Send> + Send + 'static,
+    {
+        let task = self.tracker.spawn(task);
+        let mut handles = self.handles.lock();
+        if self.tracker.is_closed() {
+            task.abort();
+        }
+        if handles.len() > 2 * self.tracker.len() {
+            handles.retain(|handle| !handle.is_finished());
+        }
+        handles.push(task.abort_handle());
+        task
+    }
+
+    /// Cancels every task at its next await.
+    pub fn abort(&self) {
+        self.tracker.close();
+        let handles = std::mem::take(&mut *self.handles.lock());
+        handles.iter().for_each(AbortHandle::abort);
+    }
+
+    /// Cancels every task and waits until all are gone.
+    pub async fn stop(&self) {
+        self.abort();
+        self.tracker.wait().await;
+    }
+}

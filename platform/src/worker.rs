@@ -1,0 +1,72 @@
+//! A place to run blocking work, so that it never holds up the async runtime.
+
+use std::io;
+use std::sync::mpsc;
+use std::thread::{self, JoinHandle};
+
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+/// One piece of blocking work.
+pub type Job = Box<dyn FnOnce() + Send>;
+
+/// Runs jobs one at a time, in the order given. Callers bound how many they queue.
+pub trait Worker: Send + Sync {
+    /// Queues a job. After [`Worker::stop`] the job is dropped instead.
+    fn submit(&self, job: Job);
+
+    /// Finishes the queued jobs and ends the worker.
+    fn stop(&self) -> BoxFuture<'_, ()>;
+}
+
+impl dyn Worker {
+    /// Queues `work` at once, and returns a future of its result.
+    pub fn run<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(
+        &self,
+        work: F,
+    ) -> impl Future<Output = io::Result<T>> + use<T, F> {
+        let (done, result) = oneshot::channel();
+        self.submit(Box::new(move || drop(done.send(work()))));
+        async { result.await.map_err(|_| io::Error::other("the disk worker has stopped")) }
+    }
+}
+
+/// A worker with a thread of its own. Unlike tokio's blocking pool, it can be joined.
+pub(crate) struct Thread(Mutex<Option<Running>>);
+
+struct Running {
+    jobs: mpsc::Sender<Job>,
+    ended: oneshot::Receiver<()>,
+    thread: JoinHandle<()>,
+}
+
+impl Thread {
+    pub(crate) fn start(name: &str) -> io::Result<Self> {
+        let (jobs, queue) = mpsc::channel::<Job>();
+        let (running, ended) = oneshot::channel();
+        let thread = thread::Builder::new().name(name.into()).spawn(move || {
+            queue.into_iter().for_each(|job| job());
+            drop(running);
+        })?;
+        Ok(Self(Mutex::new(Some(Running { jobs, ended, thread }))))
+    }
+}
+
+impl Worker for Thread {
+    fn submit(&self, job: Job) {
+        if let Some(running) = &*self.0.lock() {
+            running.jobs.send(job).ok();
+        }
+    }
+
+    fn stop(&self) -> BoxFuture<'_, ()> {
+        let running = self.0.lock().take();
+        Box::pin(async {
+            let Some(Running { jobs, ended, thread }) = running else { return };
+            drop(jobs);
+            ended.await.ok();
+            thread.join().ok();
+        })
+    }
+}

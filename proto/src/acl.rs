@@ -1,0 +1,77 @@
+//! Access control lists.
+
+use std::ops::BitOr;
+
+use crate::wire::{newtypes, records};
+
+newtypes! {
+    /// A set of things that an [`Acl`] entry allows. Combine them with `|`.
+    pub struct Permissions(pub i32);
+}
+
+impl Permissions {
+    /// Read the node's data and list its children.
+    pub const READ: Self = Self(1);
+    /// Set the node's data.
+    pub const WRITE: Self = Self(2);
+    /// Create children.
+    pub const CREATE: Self = Self(4);
+    /// Delete children.
+    pub const DELETE: Self = Self(8);
+    /// Set the node's ACL.
+    pub const ADMIN: Self = Self(16);
+    /// All of the above.
+    pub const ALL: Self = Self(31);
+
+    /// Whether the two sets share a permission.
+    pub fn overlaps(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+}
+
+impl BitOr for Permissions {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+records! {
+    /// Who a client is, or whom an [`Acl`] entry names.
+    #[derive(Hash, serde::Serialize, serde::Deserialize)]
+    pub struct Identity {
+        /// `world`, `digest` or `ip`; or `auth`, for the identities of whoever sets the ACL.
+        pub scheme: String,
+        /// The name within that scheme.
+        pub id: String,
+    }
+
+    /// One entry of a node's access control list.
+    #[derive(Hash, serde::Serialize, serde::Deserialize)]
+    pub struct Acl {
+        /// What is allowed.
+        pub permissions: Permissions,
+        /// To whom.
+        pub identity: Identity,
+    }
+}
+
+impl Identity {
+    /// The identity `scheme:id`.
+    pub fn new(scheme: impl Into<String>, id: impl Into<String>) -> Self {
+        Self { scheme: scheme.into(), id: id.into() }
+    }
+}
+
+impl Acl {
+    /// An entry that gives `permissions` to everyone.
+    pub fn anyone(permissions: Permissions) -> Self {
+        Self { permissions, identity: Identity::new("world", "anyone") }
+    }
+
+    /// The list that lets anyone do anything.
+    pub fn open() -> Vec<Self> {
+        vec![Self::anyone(Permissions::ALL)]
+    }
+}

@@ -1,0 +1,77 @@
+//! The server's reasons for refusing a request.
+
+use crate::wire::numbered_enums;
+use crate::{Encode, Malformed};
+
+/// Why the server refused a request. A refused write has changed nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, strum::FromRepr)]
+#[repr(i32)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum ErrorCode {
+    #[error("the server failed")]
+    System = -1,
+    #[error("an earlier step of the transaction failed")]
+    RuntimeInconsistency = -2,
+    #[error("the server could not decode the request")]
+    Marshalling = -5,
+    #[error("the server does not implement the operation")]
+    Unimplemented = -6,
+    #[error("the node is reserved, its parent is out of sequence numbers, or an argument is bad")]
+    BadArguments = -8,
+    #[error("the node or its parent does not exist")]
+    NoNode = -101,
+    #[error("the node's ACL does not allow it")]
+    NoAuth = -102,
+    #[error("the node has another version")]
+    BadVersion = -103,
+    #[error("an ephemeral node cannot have children")]
+    NoChildrenForEphemerals = -108,
+    #[error("the node already exists")]
+    NodeExists = -110,
+    #[error("the node has children")]
+    NotEmpty = -111,
+    #[error("the session has expired")]
+    SessionExpired = -112,
+    #[error("the ACL is empty or malformed")]
+    InvalidAcl = -114,
+    #[error("the credential was not accepted")]
+    AuthFailed = -115,
+    #[error("the session has moved to another connection")]
+    SessionMoved = -118,
+    #[error("the server is read-only")]
+    NotReadOnly = -119,
+    #[error("there is no such watch")]
+    NoWatcher = -121,
+    #[error("the server requires authentication")]
+    AuthRequired = -124,
+    #[error("a quota is used up")]
+    QuotaExceeded = -125,
+    #[error("the server is overloaded")]
+    Throttled = -127,
+    /// Paddock's own code, sent only in answer to its own operations.
+    #[error("the lock's node is gone or belongs to someone else")]
+    Fenced = -1001,
+}
+numbered_enums!(ErrorCode);
+
+impl ErrorCode {
+    /// Appends the end of a reply: zero and the body, or else the error's code.
+    pub fn answer(result: Result<impl Encode, Self>, out: &mut Vec<u8>) {
+        match result {
+            Ok(body) => (0, body).encode(out),
+            Err(code) => code.encode(out),
+        }
+    }
+
+    /// Reads the `err` field of a reply, where zero is success.
+    pub fn check(code: i32) -> Result<(), Self> {
+        if code == 0 { Ok(()) } else { Err(Self::from_repr(code).unwrap_or(Self::System)) }
+    }
+}
+
+impl From<Malformed> for ErrorCode {
+    fn from(_: Malformed) -> Self {
+        Self::Marshalling
+    }
+}

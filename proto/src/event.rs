@@ -1,0 +1,41 @@
+//! What a watch reports.
+
+use std::borrow::Cow;
+
+use crate::wire::{numbered_enums, records};
+
+/// What happened to a watched node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
+#[repr(i32)]
+pub enum EventKind {
+    /// The node was created.
+    Created = 1,
+    /// The node was deleted.
+    Deleted = 2,
+    /// The node's data was set.
+    DataChanged = 3,
+    /// A child of the node was created or deleted.
+    ChildrenChanged = 4,
+    /// For a turn watch: few enough contenders are left ahead of the node.
+    Turn = 1001,
+    /// For a turn watch: the node was deleted.
+    Evicted = 1002,
+}
+numbered_enums!(EventKind);
+
+records! {
+    /// The body of a watch event.
+    pub struct Notification<'a> {
+        /// What happened.
+        pub kind: EventKind,
+        /// Always [`Notification::CONNECTED`].
+        pub state: i32,
+        /// To which node.
+        pub path: Cow<'a, str>,
+    }
+}
+
+impl Notification<'_> {
+    /// The only connection state that a server reports.
+    pub const CONNECTED: i32 = 3;
+}

@@ -1,0 +1,110 @@
+//! The first frame in each direction, which opens or resumes a session.
+//!
+//! Paddock's client asks for the extensions by appending a marker, which ZooKeeper ignores. Only a
+//! client that asked finds the marker, and the cluster's id, in the response.
+
+use std::fmt;
+
+use crate::{ClusterId, Decode, Encode, Malformed, SessionId, Zxid};
+
+const PROTOCOL_VERSION: i32 = 0;
+
+/// Its last byte is the version of the extensions.
+const EXTENSIONS: u64 = u64::from_be_bytes(*b"paddock\x01");
+
+/// The secret that lets a client resume its session.
+#[derive(Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Password(pub [u8; 16]);
+
+impl fmt::Debug for Password {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Password(..)")
+    }
+}
+
+impl Encode for Password {
+    fn encode(&self, out: &mut Vec<u8>) {
+        self.0.as_slice().encode(out);
+    }
+}
+
+/// Clients without a session send zeros, nothing or null. All read as zeros.
+impl Decode<'_> for Password {
+    fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
+        let bytes = Option::<&[u8]>::decode(input)?.unwrap_or_default();
+        Ok(Self(bytes.try_into().unwrap_or_default()))
+    }
+}
+
+/// A client's first frame.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ConnectRequest {
+    /// The newest state that the client has seen. No server may show it an older one.
+    pub last_zxid_seen: Zxid,
+    /// The session timeout that the client would like.
+    pub timeout_ms: i32,
+    /// The session to resume, or zero for a new one.
+    pub session: SessionId,
+    /// That session's password.
+    pub password: Password,
+    /// Whether a read-only server would do. Some clients leave the field out.
+    pub read_only: Option<bool>,
+    /// Whether the client asks for Paddock's extensions. It needs `read_only` to be present.
+    pub extensions: bool,
+}
+
+impl Encode for ConnectRequest {
+    fn encode(&self, out: &mut Vec<u8>) {
+        (PROTOCOL_VERSION, self.last_zxid_seen).encode(out);
+        (self.timeout_ms, (self.session, self.password)).encode(out);
+        self.read_only.inspect(|read_only| read_only.encode(out));
+        if self.extensions {
+            EXTENSIONS.encode(out);
+        }
+    }
+}
+
+impl Decode<'_> for ConnectRequest {
+    fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
+        let (_version, last_zxid_seen) = <(i32, Zxid)>::decode(input)?;
+        let (timeout_ms, (session, password)) = Decode::decode(input)?;
+        let read_only = bool::decode(input).ok();
+        let extensions = u64::decode(input) == Ok(EXTENSIONS);
+        Ok(Self { last_zxid_seen, timeout_ms, session, password, read_only, extensions })
+    }
+}
+
+/// A server's first frame. All zeros say that the session has expired.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ConnectResponse {
+    /// The session timeout that holds.
+    pub timeout_ms: i32,
+    /// The session.
+    pub session: SessionId,
+    /// Its password.
+    pub password: Password,
+    /// Present only if the request had the field.
+    pub read_only: Option<bool>,
+    /// Present only if the request asked for the extensions, and the server has them.
+    pub cluster: Option<ClusterId>,
+}
+
+impl Encode for ConnectResponse {
+    fn encode(&self, out: &mut Vec<u8>) {
+        (PROTOCOL_VERSION, (self.timeout_ms, (self.session, self.password))).encode(out);
+        self.read_only.inspect(|read_only| read_only.encode(out));
+        self.cluster.inspect(|cluster| (EXTENSIONS, *cluster).encode(out));
+    }
+}
+
+impl Decode<'_> for ConnectResponse {
+    fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
+        let (_version, (timeout_ms, (session, password))) = <(i32, _)>::decode(input)?;
+        let read_only = bool::decode(input).ok();
+        let cluster = match Decode::decode(input) {
+            Ok((EXTENSIONS, cluster)) => Some(cluster),
+            _ => None,
+        };
+        Ok(Self { timeout_ms, session, password, read_only, cluster })
+    }
+}

@@ -1,0 +1,41 @@
+//! The numbers that name things.
+
+use std::fmt;
+
+use crate::wire::newtypes;
+
+newtypes! {
+    /// A position in the cluster's history. Each write gets the next one.
+    pub struct Zxid(pub u64);
+
+    /// Names a session. Zero is no session.
+    pub struct SessionId(pub u64);
+
+    /// Names a cluster. It is drawn at random when the cluster forms.
+    pub struct ClusterId(pub u64);
+
+    /// Pairs a reply with its request.
+    pub struct Xid(pub i32);
+}
+
+impl Xid {
+    /// Marks a watch event, which answers no request.
+    pub const NOTIFICATION: Self = Self(-1);
+    /// Marks a ping and its reply.
+    pub const PING: Self = Self(-2);
+    /// Marks a credential and its reply.
+    pub const AUTH: Self = Self(-4);
+    /// Marks the restoring of watches and its reply.
+    pub const SET_WATCHES: Self = Self(-8);
+}
+
+macro_rules! shown_in_hex {
+    ($($name:ident),*) => {$(
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, "{:#x}", self.0)
+            }
+        }
+    )*};
+}
+shown_in_hex!(Zxid, SessionId, ClusterId);

@@ -1,0 +1,32 @@
+//! ZooKeeper's client protocol and Paddock's extensions to it: records, codec, paths and ids.
+//!
+//! There is no I/O here. Records borrow from the frame that they were decoded from, and decoding
+//! any bytes gives a record or [`Malformed`], never a panic.
+
+mod acl;
+mod error;
+mod event;
+mod handshake;
+mod ids;
+mod opcode;
+pub mod path;
+pub mod reply;
+pub mod request;
+mod stat;
+pub mod wire;
+
+pub use acl::{Acl, Identity, Permissions};
+pub use error::ErrorCode;
+pub use event::{EventKind, Notification};
+pub use handshake::{ConnectRequest, ConnectResponse, Password};
+pub use ids::{ClusterId, SessionId, Xid, Zxid};
+pub use opcode::OpCode;
+pub use stat::Stat;
+pub use wire::{Decode, Encode, Malformed};
+
+/// The longest request frame, not counting its length prefix. It is ZooKeeper's default.
+pub const MAX_REQUEST_BYTES: usize = 1_048_575;
+
+/// How many bytes of replies a session keeps for numbered writes that its client has not yet
+/// acknowledged. A client stays inside it by counting [`request::Write::reply_bound`].
+pub const REPLY_WINDOW_BYTES: usize = 16 << 20;

@@ -1,0 +1,48 @@
+//! The numbers of the operations. Those above 1000 are Paddock's own.
+
+use crate::wire::newtypes;
+
+newtypes! {
+    /// Says which operation a request is.
+    pub struct OpCode(pub i32);
+}
+
+#[expect(missing_docs, reason = "each is described with its request in `crate::request`")]
+impl OpCode {
+    pub const ERROR: Self = Self(-1);
+    pub const CLOSE_SESSION: Self = Self(-11);
+    pub const CREATE: Self = Self(1);
+    pub const DELETE: Self = Self(2);
+    pub const EXISTS: Self = Self(3);
+    pub const GET_DATA: Self = Self(4);
+    pub const SET_DATA: Self = Self(5);
+    pub const GET_ACL: Self = Self(6);
+    pub const SET_ACL: Self = Self(7);
+    pub const GET_CHILDREN: Self = Self(8);
+    pub const SYNC: Self = Self(9);
+    pub const PING: Self = Self(11);
+    pub const GET_CHILDREN2: Self = Self(12);
+    pub const CHECK: Self = Self(13);
+    pub const MULTI: Self = Self(14);
+    pub const CREATE2: Self = Self(15);
+    pub const CHECK_WATCHES: Self = Self(17);
+    pub const REMOVE_WATCHES: Self = Self(18);
+    pub const CREATE_CONTAINER: Self = Self(19);
+    pub const AUTH: Self = Self(100);
+    pub const SET_WATCHES: Self = Self(101);
+    pub const SET_WATCHES2: Self = Self(105);
+    pub const ADD_WATCH: Self = Self(106);
+
+    pub const NUMBERED: Self = Self(1001);
+    pub const FENCE: Self = Self(1002);
+    pub const CREATE_WITH_PARENTS: Self = Self(1003);
+    pub const CONTEND: Self = Self(1004);
+    pub const WATCH_TURN: Self = Self(1005);
+}
+
+impl OpCode {
+    /// Whether only Paddock knows the operation.
+    pub fn is_extension(self) -> bool {
+        self.0 > 1000
+    }
+}

@@ -1,0 +1,89 @@
+//! Node paths, and the names that make a node a contender for a lock.
+
+/// The longest path, in bytes.
+pub const MAX_BYTES: usize = 16_384;
+
+/// The most segments in a path.
+pub const MAX_DEPTH: usize = 512;
+
+/// How many digits a sequential node's name ends in.
+pub const SEQUENCE_DIGITS: usize = 10;
+
+/// Why a string is not a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum PathError {
+    #[error("it must start with a slash")]
+    NotAbsolute,
+    #[error("it has a trailing or doubled slash")]
+    EmptySegment,
+    #[error("it has a `.` or `..` segment")]
+    RelativeSegment,
+    #[error("it holds {0:?}, which ZooKeeper's paths may not")]
+    BannedCharacter(char),
+    #[error("it is longer than {MAX_BYTES} bytes")]
+    TooLong,
+    #[error("it has more than {MAX_DEPTH} segments")]
+    TooDeep,
+}
+
+/// Checks a path against ZooKeeper's rules and Paddock's limits.
+pub fn validate(path: &str) -> Result<(), PathError> {
+    if path.len() > MAX_BYTES {
+        return Err(PathError::TooLong);
+    }
+    let segments = path.strip_prefix('/').ok_or(PathError::NotAbsolute)?;
+    if segments.is_empty() {
+        return Ok(());
+    }
+    for (depth, segment) in segments.as_bytes().split(|&byte| byte == b'/').enumerate() {
+        match segment {
+            b"" => return Err(PathError::EmptySegment),
+            b"." | b".." => return Err(PathError::RelativeSegment),
+            _ if depth == MAX_DEPTH => return Err(PathError::TooDeep),
+            _ => {}
+        }
+    }
+    let banned = |&character: &char| matches!(character, '\0'..='\u{1f}' | '\u{7f}'..='\u{9f}' | '\u{e000}'..='\u{f8ff}' | '\u{fff0}'..);
+    path.chars().find(banned).map_or(Ok(()), |found| Err(PathError::BannedCharacter(found)))
+}
+
+/// Splits a path at its last slash, into the parent's path and the name.
+pub fn split(path: &str) -> Option<(&str, &str)> {
+    let slash = path.bytes().rposition(|byte| byte == b'/')?;
+    Some((if slash == 0 { "/" } else { &path[..slash] }, &path[slash + 1..]))
+}
+
+/// The path of the child `name` of `parent`.
+pub fn join(parent: &str, name: &str) -> String {
+    [parent.strip_suffix('/').unwrap_or(parent), "/", name].concat()
+}
+
+/// The path itself, then its parent, and so on up to the root.
+pub fn ancestors(path: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(path), |path| split(path).filter(|_| *path != "/").map(|s| s.0))
+}
+
+/// A place in a lock's queue. Any node whose name ends in ten digits has one, whoever made it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Contender {
+    /// The digits. Lower numbers go first.
+    pub number: u64,
+    /// Whether it is a reader, under Curator's or kazoo's naming. Readers do not block each other.
+    pub shared: bool,
+}
+
+impl Contender {
+    /// Reads a node's name, or its whole path.
+    pub fn parse(name: &[u8]) -> Option<Self> {
+        let (prefix, digits) = name.split_last_chunk::<SEQUENCE_DIGITS>()?;
+        let number = digits.iter().try_fold(0, |number, digit| {
+            digit.is_ascii_digit().then(|| number * 10 + u64::from(digit - b'0'))
+        })?;
+        Some(Self {
+            number,
+            shared: prefix.ends_with(b"__READ__") || prefix.ends_with(b"__rlock__"),
+        })
+    }
+}

@@ -1,0 +1,38 @@
+//! Paddock's server as a library: one member in your own service, or a whole cluster in a test.
+//!
+//! ```
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), paddock_server::ServerError> {
+//! let cluster = paddock_server::LocalCluster::start(3).await?;
+//! println!("connect to {}", cluster.connect_string());
+//! cluster.shutdown().await;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! The library runs on the caller's tokio runtime and logs through `tracing`. It never exits the
+//! process, and installs no logger or signal handler.
+
+// Imports point one way, down this list.
+mod local;
+mod server;
+
+mod service;
+
+mod replication;
+
+mod storage;
+
+mod state;
+
+mod accept;
+mod config;
+mod encoding;
+mod error;
+
+pub use config::{Config, ConfigError, ServerId};
+pub use error::ServerError;
+pub use local::{ClientLink, LocalCluster, LocalClusterBuilder};
+pub use replication::Role;
+pub use server::{Server, Status};
+pub use storage::StorageError;

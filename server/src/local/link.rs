@@ -1,0 +1,100 @@
+//! A path from one client to a local cluster, through proxies that a test controls.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use paddock_platform::{Gate, Network, Stream, SystemNetwork, Tasks};
+use tokio::io::copy;
+use tokio::sync::Notify;
+
+use crate::ServerError;
+use crate::accept::accept_all;
+
+const MAX_CONNECTIONS: usize = 1024;
+
+/// A path to every member of a [`LocalCluster`](crate::LocalCluster) that can be cut. It works for
+/// any client, in any process. Dropping it closes its connections.
+#[derive(Debug)]
+pub struct ClientLink {
+    addresses: Vec<String>,
+    switches: Arc<Switches>,
+    tasks: Tasks,
+}
+
+#[derive(Debug, Default)]
+struct Switches {
+    requests: Gate,
+    replies: Gate,
+    reset: Notify,
+}
+
+impl ClientLink {
+    pub(super) async fn open(
+        members: impl Iterator<Item = SocketAddr>,
+    ) -> Result<Self, ServerError> {
+        let mut link =
+            Self { addresses: Vec::new(), switches: Arc::default(), tasks: Tasks::default() };
+        for member in members {
+            let any_port = SocketAddr::new(member.ip(), 0);
+            let listener =
+                SystemNetwork.listen(any_port).await.map_err(|cause| ServerError::Listen {
+                    whom: "clients",
+                    address: any_port.to_string(),
+                    cause: cause.into(),
+                })?;
+            link.addresses.push(listener.address().to_string());
+            let (switches, tasks) = (link.switches.clone(), link.tasks.clone());
+            link.tasks.spawn(async move {
+                let relay = |client| relay(client, member, switches.clone());
+                accept_all(&*listener, MAX_CONNECTIONS, &tasks, relay).await;
+            });
+        }
+        Ok(link)
+    }
+
+    /// What to give the client in place of the cluster's connect string.
+    pub fn connect_string(&self) -> String {
+        self.addresses.join(",")
+    }
+
+    /// Silently holds back all traffic, as a partition does. New connections open, and stay silent.
+    pub fn cut(&self) {
+        self.switches.requests.shut();
+        self.switches.replies.shut();
+    }
+
+    /// Holds back only what the cluster sends, so that requests take effect unanswered.
+    pub fn cut_replies(&self) {
+        self.switches.replies.shut();
+    }
+
+    /// Closes the open connections. Whatever was held back on them is lost.
+    pub fn reset(&self) {
+        self.switches.reset.notify_waiters();
+    }
+
+    /// Lets traffic through again.
+    pub fn restore(&self) {
+        self.switches.requests.open();
+        self.switches.replies.open();
+    }
+}
+
+impl Drop for ClientLink {
+    fn drop(&mut self) {
+        self.tasks.abort();
+    }
+}
+
+async fn relay(mut client: Stream, member: SocketAddr, switches: Arc<Switches>) {
+    let reset = switches.reset.notified();
+    let Ok(mut member) = SystemNetwork.connect(member).await else { return };
+    let mut requests = switches.requests.guard_reader(client.reader);
+    let mut replies = switches.replies.guard_reader(member.reader);
+    tokio::select! {
+        biased;
+        () = reset => {}
+        _ = copy(&mut requests, &mut member.writer) => {}
+        _ = copy(&mut replies, &mut client.writer) => {}
+    }
+}

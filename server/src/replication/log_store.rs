@@ -1,0 +1,292 @@
+//! Raft's log and vote, kept as records in a [`Log`].
+//!
+//! Truncating and purging append a record too, so the files are only ever added to. Recent entries
+//! are served from memory, and older ones read back by their position.
+//!
+//! The commit index is not stored. A restarted member therefore begins at its snapshot and catches
+//! up from the leader, and no client can see that: every handshake waits for a read barrier.
+
+use std::collections::VecDeque;
+use std::fmt::Debug;
+use std::io;
+use std::ops::{Bound, Range, RangeBounds};
+use std::sync::Arc;
+
+use futures_util::{Stream, TryStreamExt, stream};
+use openraft::storage::{IOFlushed, RaftLogStorage};
+use openraft::{LogIdOptionExt, LogState, OptionalSend, RaftLogReader};
+use paddock_platform::Worker;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::types::{Entry, LogId, Types, Vote};
+use crate::encoding;
+use crate::storage::{DataDir, Log, Position, StorageError};
+
+/// Durable entries leave memory once it holds more than this. Each counts for its bytes and a slot.
+const CACHE_BYTES: usize = 4 << 20;
+
+/// One read for replication or apply stops after this many bytes.
+const READ_BYTES: usize = 1 << 20;
+
+/// When the disk falls this far behind, appends wait for it.
+const MAX_UNSYNCED_BYTES: usize = 64 << 20;
+
+#[derive(Serialize, Deserialize)]
+enum Record {
+    Entry(Entry),
+    Vote(Vote),
+    TruncateAfter(Option<LogId>),
+    /// It repeats the vote, whose own record may be in a segment that is about to go.
+    Purge(LogId, Option<Vote>),
+}
+
+/// What the records add up to.
+#[derive(Default)]
+struct Index {
+    vote: Option<Vote>,
+    purged: Option<LogId>,
+    last: Option<LogId>,
+    /// Of the entries up to `last`.
+    positions: VecDeque<Position>,
+    /// The newest of those entries.
+    cache: VecDeque<Entry>,
+    cache_bytes: usize,
+}
+
+impl Index {
+    fn indexes(&self) -> Range<u64> {
+        self.last.next_index() - self.positions.len() as u64..self.last.next_index()
+    }
+
+    fn add(&mut self, record: Record, position: Position) -> Result<(), String> {
+        match record {
+            Record::Entry(entry) => {
+                if !self.positions.is_empty() && entry.log_id.index != self.indexes().end {
+                    return Err(format!("entry {} is out of order", entry.log_id));
+                }
+                self.last = Some(entry.log_id);
+                self.positions.push_back(position);
+                self.cache.push_back(entry);
+                self.cache_bytes += cache_cost(position);
+            }
+            Record::Vote(vote) => self.vote = Some(vote),
+            Record::TruncateAfter(keep) => {
+                for _ in keep.next_index().max(self.indexes().start)..self.indexes().end {
+                    let dropped = self.positions.pop_back().zip(self.cache.pop_back());
+                    self.cache_bytes -= dropped.map_or(0, |(position, _)| cache_cost(position));
+                }
+                self.last = self.last.min(keep).max(self.purged);
+            }
+            Record::Purge(purged, vote) => {
+                let kept = self.indexes().end.saturating_sub(purged.index + 1) as usize;
+                self.evict_while(|index, _| index.cache.len() > kept);
+                self.positions.drain(..self.positions.len().saturating_sub(kept));
+                (self.purged, self.vote) = (Some(purged), vote);
+                if self.positions.is_empty() {
+                    self.last = self.purged;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn evict_while(&mut self, should: impl Fn(&Self, Position) -> bool) {
+        while let Some(&oldest) = self.positions.get(self.positions.len() - self.cache.len())
+            && should(self, oldest)
+        {
+            self.cache.pop_front();
+            self.cache_bytes -= cache_cost(oldest);
+        }
+    }
+
+    fn trim_cache(&mut self, durable_before: Position) {
+        self.evict_while(|index, oldest| {
+            index.cache_bytes > CACHE_BYTES && oldest < durable_before
+        });
+    }
+}
+
+fn cache_cost(position: Position) -> usize {
+    position.len as usize + size_of::<Entry>()
+}
+
+#[derive(Clone)]
+pub struct LogStore {
+    log: Arc<Log>,
+    index: Arc<Mutex<Index>>,
+}
+
+impl LogStore {
+    /// It blocks.
+    pub fn open(
+        dir: &Arc<DataDir>,
+        syncer: Arc<dyn Worker>,
+        janitor: Arc<dyn Worker>,
+    ) -> Result<Self, StorageError> {
+        let mut index = Index::default();
+        let log = Log::open(dir.clone(), syncer, janitor, |position, payload| {
+            index.trim_cache(position);
+            index.add(encoding::decode(payload).map_err(|error| error.to_string())?, position)
+        })?;
+        let (first, expected) = (index.indexes().start, index.purged.next_index());
+        if first != expected {
+            let problem = format!("the log files with entries {expected} to {first} are missing");
+            return Err(StorageError::damaged(dir.path(), problem));
+        }
+        Ok(Self { log, index: Arc::new(index.into()) })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.index.lock().last.is_none()
+    }
+
+    pub fn purged(&self) -> Option<LogId> {
+        self.index.lock().purged
+    }
+
+    /// The highest index that a purge may take while leaving the newest `bytes` of the log.
+    pub fn last_index_before_newest(&self, bytes: u64) -> Option<u64> {
+        let index = self.index.lock();
+        let mut newer = 0;
+        let mut entries = index.indexes().rev().zip(index.positions.iter().rev());
+        entries.find_map(|(index, position)| {
+            newer += u64::from(position.len);
+            (newer > bytes).then_some(index)
+        })
+    }
+
+    fn record(&self, record: Record) -> io::Result<Position> {
+        let position = self.log.append(&record);
+        self.index.lock().add(record, position).map_err(io::Error::other)?;
+        Ok(position)
+    }
+
+    /// The entries in `range` that are there, as far as the first that passes `byte_limit`.
+    async fn read(&self, range: Range<u64>, byte_limit: usize) -> io::Result<Vec<Entry>> {
+        let (on_disk, in_memory) = {
+            let index = self.index.lock();
+            let held = index.indexes();
+            let slot = |at: u64| (at.clamp(held.start, held.end) - held.start) as usize;
+            let start = slot(range.start);
+            let mut bytes = 0;
+            let within_limit =
+                index.positions.range(start..slot(range.end).max(start)).take_while(|at| {
+                    let fits = bytes < byte_limit;
+                    bytes += at.len as usize;
+                    fits
+                });
+            let end = start + within_limit.count();
+            let cached = index.positions.len() - index.cache.len();
+            let on_disk: Vec<_> =
+                index.positions.range(start.min(cached)..end.min(cached)).copied().collect();
+            let in_memory =
+                index.cache.range(start.saturating_sub(cached)..end.saturating_sub(cached));
+            let in_memory: Vec<_> = in_memory.cloned().collect();
+            if on_disk.is_empty() {
+                return Ok(in_memory);
+            }
+            (self.log.read::<Record>(on_disk), in_memory)
+        };
+        let older = on_disk.await?.into_iter().filter_map(|record| match record {
+            Record::Entry(entry) => Some(entry),
+            _ => None,
+        });
+        Ok(older.chain(in_memory).collect())
+    }
+}
+
+fn half_open(range: impl RangeBounds<u64>) -> Range<u64> {
+    let start = match range.start_bound() {
+        Bound::Included(start) => *start,
+        Bound::Excluded(start) => start.saturating_add(1),
+        Bound::Unbounded => 0,
+    };
+    match range.end_bound() {
+        Bound::Included(end) => start..end.saturating_add(1),
+        Bound::Excluded(end) => start..*end,
+        Bound::Unbounded => start..u64::MAX,
+    }
+}
+
+impl RaftLogReader<Types> for LogStore {
+    async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<Entry>>
+    where
+        R: RangeBounds<u64> + Clone + Debug + OptionalSend,
+    {
+        self.read(half_open(range), usize::MAX).await
+    }
+
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        self.read(start..end, READ_BYTES).await
+    }
+
+    /// Reads piece by piece, because after a restart the range is the whole log.
+    async fn entries_stream<R>(
+        &mut self,
+        range: R,
+    ) -> impl Stream<Item = io::Result<Entry>> + OptionalSend
+    where
+        R: RangeBounds<u64> + Clone + Debug + OptionalSend,
+    {
+        let store = &*self;
+        let pieces = stream::try_unfold(half_open(range), move |range| async move {
+            let entries = store.read(range.clone(), READ_BYTES).await?;
+            let rest = entries.last().map(|last| last.log_id.index + 1..range.end);
+            io::Result::Ok(rest.map(|rest| (stream::iter(entries.into_iter().map(Ok)), rest)))
+        });
+        pieces.try_flatten()
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
+        Ok(self.index.lock().vote)
+    }
+}
+
+impl RaftLogStorage<Types> for LogStore {
+    type LogReader = Self;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        let index = self.index.lock();
+        Ok(LogState { last_purged_log_id: index.purged, last_log_id: index.last })
+    }
+
+    async fn get_log_reader(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
+        self.record(Record::Vote(*vote))?;
+        Ok(self.log.durable().await?)
+    }
+
+    async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types>) -> io::Result<()>
+    where
+        I: IntoIterator<Item = Entry, IntoIter: OptionalSend> + OptionalSend,
+    {
+        for entry in entries {
+            self.record(Record::Entry(entry))?;
+        }
+        self.log.on_durable(|synced| flushed.io_completed(synced.map_err(Into::into)));
+        self.index.lock().trim_cache(self.log.durable_before());
+        if self.log.unsynced_bytes() > MAX_UNSYNCED_BYTES {
+            self.log.durable().await?;
+        }
+        Ok(())
+    }
+
+    /// It waits for the sync: a snapshot may be installed next, and must not meet the old entries.
+    async fn truncate_after(&mut self, keep: Option<LogId>) -> io::Result<()> {
+        self.record(Record::TruncateAfter(keep))?;
+        Ok(self.log.durable().await?)
+    }
+
+    async fn purge(&mut self, purged: LogId) -> io::Result<()> {
+        let vote = self.index.lock().vote;
+        let marker = self.record(Record::Purge(purged, vote))?;
+        let keep = self.index.lock().positions.front().copied().unwrap_or(marker);
+        let log = self.log.clone();
+        self.log.on_durable(move |synced| _ = synced.inspect(|()| log.discard_before(keep)));
+        Ok(())
+    }
+}

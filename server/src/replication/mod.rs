@@ -1,0 +1,224 @@
+//! Everything that knows openraft: proposing, read barriers, session deadlines and the peers.
+//!
+//! The service sees three things. It submits commands to the [`Replicated`] state's proposer, hears
+//! them applied as an [`Observer`], and asks the [`Replica`] for barriers.
+
+mod barrier;
+mod deadlines;
+mod formation;
+mod forwarding;
+mod log_store;
+mod machine;
+mod peer;
+mod proposer;
+mod runtime;
+mod snapshots;
+mod store;
+#[cfg(test)]
+mod suite;
+mod sweeper;
+mod types;
+mod upkeep;
+
+use std::collections::BTreeSet;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use openraft::async_runtime::WatchReceiver;
+use openraft::{Instant, ServerState, SnapshotPolicy};
+use paddock_platform::{Clock, Listener, Tasks};
+use paddock_proto::ClusterId;
+use parking_lot::Mutex;
+
+use crate::{Config, ServerError};
+use deadlines::Deadlines;
+use log_store::LogStore;
+use machine::Machine;
+pub use machine::{Observer, Replicated};
+use peer::Peers;
+use runtime::Scope;
+use snapshots::Snapshots;
+pub use store::{Store, Workers};
+use types::{Leadership, Raft, Vote};
+
+use crate::storage::MemberId;
+
+/// A follower campaigns after the maximum, plus a random time between the two.
+const ELECTION_TIMEOUT_MIN: Duration = Duration::from_millis(250);
+const ELECTION_TIMEOUT_MAX: Duration = Duration::from_millis(400);
+
+/// It is also the longest round trip that a barrier tolerates between members.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(100);
+
+/// How long a leader that is shutting down waits for its successor.
+const HAND_OVER_WITHIN: Duration = Duration::from_secs(1);
+
+/// What a member is to its cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+#[non_exhaustive]
+pub enum Role {
+    /// The only member.
+    Standalone,
+    /// The leader, in touch with a quorum.
+    Leader,
+    /// A follower, in touch with the leader.
+    Follower,
+}
+
+/// One member's part in the cluster.
+pub struct Replica {
+    id: MemberId,
+    raft: Raft,
+    replicated: Arc<Replicated>,
+    log: LogStore,
+    snapshots: Arc<Snapshots>,
+    peers: Arc<Peers>,
+    deadlines: Mutex<Deadlines>,
+    snapshot_after_bytes: u64,
+    clock: Arc<dyn Clock>,
+    scope: Scope,
+}
+
+impl Replica {
+    pub async fn start(
+        config: &Config,
+        Store { log, snapshots, replicated }: Store,
+        observer: Box<dyn Observer>,
+        tasks: Tasks,
+    ) -> Result<Arc<Self>, ServerError> {
+        let id = snapshots.dir.member();
+        let scope = Scope { tasks, random: config.platform.random.clone() };
+        let peers = Arc::new(Peers::new(config, snapshots.clone()));
+        let machine = Machine::new(replicated.clone(), snapshots.clone(), observer);
+        let raft = Raft::new(id, raft_config().into(), peers.clone(), log.clone(), machine);
+        let raft = scope.enter(raft).await.map_err(ServerError::failed)?;
+
+        let stored = raft.with_raft_state(|state| {
+            let voters = state.membership_state.effective().voter_ids();
+            voters.map(|member| member.server).collect::<BTreeSet<_>>()
+        });
+        let (stored, configured) = (stored.await.map_err(ServerError::failed)?, peers.servers());
+        if !stored.is_empty() && stored != configured {
+            return Err(ServerError::OtherMembers {
+                path: config.data_dir.clone(),
+                stored,
+                configured,
+            });
+        }
+        if stored.len() == 1 {
+            // It has nobody to wait for.
+            raft.trigger().elect(false).await.map_err(ServerError::failed)?;
+        }
+        Ok(Arc::new(Self {
+            id,
+            raft,
+            replicated,
+            log,
+            snapshots,
+            peers,
+            deadlines: Mutex::default(),
+            snapshot_after_bytes: config.snapshot_after_bytes,
+            clock: config.platform.clock.clone(),
+            scope,
+        }))
+    }
+
+    /// Plays this member's part until it fails, and says why it did.
+    pub async fn run(self: Arc<Self>, peer_listener: Option<Arc<dyn Listener>>) -> io::Error {
+        if let Some(listener) = peer_listener {
+            self.scope.spawn(self.clone().serve_peers(listener));
+        }
+        let replica = self.clone();
+        self.scope.spawn(async move { replica.forward_batches().await });
+        let Err(error) =
+            self.scope.enter(async { tokio::try_join!(self.form(), self.keep_up()) }).await;
+        error
+    }
+
+    pub fn cluster(&self) -> Option<ClusterId> {
+        self.snapshots.dir.cluster()
+    }
+
+    /// `None` while this member is out of touch with a leader that has a quorum.
+    pub fn role(&self) -> Option<Role> {
+        if self.leadership_with_quorum().is_some() {
+            return Some(if self.raft.voter_ids().count() == 1 {
+                Role::Standalone
+            } else {
+                Role::Leader
+            });
+        }
+        let contact = self.raft.metrics().borrow_watched().last_leader_contact?;
+        (contact.elapsed() < 2 * ELECTION_TIMEOUT_MAX).then_some(Role::Follower)
+    }
+
+    /// If this member leads, makes the most up-to-date member that it can reach the leader.
+    pub async fn hand_over(&self) {
+        let Some(leadership) = self.leadership_with_quorum() else { return };
+        let metrics = self.raft.metrics().borrow_watched().clone();
+        let heard = metrics.heartbeat.unwrap_or_default();
+        let is_near = |member: &MemberId| {
+            heard
+                .get(member)
+                .copied()
+                .flatten()
+                .is_some_and(|at| at.elapsed() < ELECTION_TIMEOUT_MIN)
+        };
+        let successors = metrics.replication.into_iter().flatten();
+        let successors = successors.filter(|(member, _)| *member != self.id && is_near(member));
+        let Some((successor, _)) = successors.max_by_key(|(_, matched)| *matched) else { return };
+        if self.raft.trigger().transfer_leader(successor).await.is_ok() {
+            let succeeded = self.vote_where(|vote| vote.committed && vote.leader_id > leadership);
+            tokio::time::timeout(HAND_OVER_WITHIN, succeeded).await.ok();
+        }
+    }
+
+    /// A leader that is cut off never steps down, so only its followers' answers can tell.
+    fn leadership_with_quorum(&self) -> Option<Leadership> {
+        let metrics = self.raft.metrics();
+        let metrics = metrics.borrow_watched();
+        let is_alone = metrics.membership_config.voter_ids().eq([self.id]);
+        let is_heard =
+            metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < ELECTION_TIMEOUT_MAX);
+        (metrics.state == ServerState::Leader && (is_alone || is_heard))
+            .then_some(metrics.vote.leader_id)
+    }
+
+    /// Waits until a leader is known. Returns it, and a future that ends when that is out of date.
+    async fn leader(&self) -> (Leadership, impl Future<Output = ()>) {
+        let known = self.vote_where(|vote| vote.committed).await;
+        (known.leader_id, async move { _ = self.vote_where(|vote| *vote != known).await })
+    }
+
+    async fn vote_where(&self, wanted: impl Fn(&Vote) -> bool + Send) -> Vote {
+        let mut votes = self.raft.watch_vote_progress();
+        match votes.wait_until(move |vote| vote.as_ref().is_some_and(&wanted)).await {
+            Ok(Some(vote)) => vote,
+            // Raft has stopped, which ends the member and every caller with it.
+            _ => std::future::pending().await,
+        }
+    }
+}
+
+fn raft_config() -> openraft::Config {
+    let millis = |duration: Duration| duration.as_millis() as u64;
+    openraft::Config {
+        heartbeat_interval: millis(HEARTBEAT_INTERVAL),
+        election_timeout_min: millis(ELECTION_TIMEOUT_MIN),
+        election_timeout_max: millis(ELECTION_TIMEOUT_MAX),
+        // Without it, a member that returns from a partition deposes a healthy leader.
+        enable_pre_vote: Some(true),
+        // Without it, a leader that can send but not hear keeps anyone else from being elected.
+        quorum_loss_probe_interval: Some(2 * millis(ELECTION_TIMEOUT_MAX)),
+        // A restarted leader has forgotten which sessions it began to expire, so it needs a new term.
+        enable_leader_restore: Some(false),
+        broadcast_submitted_on_append: Some(true),
+        backoff: Some("10ms 20ms ...100ms".into()),
+        // `upkeep` decides on snapshots and purges, by bytes.
+        snapshot_policy: SnapshotPolicy::Never,
+        max_in_snapshot_log_to_keep: u64::MAX / 2,
+        ..openraft::Config::default()
+    }
+}

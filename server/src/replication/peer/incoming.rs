@@ -1,0 +1,132 @@
+//! Answers other members.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use openraft::Snapshot;
+use paddock_platform::Listener;
+use serde::Serialize;
+
+use super::link::{Link, Sender, within};
+use super::message::{Appended, Hello, Introduction, Request, Welcome};
+use super::outgoing::{PROGRESS_WITHIN, WINDOW};
+use crate::accept::accept_all;
+use crate::encoding::FORMAT_VERSION;
+use crate::replication::Replica;
+use crate::storage::{MemberId, OpenFile};
+
+/// Each member needs about six. Any more than this are closed at once.
+const MAX_LINKS: usize = 1024;
+
+/// A link whose member vanished would otherwise stay for ever. A live member dials again.
+const IDLE_LIMIT: Duration = Duration::from_secs(600);
+
+impl Replica {
+    pub(in crate::replication) async fn serve_peers(self: Arc<Self>, listener: Arc<dyn Listener>) {
+        accept_all(&*listener, MAX_LINKS, &self.scope.tasks, |stream| {
+            let replica = self.clone();
+            self.scope.enter(async move {
+                let peer = stream.peer;
+                if let Err(error) = replica.serve_peer(Link::new(stream)).await {
+                    tracing::debug!("the link from {peer} has ended: {error}");
+                }
+            })
+        })
+        .await;
+    }
+
+    async fn serve_peer(&self, mut link: Link) -> io::Result<()> {
+        let hello: Hello = within(PROGRESS_WITHIN, link.receiver.receive()).await?;
+        let welcome = self.welcome(&hello).await?;
+        link.sender.send(&welcome).await?;
+        if welcome.is_err() || hello.disk.is_none() {
+            return Ok(());
+        }
+        let (mut link, raft) = (link.trusted(), &self.raft);
+        loop {
+            let sender = &mut link.sender;
+            match within(IDLE_LIMIT, link.receiver.receive()).await? {
+                Request::Append(batch) => self.append(batch).await?,
+                Request::Confirm(alive) => sender.send(&self.confirm(&alive).await).await?,
+                Request::Vote(request) => answer(sender, raft.vote(request).await).await?,
+                Request::PreVote(request) => answer(sender, raft.pre_vote(request).await).await?,
+                Request::Heartbeat(request) => {
+                    answer(sender, raft.append_entries(request).await.map(Appended::from)).await?;
+                }
+                Request::TransferLeader(request) => {
+                    answer(sender, raft.handle_transfer_leader(request).await).await?;
+                }
+                Request::Snapshot(vote, meta) => {
+                    let snapshot = Snapshot { meta, snapshot: self.receive_file(&mut link).await? };
+                    answer(&mut link.sender, raft.install_full_snapshot(vote, snapshot).await)
+                        .await?;
+                }
+                Request::Replicate => return self.follow(link).await,
+            }
+        }
+    }
+
+    async fn welcome(&self, hello: &Hello) -> io::Result<Welcome> {
+        let MemberId { server, disk } = self.id;
+        if hello.version != FORMAT_VERSION {
+            return Ok(Err(format!("it speaks format {FORMAT_VERSION}, not {}", hello.version)));
+        }
+        if hello.server != server {
+            return Ok(Err(format!("that address is server {server}'s")));
+        }
+        if hello.disk.is_some_and(|expected| expected != disk) {
+            return Ok(Err(format!("server {server} has another data directory now")));
+        }
+        if hello.disk.is_some() && hello.cluster != self.cluster() {
+            // Only a cluster that lists this member knows its whole id.
+            match hello.cluster {
+                Some(cluster) if self.log.is_empty() => self.join_cluster(cluster).await?,
+                _ => return Ok(Err(format!("server {server} belongs to another cluster"))),
+            }
+        }
+        let has_log = !self.log.is_empty();
+        Ok(Ok(Introduction { member: self.id, has_log, servers: self.peers.servers() }))
+    }
+
+    async fn follow(&self, Link { mut sender, receiver }: Link) -> io::Result<()> {
+        let requests = stream::unfold(receiver, |mut receiver| async {
+            Some((within(IDLE_LIMIT, receiver.receive()).await.ok()?, receiver))
+        });
+        let mut results = Box::pin(self.raft.stream_append(requests)).ready_chunks(WINDOW);
+        while let Some(results) = results.next().await {
+            let answers = results.into_iter().map(|result| result.map(Appended::from));
+            sender
+                .send_all(&answers.collect::<Result<Vec<_>, _>>().map_err(io::Error::other)?)
+                .await?;
+        }
+        // Closing with unread entries would reset the connection, and could lose the last answer.
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        Ok(())
+    }
+
+    async fn receive_file(&self, link: &mut Link) -> io::Result<OpenFile> {
+        let (dir, worker) = (self.snapshots.dir.clone(), &self.snapshots.worker);
+        let file = worker.run(move || dir.scratch("incoming")).await??;
+        let mut offset = 0;
+        loop {
+            // The sender's worker may be busy with a snapshot of its own.
+            let chunk: Bytes = within(12 * PROGRESS_WITHIN, link.receiver.receive()).await?;
+            if chunk.is_empty() {
+                return Ok(file);
+            }
+            let (file, start) = (file.clone(), offset);
+            offset += chunk.len() as u64;
+            worker.run(move || file.write(start, &chunk)).await??;
+        }
+    }
+}
+
+async fn answer<E>(sender: &mut Sender, result: Result<impl Serialize, E>) -> io::Result<()>
+where
+    E: std::error::Error + Send + Sync + 'static,
+{
+    sender.send(&result.map_err(io::Error::other)?).await
+}

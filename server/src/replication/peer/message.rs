@@ -1,0 +1,84 @@
+//! What members say to each other.
+
+use std::collections::BTreeSet;
+
+use openraft::raft::{
+    AppendEntriesRequest, AppendError, AppendResult, ConflictHint, TransferLeaderRequest,
+    VoteRequest,
+};
+use paddock_proto::{ClusterId, SessionId};
+use serde::{Deserialize, Serialize};
+
+use crate::ServerId;
+use crate::replication::types::{Batch, LogId, SnapshotMeta, Types, Vote};
+use crate::storage::MemberId;
+
+#[derive(Serialize, Deserialize)]
+pub struct Hello {
+    pub version: u32,
+    pub cluster: Option<ClusterId>,
+    pub from: MemberId,
+    /// Whom the caller wants.
+    pub server: ServerId,
+    /// The rest of that member's id. A caller without it gets an introduction and nothing more.
+    pub disk: Option<u64>,
+}
+
+/// An introduction, or why the caller is turned away.
+pub type Welcome = Result<Introduction, String>;
+
+#[derive(Serialize, Deserialize)]
+pub struct Introduction {
+    pub member: MemberId,
+    pub has_log: bool,
+    /// The servers in its configuration.
+    pub servers: BTreeSet<ServerId>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    Vote(VoteRequest<Types>),
+    PreVote(VoteRequest<Types>),
+    Heartbeat(AppendEntriesRequest<Types>),
+    TransferLeader(TransferLeaderRequest<Types>),
+    /// From here on, the connection carries a stream of entries and an [`Appended`] for each part.
+    Replicate,
+    /// The file follows in chunks, and then an empty one.
+    Snapshot(Vote, SnapshotMeta),
+    /// A follower's batch. It has no answer: the follower sees it applied, or sends it again.
+    Append(Batch),
+    /// The leader's part of a barrier.
+    Confirm(Vec<SessionId>),
+}
+
+/// openraft's [`AppendResult`], which has no serde form of its own.
+#[derive(Serialize, Deserialize)]
+pub enum Appended {
+    UpTo(Option<LogId>),
+    Conflict(LogId, Option<Vec<LogId>>),
+    HigherVote(Vote),
+}
+
+impl From<AppendResult<Types>> for Appended {
+    fn from(result: AppendResult<Types>) -> Self {
+        match result {
+            Ok(matched) => Self::UpTo(matched),
+            Err(AppendError::Conflict { log_id, hint }) => {
+                Self::Conflict(log_id, hint.map(|hint| hint.log_ids))
+            }
+            Err(AppendError::HigherVote(vote)) => Self::HigherVote(vote),
+        }
+    }
+}
+
+impl From<Appended> for AppendResult<Types> {
+    fn from(appended: Appended) -> Self {
+        match appended {
+            Appended::UpTo(matched) => Ok(matched),
+            Appended::Conflict(log_id, hint) => {
+                Err(AppendError::Conflict { log_id, hint: hint.map(ConflictHint::new) })
+            }
+            Appended::HigherVote(vote) => Err(AppendError::HigherVote(vote)),
+        }
+    }
+}

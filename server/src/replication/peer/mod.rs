@@ -1,0 +1,110 @@
+//! Connections between members.
+//!
+//! The member that dials sends a [`Hello`] and gets an [`Introduction`] or a refusal. Then it sends
+//! [`Request`]s, one at a time. Each use has a connection to itself, so a heartbeat never waits
+//! behind entries or a snapshot, and idle connections are kept for the next use.
+
+mod incoming;
+mod link;
+mod message;
+mod outgoing;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use paddock_platform::Network;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+
+use super::snapshots::Snapshots;
+use crate::encoding::FORMAT_VERSION;
+use crate::storage::MemberId;
+use crate::{Config, ServerId};
+use link::{Link, within};
+use message::{Hello, Welcome};
+pub use message::{Introduction, Request};
+
+const CONNECT_WITHIN: Duration = Duration::from_secs(1);
+
+/// More idle connections to one member than this are closed.
+const IDLE_LINKS: usize = 4;
+
+pub struct Peers {
+    addresses: BTreeMap<ServerId, String>,
+    network: Arc<dyn Network>,
+    snapshots: Arc<Snapshots>,
+    idle: Mutex<BTreeMap<MemberId, Vec<Link>>>,
+}
+
+impl Peers {
+    pub fn new(config: &Config, snapshots: Arc<Snapshots>) -> Self {
+        let (addresses, network) = (config.members.clone(), config.platform.network.clone());
+        Self { addresses, network, snapshots, idle: Mutex::default() }
+    }
+
+    /// The configured servers, this one included.
+    pub fn servers(&self) -> BTreeSet<ServerId> {
+        self.addresses.keys().copied().chain([self.snapshots.dir.member().server]).collect()
+    }
+
+    /// Asks a server who it is.
+    pub async fn introduce(&self, server: ServerId) -> io::Result<Introduction> {
+        Ok(self.dial(server, None).await?.1)
+    }
+
+    pub async fn connect(&self, member: MemberId) -> io::Result<Link> {
+        Ok(self.dial(member.server, Some(member.disk)).await?.0)
+    }
+
+    /// Sends a request that is safe to repeat, and waits for its answer.
+    pub async fn call<T: DeserializeOwned>(
+        &self,
+        member: MemberId,
+        request: &Request,
+        limit: Duration,
+    ) -> io::Result<T> {
+        loop {
+            let idle = self.idle.lock().get_mut(&member).and_then(Vec::pop);
+            let was_idle = idle.is_some();
+            let mut link = match idle {
+                Some(link) => link,
+                None => self.connect(member).await?,
+            };
+            let answer = within(limit, link.exchange(request)).await;
+            let mut idle = self.idle.lock();
+            let links = idle.entry(member).or_default();
+            match answer {
+                Ok(_) if links.len() < IDLE_LINKS => links.push(link),
+                Ok(_) => {}
+                Err(ref error) => {
+                    links.clear();
+                    // The member may have restarted since the link was last used.
+                    if was_idle && error.kind() != io::ErrorKind::TimedOut {
+                        continue;
+                    }
+                }
+            }
+            return answer;
+        }
+    }
+
+    async fn dial(&self, server: ServerId, disk: Option<u64>) -> io::Result<(Link, Introduction)> {
+        let address = self.addresses.get(&server).ok_or(io::ErrorKind::NotFound)?;
+        let dir = &self.snapshots.dir;
+        let hello = Hello {
+            version: FORMAT_VERSION,
+            cluster: dir.cluster(),
+            from: dir.member(),
+            server,
+            disk,
+        };
+        let dialled = within(CONNECT_WITHIN, async {
+            let mut link = Link::new(self.network.dial(address).await?);
+            let welcome: Welcome = link.exchange(&hello).await?;
+            Ok((link.trusted(), welcome.map_err(io::Error::other)?))
+        });
+        dialled.await.map_err(|error| io::Error::new(error.kind(), format!("{address}: {error}")))
+    }
+}

@@ -1,0 +1,67 @@
+//! Opens a member's files, and owns the workers that serve them.
+
+use std::sync::Arc;
+
+use paddock_platform::Worker;
+
+use super::log_store::LogStore;
+use super::machine::Replicated;
+use super::proposer::Proposer;
+use super::snapshots::{self, Snapshots};
+use crate::Config;
+use crate::storage::{DataDir, Doing, StorageError};
+
+/// Three, so that a sync of the log never waits for a snapshot or for a segment being prepared.
+#[derive(Clone)]
+pub struct Workers {
+    syncer: Arc<dyn Worker>,
+    janitor: Arc<dyn Worker>,
+    snapshots: Arc<dyn Worker>,
+}
+
+impl Workers {
+    pub fn start(config: &Config) -> Result<Self, StorageError> {
+        let start =
+            |name| config.platform.disk.worker(name).doing("start a thread for", &config.data_dir);
+        Ok(Self {
+            syncer: start("paddock-sync")?,
+            janitor: start("paddock-janitor")?,
+            snapshots: start("paddock-snap")?,
+        })
+    }
+
+    pub async fn stop(&self) {
+        // The syncer goes first because it gives jobs to the janitor.
+        for worker in [&self.syncer, &self.janitor, &self.snapshots] {
+            worker.stop().await;
+        }
+    }
+}
+
+/// A member's data, loaded and not yet replicating.
+pub struct Store {
+    pub(super) log: LogStore,
+    pub(super) snapshots: Arc<Snapshots>,
+    pub replicated: Arc<Replicated>,
+}
+
+impl Store {
+    pub async fn open(config: &Config, workers: &Workers) -> Result<Self, StorageError> {
+        let (owned_config, owned_workers) = (config.clone(), workers.clone());
+        let opened = workers.snapshots.run(move || Self::load(&owned_config, owned_workers));
+        opened.await.doing("open", &config.data_dir)?
+    }
+
+    fn load(config: &Config, workers: Workers) -> Result<Self, StorageError> {
+        let dir = Arc::new(DataDir::open(&config.platform, &config.data_dir, config.id)?);
+        let (snapshots, state) = Snapshots::open(dir.clone(), workers.snapshots)?;
+        let log = LogStore::open(&dir, workers.syncer, workers.janitor)?;
+        if snapshots.progress().last_entry < log.purged() {
+            let problem = "it is missing, or older than the log needs";
+            return Err(StorageError::damaged(&dir.path().join(snapshots::FILE_NAME), problem));
+        }
+        dir.count_start()?;
+        let replicated = Replicated::new(state, Proposer::new(dir.member(), dir.starts()));
+        Ok(Self { log, snapshots: snapshots.into(), replicated: replicated.into() })
+    }
+}

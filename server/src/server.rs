@@ -1,0 +1,225 @@
+//! One member: its layers put together, started and stopped.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+
+use paddock_platform::{Listener, Tasks};
+use paddock_proto::{SessionId, Zxid};
+use tokio::sync::SetOnce;
+
+use crate::replication::{Replica, Store, Workers};
+use crate::service::{Dispatcher, Service};
+use crate::state::Command;
+use crate::{Config, Role, ServerError};
+
+/// One member of a cluster, running inside this process.
+///
+/// ```
+/// # use paddock_server::{Config, Server};
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let data_dir = tempfile::tempdir()?;
+/// let server = Server::start(Config::new(data_dir.path()).client_address("127.0.0.1:0")).await?;
+/// server.ready().await?;
+/// println!("connect to {}", server.connect_string());
+/// server.shutdown().await;
+/// # Ok(())
+/// # }
+/// ```
+///
+/// Dropping it stops the member as a crash would, which loses nothing that was acknowledged.
+#[must_use = "dropping a server stops it"]
+pub struct Server {
+    address: SocketAddr,
+    replica: Arc<Replica>,
+    service: Arc<Service>,
+    failure: Arc<SetOnce<ServerError>>,
+    resources: Resources,
+}
+
+/// What one member holds at one moment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// `None` while it is out of touch with a leader that has a quorum.
+    pub role: Option<Role>,
+    /// The last write that it has applied.
+    pub zxid: Zxid,
+    /// The nodes in the tree, counting the four that are always there.
+    pub nodes: usize,
+    /// The sessions in the whole cluster.
+    pub sessions: usize,
+    /// The watches of this member's clients.
+    pub watches: usize,
+}
+
+/// The sockets that a member listens on.
+#[derive(Clone)]
+pub(crate) struct Listeners {
+    pub clients: Arc<dyn Listener>,
+    /// A single server has no peers.
+    pub peers: Option<Arc<dyn Listener>>,
+}
+
+impl Listeners {
+    pub async fn bind(config: &Config) -> Result<Self, ServerError> {
+        let bind = async |whom, address: &str| {
+            let bound = config.platform.network.bind(address).await;
+            bound.map_err(|cause| ServerError::Listen {
+                whom,
+                address: address.into(),
+                cause: cause.into(),
+            })
+        };
+        let clients = bind("clients", &config.client_address).await?;
+        let peers = match config.members.get(&config.id) {
+            Some(address) if config.members.len() > 1 => {
+                Some(bind("other members", address).await?)
+            }
+            _ => None,
+        };
+        Ok(Self { clients, peers })
+    }
+}
+
+struct Resources {
+    tasks: Tasks,
+    workers: Workers,
+}
+
+impl Resources {
+    async fn release(&self) {
+        self.tasks.stop().await;
+        self.workers.stop().await;
+    }
+}
+
+impl Drop for Resources {
+    fn drop(&mut self) {
+        self.tasks.abort();
+    }
+}
+
+impl Server {
+    /// Binds the ports and loads the data. It does not wait for the other members.
+    ///
+    /// # Errors
+    /// If the configuration is inconsistent, a port is taken, or the data directory is in use,
+    /// damaged or another member's. No stored data is changed then.
+    pub async fn start(config: Config) -> Result<Self, ServerError> {
+        config.validate()?;
+        Self::start_on(Listeners::bind(&config).await?, &config).await
+    }
+
+    pub(crate) async fn start_on(
+        listeners: Listeners,
+        config: &Config,
+    ) -> Result<Self, ServerError> {
+        let resources = Resources { tasks: Tasks::default(), workers: Workers::start(config)? };
+        let tasks = &resources.tasks;
+        let layers = async {
+            let store = Store::open(config, &resources.workers).await?;
+            let service = Arc::new(Service::new(config, store.replicated.clone()));
+            let observer = Box::new(Dispatcher::new(service.clone()));
+            Ok((Replica::start(config, store, observer, tasks.clone()).await?, service))
+        };
+        let (replica, service) = match layers.await {
+            Ok(layers) => layers,
+            Err(error) => {
+                resources.release().await;
+                return Err(error);
+            }
+        };
+
+        let address = listeners.clients.address();
+        let failure = Arc::new(SetOnce::new());
+        tasks.spawn(service.clone().run_rounds(replica.clone()));
+        tasks.spawn(service.clone().serve(replica.clone(), listeners.clients, tasks.clone()));
+        let (running, report, all) =
+            (replica.clone().run(listeners.peers), failure.clone(), tasks.clone());
+        tasks.spawn(async move {
+            let error = ServerError::failed(running.await);
+            tracing::error!("{error}");
+            all.abort();
+            report.set(error).ok();
+        });
+        Ok(Self { address, replica, service, failure, resources })
+    }
+
+    /// Waits until the cluster has a leader and this member has caught up with it. Cancel safe.
+    ///
+    /// # Errors
+    /// If the member fails first.
+    pub async fn ready(&self) -> Result<(), ServerError> {
+        tokio::select! {
+            biased;
+            error = self.failed() => Err(error),
+            () = self.service.rounds.serving() => Ok(()),
+        }
+    }
+
+    /// Waits until the member stops by itself, as it does when its disk fails. By then it has closed
+    /// its ports, so its clients move to the other members. Cancel safe.
+    pub async fn failed(&self) -> ServerError {
+        self.failure.wait().await.clone()
+    }
+
+    /// The address at which a client on this machine reaches this member.
+    pub fn connect_string(&self) -> String {
+        match self.address {
+            SocketAddr::V4(all) if all.ip().is_unspecified() => {
+                (Ipv4Addr::LOCALHOST, all.port()).into()
+            }
+            SocketAddr::V6(all) if all.ip().is_unspecified() => {
+                (Ipv6Addr::LOCALHOST, all.port()).into()
+            }
+            address => address,
+        }
+        .to_string()
+    }
+
+    /// What this member holds now.
+    pub fn status(&self) -> Status {
+        let state = self.service.replicated.state.read();
+        Status {
+            role: self.replica.role().filter(|_| !self.failure.initialized()),
+            zxid: state.zxid(),
+            nodes: state.tree().node_count(),
+            sessions: state.sessions().count(),
+            watches: self.service.watch_count(),
+        }
+    }
+
+    /// A hash of all replicated state, and the zxid at which it was taken. Members at the same zxid
+    /// have the same one. It takes time in proportion to the tree, on the calling thread.
+    pub fn digest(&self) -> (Zxid, u64) {
+        let image = self.service.replicated.state.read().image();
+        (image.zxid(), image.digest())
+    }
+
+    /// Hands leadership to another member if this one has it, and then stops. No task or thread is
+    /// left when it returns, and the data directory is free.
+    pub async fn shutdown(self) {
+        self.replica.hand_over().await;
+        self.halt().await;
+    }
+
+    /// Stops without a word to the other members.
+    pub(crate) async fn halt(self) {
+        self.resources.release().await;
+    }
+
+    pub(crate) fn propose_expiry(&self, session: SessionId) {
+        self.service.replicated.proposer.submit(&Command::ExpireSession(session));
+    }
+
+    pub(crate) fn has_session(&self, session: SessionId) -> bool {
+        self.service.replicated.state.read().session(session).is_some()
+    }
+}
+
+impl std::fmt::Debug for Server {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Server").field("address", &self.address).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,104 @@
+//! Turns applied commands into events and replies for this member's connections.
+
+use std::sync::Arc;
+
+use paddock_proto::SessionId;
+
+use super::pipeline::{Connection, Phase};
+use super::watches::Event;
+use super::{Attached, Service};
+use crate::replication::Observer;
+use crate::state::{Caller, Command, Outcome, State, Verdict};
+
+pub struct Dispatcher {
+    service: Arc<Service>,
+    /// Those with something new to send. They are woken when the batch is over, so that each writes
+    /// to its socket once.
+    touched: Vec<Arc<Connection>>,
+    events: Vec<Event>,
+}
+
+impl Dispatcher {
+    pub fn new(service: Arc<Service>) -> Self {
+        Self { service, touched: Vec::new(), events: Vec::new() }
+    }
+
+    fn attach(&mut self, state: &State, ticket: u64, verdict: Verdict) {
+        let Some(handshake) = self.service.arrivals.lock().take(ticket) else { return };
+        if let Verdict::Attached(caller) = verdict
+            && let Some(session) = state.session(caller.session)
+        {
+            let connection = Arc::new(Connection::new(caller, session.timeout()));
+            self.service.connections.lock().insert(caller.session, connection.clone());
+            handshake.send(Attached { service: self.service.clone(), connection }).ok();
+        }
+    }
+
+    fn answer(&mut self, state: &State, caller: Caller, outcome: &Outcome) {
+        let Some(connection) = touch(&mut self.touched, &self.service, caller) else { return };
+        let mut pipeline = connection.pipeline.lock();
+        match outcome.verdict {
+            Verdict::Answered => {
+                pipeline.after_write(caller, &self.service, state, outcome.answer_bytes())
+            }
+            Verdict::Ended(_) => pipeline.after_last_write(state, outcome.answer_bytes()),
+            // ZooKeeper has no code for this. It closes the connection, and clients rely on that.
+            _ => pipeline.end(Phase::Closed),
+        }
+    }
+
+    fn disconnect(&self, session: SessionId) {
+        let connection = self.service.connections.lock().get(&session).cloned();
+        connection.inspect(|connection| connection.close());
+    }
+}
+
+impl Observer for Dispatcher {
+    fn before_own(&mut self, state: &State, command: &Command<'_>) {
+        if let Some(caller) = command.caller()
+            && let Some(connection) = touch(&mut self.touched, &self.service, caller)
+        {
+            connection.pipeline.lock().before_write(caller, &self.service, state);
+        }
+    }
+
+    fn after(&mut self, state: &State, command: &Command<'_>, outcome: &Outcome, own: bool) {
+        self.service.watches.lock().fire(state, outcome, &mut self.events);
+        for Event { to, kind, path } in self.events.drain(..) {
+            if let Some(connection) = touch(&mut self.touched, &self.service, to) {
+                connection.pipeline.lock().notify(kind, &path, state.zxid());
+            }
+        }
+        if let Some(caller) = command.caller().filter(|_| own) {
+            return self.answer(state, caller, outcome);
+        }
+        if let Verdict::Attached(Caller { session, .. }) | Verdict::Ended(session) = outcome.verdict
+        {
+            self.disconnect(session);
+        }
+        if let Some(ticket) = command.ticket().filter(|_| own) {
+            self.attach(state, ticket, outcome.verdict);
+        }
+    }
+
+    fn after_batch(&mut self) {
+        self.touched.drain(..).for_each(|connection| connection.wake.notify_one());
+    }
+
+    fn before_snapshot(&mut self) {
+        self.service.arrivals.lock().abandon_all();
+        self.service.close_all_connections();
+    }
+}
+
+/// Finds a connection and marks it to be woken. A pipelining client's writes come in runs.
+fn touch<'a>(
+    touched: &'a mut Vec<Arc<Connection>>,
+    service: &Service,
+    caller: Caller,
+) -> Option<&'a Connection> {
+    if touched.last().is_none_or(|last| last.caller != caller) {
+        touched.push(service.connection(caller)?);
+    }
+    touched.last().map(Arc::as_ref)
+}

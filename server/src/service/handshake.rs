@@ -1,0 +1,110 @@
+//! Opening and resuming sessions.
+//!
+//! Both begin with a barrier. So a client never sees an older state than it has seen elsewhere, and
+//! is never told that its session has expired merely because this member is behind.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use paddock_proto::{ClusterId, ConnectRequest, ConnectResponse, Password, SessionId, Zxid};
+use tokio::sync::oneshot;
+
+use super::{Attached, Service};
+use crate::state::{Caller, Command};
+
+/// The handshakes whose commands are in the log, by ticket.
+#[derive(Default)]
+pub struct Arrivals {
+    next_ticket: u64,
+    waiting: HashMap<u64, oneshot::Sender<Attached>>,
+}
+
+impl Arrivals {
+    pub fn take(&mut self, ticket: u64) -> Option<oneshot::Sender<Attached>> {
+        self.waiting.remove(&ticket)
+    }
+
+    pub fn abandon_all(&mut self) {
+        self.waiting.clear();
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("its session has expired, or its password is wrong")]
+    Expired,
+    #[error("this member is not in touch with a leader")]
+    NotServing,
+    #[error("it has seen zxid {0}, which is later than any in this cluster")]
+    FromTheFuture(Zxid),
+    #[error("its session ended or moved during the handshake")]
+    Overtaken,
+}
+
+impl Service {
+    /// Gives the client its session, and queues the response.
+    pub(super) async fn attach(
+        self: &Arc<Self>,
+        request: &ConnectRequest,
+        address: IpAddr,
+        cluster: impl Fn() -> Option<ClusterId>,
+    ) -> Result<Attached, Refusal> {
+        let arrived = self.platform.clock.now();
+        self.rounds.barrier().await.ok_or(Refusal::NotServing)?;
+        let (previous, password) = self.identify(request)?;
+
+        let wanted = Duration::from_millis(request.timeout_ms.max(0) as u64);
+        let timeout = wanted.clamp(*self.session_timeouts.start(), *self.session_timeouts.end());
+        let timeout_ms = timeout.as_millis() as u32;
+        let (attach, attached) = oneshot::channel();
+        let ticket = {
+            let mut arrivals = self.arrivals.lock();
+            arrivals.next_ticket += 1;
+            let ticket = arrivals.next_ticket;
+            arrivals.waiting.insert(ticket, attach);
+            ticket
+        };
+        self.replicated.proposer.submit(&match previous {
+            Some(previous) => Command::ResumeSession { ticket, timeout_ms, address, previous },
+            None => Command::OpenSession { ticket, timeout_ms, address, password },
+        });
+        let attached = attached.await.map_err(|_| Refusal::Overtaken)?;
+
+        let connection = &attached.connection;
+        let response = ConnectResponse {
+            timeout_ms: connection.timeout.as_millis() as i32,
+            session: connection.caller.session,
+            password,
+            ..expired_response(request, cluster())
+        };
+        // A new session's timeout began after the client asked. An old one may be about to expire,
+        // so its response is withheld, like any reply, until the leader confirms it.
+        connection.pipeline.lock().greet(&response, previous.is_none().then_some(arrived));
+        Ok(attached)
+    }
+
+    /// The connection that has the session now, if it is to be resumed, and the session's password.
+    fn identify(&self, request: &ConnectRequest) -> Result<(Option<Caller>, Password), Refusal> {
+        let state = self.replicated.state.read();
+        // Paddock's own client tells clusters apart by their ids, so it gets an answer instead.
+        if request.last_zxid_seen > state.zxid() && !request.extensions {
+            return Err(Refusal::FromTheFuture(request.last_zxid_seen));
+        }
+        if request.session == SessionId(0) {
+            return Ok((None, Password(self.platform.random.u128().to_be_bytes())));
+        }
+        let session = state.session(request.session).filter(|s| s.password() == request.password);
+        let connection = session.ok_or(Refusal::Expired)?.connection();
+        Ok((Some(Caller { session: request.session, connection }), request.password))
+    }
+}
+
+pub fn expired_response(request: &ConnectRequest, cluster: Option<ClusterId>) -> ConnectResponse {
+    ConnectResponse {
+        read_only: request.read_only.map(|_| false),
+        cluster: cluster.filter(|_| request.extensions),
+        ..ConnectResponse::default()
+    }
+}

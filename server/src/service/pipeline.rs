@@ -1,0 +1,386 @@
+//! The order of one connection's requests.
+//!
+//! Writes go to the log at once, without waiting for each other. Everything is answered in the
+//! order of arrival: a read behind a write right after that write is applied, and a read ahead of a
+//! write at the latest just before. Only pings are answered out of turn, as their rounds end.
+
+use std::borrow::Cow;
+use std::collections::VecDeque;
+use std::io::{self, Cursor};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use paddock_platform::Moment;
+use paddock_proto::request::{Contend, Credential, Numbered, Read, RequestHeader, Write};
+use paddock_proto::{
+    ConnectResponse, Decode, Encode, ErrorCode, EventKind, MAX_REQUEST_BYTES, OpCode, Stat, Xid,
+    Zxid,
+};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::Service;
+use super::outbox::{NO_ZXID, Outbox};
+use super::reads::Reader;
+use crate::state::{Caller, Command, State, acl};
+
+/// With this many requests, or bytes of them, unanswered, the connection stops reading.
+const MAX_PENDING: usize = 4096;
+const MAX_PENDING_BYTES: usize = 8 << 20;
+
+pub struct Connection {
+    pub caller: Caller,
+    pub timeout: Duration,
+    pub pipeline: Mutex<Pipeline>,
+    /// Tells the socket's task to look at the pipeline.
+    pub wake: Notify,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Phase {
+    #[default]
+    Open,
+    /// Nothing more is answered, but what has been is still sent.
+    Finishing,
+    Closed,
+}
+
+/// Why a connection has stopped taking requests.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Intake {
+    WantsBytes,
+    PipelineFull,
+    MemberFull,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum BadFrame {
+    #[error("it sent a request that is longer than the limit of {MAX_REQUEST_BYTES} bytes")]
+    TooLong,
+    #[error("it sent a request that is too short to hold a header")]
+    TooShort,
+}
+
+#[derive(Default)]
+pub struct Pipeline {
+    phase: Phase,
+    pending: VecDeque<Pending>,
+    pending_bytes: usize,
+    /// Each with the round that answers it.
+    pings: VecDeque<(u64, Moment)>,
+    /// Nothing after a request that ends the connection may take effect.
+    heard_last_request: bool,
+    outbox: Outbox,
+    /// The last round that reports this session alive.
+    enrolled_round: u64,
+    confirmed_round: u64,
+    /// The session lasts until at least its timeout after this.
+    confirmed_alive_at: Option<Moment>,
+}
+
+struct Pending {
+    xid: Xid,
+    arrived: Moment,
+    bytes: usize,
+    step: Step,
+}
+
+enum Step {
+    /// It is in the log. If it makes a contender, its turn watch has these permits.
+    Write {
+        permits: Option<u32>,
+    },
+    /// The opcode and the body.
+    Read(BytesMut),
+    Sync {
+        path: BytesMut,
+        round: u64,
+    },
+    Known(Result<(), ErrorCode>),
+    /// A refusal that ends the connection, though not the session.
+    Fatal(ErrorCode),
+}
+
+/// What the socket's task does.
+impl Connection {
+    pub fn new(caller: Caller, timeout: Duration) -> Self {
+        Self { caller, timeout, pipeline: Mutex::default(), wake: Notify::new() }
+    }
+
+    /// Queues requests for as long as there are whole frames, and room for them.
+    pub fn take_requests(
+        self: &Arc<Self>,
+        service: &Service,
+        mut next_frame: impl FnMut() -> io::Result<Option<BytesMut>>,
+    ) -> Result<Intake, BadFrame> {
+        if !service.replicated.proposer.has_room() {
+            return Ok(Intake::MemberFull);
+        }
+        let pipeline = &mut *self.pipeline.lock();
+        let mut arrived = None;
+        while pipeline.has_room() {
+            let Some(frame) = next_frame().map_err(|_| BadFrame::TooLong)? else {
+                return Ok(Intake::WantsBytes);
+            };
+            let now = *arrived.get_or_insert_with(|| {
+                let now = service.platform.clock.now();
+                service.rounds.enrol(self, &mut pipeline.enrolled_round);
+                if !pipeline.is_confirmed_within(self.timeout / 6, now) {
+                    service.rounds.hurry();
+                }
+                now
+            });
+            pipeline.take(self.caller, service, frame, now)?;
+        }
+        Ok(Intake::PipelineFull)
+    }
+
+    /// Returns whether there is room for requests afterwards.
+    pub fn answer_what_is_ready(&self, service: &Service) -> bool {
+        let pipeline = self.pipeline.lock();
+        // Most wake-ups only have bytes to send, and need not wait for the apply loop's lock.
+        if !pipeline.is_next_ready() && !pipeline.is_ping_ready() {
+            return pipeline.has_room();
+        }
+        drop(pipeline);
+        let state = service.replicated.state.read();
+        let mut pipeline = self.pipeline.lock();
+        pipeline.answer_pings(state.zxid());
+        pipeline.answer_while(self.caller, service, &state, Pipeline::is_next_ready);
+        pipeline.has_room()
+    }
+
+    /// Once `output` has been sent, or if these are the last bytes, gives it what may be sent next.
+    pub fn release_output(
+        self: &Arc<Self>,
+        service: &Service,
+        output: &mut Cursor<Vec<u8>>,
+    ) -> Phase {
+        let pipeline = &mut *self.pipeline.lock();
+        if pipeline.outbox.is_empty()
+            || (output.has_remaining() && pipeline.phase != Phase::Finishing)
+        {
+            return pipeline.phase;
+        }
+        let now = service.platform.clock.now();
+        // A stock client gives up after two thirds of the timeout without a reply. So a reply may
+        // go only while the session is sure to last that long.
+        let is_sure = pipeline.is_confirmed_within(self.timeout / 3, now);
+        if pipeline.outbox.holds_reply() && !is_sure && pipeline.phase == Phase::Open {
+            service.rounds.enrol(self, &mut pipeline.enrolled_round);
+            service.rounds.hurry();
+        } else {
+            service.traffic.lock().add(&pipeline.outbox.release(output), now);
+        }
+        pipeline.phase
+    }
+
+    /// Ends the connection at once, and drops whatever it has not sent.
+    pub fn close(&self) {
+        self.pipeline.lock().end(Phase::Closed);
+        self.wake.notify_one();
+    }
+}
+
+impl Pipeline {
+    pub fn unanswered(&self) -> usize {
+        self.pending.len() + self.pings.len()
+    }
+
+    pub fn greet(&mut self, response: &ConnectResponse, alive_at: Option<Moment>) {
+        self.confirmed_alive_at = alive_at;
+        self.outbox.put_handshake(response);
+    }
+
+    /// A round that reported this session has ended. Returns whether anything waited for it.
+    pub fn confirm(&mut self, round: u64, began: Moment) -> bool {
+        (self.confirmed_round, self.confirmed_alive_at) = (round, Some(began));
+        self.is_next_ready() || self.is_ping_ready() || !self.outbox.is_empty()
+    }
+
+    pub fn notify(&mut self, kind: EventKind, path: &str, zxid: Zxid) {
+        if self.outbox.overflows() {
+            self.end(Phase::Closed);
+        } else if self.phase == Phase::Open {
+            self.outbox.put_event(kind, path, zxid);
+        }
+    }
+
+    /// Answers everything ahead of the write that is about to be applied. That includes syncs: the
+    /// write was proposed after they arrived, so its place in the log is a barrier for them.
+    pub fn before_write(&mut self, caller: Caller, service: &Service, state: &State) {
+        self.answer_while(caller, service, state, |pipeline| {
+            pipeline.pending.front().is_some_and(|next| !matches!(next.step, Step::Write { .. }))
+        });
+    }
+
+    /// Answers the write that has been applied, and then what waited behind it.
+    pub fn after_write(&mut self, caller: Caller, service: &Service, state: &State, answer: &[u8]) {
+        let Some(Pending { xid, arrived, step: Step::Write { permits }, .. }) = self.pop() else {
+            return;
+        };
+        self.outbox.put_reply(xid, state.zxid(), arrived, |out| {
+            out.extend_from_slice(answer);
+            if let Some(permits) = permits
+                && let Ok((0, (path, stat))) = <(i32, (Cow<str>, Stat))>::from_bytes(answer)
+            {
+                // A repeated request may find its node gone.
+                let watched = service.watches.lock().watch_turn(
+                    state.tree(),
+                    caller,
+                    &path,
+                    stat.czxid,
+                    permits,
+                );
+                watched.encode(out);
+            }
+        });
+        self.answer_while(caller, service, state, Self::is_next_ready);
+    }
+
+    /// Answers the write that closed the session.
+    pub fn after_last_write(&mut self, state: &State, answer: &[u8]) {
+        if let Some(Pending { xid, arrived, .. }) = self.pop() {
+            self.outbox.put_reply(xid, state.zxid(), arrived, |out| out.extend_from_slice(answer));
+        }
+        self.end(Phase::Finishing);
+    }
+
+    pub fn end(&mut self, phase: Phase) {
+        if self.phase != Phase::Closed {
+            self.phase = phase;
+        }
+        self.pending.clear();
+        self.pings.clear();
+    }
+
+    fn has_room(&self) -> bool {
+        let is_listening = self.phase == Phase::Open && !self.heard_last_request;
+        is_listening && self.unanswered() < MAX_PENDING && self.pending_bytes < MAX_PENDING_BYTES
+    }
+
+    fn is_confirmed_within(&self, age: Duration, now: Moment) -> bool {
+        self.confirmed_alive_at.is_some_and(|alive_at| now.since(alive_at) <= age)
+    }
+
+    fn take(
+        &mut self,
+        caller: Caller,
+        service: &Service,
+        mut frame: BytesMut,
+        arrived: Moment,
+    ) -> Result<(), BadFrame> {
+        let (bytes, mut body) = (frame.len(), &frame[..]);
+        let RequestHeader { xid, opcode } =
+            Decode::decode(&mut body).map_err(|_| BadFrame::TooShort)?;
+        let step = match opcode {
+            OpCode::PING => {
+                service.rounds.hurry();
+                self.pings.push_back((self.enrolled_round, arrived));
+                return Ok(());
+            }
+            OpCode::SYNC => {
+                service.rounds.hurry();
+                frame.advance(size_of::<RequestHeader>());
+                Step::Sync { path: frame, round: self.enrolled_round }
+            }
+            OpCode::AUTH => authenticate(caller, service, body),
+            _ if Read::includes(opcode) => {
+                frame.advance(size_of::<Xid>());
+                Step::Read(frame)
+            }
+            OpCode::CHECK | OpCode::FENCE => Step::Fatal(ErrorCode::Unimplemented),
+            _ if Write::includes(opcode) || opcode == OpCode::NUMBERED => {
+                let request = &frame[size_of::<Xid>()..];
+                service.replicated.proposer.submit(&Command::Write { caller, request });
+                Step::Write { permits: contender_permits(opcode, body) }
+            }
+            _ => Step::Fatal(ErrorCode::Unimplemented),
+        };
+        self.heard_last_request = matches!(step, Step::Fatal(_)) || opcode == OpCode::CLOSE_SESSION;
+        self.pending_bytes += bytes;
+        self.pending.push_back(Pending { xid, arrived, bytes, step });
+        Ok(())
+    }
+
+    fn pop(&mut self) -> Option<Pending> {
+        self.pending.pop_front().inspect(|pending| self.pending_bytes -= pending.bytes)
+    }
+
+    fn is_ping_ready(&self) -> bool {
+        let is_confirmed = |(round, _): &(u64, Moment)| *round <= self.confirmed_round;
+        self.pings.front().is_some_and(is_confirmed) && !self.outbox.wants_pause()
+    }
+
+    fn answer_pings(&mut self, zxid: Zxid) {
+        while self.is_ping_ready()
+            && let Some((_, arrived)) = self.pings.pop_front()
+        {
+            self.outbox.put_reply(Xid::PING, zxid, arrived, |out| 0.encode(out));
+        }
+    }
+
+    fn is_next_ready(&self) -> bool {
+        match self.pending.front().map(|next| &next.step) {
+            None | Some(Step::Write { .. }) => false,
+            Some(Step::Sync { round, .. }) if *round > self.confirmed_round => false,
+            Some(_) => !self.outbox.wants_pause(),
+        }
+    }
+
+    fn answer_while(
+        &mut self,
+        caller: Caller,
+        service: &Service,
+        state: &State,
+        is_due: fn(&Self) -> bool,
+    ) {
+        let mut reader = None;
+        while is_due(self)
+            && let Some(Pending { xid, arrived, step, .. }) = self.pop()
+        {
+            if self.outbox.overflows() {
+                return self.end(Phase::Finishing);
+            }
+            let (outbox, zxid) = (&mut self.outbox, state.zxid());
+            match step {
+                Step::Read(request) => reader
+                    .get_or_insert_with(|| Reader::new(caller, state, &service.watches))
+                    .answer(xid, arrived, &request, outbox),
+                Step::Sync { path, .. } => outbox.put_reply(xid, zxid, arrived, |out| {
+                    ErrorCode::answer(Cow::<str>::from_bytes(&path).map_err(Into::into), out);
+                }),
+                Step::Known(result) => {
+                    outbox.put_reply(xid, zxid, arrived, |out| ErrorCode::answer(result, out))
+                }
+                Step::Fatal(code) => {
+                    outbox.put_reply(xid, NO_ZXID, arrived, |out| code.encode(out));
+                    self.end(Phase::Finishing);
+                }
+                Step::Write { .. } => unreachable!("a write is due only when it has been applied"),
+            }
+        }
+    }
+}
+
+fn authenticate(caller: Caller, service: &Service, body: &[u8]) -> Step {
+    let identity = match Credential::from_bytes(body) {
+        Err(malformed) => return Step::Known(Err(malformed.into())),
+        // Every connection has its address as an identity already.
+        Ok(Credential { scheme, .. }) if scheme == "ip" => return Step::Known(Ok(())),
+        Ok(Credential { scheme, secret, .. }) => {
+            secret.filter(|_| scheme == "digest").and_then(acl::digest_identity)
+        }
+    };
+    let Some(identity) = identity else { return Step::Fatal(ErrorCode::AuthFailed) };
+    service.replicated.proposer.submit(&Command::Authenticate { caller, identity });
+    Step::Write { permits: None }
+}
+
+fn contender_permits(mut opcode: OpCode, mut body: &[u8]) -> Option<u32> {
+    if opcode == OpCode::NUMBERED {
+        (_, opcode) = <(Numbered, OpCode)>::decode(&mut body).ok()?;
+    }
+    (opcode == OpCode::CONTEND).then(|| Contend::from_bytes(body).ok()).flatten().map(|c| c.permits)
+}

@@ -1,0 +1,176 @@
+//! Reads, answered from this member's tree. The caller holds the state's lock, so reading a node and
+//! setting a watch on it are one step.
+
+use std::borrow::Cow;
+
+use paddock_platform::Moment;
+use paddock_proto::request::{
+    Lookup, Read, SelectWatches, SetWatches, SetWatches2, WatchMode, WatchTurn,
+};
+use paddock_proto::{
+    Decode, Encode, ErrorCode, EventKind, Identity, Permissions, Stat, Xid, Zxid, path, wire,
+};
+use parking_lot::Mutex;
+
+use super::outbox::{NO_ZXID, Outbox};
+use super::watches::{Interest, Watches};
+use crate::state::{Caller, NodeId, State, Tree};
+
+pub struct Reader<'a> {
+    caller: Caller,
+    identities: &'a [Identity],
+    tree: &'a Tree,
+    zxid: Zxid,
+    watches: &'a Mutex<Watches>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(caller: Caller, state: &'a State, watches: &'a Mutex<Watches>) -> Self {
+        let identities =
+            state.session(caller.session).map_or(&[][..], |session| session.identities());
+        Self { caller, identities, tree: state.tree(), zxid: state.zxid(), watches }
+    }
+
+    pub fn answer(&self, xid: Xid, asked: Moment, request: &[u8], outbox: &mut Outbox) {
+        let read = Read::from_bytes(request);
+        match &read {
+            Ok(Read::SetWatches(watches)) => self.restore_one_shot(watches, outbox),
+            Ok(Read::SetWatches2(watches)) => self.restore_all(watches, outbox),
+            _ => {}
+        }
+        outbox.put_reply(xid, self.zxid, asked, |out| {
+            let start = out.len();
+            0.encode(out);
+            if let Err(code) =
+                read.map_err(ErrorCode::from).and_then(|read| self.put_body(&read, out))
+            {
+                out.truncate(start);
+                code.encode(out);
+            }
+        });
+    }
+
+    fn put_body(&self, read: &Read<'_>, out: &mut Vec<u8>) -> Result<(), ErrorCode> {
+        let tree = self.tree;
+        match read {
+            Read::Exists(lookup) => self.exists(lookup)?.encode(out),
+            Read::GetData(lookup) => {
+                let id = self.look_up(lookup, Interest::Data)?;
+                (tree[id].data(), tree.stat(id)).encode(out);
+            }
+            Read::GetChildren(lookup) | Read::GetChildren2(lookup) => {
+                let id = self.look_up(lookup, Interest::Children)?;
+                wire::put_list(
+                    out,
+                    tree.child_count(id),
+                    tree.children(id).map(|id| tree[id].name()),
+                );
+                if let Read::GetChildren2(_) = read {
+                    tree.stat(id).encode(out);
+                }
+            }
+            Read::GetAcl(path) => {
+                let id = self.find(path, Permissions::READ | Permissions::ADMIN)?;
+                let acl = &tree[id].acl;
+                let is_admin = acl.check(self.identities, Permissions::ADMIN).is_ok();
+                (if is_admin { acl.entries().to_vec() } else { acl.redacted() }, tree.stat(id))
+                    .encode(out);
+            }
+            Read::SetWatches(_) | Read::SetWatches2(_) => {}
+            Read::AddWatch(watch) => {
+                let is_recursive = watch.mode == WatchMode::Recursive;
+                self.watch(
+                    &watch.path,
+                    if is_recursive { Interest::Recursive } else { Interest::Persistent },
+                );
+                0.encode(out);
+            }
+            Read::CheckWatches(selection) => self.select(selection, |w, c, p, i| w.has(c, p, i))?,
+            Read::RemoveWatches(selection) => self.select(selection, Watches::remove)?,
+            Read::WatchTurn(WatchTurn { node, permits }) => {
+                let mut watches = self.watches.lock();
+                watches.watch_turn(tree, self.caller, &node.path, node.czxid, *permits).encode(out);
+            }
+        }
+        Ok(())
+    }
+
+    fn exists(&self, lookup: &Lookup<'_>) -> Result<Stat, ErrorCode> {
+        if lookup.path.contains('\0') {
+            return Err(ErrorCode::BadArguments);
+        }
+        let found = self.look_up(lookup, Interest::Data);
+        if lookup.watch && found == Err(ErrorCode::NoNode) {
+            self.watch(&lookup.path, Interest::Data);
+        }
+        found.map(|id| self.tree.stat(id))
+    }
+
+    fn look_up(&self, lookup: &Lookup<'_>, interest: Interest) -> Result<NodeId, ErrorCode> {
+        let id = self.find(&lookup.path, Permissions::READ)?;
+        if lookup.watch {
+            self.watch(&lookup.path, interest);
+        }
+        Ok(id)
+    }
+
+    fn find(&self, path: &str, permission: Permissions) -> Result<NodeId, ErrorCode> {
+        let id = self.tree.find(path).ok_or(ErrorCode::NoNode)?;
+        self.tree[id].acl.check(self.identities, permission).map(|()| id)
+    }
+
+    fn watch(&self, path: &str, interest: Interest) {
+        // No node can have a longer path, so the watch would only take up memory.
+        if path.len() <= path::MAX_BYTES {
+            self.watches.lock().add(self.caller, path, interest);
+        }
+    }
+
+    fn select(
+        &self,
+        SelectWatches { path, watch_type }: &SelectWatches<'_>,
+        act: impl Fn(&mut Watches, Caller, &str, Interest) -> bool,
+    ) -> Result<(), ErrorCode> {
+        let watches = &mut *self.watches.lock();
+        let selected = Interest::selected_by(*watch_type).iter();
+        let found = selected.filter(|interest| act(watches, self.caller, path, **interest)).count();
+        if found > 0 { Ok(()) } else { Err(ErrorCode::NoWatcher) }
+    }
+
+    fn restore_all(&self, watches: &SetWatches2<'_>, outbox: &mut Outbox) {
+        self.restore_one_shot(&watches.one_shot, outbox);
+        watches.persistent.iter().for_each(|path| self.watch(path, Interest::Persistent));
+        watches.recursive.iter().for_each(|path| self.watch(path, Interest::Recursive));
+    }
+
+    /// Fires each watch whose change the client has missed, and sets the others again.
+    fn restore_one_shot(&self, watches: &SetWatches<'_>, outbox: &mut Outbox) {
+        let mut restore =
+            |paths: &[Cow<str>], interest, missed: &dyn Fn(Option<Stat>) -> Option<EventKind>| {
+                for path in paths {
+                    let stat = match self.find(path, Permissions::READ) {
+                        Ok(id) => Some(self.tree.stat(id)),
+                        Err(ErrorCode::NoNode) => None,
+                        // An event now would tell of a node that the client may not read.
+                        Err(_) => {
+                            self.watch(path, interest);
+                            continue;
+                        }
+                    };
+                    match missed(stat) {
+                        Some(kind) => outbox.put_event(kind, path, NO_ZXID),
+                        None => self.watch(path, interest),
+                    }
+                }
+            };
+        restore(&watches.data, Interest::Data, &|stat| match stat {
+            Some(stat) => (stat.mzxid > watches.seen).then_some(EventKind::DataChanged),
+            None => Some(EventKind::Deleted),
+        });
+        restore(&watches.missing, Interest::Data, &|stat| stat.map(|_| EventKind::Created));
+        restore(&watches.children, Interest::Children, &|stat| match stat {
+            Some(stat) => (stat.pzxid > watches.seen).then_some(EventKind::ChildrenChanged),
+            None => Some(EventKind::Deleted),
+        });
+    }
+}

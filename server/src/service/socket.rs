@@ -1,0 +1,160 @@
+//! One connection's task: it moves bytes between the socket and the pipeline, and decides nothing.
+
+use std::io::{self, Cursor};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, BytesMut};
+use paddock_platform::Stream;
+use paddock_proto::{ConnectRequest, Decode, Encode, Malformed, wire};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
+use tokio_util::codec::Decoder;
+
+use super::handshake::{Refusal, expired_response};
+use super::pipeline::{BadFrame, Connection, Intake, Phase};
+use super::{Attached, Service, words};
+use crate::replication::Replica;
+
+const HANDSHAKE_WITHIN: Duration = Duration::from_secs(10);
+const MAX_HANDSHAKE_BYTES: usize = 1024;
+
+/// How long a connection that is being closed waits for its client to take the last bytes.
+const LINGER: Duration = Duration::from_secs(2);
+
+/// An idle connection holds the least. One whose reads keep filling its buffer grows to the most.
+const LEAST_READ_BYTES: usize = 2 << 10;
+const MOST_READ_BYTES: usize = 128 << 10;
+
+#[derive(Debug, thiserror::Error)]
+enum Ending {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("it did not finish its handshake within {HANDSHAKE_WITHIN:?}")]
+    Slow,
+    #[error("its first bytes are neither ZooKeeper's handshake nor a four-letter word")]
+    NotAHandshake,
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    BadFrame(#[from] BadFrame),
+}
+
+struct Socket {
+    stream: Stream,
+    input: BytesMut,
+    read_bytes: usize,
+}
+
+impl Service {
+    pub(super) async fn serve_socket(self: Arc<Self>, replica: Arc<Replica>, stream: Stream) {
+        let peer = stream.peer;
+        let mut socket = Socket { stream, input: BytesMut::new(), read_bytes: LEAST_READ_BYTES };
+        let served = match timeout(HANDSHAKE_WITHIN, self.welcome(&replica, &mut socket)).await {
+            Ok(Ok(Some(attached))) => self.converse(&attached.connection, &mut socket).await,
+            Ok(unattached) => unattached.map(drop),
+            Err(_) => Err(Ending::Slow),
+        };
+        match served {
+            Ok(()) => {}
+            Err(
+                ending @ (Ending::NotAHandshake
+                | Ending::BadFrame(_)
+                | Ending::Refused(Refusal::FromTheFuture(_))),
+            ) => tracing::warn!("closed the connection from {peer}: {ending}"),
+            Err(ending) => tracing::debug!("the connection from {peer} has ended: {ending}"),
+        }
+    }
+
+    /// Handles the first bytes. Returns nothing if they have had their whole answer.
+    async fn welcome(
+        self: &Arc<Self>,
+        replica: &Replica,
+        socket: &mut Socket,
+    ) -> Result<Option<Attached>, Ending> {
+        while socket.input.len() < 4 {
+            socket.read().await?;
+        }
+        if let Some(answer) = words::answer(&socket.input[..4], self, replica) {
+            return Ok(socket.finish(answer.as_bytes()).await.map(|()| None)?);
+        }
+        let mut frames = wire::frames(MAX_HANDSHAKE_BYTES);
+        let request = loop {
+            match frames.decode(&mut socket.input).map_err(|_| Ending::NotAHandshake)? {
+                Some(frame) => break ConnectRequest::from_bytes(&frame),
+                None => socket.read().await?,
+            }
+        };
+        let request = request.map_err(|Malformed| Ending::NotAHandshake)?;
+        match self.attach(&request, socket.stream.peer.ip(), || replica.cluster()).await {
+            Err(Refusal::Expired) => {
+                let mut frame = Vec::new();
+                wire::put_frame(&mut frame, |out| {
+                    expired_response(&request, replica.cluster()).encode(out)
+                });
+                Ok(socket.finish(&frame).await.map(|()| None)?)
+            }
+            attached => Ok(Some(attached?)),
+        }
+    }
+
+    async fn converse(
+        &self,
+        connection: &Arc<Connection>,
+        socket: &mut Socket,
+    ) -> Result<(), Ending> {
+        let mut frames = wire::frames(paddock_proto::MAX_REQUEST_BYTES);
+        let mut output = Cursor::new(Vec::new());
+        loop {
+            let intake = connection.take_requests(self, || frames.decode(&mut socket.input))?;
+            let made_room = connection.answer_what_is_ready(self);
+            match connection.release_output(self, &mut output) {
+                Phase::Open => {}
+                Phase::Finishing => return Ok(socket.finish(output.chunk()).await?),
+                Phase::Closed => return Ok(()),
+            }
+
+            let Socket { stream: Stream { reader, writer, .. }, input, read_bytes } = socket;
+            tokio::select! {
+                biased;
+                written = writer.write_buf(&mut output), if output.has_remaining() => drop(written?),
+                read = read_some(reader, input, read_bytes), if intake == Intake::WantsBytes => read?,
+                () = self.replicated.proposer.room(), if intake == Intake::MemberFull => {}
+                () = tokio::task::yield_now(), if intake == Intake::PipelineFull && made_room => {}
+                () = connection.wake.notified() => {}
+            }
+        }
+    }
+}
+
+impl Socket {
+    async fn read(&mut self) -> io::Result<()> {
+        read_some(&mut self.stream.reader, &mut self.input, &mut self.read_bytes).await
+    }
+
+    /// Sends the last bytes. It then reads to the end, because closing a socket with unread input
+    /// resets it, and the client could lose them.
+    async fn finish(&mut self, last: &[u8]) -> io::Result<()> {
+        timeout(LINGER + HANDSHAKE_WITHIN, self.stream.writer.write_all(last)).await??;
+        self.stream.writer.shutdown().await?;
+        timeout(LINGER, tokio::io::copy(&mut self.stream.reader, &mut tokio::io::sink())).await??;
+        Ok(())
+    }
+}
+
+/// Cancel safe.
+async fn read_some(
+    reader: &mut paddock_platform::Reader,
+    input: &mut BytesMut,
+    read_bytes: &mut usize,
+) -> io::Result<()> {
+    if input.capacity() - input.len() < *read_bytes / 2 {
+        input.reserve(*read_bytes);
+    }
+    match reader.read_buf(input).await? {
+        0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+        read if read >= *read_bytes / 2 => *read_bytes = (*read_bytes * 2).min(MOST_READ_BYTES),
+        _ => {}
+    }
+    Ok(())
+}

@@ -1,0 +1,181 @@
+//! Which of this member's connections watch which paths.
+//!
+//! Watches belong to a connection and are not replicated: a client that moves sets them again.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use paddock_proto::reply::Standing;
+use paddock_proto::request::WatchType;
+use paddock_proto::{EventKind, Zxid, path};
+
+use super::turns::Waiters;
+use crate::state::{Caller, Outcome, State, Tree};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Interest {
+    Data,
+    Children,
+    Persistent,
+    Recursive,
+    /// The node's deletion. A contender that waits for its turn is among the [`Waiters`] as well.
+    Turn,
+}
+
+impl Interest {
+    pub fn selected_by(watch_type: WatchType) -> &'static [Self] {
+        match watch_type {
+            WatchType::Children => &[Self::Children],
+            WatchType::Data => &[Self::Data],
+            WatchType::Persistent => &[Self::Persistent],
+            WatchType::Recursive => &[Self::Recursive],
+            WatchType::Any => &[Self::Data, Self::Children, Self::Persistent, Self::Recursive],
+        }
+    }
+}
+
+/// An event for one connection.
+pub struct Event {
+    pub to: Caller,
+    pub kind: EventKind,
+    pub path: Arc<str>,
+}
+
+/// The watchers of one path, by [`Interest`].
+type Watchers = [BTreeSet<Caller>; 5];
+
+#[derive(Default)]
+pub struct Watches {
+    by_path: HashMap<Arc<str>, Watchers>,
+    by_caller: HashMap<Caller, HashSet<(Arc<str>, Interest)>>,
+    /// While there are none, a change need not look at its ancestors.
+    recursive_count: usize,
+    waiters: Waiters,
+}
+
+impl Watches {
+    pub fn len(&self) -> usize {
+        self.by_caller.values().map(HashSet::len).sum()
+    }
+
+    pub fn has(&self, caller: Caller, path: &str, interest: Interest) -> bool {
+        self.watchers(path, interest).is_some_and(|watchers| watchers.contains(&caller))
+    }
+
+    pub fn add(&mut self, caller: Caller, path: &str, interest: Interest) -> Arc<str> {
+        let path =
+            self.by_path.get_key_value(path).map_or_else(|| path.into(), |(path, _)| path.clone());
+        if self.by_path.entry(path.clone()).or_default()[interest as usize].insert(caller) {
+            self.by_caller.entry(caller).or_default().insert((path.clone(), interest));
+            self.recursive_count += usize::from(interest == Interest::Recursive);
+        }
+        path
+    }
+
+    /// Returns whether there was such a watch.
+    pub fn remove(&mut self, caller: Caller, path: &str, interest: Interest) -> bool {
+        let Some((path, mut watchers)) = self.by_path.remove_entry(path) else { return false };
+        let found = watchers[interest as usize].remove(&caller);
+        if found {
+            self.by_caller
+                .get_mut(&caller)
+                .map(|watches| watches.remove(&(path.clone(), interest)));
+            self.recursive_count -= usize::from(interest == Interest::Recursive);
+            if interest == Interest::Turn {
+                self.waiters.remove(caller, &path);
+            }
+        }
+        if watchers.iter().any(|watchers| !watchers.is_empty()) {
+            self.by_path.insert(path, watchers);
+        }
+        found
+    }
+
+    /// Removes all the watches of a connection that has closed.
+    pub fn forget(&mut self, caller: Caller) {
+        for (path, interest) in self.by_caller.remove(&caller).unwrap_or_default() {
+            self.remove(caller, &path, interest);
+        }
+    }
+
+    /// Sets a turn watch on a node, if it is still the one that the caller made at `czxid`.
+    pub fn watch_turn(
+        &mut self,
+        tree: &Tree,
+        caller: Caller,
+        path: &str,
+        czxid: Zxid,
+        permits: u32,
+    ) -> Standing {
+        let owned = tree.find(path).filter(|id| tree[*id].is_owned(caller.session, czxid));
+        let Some(id) = owned else { return Standing::Gone };
+        let path = self.add(caller, path, Interest::Turn);
+        self.waiters.remove(caller, &path);
+        if tree.has_turn(id, permits) {
+            return Standing::HasTurn;
+        }
+        self.waiters.add(caller, path, permits);
+        Standing::Waiting
+    }
+
+    /// Adds the events that a command causes to `events`, and uses up their one-shot watches.
+    pub fn fire(&mut self, state: &State, outcome: &Outcome, events: &mut Vec<Event>) {
+        if self.by_path.is_empty() {
+            return;
+        }
+        for change in outcome.changes() {
+            if self.recursive_count == 0 && !self.by_path.contains_key(change.path) {
+                continue;
+            }
+            let may_read = |caller: &Caller| {
+                let identities = state.session(caller.session).map(|session| session.identities());
+                change.is_visible_to(identities.unwrap_or_default())
+            };
+            let path = Arc::<str>::from(change.path);
+            let told = self.trigger(change.kind, change.path).into_iter().filter(may_read);
+            events.extend(told.map(|to| Event { to, kind: change.kind, path: path.clone() }));
+            if change.kind == EventKind::Deleted {
+                let evicted = self.use_up(change.path, Interest::Turn).into_iter();
+                events.extend(evicted.map(|to| Event {
+                    to,
+                    kind: EventKind::Evicted,
+                    path: path.clone(),
+                }));
+            }
+        }
+        // Only the command's end result counts, so a multi can swap a node without letting anyone in.
+        for change in outcome.changes().filter(|change| change.kind == EventKind::Deleted) {
+            self.waiters.advance(state.tree(), change.path, events);
+        }
+    }
+
+    /// Everyone who gets an event, once each, however many of their watches match.
+    fn trigger(&mut self, kind: EventKind, path: &str) -> BTreeSet<Caller> {
+        let mut told = self.watchers(path, Interest::Persistent).cloned().unwrap_or_default();
+        if matches!(kind, EventKind::Deleted | EventKind::ChildrenChanged) {
+            told.append(&mut self.use_up(path, Interest::Children));
+        }
+        if kind != EventKind::ChildrenChanged {
+            told.append(&mut self.use_up(path, Interest::Data));
+            if self.recursive_count > 0 {
+                let above =
+                    path::ancestors(path).filter_map(|at| self.watchers(at, Interest::Recursive));
+                told.extend(above.flatten());
+            }
+        }
+        told
+    }
+
+    fn use_up(&mut self, path: &str, interest: Interest) -> BTreeSet<Caller> {
+        let watchers = self.watchers(path, interest).cloned().unwrap_or_default();
+        for caller in &watchers {
+            self.remove(*caller, path, interest);
+        }
+        watchers
+    }
+
+    fn watchers(&self, path: &str, interest: Interest) -> Option<&BTreeSet<Caller>> {
+        self.by_path.get(path).map(|watchers| &watchers[interest as usize])
+    }
+}

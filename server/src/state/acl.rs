@@ -1,0 +1,165 @@
+//! Who may do what to a node. Nothing is inherited: only the node's own list counts.
+
+use std::borrow::{Borrow, Cow};
+use std::hash::{Hash, Hasher};
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use foldhash::HashSet;
+use ipnet::IpNet;
+use paddock_proto::{Acl, ErrorCode, Identity, Permissions};
+use sha1::{Digest, Sha1};
+
+/// A longer list is refused, because every request on its node walks it.
+const MAX_ENTRIES: usize = 1024;
+
+/// A longer user name is refused, because an `auth` entry copies it into the node's list.
+const MAX_USER_BYTES: usize = 1024;
+
+/// A valid list of entries.
+#[derive(Debug)]
+pub struct AccessList {
+    entries: Vec<Acl>,
+    /// What the entries give to anyone, which settles nearly every check.
+    public: Permissions,
+}
+
+impl AccessList {
+    pub fn entries(&self) -> &[Acl] {
+        &self.entries
+    }
+
+    pub fn is_public(&self) -> bool {
+        self.public.overlaps(Permissions::READ)
+    }
+
+    /// Passes if one of the identities has any of the permissions.
+    pub fn check(&self, identities: &[Identity], wanted: Permissions) -> Result<(), ErrorCode> {
+        let grants = |entry: &Acl| {
+            entry.permissions.overlaps(wanted)
+                && identities.iter().any(|identity| covers(&entry.identity, identity))
+        };
+        let allowed = self.public.overlaps(wanted) || self.entries.iter().any(grants);
+        if allowed { Ok(()) } else { Err(ErrorCode::NoAuth) }
+    }
+
+    /// The entries without their password hashes, for a reader who may not change them.
+    pub fn redacted(&self) -> Vec<Acl> {
+        let mut entries = self.entries.clone();
+        for Acl { identity, .. } in &mut entries {
+            if let ("digest", Some((user, _))) = (&*identity.scheme, identity.id.split_once(':')) {
+                identity.id = format!("{user}:x");
+            }
+        }
+        entries
+    }
+}
+
+fn covers(named: &Identity, identity: &Identity) -> bool {
+    if named.scheme == "ip" && identity.scheme == "ip" {
+        let address = identity.id.parse::<IpAddr>().ok();
+        return network(&named.id)
+            .zip(address)
+            .is_some_and(|(net, address)| net.contains(&address));
+    }
+    named == identity
+}
+
+/// Reads `address` or `address/bits`.
+fn network(id: &str) -> Option<IpNet> {
+    id.parse().ok().or_else(|| id.parse::<IpAddr>().ok().map(IpNet::from))
+}
+
+/// The identity that a `digest` credential proves. A wrong password is just another identity.
+pub fn digest_identity(secret: &[u8]) -> Option<Identity> {
+    let user = secret.split(|&byte| byte == b':').next().filter(|u| u.len() <= MAX_USER_BYTES)?;
+    let hash = BASE64_STANDARD.encode(Sha1::digest(secret));
+    Some(Identity::new("digest", format!("{}:{hash}", String::from_utf8_lossy(user))))
+}
+
+/// Validates a client's list, expands `auth` into the client's identities and drops repeats.
+pub(super) fn resolve<'a>(
+    requested: &'a [Acl],
+    identities: &[Identity],
+) -> Result<Cow<'a, [Acl]>, ErrorCode> {
+    if let [only] = requested
+        && is_storable(&only.identity)
+    {
+        return Ok(requested.into());
+    }
+    let mut entries = Vec::new();
+    for Acl { permissions, identity } in requested {
+        let named: Vec<_> = match identity.scheme.as_str() {
+            "auth" => identities.iter().filter(|identity| identity.scheme != "ip").collect(),
+            _ => Vec::from_iter(is_storable(identity).then_some(identity)),
+        };
+        if named.is_empty() || requested.len().max(entries.len() + named.len()) > MAX_ENTRIES {
+            return Err(ErrorCode::InvalidAcl);
+        }
+        for identity in named {
+            let entry = Acl { permissions: *permissions, identity: identity.clone() };
+            if !entries.contains(&entry) {
+                entries.push(entry);
+            }
+        }
+    }
+    if entries.is_empty() { Err(ErrorCode::InvalidAcl) } else { Ok(entries.into()) }
+}
+
+fn is_storable(Identity { scheme, id }: &Identity) -> bool {
+    match scheme.as_str() {
+        "world" => id == "anyone",
+        "digest" => id.trim_end_matches(':').split(':').count() == 2,
+        "ip" => network(id).is_some(),
+        _ => false,
+    }
+}
+
+/// Keeps one copy of each distinct list, since most nodes have the same one.
+#[derive(Default)]
+pub(super) struct Interner {
+    lists: HashSet<Interned>,
+    /// When there are more lists than this, those that no node uses are dropped.
+    prune_above: usize,
+}
+
+impl Interner {
+    pub fn intern(&mut self, entries: &[Acl]) -> Arc<AccessList> {
+        if let Some(Interned(list)) = self.lists.get(entries) {
+            return list.clone();
+        }
+        if self.lists.len() > self.prune_above {
+            self.lists.retain(|Interned(list)| Arc::strong_count(list) > 1);
+            self.prune_above = 2 * self.lists.len();
+        }
+        let for_anyone = entries.iter().filter(|entry| entry.identity.scheme == "world");
+        let public = for_anyone.fold(Permissions(0), |all, entry| all | entry.permissions);
+        let list = Arc::new(AccessList { entries: entries.to_vec(), public });
+        self.lists.insert(Interned(list.clone()));
+        list
+    }
+}
+
+/// Compares and hashes as its entries do.
+struct Interned(Arc<AccessList>);
+
+impl Borrow<[Acl]> for Interned {
+    fn borrow(&self) -> &[Acl] {
+        self.0.entries()
+    }
+}
+
+impl Hash for Interned {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        self.0.entries().hash(hasher);
+    }
+}
+
+impl PartialEq for Interned {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.entries() == other.0.entries()
+    }
+}
+
+impl Eq for Interned {}

@@ -1,0 +1,68 @@
+//! What the log holds.
+
+use std::net::IpAddr;
+
+use paddock_proto::{Identity, Password, SessionId, Zxid};
+use serde::{Deserialize, Serialize};
+
+/// A session, as used by one connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Caller {
+    pub session: SessionId,
+    /// The zxid at which the connection opened or resumed the session.
+    pub connection: Zxid,
+}
+
+/// One step of the state machine. A `ticket` lets the proposing member find the handshake that
+/// waits for the step; the state ignores it.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Command<'a> {
+    OpenSession {
+        ticket: u64,
+        timeout_ms: u32,
+        address: IpAddr,
+        password: Password,
+    },
+    /// Moves a session to a new connection. It is void if `previous` no longer has the session, so
+    /// a delayed resume cannot take the session back from a later one.
+    ResumeSession {
+        ticket: u64,
+        timeout_ms: u32,
+        address: IpAddr,
+        previous: Caller,
+    },
+    /// Adds an identity that the member has already derived, so no password reaches the log.
+    Authenticate {
+        caller: Caller,
+        identity: Identity,
+    },
+    Write {
+        caller: Caller,
+        /// The client's frame less its xid, not yet validated.
+        #[serde(with = "serde_bytes")]
+        request: &'a [u8],
+    },
+    ExpireSession(SessionId),
+    /// Removes the containers that have been empty since `emptied_by` or before.
+    SweepContainers {
+        emptied_by: Zxid,
+    },
+}
+
+impl Command<'_> {
+    /// The connection that waits for this command's answer.
+    pub fn caller(&self) -> Option<Caller> {
+        match self {
+            Self::Authenticate { caller, .. } | Self::Write { caller, .. } => Some(*caller),
+            _ => None,
+        }
+    }
+
+    /// The handshake that waits for this command.
+    pub fn ticket(&self) -> Option<u64> {
+        match self {
+            Self::OpenSession { ticket, .. } | Self::ResumeSession { ticket, .. } => Some(*ticket),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! The state at one zxid, as a run of records for a snapshot.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use paddock_proto::{Acl, SessionId, Zxid};
+use serde::{Deserialize, Serialize};
+use sha1::{Digest, Sha1};
+
+use super::acl::{AccessList, Interner};
+use super::node::{Meta, Node, NodeId};
+use super::pages::Pages;
+use super::{Session, State, Tree};
+use crate::encoding;
+
+/// A view that later commands do not change. Taking one copies pointers, not nodes.
+pub struct Image {
+    zxid: Zxid,
+    pages: Pages,
+    sessions: Vec<(SessionId, Arc<Session>)>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Record<'a> {
+    Zxid(Zxid),
+    Session(SessionId, Arc<Session>),
+    Node {
+        id: NodeId,
+        parent: NodeId,
+        #[serde(with = "serde_bytes")]
+        name: &'a [u8],
+        #[serde(with = "serde_bytes", borrow)]
+        data: Option<&'a [u8]>,
+        meta: Meta,
+        /// Left out when it is the same as the previous node's.
+        acl: Option<Cow<'a, [Acl]>>,
+    },
+}
+
+impl State {
+    pub fn image(&self) -> Image {
+        let sessions = self.sessions.iter().map(|(id, session)| (*id, session.clone())).collect();
+        Image { zxid: self.zxid, pages: self.tree.pages().clone(), sessions }
+    }
+}
+
+impl Image {
+    pub fn records(&mut self) -> impl Iterator<Item = Record<'_>> {
+        self.sessions.sort_unstable_by_key(|(id, _)| *id);
+        let sessions =
+            self.sessions.iter().map(|(id, session)| Record::Session(*id, session.clone()));
+        let mut previous_acl = None;
+        let nodes = self.pages.iter().map(move |(id, node)| {
+            let same =
+                previous_acl.replace(&node.acl).is_some_and(|acl| Arc::ptr_eq(acl, &node.acl));
+            Record::Node {
+                id,
+                parent: node.parent,
+                name: node.name(),
+                data: node.data(),
+                meta: node.meta,
+                acl: (!same).then(|| node.acl.entries().into()),
+            }
+        });
+        std::iter::once(Record::Zxid(self.zxid)).chain(sessions).chain(nodes)
+    }
+
+    /// The last command that it shows.
+    pub fn zxid(&self) -> Zxid {
+        self.zxid
+    }
+
+    /// A hash of everything replicated. Members at the same zxid must have the same one.
+    pub fn digest(&self) -> u64 {
+        let nodes = self.pages.iter().map(|(id, node)| {
+            let data = node.data().map(serde_bytes::Bytes::new);
+            hash(&(self.pages.path(id), data, node.meta, node.acl.entries()))
+        });
+        // A sum, because the order of nodes and sessions differs between members.
+        nodes.chain(self.sessions.iter().map(hash)).fold(hash(&self.zxid), u64::wrapping_add)
+    }
+}
+
+fn hash(value: &impl Serialize) -> u64 {
+    let digest = Sha1::digest(encoding::encode(value));
+    digest[..8].iter().fold(0, |hash, byte| hash << 8 | u64::from(*byte))
+}
+
+/// The records passed their checksums, but are not those of an [`Image`].
+#[derive(Debug, thiserror::Error)]
+#[error("its nodes do not form a tree")]
+pub struct NotATree;
+
+/// Rebuilds a state from an image's records.
+#[derive(Default)]
+pub struct Loader {
+    zxid: Zxid,
+    pages: Pages,
+    sessions: HashMap<SessionId, Arc<Session>>,
+    acls: Interner,
+    previous_acl: Option<Arc<AccessList>>,
+}
+
+impl Loader {
+    pub fn add(&mut self, record: Record<'_>) -> Result<(), NotATree> {
+        match record {
+            Record::Zxid(zxid) => self.zxid = zxid,
+            Record::Session(id, session) => _ = self.sessions.insert(id, session),
+            Record::Node { id, parent, name, data, meta, acl } => {
+                if let Some(entries) = acl {
+                    self.previous_acl = Some(self.acls.intern(&entries));
+                }
+                let acl = self.previous_acl.clone().ok_or(NotATree)?;
+                *self.pages.slot(id) = Some(Node::new(parent, name, data, acl, meta));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<State, NotATree> {
+        let Self { zxid, pages, sessions, acls, .. } = self;
+        let parents = pages.iter().map(|(_, node)| node.parent);
+        if parents.chain([NodeId::ROOT]).any(|id| pages.get(id).is_none()) {
+            return Err(NotATree);
+        }
+        Ok(State { zxid, tree: Tree::from_pages(pages, acls), sessions })
+    }
+}

@@ -1,0 +1,179 @@
+//! The replicated state machine: the tree, the sessions and the rules that change them.
+//!
+//! [`State::apply`] depends on nothing but the state, the command and the time stamped on it, so
+//! every member that applies the same log holds the same state. There is no I/O, clock, randomness
+//! or async here. Session deadlines are the leader's business, and watches belong to connections.
+
+pub mod acl;
+mod children;
+mod command;
+mod image;
+mod node;
+mod outcome;
+mod pages;
+#[cfg(test)]
+mod scripts;
+mod session;
+mod transaction;
+mod tree;
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use paddock_proto::request::{Numbered, Write};
+use paddock_proto::{Decode, ErrorCode, OpCode, SessionId, Zxid};
+
+pub use command::{Caller, Command};
+pub use image::{Image, Loader};
+pub use node::NodeId;
+pub use outcome::{Outcome, Verdict};
+use session::Numbering;
+pub use session::Session;
+use transaction::Transaction;
+pub use tree::Tree;
+
+#[derive(Default)]
+pub struct State {
+    zxid: Zxid,
+    tree: Tree,
+    /// Shared with any [`Image`] until one of them changes.
+    sessions: HashMap<SessionId, Arc<Session>>,
+}
+
+impl State {
+    /// The last command applied.
+    pub fn zxid(&self) -> Zxid {
+        self.zxid
+    }
+
+    pub fn tree(&self) -> &Tree {
+        &self.tree
+    }
+
+    pub fn session(&self, id: SessionId) -> Option<&Session> {
+        self.sessions.get(&id).map(Arc::as_ref)
+    }
+
+    /// Every session, in no order.
+    pub fn sessions(&self) -> impl Iterator<Item = (SessionId, &Session)> {
+        self.sessions.iter().map(|(id, session)| (*id, session.as_ref()))
+    }
+
+    /// Applies one command under the next zxid, and describes what it did in `outcome`.
+    pub fn apply(&mut self, command: &Command<'_>, time_ms: i64, outcome: &mut Outcome) {
+        self.zxid = if self.zxid == Zxid(0) { first_zxid(time_ms) } else { Zxid(self.zxid.0 + 1) };
+        outcome.clear();
+        outcome.verdict = self.decide(command, time_ms, outcome).unwrap_or(Verdict::Void);
+    }
+
+    fn decide(
+        &mut self,
+        command: &Command<'_>,
+        time_ms: i64,
+        out: &mut Outcome,
+    ) -> Option<Verdict> {
+        match *command {
+            Command::OpenSession { timeout_ms, password, address, .. } => {
+                // No zxid repeats, so neither does a session id.
+                let caller = Caller { session: SessionId(self.zxid.0), connection: self.zxid };
+                let mut session = Session::new(password);
+                session.attach(caller.connection, timeout_ms, address);
+                self.sessions.insert(caller.session, Arc::new(session));
+                Some(Verdict::Attached(caller))
+            }
+            Command::ResumeSession { previous, timeout_ms, address, .. } => {
+                session_of(&mut self.sessions, previous)?.attach(self.zxid, timeout_ms, address);
+                Some(Verdict::Attached(Caller { connection: self.zxid, ..previous }))
+            }
+            Command::Authenticate { caller, ref identity } => {
+                out.answer(session_of(&mut self.sessions, caller)?.authenticate(identity));
+                Some(Verdict::Answered)
+            }
+            Command::Write { caller, request } => self.write(caller, request, time_ms, out),
+            Command::ExpireSession(session) => self.end_session(session, out),
+            Command::SweepContainers { emptied_by } => {
+                let containers =
+                    self.tree.empty_containers().take_while(|(at, _)| *at <= emptied_by);
+                let containers = containers.map(|(_, id)| id).collect();
+                self.remove_all(containers, out);
+                Some(Verdict::Swept)
+            }
+        }
+    }
+
+    fn write(
+        &mut self,
+        caller: Caller,
+        mut request: &[u8],
+        time_ms: i64,
+        outcome: &mut Outcome,
+    ) -> Option<Verdict> {
+        let session = session_of(&mut self.sessions, caller)?;
+        let numbered = if let Ok((OpCode::NUMBERED, ())) = Decode::from_bytes(request) {
+            let (_, numbered) = <(OpCode, Numbered)>::decode(&mut request).ok()?;
+            match session.admit(numbered) {
+                Numbering::Next => true,
+                Numbering::Invalid => return None,
+                Numbering::Repeat(answer) => {
+                    outcome.repeat(answer);
+                    return Some(Verdict::Answered);
+                }
+            }
+        } else {
+            false
+        };
+
+        match Write::from_bytes(request) {
+            Ok(Write::CloseSession(())) => {
+                outcome.answer(Ok(()));
+                return self.end_session(caller.session, outcome);
+            }
+            Ok(write) => Transaction {
+                tree: &mut self.tree,
+                zxid: self.zxid,
+                time_ms,
+                session: caller.session,
+                identities: session.identities(),
+                outcome,
+            }
+            .run(&write),
+            Err(malformed) => outcome.answer::<()>(Err(ErrorCode::from(malformed))),
+        }
+        if numbered {
+            session.record(outcome.answer_bytes());
+        }
+        Some(Verdict::Answered)
+    }
+
+    fn end_session(&mut self, session: SessionId, outcome: &mut Outcome) -> Option<Verdict> {
+        self.sessions.remove(&session)?;
+        self.remove_all(self.tree.ephemerals(session).collect(), outcome);
+        Some(Verdict::Ended(session))
+    }
+
+    /// Removes childless nodes, in the order of their paths: node ids differ between members.
+    fn remove_all(&mut self, nodes: Vec<NodeId>, outcome: &mut Outcome) {
+        let mut nodes: Vec<_> = nodes.into_iter().map(|id| (self.tree.path(id), id)).collect();
+        nodes.sort_unstable();
+        for (path, id) in nodes {
+            outcome.deleted(&path, &self.tree, id);
+            self.tree.remove(id, self.zxid);
+        }
+    }
+}
+
+/// The caller's session, unless it has ended or a newer connection has taken it over. Refusing the
+/// old connection keeps its delayed writes from overtaking those of the new one.
+fn session_of(
+    sessions: &mut HashMap<SessionId, Arc<Session>>,
+    caller: Caller,
+) -> Option<&mut Session> {
+    let session = sessions.get_mut(&caller.session)?;
+    (session.connection() == caller.connection).then(|| Arc::make_mut(session))
+}
+
+/// A new cluster starts at 2^21 zxids for each second since 1970. That is above any earlier
+/// cluster's, so fencing tokens keep rising after a wipe, and below 2^53, so JSON keeps them exact.
+fn first_zxid(time_ms: i64) -> Zxid {
+    Zxid(((time_ms.max(0) as u64).saturating_mul(1 << 21) / 1000).max(1))
+}

@@ -1,0 +1,101 @@
+//! One node of the tree, laid out to be small: a million of them is a normal load.
+
+use std::sync::Arc;
+
+use paddock_proto::{SessionId, Zxid};
+use serde::{Deserialize, Serialize};
+
+use super::acl::AccessList;
+
+/// Where a node is stored. Ids are reused and differ between members, so no rule may depend on one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct NodeId(pub(super) u32);
+
+impl NodeId {
+    pub const ROOT: Self = Self(0);
+    pub const MAX: Self = Self(u32::MAX);
+
+    pub(super) fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    #[default]
+    Persistent,
+    Ephemeral(SessionId),
+    /// Swept once it has had a child and has none.
+    Container,
+}
+
+/// The stored part of a node's stat.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Meta {
+    pub kind: Kind,
+    pub czxid: Zxid,
+    pub mzxid: Zxid,
+    pub pzxid: Zxid,
+    pub ctime: i64,
+    pub mtime: i64,
+    pub version: i32,
+    pub aversion: i32,
+    /// How many children were ever created, and so the next sequence number.
+    pub children_created: u64,
+}
+
+impl Meta {
+    pub(super) fn new(kind: Kind, zxid: Zxid, time_ms: i64) -> Self {
+        let (czxid, mzxid, pzxid) = (zxid, zxid, zxid);
+        Self { kind, czxid, mzxid, pzxid, ctime: time_ms, mtime: time_ms, ..Self::default() }
+    }
+}
+
+#[derive(Clone)]
+pub struct Node {
+    pub parent: NodeId,
+    pub meta: Meta,
+    pub acl: Arc<AccessList>,
+    /// The name and then the data, in one allocation.
+    bytes: Arc<[u8]>,
+    name_len: u16,
+    /// Null data differs from empty data.
+    has_data: bool,
+}
+
+const _: () = assert!(paddock_proto::path::MAX_BYTES <= u16::MAX as usize);
+
+impl Node {
+    pub(super) fn new(
+        parent: NodeId,
+        name: &[u8],
+        data: Option<&[u8]>,
+        acl: Arc<AccessList>,
+        meta: Meta,
+    ) -> Self {
+        let bytes = [name, data.unwrap_or_default()].concat().into();
+        Self { parent, meta, acl, bytes, name_len: name.len() as u16, has_data: data.is_some() }
+    }
+
+    pub fn name(&self) -> &[u8] {
+        &self.bytes[..self.name_len.into()]
+    }
+
+    pub fn data(&self) -> Option<&[u8]> {
+        self.has_data.then(|| &self.bytes[self.name_len.into()..])
+    }
+
+    pub(super) fn set_data(&mut self, data: Option<&[u8]>) {
+        self.has_data = data.is_some();
+        let data = data.unwrap_or_default();
+        match Arc::get_mut(&mut self.bytes).map(|bytes| &mut bytes[self.name_len.into()..]) {
+            Some(room) if room.len() == data.len() => room.copy_from_slice(data),
+            _ => self.bytes = [self.name(), data].concat().into(),
+        }
+    }
+
+    /// Whether this is the node that `session` created at `czxid`, and not a later one at its path.
+    pub fn is_owned(&self, session: SessionId, czxid: Zxid) -> bool {
+        self.meta.kind == Kind::Ephemeral(session) && self.meta.czxid == czxid
+    }
+}

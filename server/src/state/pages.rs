@@ -1,0 +1,54 @@
+//! Nodes in copy-on-write pages, so that a snapshot's view costs one pointer for each page.
+
+use std::ops::Index;
+use std::sync::Arc;
+
+use super::node::{Node, NodeId};
+
+const PAGE_NODES: usize = 64;
+
+type Page = [Option<Node>; PAGE_NODES];
+
+#[derive(Clone, Default)]
+pub struct Pages(Vec<Arc<Page>>);
+
+impl Pages {
+    /// One more than the highest id that there is room for.
+    pub fn capacity(&self) -> u32 {
+        (self.0.len() * PAGE_NODES) as u32
+    }
+
+    pub fn get(&self, id: NodeId) -> Option<&Node> {
+        self.0.get(id.index() / PAGE_NODES)?[id.index() % PAGE_NODES].as_ref()
+    }
+
+    /// The place for a node. Its page is added if it is missing, and copied if it is shared.
+    pub fn slot(&mut self, id: NodeId) -> &mut Option<Node> {
+        while self.capacity() <= id.0 {
+            self.0.push(Arc::new([const { None }; PAGE_NODES]));
+        }
+        &mut Arc::make_mut(&mut self.0[id.index() / PAGE_NODES])[id.index() % PAGE_NODES]
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (NodeId, &Node)> {
+        (0..self.capacity()).map(NodeId).filter_map(|id| Some((id, self.get(id)?)))
+    }
+
+    pub fn path(&self, mut id: NodeId) -> String {
+        let mut names = Vec::new();
+        while id != NodeId::ROOT {
+            names.push(String::from_utf8_lossy(self[id].name()));
+            id = self[id].parent;
+        }
+        names.reverse();
+        format!("/{}", names.join("/"))
+    }
+}
+
+impl Index<NodeId> for Pages {
+    type Output = Node;
+
+    fn index(&self, id: NodeId) -> &Node {
+        self.get(id).expect("the indexes name only nodes that exist")
+    }
+}

@@ -1,0 +1,108 @@
+//! One session: who owns it, and the replies that make its numbered writes exactly-once.
+
+use std::collections::VecDeque;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use paddock_proto::request::Numbered;
+use paddock_proto::{ErrorCode, Identity, Password, REPLY_WINDOW_BYTES, Zxid};
+use serde::{Deserialize, Serialize};
+use serde_bytes::ByteBuf;
+
+/// More credentials than this on one connection are refused.
+const MAX_IDENTITIES: usize = 64;
+
+/// What a recorded reply costs on top of its bytes. It is within `Write::reply_bound`.
+const REPLY_OVERHEAD_BYTES: usize = 32;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Session {
+    password: Password,
+    timeout_ms: u32,
+    connection: Zxid,
+    identities: Vec<Identity>,
+    /// The number of the last numbered write.
+    last_number: u64,
+    /// The replies up to `last_number` that the client has not acknowledged. None is ever evicted.
+    replies: VecDeque<ByteBuf>,
+    reply_bytes: usize,
+}
+
+pub enum Numbering<'a> {
+    Next,
+    Repeat(&'a [u8]),
+    /// A gap, a reply that the client had acknowledged, or an overrun window.
+    Invalid,
+}
+
+impl Session {
+    pub(super) fn new(password: Password) -> Self {
+        Self {
+            password,
+            timeout_ms: 0,
+            connection: Zxid(0),
+            identities: Vec::new(),
+            last_number: 0,
+            replies: VecDeque::new(),
+            reply_bytes: 0,
+        }
+    }
+
+    pub fn password(&self) -> Password {
+        self.password
+    }
+
+    pub fn timeout(&self) -> Duration {
+        Duration::from_millis(self.timeout_ms.into())
+    }
+
+    /// The connection that may write.
+    pub fn connection(&self) -> Zxid {
+        self.connection
+    }
+
+    /// That connection's identities.
+    pub fn identities(&self) -> &[Identity] {
+        &self.identities
+    }
+
+    pub(super) fn attach(&mut self, connection: Zxid, timeout_ms: u32, address: IpAddr) {
+        self.connection = connection;
+        // The client may still be counting on a lease of the old length.
+        self.timeout_ms = self.timeout_ms.max(timeout_ms);
+        self.identities = vec![Identity::new("ip", address.to_canonical().to_string())];
+    }
+
+    pub(super) fn authenticate(&mut self, identity: &Identity) -> Result<(), ErrorCode> {
+        if !self.identities.contains(identity) {
+            if self.identities.len() == MAX_IDENTITIES {
+                return Err(ErrorCode::AuthFailed);
+            }
+            self.identities.push(identity.clone());
+        }
+        Ok(())
+    }
+
+    /// Forgets the acknowledged replies, and says whether the write is new.
+    pub(super) fn admit(&mut self, write: Numbered) -> Numbering<'_> {
+        let unacknowledged = self.last_number.saturating_sub(write.acknowledged);
+        while self.replies.len() as u64 > unacknowledged
+            && let Some(reply) = self.replies.pop_front()
+        {
+            self.reply_bytes -= reply.len() + REPLY_OVERHEAD_BYTES;
+        }
+        if write.number == self.last_number + 1 && self.reply_bytes <= REPLY_WINDOW_BYTES {
+            return Numbering::Next;
+        }
+        let age = self.last_number.checked_sub(write.number);
+        let reply = age.and_then(|age| self.replies.iter().rev().nth(age as usize));
+        reply.map_or(Numbering::Invalid, |reply| Numbering::Repeat(reply))
+    }
+
+    /// Records the reply to the write that [`Session::admit`] called next.
+    pub(super) fn record(&mut self, reply: &[u8]) {
+        self.last_number += 1;
+        self.reply_bytes += reply.len() + REPLY_OVERHEAD_BYTES;
+        self.replies.push_back(ByteBuf::from(reply));
+    }
+}

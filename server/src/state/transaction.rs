@@ -1,0 +1,267 @@
+//! The rules of each write. Checks come in ZooKeeper's order, since the first failure is the answer.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use paddock_proto::path::{self, SEQUENCE_DIGITS};
+use paddock_proto::reply::{MultiReply, Written};
+use paddock_proto::request::{
+    ANY_VERSION, Create, CreateFlags, Multi, Owned, SetAcl, SetData, Versioned, Write,
+};
+use paddock_proto::{Acl, ErrorCode, EventKind, Identity, Permissions, SessionId, Zxid};
+
+use super::acl::{self, AccessList};
+use super::node::{Kind, Meta, Node, NodeId};
+use super::tree::RESERVED;
+use super::{Outcome, Tree};
+
+/// An eleventh digit would put a name out of order, so the parent takes no more sequential children.
+const SEQUENCE_LIMIT: u64 = 10u64.pow(SEQUENCE_DIGITS as u32);
+
+/// One client's write, at one zxid.
+pub struct Transaction<'a> {
+    pub tree: &'a mut Tree,
+    pub zxid: Zxid,
+    pub time_ms: i64,
+    pub session: SessionId,
+    pub identities: &'a [Identity],
+    pub outcome: &'a mut Outcome,
+}
+
+impl Transaction<'_> {
+    /// Makes the write, or nothing of it, and puts the answer in the outcome.
+    pub fn run(mut self, write: &Write<'_>) {
+        let result = match write {
+            Write::Multi(Multi(steps)) => {
+                let reply = self.multi(steps);
+                return self.outcome.answer(Ok(reply));
+            }
+            Write::Check(_) | Write::Fence(_) => Err(ErrorCode::Unimplemented),
+            Write::CreateWithParents(_) | Write::Contend(_) => self.atomically(|t| t.step(write)),
+            // These make all their checks before their one change.
+            _ => self.step(write),
+        };
+        self.outcome.answer(result);
+    }
+
+    fn multi<'w>(&mut self, steps: &'w [Write<'_>]) -> MultiReply<'w> {
+        let results = self.atomically(|transaction| {
+            let numbered = steps.iter().enumerate();
+            numbered
+                .map(|(index, step)| transaction.step(step).map_err(|code| (index, code)))
+                .collect()
+        });
+        match results {
+            Ok(results) => MultiReply::Committed(results),
+            Err((failed, code)) => MultiReply::Aborted { steps: steps.len(), failed, code },
+        }
+    }
+
+    fn atomically<T, E>(
+        &mut self,
+        changes: impl FnOnce(&mut Self) -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.tree.begin();
+        let result = changes(self);
+        if result.is_ok() {
+            self.tree.commit();
+        } else {
+            self.tree.roll_back();
+            self.outcome.forget_changes();
+        }
+        result
+    }
+
+    fn step<'w>(&mut self, write: &'w Write<'_>) -> Result<Written<'w>, ErrorCode> {
+        let (path, id) = match write {
+            Write::Create(node) => {
+                return Ok(Written::Created(self.create(node, node.flags, None)?.0));
+            }
+            Write::Create2(node) => self.create(node, node.flags, None)?,
+            Write::CreateContainer(node) => self.create(node, CreateFlags::CONTAINER, None)?,
+            Write::CreateWithParents(request) => {
+                let parents = if request.containers { Kind::Container } else { Kind::Persistent };
+                self.create(&request.node, request.node.flags, Some(parents))?
+            }
+            Write::Contend(request) => {
+                self.create(&request.node, request.node.flags, Some(Kind::Container))?
+            }
+            Write::Delete(request) => return self.delete(request),
+            Write::SetData(request) => return self.set_data(request),
+            Write::SetAcl(request) => return self.set_acl(request),
+            Write::Check(request) => return self.check(request),
+            Write::Fence(request) => return self.fence(request),
+            Write::Multi(_) | Write::CloseSession(()) => return Err(ErrorCode::Marshalling),
+        };
+        Ok(Written::CreatedWithStat(path, self.tree.stat(id)))
+    }
+
+    /// Creates a node, and any missing parents if it is given a kind for them.
+    fn create<'w>(
+        &mut self,
+        request: &'w Create<'_>,
+        flags: CreateFlags,
+        parents: Option<Kind>,
+    ) -> Result<(Cow<'w, str>, NodeId), ErrorCode> {
+        let (kind, sequential) = match flags {
+            CreateFlags::PERSISTENT => (Kind::Persistent, false),
+            CreateFlags::SEQUENTIAL => (Kind::Persistent, true),
+            CreateFlags::EPHEMERAL => (Kind::Ephemeral(self.session), false),
+            CreateFlags::EPHEMERAL_SEQUENTIAL => (Kind::Ephemeral(self.session), true),
+            CreateFlags::CONTAINER => (Kind::Container, false),
+            _ => return Err(ErrorCode::BadArguments),
+        };
+        let parent_path = parent_of(&request.path)?;
+        let acl = self.resolve(&request.acl)?;
+        let parent = match (self.tree.find(parent_path), parents) {
+            (Some(parent), _) => parent,
+            (None, Some(kind)) => self.create_parents(parent_path, kind, &acl)?,
+            (None, None) => return Err(ErrorCode::NoNode),
+        };
+        self.permit(parent, Permissions::CREATE)?;
+        let path = match self.tree[parent].meta.children_created {
+            _ if !sequential => Cow::from(&*request.path),
+            SEQUENCE_LIMIT.. => return Err(ErrorCode::BadArguments),
+            number => format!("{}{number:0SEQUENCE_DIGITS$}", request.path).into(),
+        };
+        validate(&path)?;
+        let id = self.add_child(parent, &path, request.data, acl, kind)?;
+        Ok((path, id))
+    }
+
+    fn create_parents(
+        &mut self,
+        path: &str,
+        kind: Kind,
+        acl: &Arc<AccessList>,
+    ) -> Result<NodeId, ErrorCode> {
+        validate(path)?;
+        let mut parent = NodeId::ROOT;
+        let mut end = 0;
+        for name in path.split('/').skip(1) {
+            end += 1 + name.len();
+            parent = match self.tree.child(parent, name.as_bytes()) {
+                Some(child) => child,
+                None => {
+                    self.permit(parent, Permissions::CREATE)?;
+                    self.add_child(parent, &path[..end], Some(&[]), acl.clone(), kind)?
+                }
+            };
+        }
+        Ok(parent)
+    }
+
+    fn add_child(
+        &mut self,
+        parent: NodeId,
+        path: &str,
+        data: Option<&[u8]>,
+        acl: Arc<AccessList>,
+        kind: Kind,
+    ) -> Result<NodeId, ErrorCode> {
+        let name = path::split(path).ok_or(ErrorCode::BadArguments)?.1.as_bytes();
+        if path == "/" || self.tree.child(parent, name).is_some() {
+            return Err(ErrorCode::NodeExists);
+        }
+        if let Kind::Ephemeral(_) = self.tree[parent].meta.kind {
+            return Err(ErrorCode::NoChildrenForEphemerals);
+        }
+        let meta = Meta::new(kind, self.zxid, self.time_ms);
+        let id = self.tree.insert(Node::new(parent, name, data, acl, meta));
+        self.outcome.created(path, self.tree, id);
+        Ok(id)
+    }
+
+    fn delete(&mut self, request: &Versioned<'_>) -> Result<Written<'static>, ErrorCode> {
+        let parent_path = parent_of(&request.path)?;
+        if RESERVED.contains(&&*request.path) {
+            return Err(ErrorCode::BadArguments);
+        }
+        let id = self.tree.find(&request.path);
+        let parent = id.map(|id| self.tree[id].parent).or_else(|| self.tree.find(parent_path));
+        self.permit(parent.ok_or(ErrorCode::NoNode)?, Permissions::DELETE)?;
+        let id = id.ok_or(ErrorCode::NoNode)?;
+        expect_version(request.version, self.tree[id].meta.version)?;
+        if self.tree.child_count(id) > 0 {
+            return Err(ErrorCode::NotEmpty);
+        }
+        self.outcome.deleted(&request.path, self.tree, id);
+        self.tree.remove(id, self.zxid);
+        Ok(Written::Deleted)
+    }
+
+    fn set_data(&mut self, request: &SetData<'_>) -> Result<Written<'static>, ErrorCode> {
+        let id = self.find(&request.path, Permissions::WRITE)?;
+        expect_version(request.version, self.tree[id].meta.version)?;
+        self.tree.update(id, |node| {
+            node.set_data(request.data);
+            node.meta.version = next_version(node.meta.version);
+            node.meta.mzxid = self.zxid;
+            node.meta.mtime = self.time_ms;
+        });
+        self.outcome.note(EventKind::DataChanged, &request.path, self.tree, id);
+        Ok(Written::Updated(self.tree.stat(id)))
+    }
+
+    fn set_acl(&mut self, request: &SetAcl<'_>) -> Result<Written<'static>, ErrorCode> {
+        validate(&request.path)?;
+        let acl = self.resolve(&request.acl)?;
+        let id = self.find(&request.path, Permissions::ADMIN)?;
+        expect_version(request.version, self.tree[id].meta.aversion)?;
+        self.tree.update(id, |node| {
+            node.acl = acl;
+            node.meta.aversion = next_version(node.meta.aversion);
+        });
+        Ok(Written::Updated(self.tree.stat(id)))
+    }
+
+    fn check(&self, request: &Versioned<'_>) -> Result<Written<'static>, ErrorCode> {
+        let id = self.find(&request.path, Permissions::READ)?;
+        expect_version(request.version, self.tree[id].meta.version).map(|()| Written::Checked)
+    }
+
+    fn fence(&self, node: &Owned<'_>) -> Result<Written<'static>, ErrorCode> {
+        match self.tree.find(&node.path) {
+            Some(id) if self.tree[id].is_owned(self.session, node.czxid) => Ok(Written::Checked),
+            _ => Err(ErrorCode::Fenced),
+        }
+    }
+
+    /// The node at a valid path, if the caller has `permission` on it.
+    fn find(&self, path: &str, permission: Permissions) -> Result<NodeId, ErrorCode> {
+        // Every stored path is valid, so only a miss needs the check.
+        let found = self.tree.find(path).filter(|_| !path.is_empty());
+        let id = found.ok_or_else(|| validate(path).err().unwrap_or(ErrorCode::NoNode))?;
+        self.permit(id, permission).map(|()| id)
+    }
+
+    fn permit(&self, id: NodeId, permission: Permissions) -> Result<(), ErrorCode> {
+        self.tree[id].acl.check(self.identities, permission)
+    }
+
+    fn resolve(&mut self, requested: &[Acl]) -> Result<Arc<AccessList>, ErrorCode> {
+        Ok(self.tree.intern(&acl::resolve(requested, self.identities)?))
+    }
+}
+
+/// Creates and deletes check only this much of a path before they look for its parent.
+fn parent_of(path: &str) -> Result<&str, ErrorCode> {
+    let split = path::split(path).filter(|_| !path.contains('\0'));
+    split.map(|(parent, _)| parent).ok_or(ErrorCode::BadArguments)
+}
+
+fn validate(path: &str) -> Result<(), ErrorCode> {
+    path::validate(path).map_err(|_| ErrorCode::BadArguments)
+}
+
+fn expect_version(expected: i32, actual: i32) -> Result<(), ErrorCode> {
+    if expected == ANY_VERSION || expected == actual { Ok(()) } else { Err(ErrorCode::BadVersion) }
+}
+
+/// Versions wrap around, but skip the one that means "any".
+fn next_version(version: i32) -> i32 {
+    match version.wrapping_add(1) {
+        ANY_VERSION => 0,
+        next => next,
+    }
+}

@@ -1,0 +1,299 @@
+//! The nodes and their indexes. It keeps them consistent, and leaves the rules to `transaction`.
+//!
+//! Only the pages are stored in a snapshot. Every index is derived, and rebuilt on load.
+
+use std::collections::BTreeSet;
+use std::hash::BuildHasher;
+use std::ops::Index;
+use std::sync::Arc;
+
+use foldhash::fast::RandomState;
+use paddock_proto::path::Contender;
+use paddock_proto::{Acl, Permissions, SessionId, Stat, Zxid};
+
+use super::acl::{AccessList, Interner};
+use super::children::{Children, NameHash};
+use super::node::{Kind, Meta, Node, NodeId};
+use super::pages::Pages;
+
+/// The nodes that every tree has, and that nobody may delete.
+pub const RESERVED: [&str; 4] = ["/", "/zookeeper", "/zookeeper/config", "/zookeeper/quota"];
+
+pub struct Tree {
+    pages: Pages,
+    /// Empty slots. The last one freed is the first reused, so a rollback restores every id.
+    free: Vec<NodeId>,
+    /// By the parent's id. A node without children has no entry.
+    children: Vec<Option<Box<Children>>>,
+    ephemerals: BTreeSet<(SessionId, NodeId)>,
+    /// By the zxid at which each lost its last child.
+    empty_containers: BTreeSet<(Zxid, NodeId)>,
+    acls: Interner,
+    /// Random, so that nobody can choose names that collide. It affects only the order of listings.
+    hasher: RandomState,
+    bytes: usize,
+    /// How to take back each change since [`Tree::begin`].
+    journal: Option<Vec<Undo>>,
+}
+
+enum Undo {
+    Unlink(NodeId),
+    Link(Node),
+    Restore(NodeId, Node),
+}
+
+impl Default for Tree {
+    fn default() -> Self {
+        let mut acls = Interner::default();
+        let open = acls.intern(&Acl::open());
+        let read_only = acls.intern(&[Acl::anyone(Permissions::READ)]);
+        let mut pages = Pages::default();
+        for (id, parent, name, acl, aversion) in [
+            (0, 0, "", &open, 0),
+            (1, 0, "zookeeper", &open, 0),
+            (2, 1, "config", &read_only, -1),
+            (3, 1, "quota", &open, 0),
+        ] {
+            let meta = Meta { aversion, ..Meta::default() };
+            let node = Node::new(NodeId(parent), name.as_bytes(), Some(&[]), acl.clone(), meta);
+            *pages.slot(NodeId(id)) = Some(node);
+        }
+        Self::from_pages(pages, acls)
+    }
+}
+
+impl Index<NodeId> for Tree {
+    type Output = Node;
+
+    fn index(&self, id: NodeId) -> &Node {
+        &self.pages[id]
+    }
+}
+
+impl Tree {
+    /// The node at `path`. A malformed path names none, except that the empty one is the root.
+    pub fn find(&self, path: &str) -> Option<NodeId> {
+        match path.as_bytes() {
+            [] | [b'/'] => Some(NodeId::ROOT),
+            [b'/', names @ ..] => names
+                .split(|&byte| byte == b'/')
+                .try_fold(NodeId::ROOT, |id, name| self.child(id, name)),
+            _ => None,
+        }
+    }
+
+    pub fn child(&self, parent: NodeId, name: &[u8]) -> Option<NodeId> {
+        self.children_of(parent)?.find(self.hash(name), |id| self[id].name() == name)
+    }
+
+    pub fn path(&self, id: NodeId) -> String {
+        self.pages.path(id)
+    }
+
+    pub fn stat(&self, id: NodeId) -> Stat {
+        let Meta { kind, czxid, mzxid, pzxid, ctime, mtime, version, aversion, children_created } =
+            self[id].meta;
+        let num_children = self.child_count(id) as u32;
+        Stat {
+            czxid,
+            mzxid,
+            ctime,
+            mtime,
+            version,
+            // Each child was created once, and those that are gone were also deleted once.
+            cversion: (2 * children_created).wrapping_sub(num_children.into()) as i32,
+            aversion,
+            ephemeral_owner: if let Kind::Ephemeral(owner) = kind { owner } else { SessionId(0) },
+            data_length: self[id].data().map_or(0, |data| data.len() as u32),
+            num_children,
+            pzxid,
+        }
+    }
+
+    pub fn child_count(&self, id: NodeId) -> usize {
+        self.children_of(id).map_or(0, |children| children.ids().len())
+    }
+
+    /// In no order.
+    pub fn children(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
+        self.children_of(id).into_iter().flat_map(Children::ids)
+    }
+
+    /// Whether fewer than `permits` contenders block this one. The cost does not grow with the queue.
+    pub fn has_turn(&self, id: NodeId, permits: u32) -> bool {
+        let node = &self[id];
+        match (Contender::parse(node.name()), self.children_of(node.parent), permits) {
+            (Some(contender), Some(queue), 1..) => {
+                queue.blockers(id, contender).nth(permits as usize - 1).is_none()
+            }
+            _ => true,
+        }
+    }
+
+    pub fn ephemerals(&self, session: SessionId) -> impl Iterator<Item = NodeId> {
+        self.ephemerals.range((session, NodeId::ROOT)..=(session, NodeId::MAX)).map(|(_, id)| *id)
+    }
+
+    /// The containers that could be swept, each with the zxid at which it emptied, oldest first.
+    pub fn empty_containers(&self) -> impl Iterator<Item = (Zxid, NodeId)> {
+        self.empty_containers.iter().copied()
+    }
+
+    pub fn node_count(&self) -> usize {
+        self.pages.capacity() as usize - self.free.len()
+    }
+
+    /// Roughly the size of a snapshot.
+    pub fn approximate_bytes(&self) -> usize {
+        self.bytes
+    }
+
+    fn children_of(&self, id: NodeId) -> Option<&Children> {
+        self.children.get(id.index())?.as_deref()
+    }
+
+    fn hash(&self, name: &[u8]) -> NameHash {
+        NameHash(self.hasher.hash_one(name) as u32)
+    }
+}
+
+/// Changes.
+impl Tree {
+    pub(super) fn from_pages(pages: Pages, acls: Interner) -> Self {
+        let ids = (0..pages.capacity()).map(NodeId);
+        let mut tree = Self {
+            free: ids.clone().rev().filter(|id| pages.get(*id).is_none()).collect(),
+            children: ids.map(|_| None).collect(),
+            pages: pages.clone(),
+            ephemerals: BTreeSet::new(),
+            empty_containers: BTreeSet::new(),
+            acls,
+            hasher: RandomState::default(),
+            bytes: 0,
+            journal: None,
+        };
+        pages.iter().skip(1).for_each(|(id, _)| tree.join_parent(id));
+        pages.iter().for_each(|(id, _)| tree.enter(id));
+        tree
+    }
+
+    pub(super) fn pages(&self) -> &Pages {
+        &self.pages
+    }
+
+    pub(super) fn intern(&mut self, entries: &[Acl]) -> Arc<AccessList> {
+        self.acls.intern(entries)
+    }
+
+    pub(super) fn insert(&mut self, node: Node) -> NodeId {
+        self.update(node.parent, |parent| {
+            parent.meta.children_created += 1;
+            parent.meta.pzxid = node.meta.czxid;
+        });
+        let id = self.link(node);
+        self.remember(|_| Undo::Unlink(id));
+        id
+    }
+
+    /// Removes a node that has no children.
+    pub(super) fn remove(&mut self, id: NodeId, zxid: Zxid) {
+        self.update(self[id].parent, |parent| parent.meta.pzxid = zxid);
+        self.remember(|tree| Undo::Link(tree[id].clone()));
+        self.unlink(id);
+    }
+
+    /// Changes anything about a node but its name and parent.
+    pub(super) fn update(&mut self, id: NodeId, change: impl FnOnce(&mut Node)) {
+        self.remember(|tree| Undo::Restore(id, tree[id].clone()));
+        self.leave(id);
+        self.pages.slot(id).as_mut().map(change);
+        self.enter(id);
+    }
+
+    /// Starts recording changes, until [`Tree::commit`] or [`Tree::roll_back`].
+    pub(super) fn begin(&mut self) {
+        self.journal = Some(Vec::new());
+    }
+
+    pub(super) fn commit(&mut self) {
+        self.journal = None;
+    }
+
+    pub(super) fn roll_back(&mut self) {
+        for undo in self.journal.take().into_iter().flatten().rev() {
+            match undo {
+                Undo::Unlink(id) => self.unlink(id),
+                Undo::Link(node) => _ = self.link(node),
+                Undo::Restore(id, old) => self.update(id, |node| *node = old),
+            }
+        }
+    }
+
+    fn remember(&mut self, undo: impl FnOnce(&Self) -> Undo) {
+        if self.journal.is_some() {
+            let undo = undo(self);
+            self.journal.get_or_insert_default().push(undo);
+        }
+    }
+
+    fn link(&mut self, node: Node) -> NodeId {
+        let id = self.free.pop().unwrap_or(NodeId(self.pages.capacity()));
+        let parent = node.parent;
+        *self.pages.slot(id) = Some(node);
+        // A new page brings more empty slots.
+        self.free.extend((self.children.len() as u32 + 1..self.pages.capacity()).rev().map(NodeId));
+        self.children.resize_with(self.pages.capacity() as usize, || None);
+
+        self.leave(parent);
+        self.join_parent(id);
+        self.enter(parent);
+        self.enter(id);
+        id
+    }
+
+    fn unlink(&mut self, id: NodeId) {
+        let (parent, hash) = (self[id].parent, self.hash(self[id].name()));
+        self.leave(id);
+        self.leave(parent);
+        self.children[parent.index()].take_if(|siblings| {
+            siblings.remove(hash, self.pages[id].name(), id);
+            siblings.ids().len() == 0
+        });
+        self.enter(parent);
+        *self.pages.slot(id) = None;
+        self.free.push(id);
+    }
+
+    fn join_parent(&mut self, id: NodeId) {
+        let node = &self.pages[id];
+        let hash = self.hash(node.name());
+        self.children[node.parent.index()].get_or_insert_default().insert(hash, node.name(), id);
+    }
+
+    /// Adds a node to the indexes that follow its contents. Wrap any change in `leave` and this.
+    fn enter(&mut self, id: NodeId) {
+        let Meta { kind, pzxid, children_created, .. } = self[id].meta;
+        self.bytes += footprint(&self[id]);
+        match kind {
+            Kind::Ephemeral(owner) => _ = self.ephemerals.insert((owner, id)),
+            Kind::Container if children_created > 0 && self.children_of(id).is_none() => {
+                self.empty_containers.insert((pzxid, id));
+            }
+            Kind::Container | Kind::Persistent => {}
+        }
+    }
+
+    fn leave(&mut self, id: NodeId) {
+        let Meta { kind, pzxid, .. } = self[id].meta;
+        self.bytes -= footprint(&self[id]);
+        match kind {
+            Kind::Ephemeral(owner) => _ = self.ephemerals.remove(&(owner, id)),
+            Kind::Container => _ = self.empty_containers.remove(&(pzxid, id)),
+            Kind::Persistent => {}
+        }
+    }
+}
+
+fn footprint(node: &Node) -> usize {
+    size_of::<Node>() + node.name().len() + node.data().map_or(0, <[u8]>::len)
+}

@@ -1,0 +1,74 @@
+//! A member's files: its identity, its log and its snapshot.
+//!
+//! This layer knows bytes, checksums and the order of syncs, and nothing of Raft or the tree. It
+//! repairs what a crash can leave, and refuses any other damage by file name.
+
+mod data_dir;
+mod log;
+mod record;
+mod sealed;
+mod segment;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use data_dir::{DataDir, MemberId};
+pub use log::{Log, Position};
+pub use sealed::{OpenFile, SealedReader, SealedWriter};
+
+use crate::ServerId;
+use crate::encoding::FORMAT_VERSION;
+
+/// Why a member cannot use its data directory.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum StorageError {
+    #[error("cannot {action} {path:?}: {cause}")]
+    Io { action: &'static str, path: PathBuf, cause: Arc<io::Error> },
+    #[error(
+        "data directory {path:?} is in use by another server; stop it, or use another directory"
+    )]
+    InUse { path: PathBuf },
+    #[error(
+        "data directory {path:?} belongs to server {owner}, but this is server {id}; \
+         correct `myid`, or use another directory"
+    )]
+    WrongServer { path: PathBuf, owner: ServerId, id: ServerId },
+    #[error(
+        "data directory {path:?} holds ZooKeeper's files, which this server cannot read; \
+         use an empty directory"
+    )]
+    ZooKeeperData { path: PathBuf },
+    #[error(
+        "{path:?} is in format {version}, but this server reads format {FORMAT_VERSION}; \
+         use the release that wrote it, or a later one"
+    )]
+    UnknownFormat { path: PathBuf, version: u32 },
+    #[error("{path:?} is damaged: {problem}; the file has been left as it is")]
+    Damaged { path: PathBuf, problem: String },
+}
+
+impl StorageError {
+    pub(crate) fn damaged(path: &Path, problem: impl ToString) -> Self {
+        Self::Damaged { path: path.into(), problem: problem.to_string() }
+    }
+}
+
+impl From<StorageError> for io::Error {
+    fn from(error: StorageError) -> Self {
+        Self::other(error)
+    }
+}
+
+/// Names the action and the file in an I/O error.
+pub trait Doing<T> {
+    fn doing(self, action: &'static str, path: &Path) -> Result<T, StorageError>;
+}
+
+impl<T> Doing<T> for io::Result<T> {
+    fn doing(self, action: &'static str, path: &Path) -> Result<T, StorageError> {
+        self.map_err(|cause| StorageError::Io { action, path: path.into(), cause: cause.into() })
+    }
+}

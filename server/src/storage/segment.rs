@@ -1,0 +1,161 @@
+//! The log's files, and how to read them back after a crash.
+//!
+//! A segment is a preamble, its member's id, and records. It is filled with zeros and synced before
+//! its first record, so later syncs have no metadata to write. A full segment ends with an empty
+//! record, which is written only once the next segment exists.
+//!
+//! A crash can tear only the records after the last sync. Each record says how far the file was
+//! durable when it was written, so damage that a later record vouches for is no tear, and the log
+//! refuses to open. Rot inside the very last sync looks the same as a tear, and is cut like one.
+
+use super::record::{self, HEADER_BYTES, PREAMBLE_BYTES, Place};
+use super::{DataDir, OpenFile, Position, StorageError};
+use crate::encoding;
+
+/// Where the first record goes. The sector before it is never written again, so it cannot tear.
+pub const FIRST_RECORD: u32 = 512;
+
+const SMALLEST_BYTES: u32 = 128 << 10;
+const DOUBLINGS: u64 = 7;
+
+/// The length at which a segment is full. The first ones are small, so a new member starts quickly.
+pub fn capacity(segment: u64) -> u32 {
+    SMALLEST_BYTES << segment.min(DOUBLINGS)
+}
+
+pub fn name(segment: u64) -> String {
+    format!("log-{segment:016x}")
+}
+
+/// The segments in the directory, oldest first.
+pub fn list(dir: &DataDir) -> Result<Vec<u64>, StorageError> {
+    let number = |name: &String| u64::from_str_radix(name.strip_prefix("log-")?, 16).ok();
+    Ok(dir.list()?.iter().filter_map(number).collect())
+}
+
+pub fn place(dir: &DataDir, segment: u64, offset: u32) -> Place {
+    Place { salt: dir.member().disk ^ segment, offset: offset.into() }
+}
+
+pub fn create(dir: &DataDir, segment: u64) -> Result<OpenFile, StorageError> {
+    let draft = dir.draft(&name(segment))?;
+    let zeros = vec![0; SMALLEST_BYTES as usize];
+    for offset in (0..capacity(segment)).step_by(zeros.len()) {
+        draft.write(offset.into(), &zeros)?;
+    }
+    draft.write(0, &[record::preamble(), label(dir, segment)].concat())?;
+    dir.publish(draft, &name(segment))
+}
+
+fn label(dir: &DataDir, segment: u64) -> Vec<u8> {
+    encoding::encode(&(dir.member(), segment))
+}
+
+/// Where the next record goes.
+pub struct Tail {
+    pub segment: u64,
+    pub offset: u32,
+    pub file: OpenFile,
+}
+
+/// Passes every record to `replay`, in order, and cuts off a torn tail.
+pub fn recover(
+    dir: &DataDir,
+    mut replay: impl FnMut(Position, &[u8]) -> Result<(), String>,
+) -> Result<Tail, StorageError> {
+    let segments = list(dir)?;
+    if segments.is_empty() && dir.starts() == 0 {
+        return Ok(Tail { segment: 0, offset: FIRST_RECORD, file: create(dir, 0)? });
+    }
+    let mut number = segments.first().copied().unwrap_or(0);
+    let (segment, end) = loop {
+        if !segments.contains(&number) {
+            return Err(StorageError::damaged(&dir.path().join(name(number)), "it is missing"));
+        }
+        let segment = Contents::read(dir, number)?;
+        match segment.replay(&mut replay)? {
+            Some(end) => break (segment, end),
+            None => number += 1,
+        }
+        // A killed process may have left its last write unsynced.
+        segment.file.sync()?;
+    };
+
+    let mut vouched_for = segment.has_record_written_after(end);
+    for &later in segments.iter().filter(|later| **later > number) {
+        vouched_for |= Contents::read(dir, later)?.written_len() > FIRST_RECORD as usize;
+    }
+    if vouched_for {
+        let problem = format!("the record at byte {end} fails its checksum, and later ones pass");
+        return Err(StorageError::damaged(&segment.file.path, problem));
+    }
+    let torn_bytes = segment.written_len().saturating_sub(end as usize);
+    if torn_bytes > 0 {
+        tracing::info!("cutting an unfinished write from the end of {:?}", segment.file.path);
+        segment.file.write(end.into(), &vec![0; torn_bytes])?;
+    }
+    segment.file.sync()?;
+    Ok(Tail { segment: number, offset: end, file: segment.file })
+}
+
+struct Contents {
+    number: u64,
+    file: OpenFile,
+    bytes: Vec<u8>,
+    start: Place,
+}
+
+impl Contents {
+    fn read(dir: &DataDir, number: u64) -> Result<Self, StorageError> {
+        let file = dir.open_file(&name(number))?;
+        let bytes = file.read(0, file.size()? as usize)?;
+        record::check_preamble(&file.path, &bytes)?;
+        if !bytes[PREAMBLE_BYTES..].starts_with(&label(dir, number)) {
+            return Err(StorageError::damaged(&file.path, "it belongs to another member's log"));
+        }
+        if bytes.len() < capacity(number) as usize {
+            return Err(StorageError::damaged(&file.path, "it is cut short"));
+        }
+        Ok(Self { number, file, bytes, start: place(dir, number, 0) })
+    }
+
+    /// Returns where the whole records stop, or `None` if the log goes on in the next segment.
+    fn replay(
+        &self,
+        replay: &mut impl FnMut(Position, &[u8]) -> Result<(), String>,
+    ) -> Result<Option<u32>, StorageError> {
+        let mut offset = FIRST_RECORD;
+        while let Some(payload) =
+            self.place(offset as usize).payload(&self.bytes[offset as usize..])
+        {
+            if payload.is_empty() {
+                return Ok(None);
+            }
+            let len = (HEADER_BYTES + payload.len()) as u32;
+            replay(Position { segment: self.number, offset, len }, payload)
+                .map_err(|problem| StorageError::damaged(&self.file.path, problem))?;
+            offset += len;
+        }
+        Ok(Some(offset))
+    }
+
+    /// Whether some record says that the byte at `offset` had been synced.
+    fn has_record_written_after(&self, offset: u32) -> bool {
+        (offset as usize..self.written_len())
+            .filter_map(|later| self.place(later).header(&self.bytes[later..]).zip(Some(later)))
+            .any(|(header, later)| offset < header.durable && header.durable as usize <= later)
+    }
+
+    /// The length without the zeros at the end.
+    fn written_len(&self) -> usize {
+        const ZEROS: [u8; 512] = [0; 512];
+        let blank =
+            self.bytes.rchunks_exact(ZEROS.len()).take_while(|chunk| **chunk == ZEROS).count();
+        let rest = &self.bytes[..self.bytes.len() - blank * ZEROS.len()];
+        rest.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1)
+    }
+
+    fn place(&self, offset: usize) -> Place {
+        Place { offset: offset as u64, ..self.start }
+    }
+}

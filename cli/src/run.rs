@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use paddock_server::{Config, LocalCluster, Server};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 const DEFAULT_PORT: u16 = 2181;
@@ -25,6 +26,7 @@ pub struct Cluster {
 impl Cluster {
     pub async fn run(self) -> Result<()> {
         let mut stop = Stop::listen()?;
+        allow_many_connections();
         let builder =
             LocalCluster::builder(self.nodes.into()).first_port(self.port).data_dir(self.data_dir);
         let cluster = tokio::select! {
@@ -78,6 +80,7 @@ pub struct Serve {
 impl Serve {
     pub async fn run(self) -> Result<()> {
         let mut stop = Stop::listen()?;
+        allow_many_connections();
         let mut config = self.config.map_or(Ok(Config::new(self.data_dir)), Config::from_file)?;
         if let Some(address) = self.listen {
             config = config.client_address(address);
@@ -95,6 +98,12 @@ impl Serve {
         server.shutdown().await;
         result
     }
+}
+
+/// Raises the limit on open files as far as is allowed. Under a lower one, clients are refused sooner.
+fn allow_many_connections() {
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).ok();
 }
 
 /// Ctrl-C, or a service manager's request to stop.

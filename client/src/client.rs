@@ -9,7 +9,7 @@ use paddock_proto::path::{self, SEQUENCE_DIGITS};
 use paddock_proto::request::Owned;
 use paddock_proto::{ClusterId, SessionId};
 
-use crate::session::Session;
+use crate::session::{Answer, Core, Effect, Generation, Request, Session};
 use crate::turnstile::Turnstiles;
 use crate::{ClientBuilder, ConnectionState, Error, SessionEvents};
 
@@ -31,6 +31,7 @@ pub struct Client {
     pub(crate) chroot: Arc<str>,
     pub(crate) deadline: Duration,
     pub(crate) reads_locally: bool,
+    pub(crate) pinned_to: Option<Generation>,
     /// The lock node that guards every write of this view.
     pub(crate) fence: Option<Arc<Owned<'static>>>,
 }
@@ -67,7 +68,14 @@ impl Client {
 
     pub(crate) fn new(session: Arc<Session>, chroot: String, deadline: Duration) -> Self {
         let shared = Arc::new(Shared { session, turnstiles: Turnstiles::default() });
-        Self { shared, chroot: chroot.into(), deadline, reads_locally: false, fence: None }
+        Self {
+            shared,
+            chroot: chroot.into(),
+            deadline,
+            reads_locally: false,
+            pinned_to: None,
+            fence: None,
+        }
     }
 
     /// A view in which all paths are below `root`. The node need not exist yet.
@@ -83,6 +91,17 @@ impl Client {
     #[must_use]
     pub fn local_reads(&self) -> Self {
         Self { reads_locally: true, ..self.clone() }
+    }
+
+    /// A view that stays with the present session, as a ZooKeeper handle does. Once that has ended,
+    /// its calls fail with [`Error::SessionEnded`] instead of moving on to a new one. Use it for
+    /// calls that rely on this session's ephemeral nodes.
+    #[must_use]
+    pub fn this_session(&self) -> Self {
+        Self {
+            pinned_to: self.pinned_to.or(Some(self.session().lock().generation)),
+            ..self.clone()
+        }
     }
 
     /// A view whose calls have another deadline.
@@ -131,6 +150,18 @@ impl Client {
 
     pub(crate) fn session(&self) -> &Session {
         &self.shared.session
+    }
+
+    pub(crate) async fn call(&self, request: Request) -> Result<Answer, Error> {
+        Ok(self.call_with(request, |_| (Effect::None, ())).await?.0)
+    }
+
+    pub(crate) fn call_with<T>(
+        &self,
+        request: Request,
+        prepare: impl FnOnce(&mut Core) -> (Effect, T),
+    ) -> impl Future<Output = Result<(Answer, T), Error>> {
+        self.session().call(request, self.deadline, self.pinned_to, prepare)
     }
 
     /// Validates a path, and puts the chroot before it.

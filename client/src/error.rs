@@ -50,6 +50,9 @@ pub enum Error {
     /// The request is too long, so nothing was sent.
     #[error("the request takes {0} bytes, but the limit is {MAX_REQUEST_BYTES}")]
     TooLarge(usize),
+    /// Unanswered calls take up 256 MiB already, so nothing was sent.
+    #[error("too many calls are waiting for answers; await some before making more")]
+    QueueFull,
     /// The connect string cannot be read.
     #[error("{text:?} is not a connect string like \"host:2181,host:2182/chroot\": {problem}")]
     BadConnectString {

@@ -51,7 +51,7 @@ impl Client {
     /// # Errors
     /// [`Error::Deadline`] or [`Error::SessionEnded`].
     pub async fn sync(&self) -> Result<(), Error> {
-        let answer = self.session().call(Request::sync(), self.deadline).await?;
+        let answer = self.call(Request::sync()).await?;
         answer.map(drop).map_err(Error::refused("/"))
     }
 
@@ -121,7 +121,7 @@ impl Client {
         read: impl FnOnce(std::borrow::Cow<'a, str>) -> Read<'a>,
     ) -> Result<Bytes, Error> {
         let request = Request::read(&read(self.server_path(path)?), self.reads_locally);
-        self.session().call(request, self.deadline).await?.map_err(Error::refused(path))
+        self.call(request).await?.map_err(Error::refused(path))
     }
 
     async fn read_and_watch<'a>(
@@ -160,13 +160,12 @@ impl Client {
     ) -> Result<(Answer, Registration), Error> {
         let request = Request::read(read, self.reads_locally);
         let watches_absence = matches!(read, Read::Exists(_));
-        self.session()
-            .call_with(request, self.deadline, |core| {
-                let key = core.watches.add(path, watch_type, sink);
-                let effect = Effect::ArmWatch { key: key.clone(), watches_absence };
-                (effect, Registration::new(self.clone(), key))
-            })
-            .await
+        self.call_with(request, |core| {
+            let key = core.watches.add(path, watch_type, sink);
+            let effect = Effect::ArmWatch { key: key.clone(), watches_absence };
+            (effect, Registration::new(self.clone(), key))
+        })
+        .await
     }
 }
 

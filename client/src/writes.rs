@@ -197,7 +197,7 @@ impl Client {
                 self.multi(vec![write]).await?.map_err(|(_, code)| Error::refused(path)(code))?;
             return Ok(results.pop().ok_or(Malformed)?);
         }
-        let answer = self.session().call(Request::write(&write), self.deadline).await?;
+        let answer = self.call(Request::write(&write)).await?;
         let body = answer.map_err(Error::refused(path))?;
         Ok(self.step_result(match write {
             Write::Delete(_) => Written::Deleted,
@@ -217,7 +217,7 @@ impl Client {
         let fences = usize::from(fence.is_some());
         let request =
             Request::write(&Write::Multi(Multi(fence.into_iter().chain(steps).collect())));
-        let body = match self.session().call(request, self.deadline).await? {
+        let body = match self.call(request).await? {
             Ok(body) => body,
             Err(code) => return Ok(Err((0, code))),
         };

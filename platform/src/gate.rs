@@ -32,7 +32,7 @@ impl Gate {
         Stream {
             reader: self.guard_reader(stream.reader),
             writer: Box::new(Gated { gate: self.clone(), inner: stream.writer }),
-            peer: stream.peer,
+            ..stream
         }
     }
 

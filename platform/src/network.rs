@@ -2,9 +2,11 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use rustix::process::{Resource, getrlimit};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
@@ -21,6 +23,9 @@ pub struct Stream {
     pub writer: Writer,
     /// The other end's address.
     pub peer: SocketAddr,
+    /// Whether it took one of the process's last file descriptors. A server should then refuse a
+    /// client, because it cannot go on without descriptors for its files and its peers.
+    pub is_scarce: bool,
 }
 
 /// Sockets and names.
@@ -80,6 +85,8 @@ pub struct SystemNetwork;
 /// Every client of a failed member reconnects at once, so the default of 128 is too short.
 const ACCEPT_BACKLOG: u32 = 4096;
 
+const RESERVED_DESCRIPTORS: u64 = 128;
+
 impl Network for SystemNetwork {
     fn resolve<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Vec<SocketAddr>>> {
         Box::pin(async move { Ok(tokio::net::lookup_host(address).await?.collect()) })
@@ -121,6 +128,9 @@ impl Listener for SystemListener {
 fn split(socket: TcpStream, peer: SocketAddr) -> io::Result<Stream> {
     // Paddock batches its own writes, so Nagle's algorithm could only add delay.
     socket.set_nodelay(true)?;
+    // The lowest free descriptor is the one handed out, so its number tells how many are in use.
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let is_scarce = socket.as_raw_fd() as u64 + RESERVED_DESCRIPTORS.min(limit / 2) >= limit;
     let (reader, writer) = socket.into_split();
-    Ok(Stream { reader: Box::new(reader), writer: Box::new(writer), peer })
+    Ok(Stream { reader: Box::new(reader), writer: Box::new(writer), peer, is_scarce })
 }

@@ -30,3 +30,11 @@ pub const MAX_REQUEST_BYTES: usize = 1_048_575;
 /// How many bytes of replies a session keeps for numbered writes that its client has not yet
 /// acknowledged. A client stays inside it by counting [`request::Write::reply_bound`].
 pub const REPLY_WINDOW_BYTES: usize = 16 << 20;
+
+/// A server stops reading a connection that has this many requests unanswered.
+pub const MAX_UNANSWERED: usize = 4096;
+
+/// A server stops reading a connection whose unanswered requests take this many bytes.
+pub const MAX_UNANSWERED_BYTES: usize = 8 << 20;
+
+const _: () = assert!(MAX_UNANSWERED_BYTES <= REPLY_WINDOW_BYTES);

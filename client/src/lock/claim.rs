@@ -4,7 +4,6 @@ use paddock_proto::reply::MultiReply;
 use paddock_proto::request::{Contend, Create, CreateFlags, Owned, Write};
 use paddock_proto::{Decode, ErrorCode, Stat};
 use tokio::sync::watch;
-use tokio::time::Instant;
 
 use crate::session::{ClaimId, Effect, FOREVER, Phase, Request, Terms};
 use crate::{Client, Error, LockError, LossReason};
@@ -37,7 +36,7 @@ impl Claim {
         flags: CreateFlags,
         terms: Terms,
     ) -> Result<Result<Self, ErrorCode>, Error> {
-        let session = client.session();
+        let (session, patient) = (client.session(), client.with_deadline(FOREVER));
         let node = Create {
             path: path.into(),
             data: Some(data),
@@ -45,7 +44,7 @@ impl Claim {
             flags,
         };
         let request = Request::write(&Write::Contend(Contend { node, permits: terms.permits }));
-        let made = session.call_with(request, FOREVER, |core| {
+        let made = patient.call_with(request, |core| {
             let (id, phase) = core.claims.add(terms);
             (Effect::Contend(id), Stake { client: client.clone(), id, phase })
         });
@@ -100,11 +99,13 @@ impl Claim {
     /// Deletes the node, and waits for that. It goes on in the background if this is dropped.
     pub async fn release(self) -> Result<(), LockError> {
         let (client, session) = (self.client(), self.client().session());
-        let Some(pending) = session.lock_now().0.release(self.stake.id) else {
-            return Err(LockError::Lost(self.lost().await));
+        let pending = {
+            let (mut core, _) = session.lock_now();
+            let is_lost = matches!(*self.stake.phase.borrow(), Phase::Lost(_));
+            core.release(self.stake.id).filter(|_| !is_lost)
         };
-        let body = match session.wait(pending, Instant::now() + client.deadline.min(FOREVER)).await
-        {
+        let Some(pending) = pending else { return Err(LockError::Lost(self.lost().await)) };
+        let body = match session.wait(pending, client.deadline).await {
             Err(Error::SessionEnded(_)) => return Err(LockError::Lost(LossReason::SessionExpired)),
             answer => answer?,
         };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::claim::Claim;
 use crate::session::Phase;
-use crate::{Client, Error, LockError, LossReason};
+use crate::{Client, LockError, LossReason};
 
 /// A lock that is held. Dropping it starts the release; [`LockGuard::unlock`] waits for that.
 ///
@@ -58,17 +58,21 @@ impl LockGuard {
             reason = self.lost() => return Err(LockError::Lost(reason)),
             output = work(&self) => output,
         };
+        let was_held = self.is_held();
         match self.unlock().await {
-            // The work was done under the lock, and the release goes on in the background.
-            Ok(()) | Err(LockError::Client(Error::Deadline(_))) => Ok(output),
-            Err(error) => Err(error),
+            // A delete from outside may have come before the work ended, unheard.
+            Err(LockError::Lost(reason)) if !was_held || reason == LossReason::Deleted => {
+                Err(LockError::Lost(reason))
+            }
+            // The work was done under the lock, whatever has become of the release.
+            _ => Ok(output),
         }
     }
 
     /// Releases the lock, and waits until the cluster has it.
     ///
     /// # Errors
-    /// [`LockError::Lost`] if the lock had been lost. After [`Error::Deadline`], the release goes on
+    /// [`LockError::Lost`] if the lock had been lost. After [`Error::Deadline`](crate::Error::Deadline), the release goes on
     /// in the background.
     ///
     /// # Cancel safety

@@ -6,17 +6,23 @@
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
+use std::mem;
 use std::sync::Arc;
 
 use paddock_proto::request::{Multi, Numbered, Read, Write};
-use paddock_proto::{Encode, MAX_REQUEST_BYTES, Malformed, OpCode, REPLY_WINDOW_BYTES, Xid, wire};
-use tokio::sync::{Notify, OwnedSemaphorePermit, oneshot};
+use paddock_proto::{
+    Encode, MAX_REQUEST_BYTES, MAX_UNANSWERED, MAX_UNANSWERED_BYTES, Malformed, OpCode, Xid, wire,
+};
+use tokio::sync::{Notify, oneshot};
 
 use super::{Answer, ClaimId, WatchKey};
 use crate::{Error, Outcome};
 
 /// One write to the socket takes about this much, so that a ping never waits behind much more.
 const SEND_BYTES: usize = 256 << 10;
+
+/// When the calls that await answers weigh this much, further ones are refused.
+const MAX_WEIGHT: usize = 256 << 20;
 
 const ENVELOPE_BYTES: usize = size_of::<Xid>() + size_of::<OpCode>() + size_of::<Numbered>();
 
@@ -74,14 +80,17 @@ impl Request {
         Self { bytes: read.to_bytes(), kind: Kind::Transient }
     }
 
-    /// The length of its frame, if a server would take it.
-    pub fn checked_len(&self) -> Result<usize, Error> {
+    pub fn check_length(&self) -> Result<(), Error> {
         let len = self.bytes.len() + ENVELOPE_BYTES;
-        if len <= MAX_REQUEST_BYTES { Ok(len) } else { Err(Error::TooLarge(len)) }
+        if len <= MAX_REQUEST_BYTES { Ok(()) } else { Err(Error::TooLarge(len)) }
     }
 
-    fn reply_bound(&self) -> usize {
-        if let Kind::Write { reply_bound, .. } = self.kind { reply_bound } else { 0 }
+    /// At least its own length, and for a write at least that of its recorded reply.
+    fn weight(&self) -> usize {
+        match self.kind {
+            Kind::Write { reply_bound, .. } => reply_bound,
+            _ => self.bytes.len() + size_of::<Call>(),
+        }
     }
 }
 
@@ -107,20 +116,23 @@ pub struct Call {
     number: Option<u64>,
     pub effect: Effect,
     caller: Option<oneshot::Sender<Result<Answer, Error>>>,
-    /// Only a caller's own calls take up room in the queue, and only those can be withdrawn. The
-    /// session's calls are bounded by its watches and claims.
-    room: Option<OwnedSemaphorePermit>,
+    /// The session's own calls are made even if nobody waits for them. Its watches and claims bound
+    /// how many there are.
+    is_insisted: bool,
 }
 
 impl Call {
+    fn internal(request: Request, effect: Effect) -> Self {
+        Self { id: 0, request, number: None, effect, caller: None, is_insisted: true }
+    }
+
     pub fn finish(self, result: Result<Answer, Error>) {
         self.caller.map(|caller| caller.send(result));
     }
 
     fn is_withdrawn(&self) -> bool {
-        self.number.is_none()
-            && self.room.is_some()
-            && self.caller.as_ref().is_some_and(|c| c.is_closed())
+        let is_abandoned = self.caller.as_ref().is_some_and(oneshot::Sender::is_closed);
+        is_abandoned && self.number.is_none() && !self.is_insisted
     }
 
     fn outcome(&self) -> Outcome {
@@ -128,10 +140,11 @@ impl Call {
     }
 }
 
-/// A caller's end of a call. Dropping it withdraws the call, unless it is a write that has been sent.
+/// A caller's end of a call.
 pub struct Pending {
     id: u64,
     is_write: bool,
+    is_insisted: bool,
     answer: oneshot::Receiver<Result<Answer, Error>>,
 }
 
@@ -143,7 +156,10 @@ impl Pending {
 
 #[derive(Default)]
 pub struct Calls {
+    /// In the order of their ids.
     queued: VecDeque<Call>,
+    /// What `queued` and `sent` weigh together.
+    weight: usize,
     /// On the present connection, which answers them in this order.
     sent: VecDeque<(Xid, Call)>,
     last_id: u64,
@@ -152,26 +168,54 @@ pub struct Calls {
     last_xid: i32,
     last_number: u64,
     acknowledged: u64,
-    /// The room that the replies to `sent` may take in the server's window.
-    window_bytes: usize,
+    /// What `sent` weighs.
+    sent_weight: usize,
     /// Tells the driver that there is something to send.
     pub wake: Arc<Notify>,
 }
 
 impl Calls {
-    /// Queues a caller's call.
-    pub fn ask(&mut self, request: Request, effect: Effect, room: OwnedSemaphorePermit) -> Pending {
-        let pending = self.insist(request, effect);
-        self.queued.back_mut().map(|call| call.room.insert(room));
-        pending
+    pub fn check_room(&self) -> Result<(), Error> {
+        if self.weight < MAX_WEIGHT { Ok(()) } else { Err(Error::QueueFull) }
+    }
+
+    /// Queues a call that its caller may still withdraw.
+    pub fn ask(&mut self, request: Request, effect: Effect) -> Pending {
+        self.push(request, effect, false)
     }
 
     /// Queues a call that is made even if nobody waits for its answer.
     pub fn insist(&mut self, request: Request, effect: Effect) -> Pending {
+        self.push(request, effect, true)
+    }
+
+    /// Queues a call ahead of all others, for a new connection.
+    pub fn put_first(&mut self, request: Request, effect: Effect) {
+        self.weight += request.weight();
+        self.queued.push_front(Call::internal(request, effect));
+    }
+
+    /// The caller waits no longer. The call is dropped, unless it is insisted or a write that has
+    /// been sent. Returns the answer if it has just come, or else the error for a deadline.
+    pub fn withdraw(&mut self, pending: &mut Pending) -> Result<Answer, Error> {
+        pending.answer.close();
+        if let Ok(index) = self.queued.binary_search_by_key(&pending.id, |call| call.id)
+            && self.queued[index].is_withdrawn()
+        {
+            self.weight -= self.queued.remove(index).map_or(0, |call| call.request.weight());
+        }
+        let may_apply =
+            pending.is_write && (pending.is_insisted || pending.id <= self.last_sent_write);
+        let outcome = if may_apply { Outcome::Unknown } else { Outcome::NoEffect };
+        pending.answer.try_recv().unwrap_or(Err(Error::Deadline(outcome)))
+    }
+
+    fn push(&mut self, request: Request, effect: Effect, is_insisted: bool) -> Pending {
         if self.queued.is_empty() {
             self.wake.notify_one();
         }
         self.last_id += 1;
+        self.weight += request.weight();
         let (caller, answer) = oneshot::channel();
         let (id, is_write) = (self.last_id, matches!(request.kind, Kind::Write { .. }));
         self.queued.push_back(Call {
@@ -180,22 +224,9 @@ impl Calls {
             number: None,
             effect,
             caller: Some(caller),
-            room: None,
+            is_insisted,
         });
-        Pending { id, is_write, answer }
-    }
-
-    /// Queues a call ahead of all others, for a new connection.
-    pub fn put_first(&mut self, request: Request, effect: Effect) {
-        self.queued.push_front(Call::internal(request, effect));
-    }
-
-    /// Ends the wait for a call whose deadline has passed.
-    pub fn give_up(&mut self, mut pending: Pending) -> Result<Answer, Error> {
-        pending.answer.close();
-        let was_sent = pending.is_write && pending.id <= self.last_sent_write;
-        let outcome = if was_sent { Outcome::Unknown } else { Outcome::NoEffect };
-        pending.answer.try_recv().unwrap_or(Err(Error::Deadline(outcome)))
+        Pending { id, is_write, is_insisted, answer }
     }
 
     pub fn has_unanswered(&self) -> bool {
@@ -206,26 +237,33 @@ impl Calls {
     pub fn send(&mut self, out: &mut Vec<u8>, is_paddock: bool) {
         let mut is_synced = false;
         while out.len() < SEND_BYTES
-            && let Some(call) = self.queued.pop_front_if(|next| {
-                self.window_bytes + next.request.reply_bound() <= REPLY_WINDOW_BYTES
-            })
+            && self.has_room_to_send()
+            && let Some(call) = self.queued.pop_front()
         {
-            match call.request.kind {
-                _ if call.is_withdrawn() => continue,
-                Kind::Write { needs_paddock: true, .. } if !is_paddock => {
-                    call.finish(Err(Error::NeedsPaddock));
-                    continue;
-                }
-                // Every queued read was asked for before now, so one sync serves them all.
-                Kind::LinearizableRead if !is_synced => {
-                    is_synced = true;
-                    let sync = Request { kind: Kind::Transient, ..Request::sync() };
-                    self.put_frame(Call::internal(sync, Effect::None), out, is_paddock);
-                }
-                _ => {}
+            let is_unsupported =
+                matches!(call.request.kind, Kind::Write { needs_paddock: true, .. }) && !is_paddock;
+            if is_unsupported || call.is_withdrawn() {
+                self.weight -= call.request.weight();
+                call.finish(Err(Error::NeedsPaddock));
+                continue;
+            }
+            // Every queued read was asked for before now, so one sync serves them all.
+            if call.request.kind == Kind::LinearizableRead && !mem::replace(&mut is_synced, true) {
+                let sync = Request { kind: Kind::Transient, ..Request::sync() };
+                self.weight += sync.weight();
+                self.put_frame(Call::internal(sync, Effect::None), out, is_paddock);
             }
             self.put_frame(call, out, is_paddock);
         }
+    }
+
+    /// Inside the server's limits it goes on reading, so a ping is never stuck behind calls. That
+    /// also keeps the unacknowledged replies inside the session's window.
+    fn has_room_to_send(&self) -> bool {
+        let weight = self.sent_weight + self.queued.front().map_or(0, |next| next.request.weight());
+        // A call may bring a sync along, and a ping and the credentials need room too.
+        self.sent.is_empty()
+            || (weight < MAX_UNANSWERED_BYTES && self.sent.len() + 128 < MAX_UNANSWERED)
     }
 
     fn put_frame(&mut self, mut call: Call, out: &mut Vec<u8>, is_paddock: bool) {
@@ -242,21 +280,22 @@ impl Calls {
             }
             out.extend_from_slice(&call.request.bytes);
         });
-        self.window_bytes += call.request.reply_bound();
+        self.sent_weight += call.request.weight();
         self.sent.push_back((Xid(self.last_xid), call));
     }
 
     /// The call that a reply answers.
     pub fn answered(&mut self, xid: Xid) -> Result<Call, Malformed> {
         let (_, call) = self.sent.pop_front_if(|(sent, _)| *sent == xid).ok_or(Malformed)?;
-        self.window_bytes -= call.request.reply_bound();
+        self.sent_weight -= call.request.weight();
+        self.weight -= call.request.weight();
         self.acknowledged = call.number.unwrap_or(self.acknowledged);
         Ok(call)
     }
 
     /// Queues again, in their order, the calls that the lost connection left unanswered.
     pub fn disconnected(&mut self, is_paddock: bool) {
-        self.window_bytes = 0;
+        self.sent_weight = 0;
         for (_, call) in self.sent.drain(..).rev() {
             if call.number.is_some() && !is_paddock {
                 call.finish(Err(Error::Interrupted));
@@ -265,6 +304,7 @@ impl Calls {
             }
         }
         self.queued.retain(|call| call.request.kind != Kind::Transient);
+        self.weight = self.queued.iter().map(|call| call.request.weight()).sum();
     }
 
     /// Fails every call, and starts the numbering over for the next session.
@@ -273,12 +313,6 @@ impl Calls {
             let outcome = call.outcome();
             call.finish(Err(Error::SessionEnded(outcome)));
         }
-        (self.last_number, self.acknowledged, self.window_bytes) = (0, 0, 0);
-    }
-}
-
-impl Call {
-    fn internal(request: Request, effect: Effect) -> Self {
-        Self { id: 0, request, number: None, effect, caller: None, room: None }
+        (self.last_number, self.acknowledged, self.weight, self.sent_weight) = (0, 0, 0, 0);
     }
 }

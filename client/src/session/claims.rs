@@ -4,11 +4,13 @@
 //! even while its node is being made, and the node is still removed.
 //!
 //! A claim is granted only while the lease is valid, and is lost for good when the lease lapses. If
-//! the session turns out to have survived, the node is released, and waiters keep their places.
+//! the session turns out to have survived, waiters keep their places. A lost holder's node stays
+//! until it lets go or the margin has passed, so it has the same time to stop either way.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
+use std::time::Duration;
 
 use paddock_platform::Moment;
 use paddock_proto::reply::Standing;
@@ -58,6 +60,7 @@ struct Claim {
     terms: Terms,
     node: Option<Owned<'static>>,
     phase: watch::Sender<Phase>,
+    alarm: Option<Moment>,
 }
 
 #[derive(Default)]
@@ -66,6 +69,8 @@ pub struct Claims {
     by_path: BTreeMap<String, ClaimId>,
     /// Those that have their turn. While the lease is valid they are all held.
     with_turn: BTreeSet<ClaimId>,
+    /// When each lost claim is released.
+    alarms: BTreeSet<(Moment, ClaimId)>,
     /// `None` once it has lapsed.
     lease_until: Option<Moment>,
     last_id: u64,
@@ -75,7 +80,7 @@ impl Claims {
     pub fn add(&mut self, terms: Terms) -> (ClaimId, watch::Receiver<Phase>) {
         self.last_id += 1;
         let (phase, observer) = watch::channel(Phase::Waiting);
-        self.all.insert(ClaimId(self.last_id), Claim { terms, node: None, phase });
+        self.all.insert(ClaimId(self.last_id), Claim { terms, node: None, phase, alarm: None });
         (ClaimId(self.last_id), observer)
     }
 
@@ -92,17 +97,21 @@ impl Claims {
 
     pub fn set_standing(&mut self, id: ClaimId, standing: Standing) {
         match standing {
-            Standing::Waiting => {}
-            Standing::HasTurn => {
-                if self.all.contains_key(&id) && self.with_turn.insert(id) {
-                    self.set_phase(
-                        id,
-                        if self.lease_until.is_some() { Phase::Held } else { Phase::HasTurn },
-                    );
-                }
+            Standing::HasTurn if self.phase(id) == Some(Phase::Waiting) => {
+                self.with_turn.insert(id);
+                self.set_phase(
+                    id,
+                    if self.lease_until.is_some() { Phase::Held } else { Phase::HasTurn },
+                );
             }
-            Standing::Gone => drop(self.lose(id, LossReason::Deleted)),
+            Standing::Waiting | Standing::HasTurn => {}
+            Standing::Gone => self.end(id, LossReason::Deleted),
         }
+    }
+
+    /// `None` once the claim has ended.
+    pub fn phase(&self, id: ClaimId) -> Option<Phase> {
+        self.all.get(&id).map(|claim| *claim.phase.borrow())
     }
 
     pub fn at(&self, path: &str) -> Option<ClaimId> {
@@ -116,14 +125,18 @@ impl Claims {
 
     /// When [`Claims::see_time`] next has something to do.
     pub fn next_alarm(&self) -> Option<Moment> {
-        self.lease_until
+        self.alarms.first().map(|(at, _)| *at).into_iter().chain(self.lease_until).min()
     }
 
-    pub fn see_time(&mut self, now: Moment, calls: &mut Calls) {
+    pub fn see_time(&mut self, now: Moment, margin: Duration, calls: &mut Calls) {
         if self.lease_until.take_if(|until| *until <= now).is_some() {
             for id in mem::take(&mut self.with_turn) {
-                self.lose(id, LossReason::LeaseLapsed).map(|node| release(node, calls));
+                self.set_phase(id, Phase::Lost(LossReason::LeaseLapsed));
+                self.set_alarm(id, Some(now + margin));
             }
+        }
+        while let Some(&(_, id)) = self.alarms.first().filter(|(at, _)| *at <= now) {
+            self.release(id, calls);
         }
     }
 
@@ -141,7 +154,7 @@ impl Claims {
     pub fn lose_all(&mut self, reason: LossReason) {
         self.lease_until = None;
         while let Some((&id, _)) = self.all.first_key_value() {
-            self.lose(id, reason);
+            self.end(id, reason);
         }
     }
 
@@ -155,17 +168,29 @@ impl Claims {
         }
     }
 
+    /// A loss is final, and so is its reason.
     fn set_phase(&self, id: ClaimId, phase: Phase) {
-        self.all.get(&id).map(|claim| claim.phase.send_replace(phase));
+        if let Some(claim) =
+            self.all.get(&id).filter(|_| !matches!(self.phase(id), Some(Phase::Lost(_))))
+        {
+            claim.phase.send_replace(phase);
+        }
     }
 
-    /// Tells the claim's holder, and returns its node.
-    fn lose(&mut self, id: ClaimId, reason: LossReason) -> Option<Owned<'static>> {
+    fn set_alarm(&mut self, id: ClaimId, alarm: Option<Moment>) {
+        let Some(claim) = self.all.get_mut(&id) else { return };
+        mem::replace(&mut claim.alarm, alarm).map(|old| self.alarms.remove(&(old, id)));
+        self.alarms.extend(alarm.map(|at| (at, id)));
+    }
+
+    /// Tells the holder of a claim whose node is gone, or goes with the session.
+    fn end(&mut self, id: ClaimId, reason: LossReason) {
         self.set_phase(id, Phase::Lost(reason));
-        self.remove(id)?.node
+        self.remove(id);
     }
 
     fn remove(&mut self, id: ClaimId) -> Option<Claim> {
+        self.set_alarm(id, None);
         let claim = self.all.remove(&id)?;
         self.with_turn.remove(&id);
         claim.node.as_ref().map(|node| self.by_path.remove(&*node.path));

@@ -21,13 +21,17 @@ use super::watches::{Arming, Watches};
 use super::{Answer, ConnectionState, LossReason, SessionEvent, SessionEvents, WatchKey, events};
 use crate::{Change, Error, Outcome};
 
-/// The session lasts a whole timeout from when a confirmed ping was sent. Locks count as lost after
-/// four fifths of that, which leaves the holder time to stop and covers clocks that drift.
-fn lease(timeout: Duration) -> Duration {
-    timeout * 4 / 5
+/// The session lasts a whole timeout from when a confirmed ping was sent. Locks count as lost this
+/// much earlier, which leaves the holder time to stop and covers clocks that drift.
+fn margin(timeout: Duration) -> Duration {
+    timeout / 5
 }
 
+/// Counts a client's sessions. It rises as soon as one expires, before the next has an id.
+pub type Generation = u64;
+
 pub struct Core {
+    pub generation: Generation,
     pub grant: Grant,
     pub state: ConnectionState,
     pub calls: Calls,
@@ -54,6 +58,7 @@ pub enum Received {
 impl Core {
     pub fn new(link: &Link, now: Moment) -> Self {
         let mut core = Self {
+            generation: 0,
             grant: link.grant,
             state: ConnectionState::Connected(link.stream.peer),
             calls: Calls::default(),
@@ -80,19 +85,21 @@ impl Core {
         self.grant.cluster.is_some()
     }
 
-    pub fn check_open(&self) -> Result<(), Error> {
+    pub fn check_open(&self, pinned_to: Option<Generation>) -> Result<(), Error> {
         let is_open = self.give_up_at.is_none() && self.state != ConnectionState::Closed;
-        if is_open { Ok(()) } else { Err(Error::SessionEnded(Outcome::NoEffect)) }
+        let is_current = pinned_to.is_none_or(|generation| generation == self.generation);
+        if is_open && is_current { Ok(()) } else { Err(Error::SessionEnded(Outcome::NoEffect)) }
     }
 
     pub fn see_time(&mut self, now: Moment) {
-        self.claims.see_time(now, &mut self.calls);
+        self.claims.see_time(now, margin(self.grant.timeout), &mut self.calls);
     }
 
     /// The cluster has confirmed a sign of life that was sent at `sent_at`.
     pub fn confirm_alive(&mut self, sent_at: Moment, now: Moment) {
         if self.give_up_at.is_none() {
-            self.claims.extend_lease(sent_at + lease(self.grant.timeout), now);
+            self.claims
+                .extend_lease(sent_at + (self.grant.timeout - margin(self.grant.timeout)), now);
             self.alarm_moved.notify_one();
         }
     }
@@ -109,7 +116,7 @@ impl Core {
     }
 
     pub fn begin_close(&mut self, now: Moment) {
-        if self.check_open().is_ok() {
+        if self.check_open(None).is_ok() {
             self.claims.lose_all(LossReason::Closed);
             self.calls.insist(Request::close(), Effect::Close);
             self.give_up_at = Some(now + self.grant.timeout);
@@ -149,6 +156,7 @@ impl Core {
     }
 
     pub fn expired(&mut self) {
+        self.generation += 1;
         self.end(LossReason::SessionExpired);
         self.report(SessionEvent::Expired(self.grant.session));
     }

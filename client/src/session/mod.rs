@@ -19,25 +19,20 @@ use bytes::Bytes;
 use paddock_platform::{Moment, Platform};
 use paddock_proto::{Acl, ErrorCode};
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::{Semaphore, SetOnce};
-use tokio::time::{Instant, timeout, timeout_at};
+use scopeguard::ScopeGuard;
+use tokio::sync::SetOnce;
+use tokio::time::timeout;
 
-pub use self::core::Core;
-use crate::{Error, Outcome};
+pub use self::core::{Core, Generation};
+use crate::Error;
 pub use calls::{Effect, Pending, Request};
 pub use claims::{ClaimId, LossReason, Phase, Terms};
 use dialer::Dialer;
 pub use events::{ConnectionState, SessionEvent, SessionEvents};
 pub use watches::{Sink, WatchKey};
 
-/// Calls that await answers may take this much. Further callers wait for room, in order.
-const QUEUE_BYTES: usize = 32 << 20;
-
-/// What a call counts for on top of its request.
-const CALL_BYTES: usize = 256;
-
 /// Stands for "no deadline".
-pub const FOREVER: Duration = Duration::from_secs(30 * 365 * 86_400);
+pub const FOREVER: Duration = Duration::MAX;
 
 /// A reply's body, or the server's refusal.
 pub type Answer = Result<Bytes, ErrorCode>;
@@ -58,7 +53,6 @@ pub struct Session {
     /// Opens the name of each contender, as in Curator.
     pub node_prefix: String,
     core: Mutex<Core>,
-    room: Arc<Semaphore>,
     /// Set when the session's task has ended.
     closed: SetOnce<Result<(), Error>>,
 }
@@ -73,7 +67,6 @@ impl Session {
         let session = Arc::new(Self {
             node_prefix: format!("_c_{}-", uuid.hyphenated()),
             core: Core::new(&link, settings.platform.clock.now()).into(),
-            room: Semaphore::new(QUEUE_BYTES).into(),
             closed: SetOnce::new(),
             settings,
         });
@@ -93,36 +86,35 @@ impl Session {
         (core, now)
     }
 
-    pub async fn call(&self, request: Request, deadline: Duration) -> Result<Answer, Error> {
-        Ok(self.call_with(request, deadline, |_| (Effect::None, ())).await?.0)
-    }
-
     /// Makes a call whose answer has an effect on the core. `prepare` runs in the same step as the
     /// call is queued, so both belong to the same session.
-    pub async fn call_with<T>(
+    pub async fn call<T>(
         &self,
         request: Request,
         deadline: Duration,
+        pinned_to: Option<Generation>,
         prepare: impl FnOnce(&mut Core) -> (Effect, T),
     ) -> Result<(Answer, T), Error> {
-        let deadline = Instant::now() + deadline.min(FOREVER);
-        let cost = (request.checked_len()? + CALL_BYTES) as u32;
-        let room = timeout_at(deadline, self.room.clone().acquire_many_owned(cost)).await;
-        let room = room.ok().and_then(Result::ok).ok_or(Error::Deadline(Outcome::NoEffect))?;
+        request.check_length()?;
+        // Nothing is awaited before this, so calls are queued in the order of their first polls.
         let (pending, prepared) = {
             let mut core = self.lock();
-            core.check_open()?;
+            core.check_open(pinned_to)?;
+            core.calls.check_room()?;
             let (effect, prepared) = prepare(&mut core);
-            (core.calls.ask(request, effect, room), prepared)
+            (core.calls.ask(request, effect), prepared)
         };
         Ok((self.wait(pending, deadline).await?, prepared))
     }
 
-    pub async fn wait(&self, mut pending: Pending, deadline: Instant) -> Result<Answer, Error> {
-        match timeout_at(deadline, pending.answer()).await {
-            Ok(answer) => answer,
-            Err(_) => self.lock().calls.give_up(pending),
-        }
+    /// Waits for an answer. The call is withdrawn at the deadline, or if this future is dropped.
+    pub async fn wait(&self, pending: Pending, deadline: Duration) -> Result<Answer, Error> {
+        let mut pending = scopeguard::guard(pending, |mut pending| {
+            drop(self.lock().calls.withdraw(&mut pending))
+        });
+        let answer = timeout(deadline, pending.answer()).await;
+        let mut pending = ScopeGuard::into_inner(pending);
+        answer.unwrap_or_else(|_| self.lock().calls.withdraw(&mut pending))
     }
 
     pub fn begin_close(&self) {

@@ -13,10 +13,11 @@ use std::time::Duration;
 use openraft::ReadPolicy;
 use paddock_proto::SessionId;
 use serde::{Deserialize, Serialize};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::Replica;
 use super::peer::Request;
+use super::types::LogId;
 
 const RETRY_AFTER: Duration = Duration::from_millis(20);
 
@@ -25,8 +26,9 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
 pub struct Confirmation {
-    /// How many entries the asking member must have applied.
-    entries: u64,
+    /// What the asking member must have applied. Its index alone would not do: the entry may never be
+    /// committed, and an earlier leader's entries may then stand at that index and beyond.
+    applied: LogId,
     expiring: Vec<SessionId>,
 }
 
@@ -54,15 +56,18 @@ impl Replica {
                 () = replaced => {}
             }
         };
-        let mut applied = self.replicated.applied.subscribe();
-        applied.wait_for(|applied| *applied >= confirmation.entries).await.ok();
+        self.replicated.has_applied(confirmation.applied).await;
         confirmation.expiring
     }
 
     /// The leader's part. It gives nothing unless this member leads a quorum.
     pub(super) async fn confirm(&self, alive: &[SessionId]) -> Option<Confirmation> {
-        let expiring = self.deadlines.lock().renew(alive, self.clock.now());
+        let renew = || self.deadlines.lock().renew(alive, self.clock.now());
+        renew();
         let linearizer = self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await.ok()?;
-        Some(Confirmation { entries: linearizer.read_log_id().index() + 1, expiring })
+        let applied = *linearizer.read_log_id().log_id();
+        // Until this leader has applied a resume, it judges that session by its old timeout.
+        timeout(ANSWER_WITHIN, self.replicated.has_applied(applied)).await.ok()?;
+        Some(Confirmation { applied, expiring: renew() })
     }
 }

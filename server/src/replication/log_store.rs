@@ -12,7 +12,6 @@ use std::io;
 use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
 
-use futures_util::{Stream, TryStreamExt, stream};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogIdOptionExt, LogState, OptionalSend, RaftLogReader};
 use paddock_platform::Worker;
@@ -26,7 +25,7 @@ use crate::storage::{DataDir, Log, Position, StorageError};
 /// Durable entries leave memory once it holds more than this. Each counts for its bytes and a slot.
 const CACHE_BYTES: usize = 4 << 20;
 
-/// One read for replication or apply stops after this many bytes.
+/// One read for replication stops after this many bytes.
 const READ_BYTES: usize = 1 << 20;
 
 /// When the disk falls this far behind, appends wait for it.
@@ -59,12 +58,20 @@ impl Index {
         self.last.next_index() - self.positions.len() as u64..self.last.next_index()
     }
 
-    fn add(&mut self, record: Record, position: Position) -> Result<(), String> {
+    fn check(&self, record: &Record) -> Result<(), String> {
+        match record {
+            Record::Entry(entry)
+                if !self.positions.is_empty() && entry.log_id.index != self.indexes().end =>
+            {
+                Err(format!("entry {} is out of order", entry.log_id))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn add(&mut self, record: Record, position: Position) {
         match record {
             Record::Entry(entry) => {
-                if !self.positions.is_empty() && entry.log_id.index != self.indexes().end {
-                    return Err(format!("entry {} is out of order", entry.log_id));
-                }
                 self.last = Some(entry.log_id);
                 self.positions.push_back(position);
                 self.cache.push_back(entry);
@@ -88,7 +95,6 @@ impl Index {
                 }
             }
         }
-        Ok(())
     }
 
     fn evict_while(&mut self, should: impl Fn(&Self, Position) -> bool) {
@@ -127,7 +133,8 @@ impl LogStore {
         let mut index = Index::default();
         let log = Log::open(dir.clone(), syncer, janitor, |position, payload| {
             index.trim_cache(position);
-            index.add(encoding::decode(payload).map_err(|error| error.to_string())?, position)
+            let record = encoding::decode(payload).map_err(|error| error.to_string())?;
+            index.check(&record).map(|()| index.add(record, position))
         })?;
         let (first, expected) = (index.indexes().start, index.purged.next_index());
         if first != expected {
@@ -145,20 +152,26 @@ impl LogStore {
         self.index.lock().purged
     }
 
-    /// The highest index that a purge may take while leaving the newest `bytes` of the log.
-    pub fn last_index_before_newest(&self, bytes: u64) -> Option<u64> {
-        let index = self.index.lock();
-        let mut newer = 0;
-        let mut entries = index.indexes().rev().zip(index.positions.iter().rev());
-        entries.find_map(|(index, position)| {
-            newer += u64::from(position.len);
-            (newer > bytes).then_some(index)
-        })
+    /// A crash between installing a snapshot and purging leaves a log that ends before it. openraft
+    /// closes that gap itself only if the log's last term is not the higher one.
+    pub fn continue_from(&self, snapshot: LogId) -> io::Result<()> {
+        let is_behind = self.index.lock().last.index() < Some(snapshot.index);
+        if is_behind { self.purge_through(snapshot) } else { Ok(()) }
+    }
+
+    fn purge_through(&self, purged: LogId) -> io::Result<()> {
+        let vote = self.index.lock().vote;
+        let marker = self.record(Record::Purge(purged, vote))?;
+        let keep = self.index.lock().positions.front().copied().unwrap_or(marker);
+        let log = self.log.clone();
+        self.log.on_durable(move |synced| _ = synced.inspect(|()| log.discard_before(keep)));
+        Ok(())
     }
 
     fn record(&self, record: Record) -> io::Result<Position> {
+        self.index.lock().check(&record).map_err(io::Error::other)?;
         let position = self.log.append(&record);
-        self.index.lock().add(record, position).map_err(io::Error::other)?;
+        self.index.lock().add(record, position);
         Ok(position)
     }
 
@@ -221,23 +234,6 @@ impl RaftLogReader<Types> for LogStore {
         self.read(start..end, READ_BYTES).await
     }
 
-    /// Reads piece by piece, because after a restart the range is the whole log.
-    async fn entries_stream<R>(
-        &mut self,
-        range: R,
-    ) -> impl Stream<Item = io::Result<Entry>> + OptionalSend
-    where
-        R: RangeBounds<u64> + Clone + Debug + OptionalSend,
-    {
-        let store = &*self;
-        let pieces = stream::try_unfold(half_open(range), move |range| async move {
-            let entries = store.read(range.clone(), READ_BYTES).await?;
-            let rest = entries.last().map(|last| last.log_id.index + 1..range.end);
-            io::Result::Ok(rest.map(|rest| (stream::iter(entries.into_iter().map(Ok)), rest)))
-        });
-        pieces.try_flatten()
-    }
-
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
         Ok(self.index.lock().vote)
     }
@@ -282,11 +278,6 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn purge(&mut self, purged: LogId) -> io::Result<()> {
-        let vote = self.index.lock().vote;
-        let marker = self.record(Record::Purge(purged, vote))?;
-        let keep = self.index.lock().positions.front().copied().unwrap_or(marker);
-        let log = self.log.clone();
-        self.log.on_durable(move |synced| _ = synced.inspect(|()| log.discard_before(keep)));
-        Ok(())
+        self.purge_through(purged)
     }
 }

@@ -8,7 +8,7 @@ use std::{io, mem};
 use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotOf, StoredMembershipOf};
-use openraft::{EntryPayload, LogIdOptionExt, OptionalSend, StoredMembership};
+use openraft::{EntryPayload, OptionalSend, StoredMembership};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -43,8 +43,7 @@ pub trait Observer: Send + Sync {
 pub struct Replicated {
     pub state: RwLock<State>,
     pub proposer: Proposer,
-    /// How many entries have been applied.
-    pub(super) applied: watch::Sender<u64>,
+    pub(super) applied: watch::Sender<Option<LogId>>,
     pub(super) bytes_since_snapshot: AtomicU64,
 }
 
@@ -52,6 +51,11 @@ impl Replicated {
     pub fn new(state: State, proposer: Proposer) -> Self {
         let (applied, bytes_since_snapshot) = Default::default();
         Self { state: state.into(), proposer, applied, bytes_since_snapshot }
+    }
+
+    /// Waits until this entry, or one of a later leader, has been applied.
+    pub(super) async fn has_applied(&self, entry: LogId) {
+        self.applied.subscribe().wait_for(|applied| *applied >= Some(entry)).await.ok();
     }
 }
 
@@ -98,7 +102,7 @@ impl Machine {
         observer: Box<dyn Observer>,
     ) -> Self {
         let progress = snapshots.progress();
-        replicated.applied.send_replace(progress.last_entry.next_index());
+        replicated.applied.send_replace(progress.last_entry);
         Self { replicated, progress, snapshots, observer, outcome: Outcome::default() }
     }
 
@@ -118,7 +122,7 @@ impl Machine {
             }
         }
         self.progress.last_entry = Some(log_id);
-        self.replicated.applied.send_replace(log_id.index + 1);
+        self.replicated.applied.send_replace(Some(log_id));
         self.replicated.bytes_since_snapshot.fetch_add(bytes as u64, Ordering::Relaxed);
         Ok(bytes as u64)
     }
@@ -179,7 +183,7 @@ impl RaftStateMachine<Types> for Machine {
         self.observer.before_snapshot();
         self.replicated.proposer.start_over();
         self.snapshots.discard(mem::replace(&mut *state, installed));
-        self.replicated.applied.send_replace(progress.last_entry.next_index());
+        self.replicated.applied.send_replace(progress.last_entry);
         self.replicated.bytes_since_snapshot.store(0, Ordering::Relaxed);
         self.progress = progress;
         Ok(())

@@ -130,11 +130,21 @@ impl Replica {
         if let Some(listener) = peer_listener {
             self.scope.spawn(self.clone().serve_peers(listener));
         }
+        // A task of its own, because it wakes for every batch.
         let replica = self.clone();
-        self.scope.spawn(async move { replica.forward_batches().await });
-        let Err(error) =
-            self.scope.enter(async { tokio::try_join!(self.form(), self.keep_up()) }).await;
+        let forwarding = self.scope.spawn(async move { replica.forward_batches().await });
+        let duties = async {
+            let forwarding = async { Ok(forwarding.await?) };
+            tokio::try_join!(biased; self.watch_raft(), forwarding, self.form(), self.keep_up())
+        };
+        let Err(error) = self.scope.enter(duties).await;
         error
+    }
+
+    /// Fails when Raft stops, which a failure of the disk or a panic makes it do.
+    async fn watch_raft(&self) -> io::Result<()> {
+        self.raft.watch_vote_progress().wait_until(|_| false).await.ok();
+        self.raft.with_raft_state(|_| ()).await.map_err(io::Error::other)
     }
 
     pub fn cluster(&self) -> Option<ClusterId> {

@@ -20,14 +20,13 @@ const BATCH_BYTES: usize = 256 << 10;
 /// While this many batches are on their way, new commands gather into the next ones.
 const BATCHES_IN_FLIGHT: usize = 4;
 
-/// Past this, connections stop reading requests until batches have been applied.
+/// Past this, each connection submits one command at a time.
 const MAX_QUEUED_BYTES: usize = 32 << 20;
 
 pub struct Proposer {
     member: MemberId,
     queue: Mutex<Queue>,
     sendable: Notify,
-    room: Notify,
 }
 
 struct Queue {
@@ -59,7 +58,7 @@ impl Proposer {
     /// left for [`Proposer::start_over`], which therefore needs no disk.
     pub fn new(member: MemberId, starts: u32) -> Self {
         let queue = Queue::new(u64::from(starts) << 32).into();
-        Self { member, queue, sendable: Notify::new(), room: Notify::new() }
+        Self { member, queue, sendable: Notify::new() }
     }
 
     /// Queues a command. Commands are applied in the order in which they were submitted.
@@ -78,13 +77,6 @@ impl Proposer {
 
     pub fn has_room(&self) -> bool {
         self.queue.lock().bytes < MAX_QUEUED_BYTES
-    }
-
-    pub async fn room(&self) {
-        let freed = self.room.notified();
-        if !self.has_room() {
-            freed.await;
-        }
     }
 
     /// Waits for the next batch that the present leader has not been sent.
@@ -132,7 +124,6 @@ impl Proposer {
             if !queue.gathering.is_empty() {
                 self.sendable.notify_one();
             }
-            self.room.notify_waiters();
         }
         own
     }
@@ -141,6 +132,5 @@ impl Proposer {
     pub(super) fn start_over(&self) {
         let mut queue = self.queue.lock();
         *queue = Queue::new(queue.oldest_in_flight.start + 1);
-        self.room.notify_waiters();
     }
 }

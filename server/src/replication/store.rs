@@ -60,6 +60,9 @@ impl Store {
             let problem = "it is missing, or older than the log needs";
             return Err(StorageError::damaged(&dir.path().join(snapshots::FILE_NAME), problem));
         }
+        if let Some(snapshot) = snapshots.progress().last_entry {
+            log.continue_from(snapshot).doing("write", dir.path())?;
+        }
         dir.count_start()?;
         let replicated = Replicated::new(state, Proposer::new(dir.member(), dir.starts()));
         Ok(Self { log, snapshots: snapshots.into(), replicated: replicated.into() })

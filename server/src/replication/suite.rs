@@ -1,1 +1,109 @@
+//! openraft's own tests of a log store and a state machine, run on ours.
 
+use std::io;
+use std::net::Ipv4Addr;
+
+use openraft::testing::log::{ApplicationStoreBuilder, ApplicationSuite, StoreBuilder, Suite};
+use openraft::{EntryPayload, StorageError};
+use paddock_proto::{Password, SessionId, Zxid};
+use tempfile::TempDir;
+
+use super::log_store::LogStore;
+use super::machine::{Machine, Observer};
+use super::types::{Batch, BatchId, Entry, Leadership, LogId, Origin, Proposal, Types};
+use super::{Store, Workers};
+use crate::Config;
+use crate::state::{Command, Outcome, State};
+use crate::storage::MemberId;
+
+#[tokio::test]
+async fn the_store_passes_the_storage_suite() -> Result<(), StorageError<Types>> {
+    Suite::test_all(Stores).await
+}
+
+#[tokio::test]
+async fn batches_count_once_in_order_and_only_under_their_leader() -> io::Result<()> {
+    ApplicationSuite::test_all(&Stores).await
+}
+
+impl From<u64> for MemberId {
+    fn from(server: u64) -> Self {
+        Self { server, disk: 0 }
+    }
+}
+
+struct Nobody;
+
+impl Observer for Nobody {
+    fn before_own(&mut self, _: &State, _: &Command<'_>) {}
+    fn after(&mut self, _: &State, _: &Command<'_>, _: &Outcome, _: bool) {}
+    fn after_batch(&mut self) {}
+    fn before_snapshot(&mut self) {}
+}
+
+struct Stores;
+
+impl StoreBuilder<Types, LogStore, Machine, TempDir> for Stores {
+    async fn build(&self) -> Result<(TempDir, LogStore, Machine), StorageError<Types>> {
+        let dir = TempDir::new().unwrap();
+        let config = Config::new(dir.path());
+        let store = Store::open(&config, &Workers::start(&config).unwrap()).await.unwrap();
+        Ok((dir, store.log, Machine::new(store.replicated, store.snapshots, Box::new(Nobody))))
+    }
+}
+
+/// Each batch opens a session whose timeout tells it apart, and says whether it must count.
+fn batches() -> Vec<(Origin, bool)> {
+    let batch = |start, number| Origin::Member(7.into(), BatchId { start, number });
+    vec![
+        (batch(1, 1), false), // It is not the first of its start.
+        (batch(1, 0), true),
+        (batch(1, 0), false), // A repeat.
+        (batch(1, 2), false), // A gap.
+        (batch(1, 1), true),
+        (batch(2, 0), true),
+        (batch(1, 2), false), // An older start.
+        (Origin::Leader(leadership(2)), true),
+        (Origin::Leader(leadership(1)), false), // An earlier leader's decision.
+    ]
+}
+
+fn leadership(term: u64) -> Leadership {
+    Leadership { term, node_id: 1.into() }
+}
+
+impl ApplicationStoreBuilder<Types, LogStore, Machine, TempDir> for Stores {
+    type State = Vec<(SessionId, u128)>;
+
+    fn entries(&self) -> Vec<Entry> {
+        let entry = |((origin, _), index): (_, u64)| {
+            let (address, password) = (Ipv4Addr::LOCALHOST.into(), Password::default());
+            let open =
+                Command::OpenSession { ticket: 0, timeout_ms: index as u32, address, password };
+            let proposal = Proposal { time_ms: 0, batch: Batch::new(origin, [open]) };
+            Entry {
+                log_id: LogId::new(leadership(2), index),
+                payload: EntryPayload::Normal(proposal),
+            }
+        };
+        batches().into_iter().zip(0..).map(entry).collect()
+    }
+
+    fn expected_responses(&self) -> Vec<()> {
+        vec![(); batches().len()]
+    }
+
+    fn expected_state(&self) -> Self::State {
+        let counted = (0..).zip(batches()).filter(|(_, (_, counts))| *counts);
+        (1..).map(SessionId).zip(counted.map(|(index, _)| index)).collect()
+    }
+
+    async fn read_state(&self, machine: &mut Machine) -> io::Result<Self::State> {
+        let state = machine.replicated.state.read();
+        let mut sessions: Vec<_> =
+            state.sessions().map(|(id, s)| (id, s.timeout().as_millis())).collect();
+        sessions.sort();
+        assert_eq!(state.zxid(), Zxid(sessions.len() as u64));
+        Ok(sessions)
+    }
+}

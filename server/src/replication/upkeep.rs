@@ -1,28 +1,32 @@
 //! What a member does on a timer: snapshots and purges, and as leader, expiries and sweeps.
 
+use std::convert::Infallible;
 use std::io;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
+use openraft::errors::Fatal;
 
 use super::Replica;
 use super::sweeper::Sweeper;
-use super::types::{Batch, Leadership, LogId, Origin};
+use super::types::{Batch, Leadership, LogId, Origin, Types};
 use crate::state::Command;
 
 const INTERVAL: Duration = Duration::from_millis(50);
 
 impl Replica {
-    /// Runs until Raft stops, which only a failure of the disk or a bug makes it do, and says why.
-    pub(super) async fn keep_up(&self) -> io::Result<std::convert::Infallible> {
+    pub(super) async fn keep_up(&self) -> io::Result<Infallible> {
         let mut sweeper = Sweeper::default();
-        let mut purged_for = None;
+        let mut newest_snapshot = None;
         loop {
             tokio::time::sleep(INTERVAL).await;
-            self.raft.metrics().borrow_watched().running_state.clone().map_err(io::Error::other)?;
-            self.compact(&mut purged_for).await.map_err(io::Error::other)?;
-            if let Some(leadership) = self.leadership_with_quorum() {
+            self.compact(&mut newest_snapshot).await.map_err(io::Error::other)?;
+            // A leader that is still applying older entries serves nobody, and has stale sessions.
+            let caught_up = self.replicated.applied.borrow().map(|entry| entry.leader_id);
+            if let Some(leadership) =
+                self.leadership_with_quorum().filter(|own| Some(*own) == caught_up)
+            {
                 self.lead(leadership, &mut sweeper).await?;
             }
         }
@@ -48,23 +52,20 @@ impl Replica {
     }
 
     /// A snapshot is due once the log has outgrown the tree, so snapshots at most double the bytes
-    /// written. As much log again is kept behind it, for members that are catching up.
-    async fn compact(
-        &self,
-        purged_for: &mut Option<LogId>,
-    ) -> Result<(), openraft::errors::Fatal<super::types::Types>> {
+    /// written. The log is kept back to the snapshot before, for members that are catching up.
+    async fn compact(&self, newest: &mut Option<LogId>) -> Result<(), Fatal<Types>> {
         let tree_bytes = self.replicated.state.read().tree().approximate_bytes() as u64;
-        let limit = self.snapshot_after_bytes.max(tree_bytes);
-        if self.replicated.bytes_since_snapshot.load(Ordering::Relaxed) > limit {
+        let logged_bytes = self.replicated.bytes_since_snapshot.load(Ordering::Relaxed);
+        if logged_bytes > self.snapshot_after_bytes.max(tree_bytes) {
             self.raft.trigger().snapshot().await?;
         }
         let snapshot = self.raft.metrics().borrow_watched().snapshot;
-        if snapshot > *purged_for {
-            *purged_for = snapshot;
-            if let Some(index) = self.log.last_index_before_newest(limit) {
-                // openraft never purges past the snapshot.
-                self.raft.trigger().purge_log(index).await?;
-            }
+        // Whoever is being sent a snapshot needs the entries after it next.
+        if snapshot > *newest
+            && !self.peers.is_sending_snapshot()
+            && let Some(previous) = std::mem::replace(newest, snapshot)
+        {
+            self.raft.trigger().purge_log(previous.index).await?;
         }
         Ok(())
     }

@@ -14,8 +14,8 @@ use bytes::{Buf, BytesMut};
 use paddock_platform::Moment;
 use paddock_proto::request::{Contend, Credential, Numbered, Read, RequestHeader, Write};
 use paddock_proto::{
-    ConnectResponse, Decode, Encode, ErrorCode, EventKind, MAX_REQUEST_BYTES, OpCode, Stat, Xid,
-    Zxid,
+    ConnectResponse, Decode, Encode, ErrorCode, EventKind, MAX_REQUEST_BYTES, MAX_UNANSWERED,
+    MAX_UNANSWERED_BYTES, OpCode, Stat, Xid, Zxid,
 };
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -24,10 +24,6 @@ use super::Service;
 use super::outbox::{NO_ZXID, Outbox};
 use super::reads::Reader;
 use crate::state::{Caller, Command, State, acl};
-
-/// With this many requests, or bytes of them, unanswered, the connection stops reading.
-const MAX_PENDING: usize = 4096;
-const MAX_PENDING_BYTES: usize = 8 << 20;
 
 pub struct Connection {
     pub caller: Caller,
@@ -44,14 +40,6 @@ pub enum Phase {
     /// Nothing more is answered, but what has been is still sent.
     Finishing,
     Closed,
-}
-
-/// Why a connection has stopped taking requests.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Intake {
-    WantsBytes,
-    PipelineFull,
-    MemberFull,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -71,6 +59,9 @@ pub struct Pipeline {
     pings: VecDeque<(u64, Moment)>,
     /// Nothing after a request that ends the connection may take effect.
     heard_last_request: bool,
+    /// While the member has too many writes waiting, each connection gets one request at a time. So
+    /// heavy writers slow down, and a quiet client's ping or release still gets through.
+    is_member_full: bool,
     outbox: Outbox,
     /// The last round that reports this session alive.
     enrolled_round: u64,
@@ -87,19 +78,26 @@ struct Pending {
 }
 
 enum Step {
-    /// It is in the log. If it makes a contender, its turn watch has these permits.
-    Write {
-        permits: Option<u32>,
-    },
+    /// It is in the log.
+    Write(Logged),
     /// The opcode and the body.
     Read(BytesMut),
     Sync {
         path: BytesMut,
         round: u64,
     },
-    Known(Result<(), ErrorCode>),
+    /// One that needs no entry in the log.
+    Credential(Result<(), ErrorCode>),
     /// A refusal that ends the connection, though not the session.
     Fatal(ErrorCode),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Logged {
+    Plain,
+    /// It makes a contender, whose turn watch has these permits.
+    Contend(u32),
+    Credential,
 }
 
 /// What the socket's task does.
@@ -108,20 +106,18 @@ impl Connection {
         Self { caller, timeout, pipeline: Mutex::default(), wake: Notify::new() }
     }
 
-    /// Queues requests for as long as there are whole frames, and room for them.
+    /// Queues requests for as long as there are whole frames. Returns whether there is room for more.
     pub fn take_requests(
         self: &Arc<Self>,
         service: &Service,
         mut next_frame: impl FnMut() -> io::Result<Option<BytesMut>>,
-    ) -> Result<Intake, BadFrame> {
-        if !service.replicated.proposer.has_room() {
-            return Ok(Intake::MemberFull);
-        }
+    ) -> Result<bool, BadFrame> {
         let pipeline = &mut *self.pipeline.lock();
+        pipeline.is_member_full = !service.replicated.proposer.has_room();
         let mut arrived = None;
         while pipeline.has_room() {
             let Some(frame) = next_frame().map_err(|_| BadFrame::TooLong)? else {
-                return Ok(Intake::WantsBytes);
+                return Ok(true);
             };
             let now = *arrived.get_or_insert_with(|| {
                 let now = service.platform.clock.now();
@@ -133,7 +129,7 @@ impl Connection {
             });
             pipeline.take(self.caller, service, frame, now)?;
         }
-        Ok(Intake::PipelineFull)
+        Ok(false)
     }
 
     /// Returns whether there is room for requests afterwards.
@@ -164,10 +160,11 @@ impl Connection {
             return pipeline.phase;
         }
         let now = service.platform.clock.now();
-        // A stock client gives up after two thirds of the timeout without a reply. So a reply may
-        // go only while the session is sure to last that long.
+        // A stock client that has asked something gives up after two thirds of the timeout without
+        // a packet. So it may get one only while the session is sure to last that long.
+        let is_awaited = pipeline.outbox.holds_reply() || pipeline.unanswered() > 0;
         let is_sure = pipeline.is_confirmed_within(self.timeout / 3, now);
-        if pipeline.outbox.holds_reply() && !is_sure && pipeline.phase == Phase::Open {
+        if is_awaited && !is_sure && pipeline.phase == Phase::Open {
             service.rounds.enrol(self, &mut pipeline.enrolled_round);
             service.rounds.hurry();
         } else {
@@ -211,18 +208,21 @@ impl Pipeline {
     /// write was proposed after they arrived, so its place in the log is a barrier for them.
     pub fn before_write(&mut self, caller: Caller, service: &Service, state: &State) {
         self.answer_while(caller, service, state, |pipeline| {
-            pipeline.pending.front().is_some_and(|next| !matches!(next.step, Step::Write { .. }))
+            pipeline.pending.front().is_some_and(|next| !matches!(next.step, Step::Write(_)))
         });
     }
 
     /// Answers the write that has been applied, and then what waited behind it.
     pub fn after_write(&mut self, caller: Caller, service: &Service, state: &State, answer: &[u8]) {
-        let Some(Pending { xid, arrived, step: Step::Write { permits }, .. }) = self.pop() else {
+        let Some(Pending { xid, arrived, step: Step::Write(logged), .. }) = self.pop() else {
             return;
         };
-        self.outbox.put_reply(xid, state.zxid(), arrived, |out| {
+        // Credentials come before a client's watches are restored, so their replies must not move
+        // the zxid from which it restores them.
+        let zxid = if logged == Logged::Credential { Zxid(0) } else { state.zxid() };
+        self.outbox.put_reply(xid, zxid, arrived, |out| {
             out.extend_from_slice(answer);
-            if let Some(permits) = permits
+            if let Logged::Contend(permits) = logged
                 && let Ok((0, (path, stat))) = <(i32, (Cow<str>, Stat))>::from_bytes(answer)
             {
                 // A repeated request may find its node gone.
@@ -256,8 +256,12 @@ impl Pipeline {
     }
 
     fn has_room(&self) -> bool {
-        let is_listening = self.phase == Phase::Open && !self.heard_last_request;
-        is_listening && self.unanswered() < MAX_PENDING && self.pending_bytes < MAX_PENDING_BYTES
+        let is_listening = self.phase == Phase::Open
+            && !self.heard_last_request
+            && (!self.is_member_full || self.pending.is_empty());
+        is_listening
+            && self.unanswered() < MAX_UNANSWERED
+            && self.pending_bytes < MAX_UNANSWERED_BYTES
     }
 
     fn is_confirmed_within(&self, age: Duration, now: Moment) -> bool {
@@ -294,7 +298,7 @@ impl Pipeline {
             _ if Write::includes(opcode) || opcode == OpCode::NUMBERED => {
                 let request = &frame[size_of::<Xid>()..];
                 service.replicated.proposer.submit(&Command::Write { caller, request });
-                Step::Write { permits: contender_permits(opcode, body) }
+                Step::Write(contender_permits(opcode, body).map_or(Logged::Plain, Logged::Contend))
             }
             _ => Step::Fatal(ErrorCode::Unimplemented),
         };
@@ -323,7 +327,7 @@ impl Pipeline {
 
     fn is_next_ready(&self) -> bool {
         match self.pending.front().map(|next| &next.step) {
-            None | Some(Step::Write { .. }) => false,
+            None | Some(Step::Write(_)) => false,
             Some(Step::Sync { round, .. }) if *round > self.confirmed_round => false,
             Some(_) => !self.outbox.wants_pause(),
         }
@@ -351,14 +355,14 @@ impl Pipeline {
                 Step::Sync { path, .. } => outbox.put_reply(xid, zxid, arrived, |out| {
                     ErrorCode::answer(Cow::<str>::from_bytes(&path).map_err(Into::into), out);
                 }),
-                Step::Known(result) => {
-                    outbox.put_reply(xid, zxid, arrived, |out| ErrorCode::answer(result, out))
+                Step::Credential(result) => {
+                    outbox.put_reply(xid, Zxid(0), arrived, |out| ErrorCode::answer(result, out))
                 }
                 Step::Fatal(code) => {
                     outbox.put_reply(xid, NO_ZXID, arrived, |out| code.encode(out));
                     self.end(Phase::Finishing);
                 }
-                Step::Write { .. } => unreachable!("a write is due only when it has been applied"),
+                Step::Write(_) => unreachable!("a write is due only when it has been applied"),
             }
         }
     }
@@ -366,16 +370,16 @@ impl Pipeline {
 
 fn authenticate(caller: Caller, service: &Service, body: &[u8]) -> Step {
     let identity = match Credential::from_bytes(body) {
-        Err(malformed) => return Step::Known(Err(malformed.into())),
+        Err(malformed) => return Step::Credential(Err(malformed.into())),
         // Every connection has its address as an identity already.
-        Ok(Credential { scheme, .. }) if scheme == "ip" => return Step::Known(Ok(())),
+        Ok(Credential { scheme, .. }) if scheme == "ip" => return Step::Credential(Ok(())),
         Ok(Credential { scheme, secret, .. }) => {
             secret.filter(|_| scheme == "digest").and_then(acl::digest_identity)
         }
     };
     let Some(identity) = identity else { return Step::Fatal(ErrorCode::AuthFailed) };
     service.replicated.proposer.submit(&Command::Authenticate { caller, identity });
-    Step::Write { permits: None }
+    Step::Write(Logged::Credential)
 }
 
 fn contender_permits(mut opcode: OpCode, mut body: &[u8]) -> Option<u32> {

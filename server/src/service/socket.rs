@@ -6,18 +6,22 @@ use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 use paddock_platform::Stream;
-use paddock_proto::{ConnectRequest, Decode, Encode, Malformed, wire};
+use paddock_proto::request::RequestHeader;
+use paddock_proto::{ConnectRequest, Decode, Encode, MAX_REQUEST_BYTES, Malformed, OpCode, wire};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 use tokio_util::codec::Decoder;
 
 use super::handshake::{Refusal, expired_response};
-use super::pipeline::{BadFrame, Connection, Intake, Phase};
+use super::pipeline::{BadFrame, Connection, Phase};
 use super::{Attached, Service, words};
 use crate::replication::Replica;
 
 const HANDSHAKE_WITHIN: Duration = Duration::from_secs(10);
 const MAX_HANDSHAKE_BYTES: usize = 1024;
+
+/// The C client restores all its watches in one frame, and would reconnect for ever if refused.
+const MAX_SET_WATCHES_BYTES: usize = 32 << 20;
 
 /// How long a connection that is being closed waits for its client to take the last bytes.
 const LINGER: Duration = Duration::from_secs(2);
@@ -49,6 +53,11 @@ struct Socket {
 impl Service {
     pub(super) async fn serve_socket(self: Arc<Self>, replica: Arc<Replica>, stream: Stream) {
         let peer = stream.peer;
+        if stream.is_scarce {
+            return tracing::warn!(
+                "refused {peer}: few file descriptors are left; raise `ulimit -n`"
+            );
+        }
         let mut socket = Socket { stream, input: BytesMut::new(), read_bytes: LEAST_READ_BYTES };
         let served = match timeout(HANDSHAKE_WITHIN, self.welcome(&replica, &mut socket)).await {
             Ok(Ok(Some(attached))) => self.converse(&attached.connection, &mut socket).await,
@@ -86,7 +95,14 @@ impl Service {
             }
         };
         let request = request.map_err(|Malformed| Ending::NotAHandshake)?;
-        match self.attach(&request, socket.stream.peer.ip(), || replica.cluster()).await {
+        let address = socket.stream.peer.ip();
+        let attached = tokio::select! {
+            biased;
+            // A client that has given up may have resumed elsewhere, and must keep that connection.
+            Err(error) = socket.closed() => return Err(error.into()),
+            attached = self.attach(&request, address, || replica.cluster()) => attached,
+        };
+        match attached {
             Err(Refusal::Expired) => {
                 let mut frame = Vec::new();
                 wire::put_frame(&mut frame, |out| {
@@ -103,10 +119,13 @@ impl Service {
         connection: &Arc<Connection>,
         socket: &mut Socket,
     ) -> Result<(), Ending> {
-        let mut frames = wire::frames(paddock_proto::MAX_REQUEST_BYTES);
+        let mut frames = wire::frames(MAX_REQUEST_BYTES);
         let mut output = Cursor::new(Vec::new());
         loop {
-            let intake = connection.take_requests(self, || frames.decode(&mut socket.input))?;
+            let wants_bytes = connection.take_requests(self, || {
+                frames.set_max_frame_length(frame_limit(&socket.input));
+                frames.decode(&mut socket.input)
+            })?;
             let made_room = connection.answer_what_is_ready(self);
             match connection.release_output(self, &mut output) {
                 Phase::Open => {}
@@ -118,9 +137,8 @@ impl Service {
             tokio::select! {
                 biased;
                 written = writer.write_buf(&mut output), if output.has_remaining() => drop(written?),
-                read = read_some(reader, input, read_bytes), if intake == Intake::WantsBytes => read?,
-                () = self.replicated.proposer.room(), if intake == Intake::MemberFull => {}
-                () = tokio::task::yield_now(), if intake == Intake::PipelineFull && made_room => {}
+                read = read_some(reader, input, read_bytes), if wants_bytes => read?,
+                () = tokio::task::yield_now(), if !wants_bytes && made_room => {}
                 () = connection.wake.notified() => {}
             }
         }
@@ -132,6 +150,14 @@ impl Socket {
         read_some(&mut self.stream.reader, &mut self.input, &mut self.read_bytes).await
     }
 
+    /// Fails if the client leaves. It reads only a little, in case requests come early. Cancel safe.
+    async fn closed(&mut self) -> io::Result<()> {
+        while self.input.len() < MOST_READ_BYTES {
+            self.read().await?;
+        }
+        Ok(())
+    }
+
     /// Sends the last bytes. It then reads to the end, because closing a socket with unread input
     /// resets it, and the client could lose them.
     async fn finish(&mut self, last: &[u8]) -> io::Result<()> {
@@ -139,6 +165,14 @@ impl Socket {
         self.stream.writer.shutdown().await?;
         timeout(LINGER, tokio::io::copy(&mut self.stream.reader, &mut tokio::io::sink())).await??;
         Ok(())
+    }
+}
+
+/// The limit for the frame that `input` begins with.
+fn frame_limit(input: &[u8]) -> usize {
+    match <(u32, RequestHeader)>::from_bytes(input).map(|(_, header)| header.opcode) {
+        Ok(OpCode::SET_WATCHES | OpCode::SET_WATCHES2) => MAX_SET_WATCHES_BYTES,
+        _ => MAX_REQUEST_BYTES,
     }
 }
 

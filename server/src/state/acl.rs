@@ -88,19 +88,19 @@ pub(super) fn resolve<'a>(
     {
         return Ok(requested.into());
     }
-    let mut entries = Vec::new();
+    let (mut entries, mut seen, mut considered) = (Vec::new(), HashSet::default(), 0);
     for Acl { permissions, identity } in requested {
         let named: Vec<_> = match identity.scheme.as_str() {
             "auth" => identities.iter().filter(|identity| identity.scheme != "ip").collect(),
             _ => Vec::from_iter(is_storable(identity).then_some(identity)),
         };
-        if named.is_empty() || requested.len().max(entries.len() + named.len()) > MAX_ENTRIES {
+        considered += named.len();
+        if named.is_empty() || considered > MAX_ENTRIES {
             return Err(ErrorCode::InvalidAcl);
         }
         for identity in named {
-            let entry = Acl { permissions: *permissions, identity: identity.clone() };
-            if !entries.contains(&entry) {
-                entries.push(entry);
+            if seen.insert((permissions, identity)) {
+                entries.push(Acl { permissions: *permissions, identity: identity.clone() });
             }
         }
     }

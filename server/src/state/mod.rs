@@ -135,6 +135,7 @@ impl State {
                 session: caller.session,
                 identities: session.identities(),
                 outcome,
+                expanded_bytes: 0,
             }
             .run(&write),
             Err(malformed) => outcome.answer::<()>(Err(ErrorCode::from(malformed))),

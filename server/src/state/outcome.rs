@@ -8,6 +8,9 @@ use paddock_proto::{Encode, ErrorCode, EventKind, Identity, Permissions, Session
 use super::acl::AccessList;
 use super::{Caller, NodeId, Tree};
 
+/// Room beyond this, which a large expiry needs once, is given back.
+const KEPT_BYTES: usize = 64 << 10;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Verdict {
     /// Nothing happened: the session is gone or has moved, or its client broke the numbering.
@@ -68,7 +71,9 @@ impl Outcome {
 
     pub(super) fn forget_changes(&mut self) {
         self.paths.clear();
+        self.paths.shrink_to(KEPT_BYTES);
         self.changes.clear();
+        self.changes.shrink_to(KEPT_BYTES / 32);
     }
 
     pub(super) fn answer<T: Encode>(&mut self, result: Result<T, ErrorCode>) {

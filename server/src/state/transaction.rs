@@ -18,6 +18,10 @@ use super::{Outcome, Tree};
 /// An eleventh digit would put a name out of order, so the parent takes no more sequential children.
 const SEQUENCE_LIMIT: u64 = 10u64.pow(SEQUENCE_DIGITS as u32);
 
+/// Missing parents and `auth` entries make a write larger than its request. Past this it is refused,
+/// or one request could exhaust the memory of every member.
+const MAX_EXPANSION_BYTES: usize = 4 << 20;
+
 /// One client's write, at one zxid.
 pub struct Transaction<'a> {
     pub tree: &'a mut Tree,
@@ -26,6 +30,8 @@ pub struct Transaction<'a> {
     pub session: SessionId,
     pub identities: &'a [Identity],
     pub outcome: &'a mut Outcome,
+    /// How much of [`MAX_EXPANSION_BYTES`] it has used.
+    pub expanded_bytes: usize,
 }
 
 impl Transaction<'_> {
@@ -144,6 +150,7 @@ impl Transaction<'_> {
                 Some(child) => child,
                 None => {
                     self.permit(parent, Permissions::CREATE)?;
+                    self.expand_by(size_of::<Node>() + end)?;
                     self.add_child(parent, &path[..end], Some(&[]), acl.clone(), kind)?
                 }
             };
@@ -240,7 +247,20 @@ impl Transaction<'_> {
     }
 
     fn resolve(&mut self, requested: &[Acl]) -> Result<Arc<AccessList>, ErrorCode> {
-        Ok(self.tree.intern(&acl::resolve(requested, self.identities)?))
+        let entries = acl::resolve(requested, self.identities)?;
+        if *entries != *requested {
+            self.expand_by(entries.iter().map(|entry| entry.identity.id.len()).sum())?;
+        }
+        Ok(self.tree.intern(&entries))
+    }
+
+    fn expand_by(&mut self, bytes: usize) -> Result<(), ErrorCode> {
+        self.expanded_bytes += bytes;
+        if self.expanded_bytes <= MAX_EXPANSION_BYTES {
+            Ok(())
+        } else {
+            Err(ErrorCode::BadArguments)
+        }
     }
 }
 

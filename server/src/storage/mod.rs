@@ -8,6 +8,8 @@ mod log;
 mod record;
 mod sealed;
 mod segment;
+#[cfg(test)]
+mod tests;
 
 use std::io;
 use std::path::{Path, PathBuf};

@@ -7,6 +7,8 @@
 //! A crash can tear only the records after the last sync. Each record says how far the file was
 //! durable when it was written, so damage that a later record vouches for is no tear, and the log
 //! refuses to open. Rot inside the very last sync looks the same as a tear, and is cut like one.
+//! A write shares its first sector with earlier records, so the disk must leave the bytes that a
+//! torn write did not change as they were.
 
 use super::record::{self, HEADER_BYTES, PREAMBLE_BYTES, Place};
 use super::{DataDir, OpenFile, Position, StorageError};

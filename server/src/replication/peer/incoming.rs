@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryFutureExt, stream};
 use openraft::Snapshot;
 use paddock_platform::Listener;
 use serde::Serialize;
@@ -51,18 +51,18 @@ impl Replica {
             match within(IDLE_LIMIT, link.receiver.receive()).await? {
                 Request::Append(batch) => self.append(batch).await?,
                 Request::Confirm(alive) => sender.send(&self.confirm(&alive).await).await?,
-                Request::Vote(request) => answer(sender, raft.vote(request).await).await?,
-                Request::PreVote(request) => answer(sender, raft.pre_vote(request).await).await?,
+                Request::Vote(request) => answer(sender, raft.vote(request)).await?,
+                Request::PreVote(request) => answer(sender, raft.pre_vote(request)).await?,
                 Request::Heartbeat(request) => {
-                    answer(sender, raft.append_entries(request).await.map(Appended::from)).await?;
+                    answer(sender, raft.append_entries(request).map_ok(Appended::from)).await?
                 }
                 Request::TransferLeader(request) => {
-                    answer(sender, raft.handle_transfer_leader(request).await).await?;
+                    answer(sender, raft.handle_transfer_leader(request)).await?
                 }
                 Request::Snapshot(vote, meta) => {
                     let snapshot = Snapshot { meta, snapshot: self.receive_file(&mut link).await? };
-                    answer(&mut link.sender, raft.install_full_snapshot(vote, snapshot).await)
-                        .await?;
+                    let installed = raft.install_full_snapshot(vote, snapshot).await;
+                    link.sender.send(&installed.map_err(io::Error::other)?).await?;
                 }
                 Request::Replicate => return self.follow(link).await,
             }
@@ -124,9 +124,13 @@ impl Replica {
     }
 }
 
-async fn answer<E>(sender: &mut Sender, result: Result<impl Serialize, E>) -> io::Result<()>
+/// The caller soon gives up and dials again, so while Raft is held up, waiting would pile up links.
+async fn answer<T: Serialize, E>(
+    sender: &mut Sender,
+    result: impl Future<Output = Result<T, E>>,
+) -> io::Result<()>
 where
     E: std::error::Error + Send + Sync + 'static,
 {
-    sender.send(&result.map_err(io::Error::other)?).await
+    sender.send(&within(PROGRESS_WITHIN, result.map_err(io::Error::other)).await?).await
 }

@@ -17,6 +17,7 @@ use std::time::Duration;
 use paddock_platform::Network;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
+use tokio_util::task::TaskTracker;
 
 use super::snapshots::Snapshots;
 use crate::encoding::FORMAT_VERSION;
@@ -36,12 +37,24 @@ pub struct Peers {
     network: Arc<dyn Network>,
     snapshots: Arc<Snapshots>,
     idle: Mutex<BTreeMap<MemberId, Vec<Link>>>,
+    /// Holds a token for each snapshot that is being sent.
+    transfers: TaskTracker,
 }
 
 impl Peers {
     pub fn new(config: &Config, snapshots: Arc<Snapshots>) -> Self {
         let (addresses, network) = (config.members.clone(), config.platform.network.clone());
-        Self { addresses, network, snapshots, idle: Mutex::default() }
+        Self {
+            addresses,
+            network,
+            snapshots,
+            idle: Mutex::default(),
+            transfers: TaskTracker::new(),
+        }
+    }
+
+    pub fn is_sending_snapshot(&self) -> bool {
+        !self.transfers.is_empty()
     }
 
     /// The configured servers, this one included.

@@ -139,6 +139,7 @@ impl Peer {
         snapshot: SnapshotOf<Types, OpenFile>,
     ) -> io::Result<SnapshotResponse<Types>> {
         let mut link = self.peers.connect(self.member).await?;
+        let _transfer = self.peers.transfers.token();
         link.sender.send(&Request::Snapshot(vote, snapshot.meta)).await?;
         let mut offset = 0;
         loop {

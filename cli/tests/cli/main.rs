@@ -1,0 +1,7 @@
+//! The `paddock` command, run as real processes.
+
+mod cluster;
+mod config;
+mod crashes;
+mod support;
+mod tree;

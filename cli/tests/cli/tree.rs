@@ -1,0 +1,70 @@
+//! The commands that read and change nodes.
+
+use paddock_server::LocalCluster;
+use serde_json::Value;
+
+use crate::support::*;
+
+async fn run(cluster: &LocalCluster, arguments: &[&str], input: &[u8]) -> Result<Finished> {
+    finish(paddock(arguments).env("PADDOCK_SERVER", cluster.connect_string()), input).await
+}
+
+#[tokio::test]
+async fn nodes_are_created_listed_changed_and_deleted() -> Result<()> {
+    let cluster = LocalCluster::start(1).await?;
+    let run = async |line: &str| run(&cluster, &Vec::from_iter(line.split(' ')), b"").await;
+    assert_eq!(
+        run("create /a/job- one --parents --sequential").await?.text(),
+        "/a/job-0000000000\n"
+    );
+    assert_eq!(run("set /a -5 --if-version 0").await?.text(), "");
+    assert_eq!(run("get /a").await?.text(), "-5");
+    assert_eq!(run("ls /a --json").await?.text(), "[\"job-0000000000\"]\n");
+    assert!(run("stat /a").await?.text().contains("\nversion         1\n"));
+    let node: Value = serde_json::from_str(run("get /a --json").await?.text())?;
+    assert_eq!((&node["data"], &node["stat"]["num_children"]), (&"-5".into(), &1.into()));
+
+    run("create /a").await?.assert_failed(1, "\"/a\": the node already exists");
+    run("delete /a").await?.assert_failed(1, "the node has children");
+    run("set /a x --if-version 0").await?.assert_failed(1, "another version");
+    run("set /a").await?.assert_failed(2, "required");
+    run("get a").await?.assert_failed(2, "must start with a slash");
+    assert_eq!(run("delete /a/job-0000000000").await?.text(), "");
+    run("stat /a/job-0000000000").await?.assert_failed(1, "does not exist");
+    assert_eq!(cluster.server(1)?.status().sessions, 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn binary_values_pass_through_pipes_unharmed_and_json_holds_no_control_character()
+-> Result<()> {
+    let (cluster, bytes) = (LocalCluster::start(1).await?, Vec::from_iter(0..=255));
+    run(&cluster, &["create", "/n", "--file", "-"], &bytes).await?.text();
+    assert_eq!(run(&cluster, &["get", "/n"], b"").await?.stdout, bytes);
+    assert!(
+        run(&cluster, &["get", "/n", "--json"], b"")
+            .await?
+            .text()
+            .contains("\"data_base64\":\"AAEC")
+    );
+
+    run(&cluster, &["set", "/n", "\u{1b}[2J\u{9b}"], b"").await?.text();
+    assert!(
+        run(&cluster, &["get", "/n", "--json"], b"").await?.text().contains(r#""\u001b[2J\u009b""#)
+    );
+    run(&cluster, &["set", "/n", "--file", "-"], &[0; 2 << 20]).await?.assert_failed(1, "too long");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_cluster_that_cannot_be_reached_has_its_own_exit_code() -> Result<()> {
+    let ports = Ports::reserve()?;
+    let nobody = format!("127.0.0.1:{}", ports.get(0));
+    let finished =
+        finish(&mut paddock(&["ls", "--server", &nobody, "--timeout", "300ms"]), b"").await?;
+    finished.assert_failed(3, &format!("cannot connect: {nobody}: Connection refused"));
+    finish(&mut paddock(&["ls", "--server", "a:b"]), b"")
+        .await?
+        .assert_failed(2, "not a connect string");
+    Ok(())
+}

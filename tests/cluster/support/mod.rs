@@ -1,0 +1,96 @@
+//! What the tests share.
+
+pub mod raw;
+
+use std::time::Duration;
+
+pub use anyhow::Result;
+use paddock_client::{Client, CreateMode, Lock};
+use paddock_server::{LocalCluster, ServerId};
+
+/// Far longer than anything takes. It only turns a hang into a failure.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Long enough that a busy machine does not expire it, for tests that wait for an expiry.
+pub const SHORT_SESSION: Duration = Duration::from_secs(2);
+
+pub type MakeLock = fn(&Client, &str) -> Lock;
+pub const BOTH_LOCKS: [MakeLock; 2] = [Client::fair_lock, Client::unfair_lock];
+
+/// Starts a cluster. Set `RUST_LOG` to see what it does.
+pub async fn start(size: usize) -> Result<LocalCluster> {
+    let filter =
+        tracing_subscriber::EnvFilter::builder().try_from_env().unwrap_or_else(|_| "off".into());
+    tracing_subscriber::fmt().with_env_filter(filter).with_test_writer().try_init().ok();
+    Ok(soon(LocalCluster::start(size)).await?)
+}
+
+pub async fn connect(cluster: &LocalCluster) -> Result<Client> {
+    Ok(Client::connect(&cluster.connect_string()).await?)
+}
+
+pub async fn connect_to(cluster: &LocalCluster, member: ServerId) -> Result<Client> {
+    Ok(Client::connect(&cluster.server(member)?.connect_string()).await?)
+}
+
+pub async fn connect_briefly(hosts: &str) -> Result<Client> {
+    Ok(Client::builder().session_timeout(SHORT_SESSION).connect(hosts).await?)
+}
+
+/// The leader, and then the others.
+pub async fn roles(cluster: &LocalCluster) -> [ServerId; 3] {
+    let leader = soon(cluster.leader()).await;
+    [leader, leader % 3 + 1, (leader + 1) % 3 + 1]
+}
+
+pub async fn put(client: &Client, path: &str, data: &str) -> Result<()> {
+    Ok(client.create(path, data, CreateMode::Persistent.with_parents()).await.map(drop)?)
+}
+
+pub async fn text(client: &Client, path: &str) -> Result<String> {
+    Ok(String::from_utf8(client.get(path).await?.0)?)
+}
+
+/// How many children a node has. A missing node has none.
+pub async fn count(client: &Client, path: &str) -> u32 {
+    client.exists(path).await.unwrap().map_or(0, |stat| stat.num_children)
+}
+
+#[track_caller]
+pub fn soon<F: IntoFuture>(future: F) -> impl Future<Output = F::Output> {
+    let caller = std::panic::Location::caller();
+    async move {
+        tokio::time::timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("stuck at {caller}"))
+    }
+}
+
+#[track_caller]
+pub fn until(mut condition: impl AsyncFnMut() -> bool) -> impl Future<Output = ()> {
+    soon(async move {
+        let mut looks = tokio::time::interval(Duration::from_millis(5));
+        while !condition().await {
+            looks.tick().await;
+        }
+    })
+}
+
+/// Polls a future once, so that its request is queued, and checks that it then waits.
+pub async fn begin<F: Future>(future: F) -> std::pin::Pin<Box<F>> {
+    let mut future = Box::pin(future);
+    assert!(
+        futures_util::FutureExt::now_or_never(tokio::task::unconstrained(&mut future)).is_none()
+    );
+    future
+}
+
+/// Waits until every running member holds the same state.
+pub async fn converge(cluster: &LocalCluster) {
+    until(async || {
+        let digests: Vec<_> =
+            cluster.ids().filter_map(|id| Some(cluster.server(id).ok()?.digest())).collect();
+        let at_same_zxid = digests.iter().all(|(zxid, _)| *zxid == digests[0].0);
+        assert!(!at_same_zxid || digests.iter().all(|digest| *digest == digests[0]), "{digests:?}");
+        at_same_zxid
+    })
+    .await;
+}

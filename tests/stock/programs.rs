@@ -1,0 +1,77 @@
+//! Runs the programs beside this file, and ZooKeeper's shell.
+
+use std::process::Stdio;
+
+use anyhow::{Context, ensure};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
+use tokio::process::{Child, ChildStdin, ChildStdout, Command};
+
+use crate::support::{Result, soon};
+
+const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/stock");
+
+/// A program that talks in lines, on its standard input and output.
+pub struct Program {
+    child: Child,
+    input: ChildStdin,
+    output: Lines<BufReader<ChildStdout>>,
+}
+
+impl Program {
+    pub fn java(source: &str, hosts: &str) -> Result<Self> {
+        let jars = [
+            "zookeeper",
+            "curator-client",
+            "curator-framework",
+            "curator-recipes",
+            "guava",
+            "slf4j-nop",
+        ];
+        let class_path = jars.map(|jar| format!("/usr/share/java/{jar}.jar")).join(":");
+        Self::start(Command::new("java").args([
+            "-cp",
+            &class_path,
+            &format!("{HERE}/{source}"),
+            hosts,
+        ]))
+    }
+
+    /// Debian's kazoo is installed for Debian's own Python.
+    pub fn python(source: &str, hosts: &str) -> Result<Self> {
+        Self::start(Command::new("/usr/bin/python3").args([
+            "-u",
+            &format!("{HERE}/{source}"),
+            hosts,
+        ]))
+    }
+
+    pub fn zk_cli(hosts: &str) -> Result<Self> {
+        Self::start(Command::new("/usr/share/zookeeper/bin/zkCli.sh").args(["-server", hosts]))
+    }
+
+    fn start(command: &mut Command) -> Result<Self> {
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).kill_on_drop(true);
+        let mut child = command.spawn().with_context(|| format!("cannot run {command:?}"))?;
+        let (input, output) = child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
+        Ok(Self { child, input, output: BufReader::new(output).lines() })
+    }
+
+    pub async fn tell(&mut self, line: &str) -> Result<()> {
+        Ok(self.input.write_all(format!("{line}\n").as_bytes()).await?)
+    }
+
+    pub async fn line(&mut self) -> Result<String> {
+        soon(self.output.next_line()).await?.context("the program has ended")
+    }
+
+    /// Waits for the program to succeed, and returns the rest of its output.
+    pub async fn finish(mut self) -> Result<String> {
+        drop(self.input);
+        let mut rest = String::new();
+        while let Some(line) = soon(self.output.next_line()).await? {
+            rest += &(line + "\n");
+        }
+        ensure!(self.child.wait().await?.success(), "the program failed after printing:\n{rest}");
+        Ok(rest)
+    }
+}

@@ -31,8 +31,12 @@ impl Options {
     }
 
     /// Runs `work` in a session of its own.
-    pub async fn with_client<T>(&self, work: impl AsyncFnOnce(&Client) -> Result<T>) -> Result<T> {
-        let client = self.builder().connect(&self.server).await?;
+    pub async fn with<T>(
+        &self,
+        builder: ClientBuilder,
+        work: impl AsyncFnOnce(&Client) -> Result<T>,
+    ) -> Result<T> {
+        let client = builder.connect(&self.server).await?;
         let result = work(&client).await;
         // A session that cannot be closed expires, and that changes nothing about the result.
         tokio::time::timeout(self.timeout, client.close()).await.ok();

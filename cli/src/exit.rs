@@ -24,7 +24,7 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
     {
         return ExitCode::SUCCESS;
     }
-    eprintln!("paddock: {}", output::inert(&format!("{error:#}")));
+    output::complain(error);
     ExitCode::from(match error.downcast_ref::<Error>() {
         Some(error) if error.outcome() == Outcome::Unknown => 4,
         Some(Error::Unreachable(_) | Error::Deadline(_) | Error::SessionEnded(_)) => 3,

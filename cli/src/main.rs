@@ -2,6 +2,9 @@
 
 mod connect;
 mod exit;
+mod job;
+mod lock;
+mod locks;
 mod output;
 mod run;
 mod tree;
@@ -9,7 +12,9 @@ mod tree;
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
+use anyhow::Result;
 use clap::{Parser, Subcommand};
+use tokio::runtime::{Builder, Runtime};
 use tracing_subscriber::EnvFilter;
 
 #[global_allocator]
@@ -36,25 +41,46 @@ enum Command {
     Serve(run::Serve),
     #[command(flatten)]
     Tree(tree::Command),
+    /// Run a command under a lock
+    #[command(after_help = lock::HELP)]
+    Lock(lock::Command),
+    #[command(flatten)]
+    Locks(locks::Command),
+    #[command(name = job::WARDEN, hide = true)]
+    Warden,
 }
 
 fn main() -> ExitCode {
-    let Arguments { command, connection, json } = Arguments::parse();
-    let is_server = matches!(command, Command::Cluster(_) | Command::Serve(_));
-    log_to_stderr(if is_server { "warn,paddock=info,openraft=off" } else { "warn" });
-    let printer = output::Printer { json };
-    let result = runtime().map_err(Into::into).and_then(|runtime| {
-        runtime.block_on(async {
-            match command {
-                Command::Cluster(cluster) => cluster.run().await,
-                Command::Serve(serve) => serve.run().await,
-                Command::Tree(command) => {
-                    connection.with_client(async |client| command.run(client, printer).await).await
-                }
-            }
-        })
-    });
-    result.map_or_else(|error| exit::report(&error), |()| ExitCode::SUCCESS)
+    let arguments = Arguments::parse();
+    let result = match arguments.command {
+        Command::Warden => job::watch_over_group().map(|()| ExitCode::SUCCESS),
+        _ => runtime(&arguments.command).and_then(|runtime| runtime.block_on(run(arguments))),
+    };
+    result.unwrap_or_else(|error| exit::report(&error))
+}
+
+async fn run(Arguments { command, connection, json }: Arguments) -> Result<ExitCode> {
+    log_to_stderr(if command.is_server() { "warn,paddock=info,openraft=off" } else { "warn" });
+    let (printer, builder) = (output::Printer { json }, connection.builder());
+    match command {
+        Command::Cluster(cluster) => cluster.run().await?,
+        Command::Serve(serve) => serve.run().await?,
+        Command::Tree(tree) => {
+            connection.with(builder, async |client| tree.run(client, printer).await).await?
+        }
+        Command::Locks(locks) => {
+            connection.with(builder, async |client| locks.run(client, printer).await).await?
+        }
+        Command::Lock(lock) => return Ok(lock.run(&connection).await),
+        Command::Warden => unreachable!("it needs no runtime"),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Command {
+    fn is_server(&self) -> bool {
+        matches!(self, Self::Cluster(_) | Self::Serve(_))
+    }
 }
 
 /// `PADDOCK_LOG` replaces the default filter.
@@ -64,12 +90,12 @@ fn log_to_stderr(default: &str) {
     logger.with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).init();
 }
 
-/// A member's three disk threads need cores too, and on one thread a request wakes no other.
-fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
-    match std::thread::available_parallelism()?.get() / 2 {
-        ..=1 => tokio::runtime::Builder::new_current_thread().enable_all().build(),
-        workers => {
-            tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()
+/// A member takes half the cores, since its disk threads and the kernel's network work need some.
+fn runtime(command: &Command) -> Result<Runtime> {
+    Ok(match std::thread::available_parallelism()?.get() / 2 {
+        workers @ 2.. if command.is_server() => {
+            Builder::new_multi_thread().worker_threads(workers).enable_all().build()?
         }
-    }
+        _ => Builder::new_current_thread().enable_all().build()?,
+    })
 }

@@ -39,8 +39,12 @@ impl Printer {
     }
 }
 
+pub fn complain(error: &anyhow::Error) {
+    eprintln!("paddock: {}", inert(&format!("{error:#}")));
+}
+
 /// The text with its control characters, other than tabs, spelled out.
-pub fn inert(text: &str) -> String {
+fn inert(text: &str) -> String {
     let spell =
         |c: char| if c.is_control() && c != '\t' { c.escape_debug().to_string() } else { c.into() };
     text.chars().map(spell).collect()

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use paddock_server::{Config, LocalCluster, Server};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 const DEFAULT_PORT: u16 = 2181;
@@ -102,8 +102,8 @@ impl Serve {
 
 /// Raises the limit on open files as far as is allowed. Under a lower one, clients are refused sooner.
 fn allow_many_connections() {
-    let limit = getrlimit(Resource::Nofile);
-    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }).ok();
+    let files = Resource::RLIMIT_NOFILE;
+    getrlimit(files).and_then(|(_, hard)| setrlimit(files, hard, hard)).ok();
 }
 
 /// Ctrl-C, or a service manager's request to stop.

@@ -9,7 +9,7 @@ use paddock_proto::path::{self, SEQUENCE_DIGITS};
 use paddock_proto::request::Owned;
 use paddock_proto::{ClusterId, SessionId};
 
-use crate::session::{Answer, Core, Effect, Generation, Request, Session};
+use crate::session::{Answer, ClaimId, Core, Effect, Generation, Request, Session};
 use crate::turnstile::Turnstiles;
 use crate::{ClientBuilder, ConnectionState, Error, SessionEvents};
 
@@ -32,8 +32,8 @@ pub struct Client {
     pub(crate) deadline: Duration,
     pub(crate) reads_locally: bool,
     pub(crate) pinned_to: Option<Generation>,
-    /// The lock node that guards every write of this view.
-    pub(crate) fence: Option<Arc<Owned<'static>>>,
+    /// The claims that guard every write of this view, each with its node.
+    pub(crate) fences: Arc<[(ClaimId, Owned<'static>)]>,
 }
 
 /// What a client's handles share. The session's own task does not hold it.
@@ -74,7 +74,7 @@ impl Client {
             deadline,
             reads_locally: false,
             pinned_to: None,
-            fence: None,
+            fences: Arc::default(),
         }
     }
 
@@ -150,6 +150,16 @@ impl Client {
 
     pub(crate) fn session(&self) -> &Session {
         &self.shared.session
+    }
+
+    /// Whether calls can still succeed, in this session or the next.
+    pub(crate) fn is_open(&self) -> bool {
+        self.session().lock().check_open(self.pinned_to).is_ok()
+    }
+
+    /// A view for a recipe's own nodes, which no guard fences.
+    pub(crate) fn unfenced(&self) -> Self {
+        Self { fences: Arc::default(), ..self.clone() }
     }
 
     pub(crate) async fn call(&self, request: Request) -> Result<Answer, Error> {

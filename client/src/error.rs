@@ -50,6 +50,14 @@ pub enum Error {
     /// The request is too long, so nothing was sent.
     #[error("the request takes {0} bytes, but the limit is {MAX_REQUEST_BYTES}")]
     TooLarge(usize),
+    /// A recipe's node holds something that the recipe cannot use.
+    #[error("{path:?}: {problem}")]
+    BadData {
+        /// The node.
+        path: String,
+        /// What is wrong with its data.
+        problem: &'static str,
+    },
     /// Unanswered calls take up 256 MiB already, so nothing was sent.
     #[error("too many calls are waiting for answers; await some before making more")]
     QueueFull,

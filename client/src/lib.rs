@@ -21,24 +21,30 @@
 
 #![warn(clippy::missing_errors_doc)]
 
+pub mod blocking;
 mod builder;
 mod client;
 mod connect_string;
 mod error;
 mod lock;
 mod reads;
+mod recipes;
 mod session;
 mod transaction;
 mod turnstile;
+mod walk;
 mod watch;
 mod writes;
 
 pub use builder::ClientBuilder;
 pub use client::Client;
 pub use error::{Error, Outcome};
-pub use lock::{Lock, LockError, LockGuard};
+pub use lock::{Contender, Lock, LockError, LockGuard, LockSet, LockSetGuard, Owner, RwLock};
 pub use paddock_proto::path::PathError;
 pub use paddock_proto::{Acl, ClusterId, ErrorCode, Identity, Permissions, SessionId, Stat, Zxid};
+pub use recipes::{
+    Barrier, CachedNode, Counter, Election, Group, Member, Membership, SubtreeCache,
+};
 pub use session::{ConnectionState, LossReason, SessionEvent, SessionEvents};
 pub use transaction::{StepResult, Transaction};
 pub use watch::{Change, Event, PersistentWatch, Update, Watch};

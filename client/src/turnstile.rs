@@ -9,8 +9,10 @@ use tokio::sync::OwnedMutexGuard;
 type Gate = Arc<tokio::sync::Mutex<()>>;
 
 /// Each gate, with how many tasks hold it or wait for it. A gate that has none is removed.
+type Gates = HashMap<Arc<str>, (Gate, usize)>;
+
 #[derive(Clone, Debug, Default)]
-pub struct Turnstiles(Arc<Mutex<HashMap<Arc<str>, (Gate, usize)>>>);
+pub struct Turnstiles(Arc<Mutex<Gates>>);
 
 /// A turn at a turnstile, until it is dropped.
 pub struct Passage {

@@ -6,7 +6,7 @@ use paddock_proto::request::{
 };
 use paddock_proto::{Acl, Decode, ErrorCode, Malformed, Stat};
 
-use crate::session::Request;
+use crate::session::{Phase, Request};
 use crate::{Client, Error, StepResult};
 
 /// What kind of node to create.
@@ -192,7 +192,7 @@ impl Client {
     }
 
     async fn write(&self, path: &str, write: Write<'_>) -> Result<StepResult, Error> {
-        if self.fence.is_some() {
+        if !self.fences.is_empty() {
             let mut results =
                 self.multi(vec![write]).await?.map_err(|(_, code)| Error::refused(path)(code))?;
             return Ok(results.pop().ok_or(Malformed)?);
@@ -207,16 +207,20 @@ impl Client {
         }))
     }
 
-    /// Makes the steps, behind this view's fence if it has one. A refusal gives the failed step's
-    /// index, which is zero for the fence.
+    /// Makes the steps, behind this view's fences if it has any. A refusal gives the failed step's
+    /// index, which is zero for a fence.
     pub(crate) async fn multi(
         &self,
         steps: Vec<Write<'_>>,
     ) -> Result<Result<Vec<StepResult>, (usize, ErrorCode)>, Error> {
-        let fence = self.fence.as_deref().cloned().map(Write::Fence);
-        let fences = usize::from(fence.is_some());
-        let request =
-            Request::write(&Write::Multi(Multi(fence.into_iter().chain(steps).collect())));
+        // A lost lock's node stays for a while, so the server's check alone would come too late.
+        let is_held = |claim| self.session().lock_now().0.claims.phase(claim) == Some(Phase::Held);
+        if !self.fences.iter().all(|(claim, _)| is_held(*claim)) {
+            return Ok(Err((0, ErrorCode::Fenced)));
+        }
+        let (fences, checks) =
+            (self.fences.len(), self.fences.iter().map(|(_, node)| Write::Fence(node.clone())));
+        let request = Request::write(&Write::Multi(Multi(checks.chain(steps).collect())));
         let body = match self.call(request).await? {
             Ok(body) => body,
             Err(code) => return Ok(Err((0, code))),

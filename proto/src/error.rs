@@ -52,6 +52,9 @@ pub enum ErrorCode {
     /// Paddock's own code, sent only in answer to its own operations.
     #[error("the lock's node is gone or belongs to someone else")]
     Fenced = -1001,
+    /// Paddock's own code, likewise.
+    #[error("the contenders that are there already have another number of permits")]
+    OtherPermits = -1002,
 }
 numbered_enums!(ErrorCode);
 

@@ -38,6 +38,7 @@ impl OpCode {
     pub const CREATE_WITH_PARENTS: Self = Self(1003);
     pub const CONTEND: Self = Self(1004);
     pub const WATCH_TURN: Self = Self(1005);
+    pub const CHECK_CZXID: Self = Self(1006);
 }
 
 impl OpCode {

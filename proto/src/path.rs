@@ -87,3 +87,14 @@ impl Contender {
         })
     }
 }
+
+/// What opens the name of a contender that shares its queue among `permits` holders.
+pub fn permits_marker(permits: u32) -> String {
+    format!("permits{permits}-")
+}
+
+/// The number in a name's [`permits_marker`]. A name without one stands for a single holder.
+pub fn permits_in(name: &str) -> u32 {
+    let digits = name.rsplit_once("permits").and_then(|(_, rest)| rest.split_once('-'));
+    digits.and_then(|(digits, _)| digits.parse().ok()).unwrap_or(1)
+}

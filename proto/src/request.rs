@@ -86,6 +86,8 @@ operations! {
         CloseSession(()) = CLOSE_SESSION,
         /// Extension: fails unless this session owns the node. Only a step of a multi.
         Fence(Owned<'a>) = FENCE,
+        /// Extension: fails unless the node is still this one, whoever owns it. Only a step of a multi.
+        CheckCzxid(Owned<'a>) = CHECK_CZXID,
         /// Extension: creates a node and its missing parents. The reply is its path and stat.
         CreateWithParents(CreateWithParents<'a>) = CREATE_WITH_PARENTS,
         /// Extension: creates a node, and its missing parents as containers, and sets a turn watch
@@ -215,7 +217,7 @@ records! {
     pub struct Contend<'a> {
         /// Its node.
         pub node: Create<'a>,
-        /// As in [`WatchTurn::permits`].
+        /// As in [`WatchTurn::permits`]. It must agree with the names of the other contenders.
         pub permits: u32,
     }
 
@@ -247,7 +249,7 @@ records! {
         pub version: i32,
     }
 
-    /// An ephemeral node of the asking session, told apart from any later node at its path.
+    /// A node, told apart from any later node at its path.
     pub struct Owned<'a> {
         /// The node.
         pub path: Cow<'a, str>,
@@ -362,7 +364,7 @@ impl<'a> Decode<'a> for Multi<'a> {
                 _ if header.done => return Ok(Self(steps)),
                 OpCode::MULTI | OpCode::CLOSE_SESSION | OpCode::CONTEND => return Err(Malformed),
                 // ZooKeeper has no such step. It is here so that a fence can guard every write.
-                OpCode::SET_ACL if !matches!(steps[..], [Write::Fence(_)]) => {
+                OpCode::SET_ACL if !matches!(steps[..], [Write::Fence(_), ..]) => {
                     return Err(Malformed);
                 }
                 opcode => steps.push(Write::decode_body(opcode, input)?),

@@ -195,3 +195,39 @@ async fn another_protocol_is_turned_away() -> Result<()> {
     }
     put(&connect(&cluster).await?, "/fine", "").await
 }
+
+#[tokio::test]
+async fn a_request_that_would_swell_inside_the_server_is_refused_whole() -> Result<()> {
+    let cluster = start(1).await?;
+    let client = connect(&cluster).await?;
+    let deep = |step| format!("/{step}{}{}", "x".repeat(15_000), "/a".repeat(500));
+    let steps = (0..60).fold(client.transaction(), |all, step| {
+        all.create(&deep(step), "", CreateMode::Persistent.with_parents())
+    });
+    assert_eq!(
+        steps.commit().await.unwrap_err().code(),
+        Some(paddock_client::ErrorCode::BadArguments)
+    );
+    assert_eq!(client.children("/").await?, ["zookeeper"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn unanswered_calls_are_bounded_and_abandoned_ones_make_room() -> Result<()> {
+    let cluster = start(1).await?;
+    let ((client, link), value) = (connect_by_link(&cluster).await?, vec![0; 1_000_000]);
+    link.cut();
+    let mut waiting = Vec::new();
+    let refusal = loop {
+        let mut call = Box::pin(client.set("/", &value));
+        match futures_util::poll!(&mut call) {
+            std::task::Poll::Pending if waiting.len() < 300 => waiting.push(call),
+            refusal => break refusal,
+        }
+    };
+    assert_eq!(refusal, std::task::Poll::Ready(Err(Error::QueueFull)));
+    drop(waiting);
+    link.restore();
+    assert_eq!(client.set("/", "").await?.version, 1);
+    Ok(())
+}

@@ -15,8 +15,8 @@ async fn count_to_a_thousand(lock: MakeLock, clients: usize) -> Result<()> {
     let clients = try_join_all((0..clients).map(|_| connect(&cluster))).await?;
     put(&clients[0], "/counter", "0").await?;
     let (mut tasks, tokens) = (JoinSet::new(), Arc::new(Mutex::new(Vec::new())));
-    for client in clients.iter().cycle().take(1000).cloned() {
-        let tokens = tokens.clone();
+    for client in clients.iter().cycle().take(1000) {
+        let (client, tokens) = (client.clone(), tokens.clone());
         tasks.spawn(async move {
             // The write is not fenced, so only the lock protects it.
             let increment = lock(&client, "/lock");
@@ -45,6 +45,15 @@ async fn a_thousand_tasks_count_exactly_under_the_unfair_lock() -> Result<()> {
     count_to_a_thousand(Client::unfair_lock, 5).await
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_thousand_tasks_that_share_one_session_exclude_each_other() -> Result<()> {
+    tokio::try_join!(
+        count_to_a_thousand(Client::fair_lock, 1),
+        count_to_a_thousand(Client::unfair_lock, 1)
+    )
+    .map(drop)
+}
+
 #[tokio::test]
 async fn the_fair_lock_is_granted_in_order_of_arrival() -> Result<()> {
     let cluster = start(3).await?;
@@ -66,11 +75,14 @@ async fn the_fair_lock_is_granted_in_order_of_arrival() -> Result<()> {
 #[tokio::test]
 async fn a_waiter_that_leaves_the_middle_of_the_queue_lets_nobody_in() -> Result<()> {
     let cluster = start(3).await?;
-    for loses_session in [false, true] {
+    let write_lock: MakeLock = |client, path| client.rw_lock(path).write();
+    for (lock, loses_session) in
+        [(Client::fair_lock as MakeLock, false), (Client::fair_lock, true), (write_lock, true)]
+    {
         let (a, b, c) =
             (connect(&cluster).await?, connect(&cluster).await?, connect(&cluster).await?);
-        let guard = a.fair_lock("/lock").lock().await?;
-        let (b_lock, c_lock) = (b.fair_lock("/lock"), c.fair_lock("/lock"));
+        let guard = lock(&a, "/lock").lock().await?;
+        let (b_lock, c_lock) = (lock(&b, "/lock"), lock(&c, "/lock"));
         let b_waits = begin(b_lock.lock()).await;
         until(async || count(&a, "/lock").await == 2).await;
         let c_waits = begin(c_lock.lock()).await;

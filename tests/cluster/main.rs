@@ -3,7 +3,12 @@
 mod bad_input;
 mod durability;
 mod lifecycle;
+mod lock_cleanup;
+mod lock_kinds;
+mod lock_loss;
 mod locks;
+mod outages;
+mod recipes;
 mod sessions;
 mod support;
 mod tree;

@@ -107,8 +107,7 @@ async fn writes_whose_replies_were_lost_happen_once() -> Result<()> {
 #[tokio::test]
 async fn a_deadline_says_whether_the_write_can_still_happen() -> Result<()> {
     let cluster = start(1).await?;
-    let link = cluster.link().await?;
-    let client = Client::connect(&link.connect_string()).await?;
+    let (client, link) = connect_by_link(&cluster).await?;
     let hasty = client.with_deadline(BRIEF);
 
     link.cut();
@@ -132,8 +131,7 @@ async fn a_deadline_says_whether_the_write_can_still_happen() -> Result<()> {
 #[tokio::test]
 async fn an_expiry_is_reported_and_the_handle_goes_on_in_a_new_session() -> Result<()> {
     let cluster = start(3).await?;
-    let link = cluster.link().await?;
-    let client = Client::connect(&link.connect_string()).await?;
+    let (client, link) = connect_by_link(&cluster).await?;
     let (old, pinned, mut events) = (client.session_id(), client.this_session(), client.events());
     client.create("/mine", "", CreateMode::Ephemeral).await?;
 

@@ -137,3 +137,17 @@ async fn an_acl_keeps_others_out_and_its_owner_in_across_a_reconnect() -> Result
     assert_eq!(stranger.acl("/secret").await?.0[0].identity.id, "u:x");
     Ok(())
 }
+
+#[tokio::test]
+async fn calls_take_effect_in_the_order_of_their_first_polls() -> Result<()> {
+    let cluster = start(1).await?;
+    let client = connect(&cluster).await?;
+    // Far more than tokio lets one task do before it must yield.
+    let mut calls =
+        Vec::from_iter((0..1000).map(|version| Box::pin(client.set_if("/", "", version))));
+    for call in &mut calls {
+        assert!(futures_util::poll!(call).is_pending());
+    }
+    try_join_all(calls).await?;
+    Ok(())
+}

@@ -204,3 +204,35 @@ async fn srvr_has_zookeepers_shape() -> Result<()> {
     assert!(word(&start(1).await?.connect_string(), "srvr").await?.contains("Mode: standalone"));
     Ok(())
 }
+
+#[tokio::test]
+async fn all_of_a_clients_watches_can_be_restored_in_one_long_frame() -> Result<()> {
+    let cluster = start(1).await?;
+    let mut raw = Raw::open(&cluster.connect_string()).await?;
+    let missing = (0..20_000).map(|index| format!("/{index:0100}").into()).collect();
+    assert_eq!(
+        raw.code(Read::SetWatches(SetWatches { missing, ..SetWatches::default() })).await?,
+        0
+    );
+    assert_eq!(cluster.server(1)?.status().watches, 20_000);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_resume_that_its_client_gave_up_does_not_take_the_session_back() -> Result<()> {
+    let cluster = start(3).await?;
+    let [leader, follower, _] = roles(&cluster).await;
+    let (good, slow) =
+        (cluster.server(leader)?.connect_string(), cluster.server(follower)?.connect_string());
+    let session = Raw::open(&good).await?.session;
+    cluster.isolate(follower)?;
+    let brief = std::time::Duration::from_millis(100);
+    assert!(tokio::time::timeout(brief, Raw::resume(&slow, &session)).await.is_err());
+    let mut resumed = Raw::resume(&good, &session).await?;
+
+    cluster.heal();
+    // This handshake is behind the abandoned one, had that gone on.
+    until(async || Raw::open(&slow).await.is_ok()).await;
+    assert_eq!(resumed.code(set("/", b"")).await?, 0);
+    Ok(())
+}

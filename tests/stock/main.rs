@@ -1,6 +1,7 @@
 //! ZooKeeper's own clients against Paddock. A missing tool is a failure. See `run`.
 
 mod clients;
+mod interop;
 mod programs;
 #[path = "../cluster/support/mod.rs"]
 #[expect(dead_code, reason = "the cluster tests use the rest")]

@@ -64,6 +64,11 @@ impl Program {
         soon(self.output.next_line()).await?.context("the program has ended")
     }
 
+    pub async fn ask(&mut self, line: &str) -> Result<String> {
+        self.tell(line).await?;
+        self.line().await
+    }
+
     /// Waits for the program to succeed, and returns the rest of its output.
     pub async fn finish(mut self) -> Result<String> {
         drop(self.input);

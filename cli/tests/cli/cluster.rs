@@ -1,7 +1,6 @@
 //! `paddock cluster` and `paddock serve`, started and stopped as a person would.
 
 use paddock_client::{Client, CreateMode};
-use rustix::process::Signal;
 use tokio::process::Command;
 
 use crate::support::*;
@@ -29,7 +28,7 @@ async fn a_cluster_prints_commands_that_work_stops_on_ctrl_c_and_finds_its_data_
         .assert_failed(1, "Address already in use");
     let same_data = finish(paddock(&["cluster", "--port", "0"]).current_dir(&dir), b"").await?;
     same_data.assert_failed(1, "is in use by another server");
-    cluster.signal(Signal::INT)?;
+    cluster.signal(Signal::SIGINT)?;
     assert!(cluster.wait().await?.success());
 
     let mut cluster = start()?;
@@ -52,7 +51,7 @@ async fn a_member_that_waits_for_the_others_names_them() -> Result<()> {
         complaint.contains("waits for server 2") && complaint.contains("waits for server 3"),
         "{complaint}"
     );
-    member.signal(Signal::TERM)?;
+    member.signal(Signal::SIGTERM)?;
     assert!(member.wait().await?.success());
     Ok(())
 }

@@ -1,15 +1,15 @@
 //! `kill -9` under load loses no acknowledged write, and repeats none.
 
 use std::collections::BTreeSet;
+use std::time::Instant;
 
 use paddock_client::{Client, CreateMode};
-use rustix::process::Signal;
 use tokio::sync::{mpsc, watch};
 
 use crate::support::*;
 
 async fn kill(member: &mut Running) -> Result<()> {
-    member.signal(Signal::KILL)?;
+    member.signal(Signal::SIGKILL)?;
     member.wait().await.map(drop)
 }
 
@@ -67,5 +67,24 @@ async fn every_acknowledged_write_survives_killing_each_member_and_then_all() ->
         let names = Client::connect(&ensemble.address(index)).await?.children("/log").await?;
         assert!(names.iter().map(|name| format!("/log/{name}")).eq(paths.iter().cloned()));
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_killed_holders_lock_passes_on_after_its_session_timeout_and_not_before() -> Result<()> {
+    let ensemble = Ensemble::new()?;
+    let _members = ensemble.start_all().await?;
+    let lock = Client::connect(&ensemble.connect_string()).await?.fair_lock("/lock");
+    let command =
+        ["lock", "/lock", "--session-timeout", "2s", "--", "sh", "-c", "echo held; exec sleep 60"];
+
+    let before_last_sign_of_life = Instant::now();
+    let mut holder =
+        Running::start(paddock(&command).env("PADDOCK_SERVER", ensemble.connect_string()))?;
+    holder.line_after("held").await?;
+    kill(&mut holder).await?;
+    assert!(lock.try_lock().await?.is_none());
+    let _guard = soon(lock.lock()).await??;
+    assert!(before_last_sign_of_life.elapsed().as_secs() >= 2);
     Ok(())
 }

@@ -3,5 +3,6 @@
 mod cluster;
 mod config;
 mod crashes;
+mod lock;
 mod support;
 mod tree;

@@ -7,7 +7,9 @@ use std::time::Duration;
 
 pub use anyhow::Result;
 use anyhow::{Context, bail};
-use rustix::process::{Pid, Signal, kill_process};
+pub use nix::sys::signal::Signal;
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
 use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout, Command};
@@ -85,8 +87,16 @@ impl Running {
     }
 
     pub fn signal(&self, signal: Signal) -> Result<()> {
-        let pid = self.child.id().and_then(|id| Pid::from_raw(id as i32));
-        Ok(kill_process(pid.context("it has ended")?, signal)?)
+        Ok(kill(Pid::from_raw(self.child.id().context("it has ended")? as i32), signal)?)
+    }
+
+    /// Reads until every process that shares this one's output has ended.
+    pub async fn rest(&mut self) -> Result<Vec<String>> {
+        let mut lines = Vec::new();
+        while let Some(line) = soon(self.stdout.next_line()).await?? {
+            lines.push(line);
+        }
+        Ok(lines)
     }
 
     pub async fn wait(&mut self) -> Result<ExitStatus> {

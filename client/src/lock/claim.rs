@@ -1,11 +1,13 @@
 //! A task's handle on one of its session's claims. Dropping it releases the claim.
 
 use paddock_proto::reply::MultiReply;
-use paddock_proto::request::{Contend, Create, CreateFlags, Owned, Write};
-use paddock_proto::{Decode, ErrorCode, Stat};
+use paddock_proto::request::{
+    ANY_VERSION, Contend, Create, CreateFlags, Multi, Owned, Versioned, Write,
+};
+use paddock_proto::{Decode, ErrorCode, Stat, path};
 use tokio::sync::watch;
 
-use crate::session::{ClaimId, Effect, FOREVER, Phase, Request, Terms};
+use crate::session::{Answer, ClaimId, Effect, FOREVER, Phase, Request, Terms};
 use crate::{Client, Error, LockError, LossReason};
 
 #[derive(Debug)]
@@ -36,13 +38,7 @@ impl Claim {
         flags: CreateFlags,
         terms: Terms,
     ) -> Result<Result<Self, ErrorCode>, Error> {
-        let (session, patient) = (client.session(), client.with_deadline(FOREVER));
-        let node = Create {
-            path: path.into(),
-            data: Some(data),
-            acl: session.settings.acl.clone(),
-            flags,
-        };
+        let (node, patient) = (node(client, path, data, flags), client.with_deadline(FOREVER));
         let request = Request::write(&Write::Contend(Contend { node, permits: terms.permits }));
         let made = patient.call_with(request, |core| {
             let (id, phase) = core.claims.add(terms);
@@ -56,8 +52,63 @@ impl Claim {
         Ok(Ok(Self { node: Owned { path: path.into(), czxid: stat.czxid }, stake }))
     }
 
+    /// Takes a numbered place in the queue whose path and name's beginning are `prefix`.
+    pub async fn enqueue(
+        client: &Client,
+        prefix: &str,
+        data: &[u8],
+        terms: Terms,
+    ) -> Result<Self, LockError> {
+        let path = || client.user_path(path::split(prefix).unwrap_or_default().0);
+        let size = terms.permits;
+        let made = match size {
+            0 => Err(ErrorCode::OtherPermits),
+            _ => Self::make(client, prefix, data, CreateFlags::EPHEMERAL_SEQUENTIAL, terms).await?,
+        };
+        made.map_err(|code| match code {
+            ErrorCode::NoChildrenForEphemerals => LockError::WrongKind { path: path() },
+            ErrorCode::OtherPermits => LockError::WrongSize { path: path(), size },
+            code => Error::Refused { code, path: path() }.into(),
+        })
+    }
+
+    /// Changes the view whose settings the claim's later calls, and its guard's client, have.
+    pub fn held_by(mut self, client: &Client) -> Self {
+        self.stake.client = client.clone();
+        self
+    }
+
     pub fn client(&self) -> &Client {
         &self.stake.client
+    }
+
+    pub fn fence(&self) -> (ClaimId, Owned<'static>) {
+        (self.stake.id, self.node.clone())
+    }
+
+    pub fn renew(&self) -> Result<(), LockError> {
+        self.client().session().lock_now().0.claims.renew(self.stake.id);
+        self.check()
+    }
+
+    pub fn check(&self) -> Result<(), LockError> {
+        if let Phase::Lost(reason) = self.phase() { Err(LockError::Lost(reason)) } else { Ok(()) }
+    }
+
+    /// Replaces the node with one at `path`, in one step, and goes on holding.
+    pub async fn swap(&mut self, path: &str, data: &[u8]) -> Result<(), LockError> {
+        self.check()?;
+        let (client, id, old) = (self.client(), self.stake.id, self.node.clone());
+        let create = Write::Create2(node(client, path, data, CreateFlags::EPHEMERAL));
+        let delete = Write::Delete(Versioned { path: old.path.clone(), version: ANY_VERSION });
+        let request = Request::write(&Write::Multi(Multi(vec![Write::Fence(old), create, delete])));
+        let swapped =
+            client.call_with(request, |core| (Effect::Swap(id), core.claims.begin_swap(id))).await;
+        self.check()?;
+        self.judge(swapped?.0)?;
+        let node = client.session().lock().claims.node(id);
+        self.node = node.unwrap_or_else(|| self.node.clone());
+        self.check()
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -105,18 +156,32 @@ impl Claim {
             core.release(self.stake.id).filter(|_| !is_lost)
         };
         let Some(pending) = pending else { return Err(LockError::Lost(self.lost().await)) };
-        let body = match session.wait(pending, client.deadline).await {
-            Err(Error::SessionEnded(_)) => return Err(LockError::Lost(LossReason::SessionExpired)),
-            answer => answer?,
-        };
-        let refused = Error::refused(&self.node.path);
-        match body.as_deref().map(MultiReply::from_bytes) {
+        match session.wait(pending, client.deadline).await {
+            Err(Error::SessionEnded(_)) => Err(LockError::Lost(LossReason::SessionExpired)),
+            answer => self.judge(answer?),
+        }
+    }
+
+    /// Reads the answer to a multi that began with this claim's fence.
+    fn judge(&self, answer: Answer) -> Result<(), LockError> {
+        match answer.as_deref().map(MultiReply::from_bytes) {
             Ok(Ok(MultiReply::Committed(_))) => Ok(()),
             Ok(Ok(MultiReply::Aborted { code: ErrorCode::Fenced, .. })) => {
                 Err(LockError::Lost(LossReason::Deleted))
             }
-            Ok(Ok(MultiReply::Aborted { code, .. })) | Err(&code) => Err(refused(code).into()),
+            Ok(Ok(MultiReply::Aborted { code, .. })) | Err(&code) => {
+                Err(Error::refused(&self.node.path)(code).into())
+            }
             Ok(Err(malformed)) => Err(Error::from(malformed).into()),
         }
+    }
+}
+
+fn node<'a>(client: &Client, path: &'a str, data: &'a [u8], flags: CreateFlags) -> Create<'a> {
+    Create {
+        path: path.into(),
+        data: Some(data),
+        acl: client.session().settings.acl.clone(),
+        flags,
     }
 }

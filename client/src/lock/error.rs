@@ -2,7 +2,7 @@
 
 use crate::{Error, LossReason};
 
-/// Why a lock was not granted, or not kept. In every case the caller does not hold it now.
+/// Why a lock was not granted, or not kept. The failed call holds nothing.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum LockError {
@@ -24,6 +24,25 @@ pub enum LockError {
         /// The lock's path.
         path: String,
     },
+    /// The lock was not granted within the time given.
+    #[error("the lock was not granted in time")]
+    TimedOut,
+    /// The contenders that are there already use another size, or this one's is zero.
+    #[error(
+        "{path:?} cannot have a size of {size}: it must be at least 1, and the same for every contender"
+    )]
+    WrongSize {
+        /// The path of the lock, semaphore or barrier.
+        path: String,
+        /// This contender's size, which is 1 for a lock.
+        size: u32,
+    },
+    /// An owner that holds a read lock asked for the write lock, and would wait for itself.
+    #[error("a read lock cannot be upgraded; release it, and then take the write lock")]
+    Upgrade,
+    /// Only a write lock that is held once can be downgraded.
+    #[error("only the sole guard of a write lock can be downgraded")]
+    Downgrade,
     /// A call to the cluster failed.
     #[error(transparent)]
     Client(Error),

@@ -1,62 +1,98 @@
 //! Locks. Each is a claim on an ephemeral node, so the session does all the recovering.
 
-mod claim;
+mod acquire;
+pub(crate) mod claim;
+mod contenders;
 mod error;
 mod guard;
+mod kind;
+mod owner;
+mod set;
 
-use paddock_proto::ErrorCode;
-use paddock_proto::request::CreateFlags;
+use std::time::Duration;
 
-use crate::session::{FOREVER, Terms};
+use tokio::time::timeout;
+
+use crate::session::Tenure;
 use crate::{Client, Error, Outcome};
-use claim::Claim;
+use acquire::Patience;
+pub use contenders::Contender;
 pub use error::LockError;
 pub use guard::LockGuard;
+pub(crate) use kind::Kind;
+pub use kind::RwLock;
+pub use owner::Owner;
+pub use set::{LockSet, LockSetGuard};
 
-/// A lock that processes anywhere can contend for. Get one from [`Client::fair_lock`] or
-/// [`Client::unfair_lock`]. The handle itself holds nothing, and is cheap to make and to clone.
+/// A lock that processes anywhere can contend for. The handle itself holds nothing, and is cheap
+/// to make and to clone. Get one from [`Client::fair_lock`], [`Client::unfair_lock`],
+/// [`Client::rw_lock`], [`Client::semaphore`] or [`Client::election`].
 ///
-/// Every call contends on its own, so tasks that share a client or a handle exclude each other.
+/// Every call contends on its own, so tasks that share a client or a handle exclude each other. To
+/// let one piece of work take a lock twice, give it an [`Owner`].
+///
+/// ```
+/// # use std::time::Duration;
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let cluster = paddock_server::LocalCluster::start(1).await?;
+/// # let client = paddock_client::Client::connect(&cluster.connect_string()).await?;
+/// # async fn migrate(_: &str) {}
+/// let lock = client.fair_lock("/locks/migration").hold_limit(Duration::from_secs(30));
+/// lock.run(async |guard| {
+///     for table in ["users", "orders"] {
+///         migrate(table).await;
+///         guard.renew()?; // Progress earns another 30 s.
+///     }
+///     Ok::<_, paddock_client::LockError>(())
+/// })
+/// .await??;
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 #[must_use = "a lock does nothing until it is locked"]
 pub struct Lock {
     client: Client,
     path: String,
     kind: Kind,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Kind {
-    Fair,
-    Unfair,
-}
-
-/// Whether to wait for other contenders.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Patience {
-    Wait,
-    Try,
-}
-
-impl Client {
-    /// A lock that is granted in the order of arrival. A release wakes only the next in line.
-    ///
-    /// Contenders are children of `path`, which is made when needed and goes after the last one.
-    pub fn fair_lock(&self, path: &str) -> Lock {
-        Lock::new(self, path, Kind::Fair)
-    }
-
-    /// A lock that goes to whoever asks first once it is free, so a waiter may be passed over.
-    ///
-    /// The holder's node is `path` itself. Of the tasks of one client, only one races at a time.
-    pub fn unfair_lock(&self, path: &str) -> Lock {
-        Lock::new(self, path, Kind::Unfair)
-    }
+    tenure: Tenure,
+    label: Option<String>,
+    owner: Option<Owner>,
 }
 
 impl Lock {
-    fn new(client: &Client, path: &str, kind: Kind) -> Self {
-        Self { client: Client { fence: None, ..client.clone() }, path: path.into(), kind }
+    pub(crate) fn new(client: &Client, path: &str, kind: Kind) -> Self {
+        let tenure = if kind == Kind::Leader { Tenure::Lasting } else { Tenure::Brief };
+        Self {
+            client: client.unfenced(),
+            path: path.into(),
+            kind,
+            tenure,
+            label: None,
+            owner: None,
+        }
+    }
+
+    /// Makes a holder lose the lock once `limit` passes without a [`LockGuard::renew`], so that work
+    /// that is stuck cannot keep it while its process lives. Without one, a hold of a minute is logged.
+    pub fn hold_limit(self, limit: Duration) -> Self {
+        Self { tenure: Tenure::Limited(limit), ..self }
+    }
+
+    /// Sets the name under which this contender is listed, in place of the client's.
+    pub fn label(self, label: impl Into<String>) -> Self {
+        Self { label: Some(label.into()), ..self }
+    }
+
+    /// Contends in `owner`'s name, so that the lock is re-entered if `owner` holds it already.
+    pub fn owned_by(self, owner: &Owner) -> Self {
+        Self { owner: Some(owner.clone()), ..self }
+    }
+
+    /// The lock's path.
+    pub fn path(&self) -> &str {
+        &self.path
     }
 
     /// Waits for the lock, runs `work`, and releases the lock. If the lock is lost meanwhile, the
@@ -77,20 +113,27 @@ impl Lock {
     ///
     /// # Errors
     /// [`LockError::SessionEnded`] or [`LockError::Evicted`] if this contender loses its place, and
-    /// [`LockError::WrongKind`] if the path is in other use.
+    /// [`LockError::WrongKind`] or [`LockError::WrongSize`] if the path is in other use.
     ///
     /// # Cancel safety
     /// Dropping this future gives up your place. The node is removed in the background, even if it
     /// was still being made.
     pub async fn lock(&self) -> Result<LockGuard, LockError> {
-        loop {
-            if let Some(guard) = self.acquire(Patience::Wait).await? {
-                return Ok(guard);
-            }
-        }
+        self.acquire(Patience::Wait).await
     }
 
-    /// Takes the lock if nobody holds it or waits for it.
+    /// Waits for the lock for at most `limit`. It returns on time even if the cluster is out of reach.
+    ///
+    /// # Errors
+    /// [`LockError::TimedOut`], or as for [`Lock::lock`].
+    ///
+    /// # Cancel safety
+    /// As for [`Lock::lock`].
+    pub async fn lock_within(&self, limit: Duration) -> Result<LockGuard, LockError> {
+        timeout(limit, self.lock()).await.unwrap_or(Err(LockError::TimedOut))
+    }
+
+    /// Takes the lock if that needs no wait for another contender.
     ///
     /// # Errors
     /// [`Error::Deadline`] if the cluster does not answer, or as for [`Lock::lock`].
@@ -98,81 +141,11 @@ impl Lock {
     /// # Cancel safety
     /// As for [`Lock::lock`].
     pub async fn try_lock(&self) -> Result<Option<LockGuard>, LockError> {
-        let attempt = tokio::time::timeout(self.client.deadline, self.acquire(Patience::Try)).await;
-        attempt.unwrap_or(Err(Error::Deadline(Outcome::NoEffect).into()))
-    }
-
-    async fn acquire(&self, patience: Patience) -> Result<Option<LockGuard>, LockError> {
-        let claim = match self.kind {
-            Kind::Fair => self.queue(patience).await?,
-            Kind::Unfair => self.race(patience).await?,
-        };
-        match claim {
-            Some(claim) => Ok(Some(LockGuard::new(claim.granted().await?))),
-            None => Ok(None),
+        match timeout(self.client.deadline, self.acquire(Patience::None)).await {
+            Ok(Err(LockError::TimedOut)) => Ok(None),
+            Ok(result) => result.map(Some),
+            // A node that is made later is removed at once.
+            Err(_) => Err(Error::Deadline(Outcome::NoEffect).into()),
         }
-    }
-
-    async fn queue(&self, patience: Patience) -> Result<Option<Claim>, LockError> {
-        let name = [&self.client.session().node_prefix, "lock-"].concat();
-        let prefix = paddock_proto::path::join(&self.client.server_path(&self.path)?, &name);
-        let terms = Terms { permits: 1, passage: None };
-        let claim = match self.contend(&prefix, CreateFlags::EPHEMERAL_SEQUENTIAL, terms).await? {
-            Ok(claim) => claim,
-            Err(ErrorCode::NoChildrenForEphemerals) => return Err(self.wrong_kind()),
-            Err(code) => return Err(Error::refused(&self.path)(code).into()),
-        };
-        if patience == Patience::Try && claim.is_waiting() {
-            // Waiting for this keeps the node from standing in the way of the next attempt.
-            claim.release().await.ok();
-            return Ok(None);
-        }
-        Ok(Some(claim))
-    }
-
-    async fn race(&self, patience: Patience) -> Result<Option<Claim>, LockError> {
-        let path = self.client.server_path(&self.path)?;
-        let turnstiles = &self.client.shared.turnstiles;
-        let passage = match (turnstiles.try_pass(&path), patience) {
-            (Some(passage), _) => passage,
-            (None, Patience::Wait) => turnstiles.pass(&path).await,
-            (None, Patience::Try) => return Ok(None),
-        };
-        let passage = std::sync::Arc::new(passage);
-        let observer = self.client.local_reads().with_deadline(FOREVER);
-        loop {
-            let terms = Terms { permits: 0, passage: Some(passage.clone()) };
-            match self.contend(&path, CreateFlags::EPHEMERAL, terms).await? {
-                Ok(claim) => return Ok(Some(claim)),
-                Err(ErrorCode::NodeExists) => {}
-                Err(code) => return Err(Error::refused(&self.path)(code).into()),
-            }
-            match observer.watch_exists(&self.path).await? {
-                (Some(node), _) if !node.is_ephemeral() => return Err(self.wrong_kind()),
-                _ if patience == Patience::Try => return Ok(None),
-                (Some(_), released) => drop(released.await?),
-                (None, _) => {}
-            }
-        }
-    }
-
-    async fn contend(
-        &self,
-        path: &str,
-        flags: CreateFlags,
-        terms: Terms,
-    ) -> Result<Result<Claim, ErrorCode>, Error> {
-        Claim::make(
-            &self.client,
-            path,
-            self.client.session().settings.label.as_bytes(),
-            flags,
-            terms,
-        )
-        .await
-    }
-
-    fn wrong_kind(&self) -> LockError {
-        LockError::WrongKind { path: self.path.clone() }
     }
 }

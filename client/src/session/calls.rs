@@ -105,6 +105,8 @@ pub enum Effect {
     Contend(ClaimId),
     /// The answer is the claim's standing.
     WatchTurn(ClaimId),
+    /// The answer is a multi that replaces the claim's node.
+    Swap(ClaimId),
     Release,
     Close,
 }
@@ -314,5 +316,21 @@ impl Calls {
             call.finish(Err(Error::SessionEnded(outcome)));
         }
         (self.last_number, self.acknowledged, self.weight, self.sent_weight) = (0, 0, 0, 0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Negative xids are reserved, and zero is avoided as stock clients do.
+    #[test]
+    fn request_ids_wrap_around_to_one_and_still_pair_with_their_replies() {
+        let mut calls = Calls { last_xid: i32::MAX - 1, ..Calls::default() };
+        let _waiting = [(); 3].map(|()| calls.ask(Request::sync(), Effect::None));
+        calls.send(&mut Vec::new(), true);
+        for xid in [i32::MAX, 1, 2] {
+            assert!(calls.answered(Xid(xid)).is_ok());
+        }
     }
 }

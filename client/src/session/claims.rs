@@ -15,10 +15,13 @@ use std::time::Duration;
 use paddock_platform::Moment;
 use paddock_proto::reply::Standing;
 use paddock_proto::request::{ANY_VERSION, Multi, Owned, Read, Versioned, WatchTurn, Write};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use super::calls::{Calls, Effect, Pending, Request};
 use crate::turnstile::Passage;
+
+/// A hold without a limit that lasts this long is logged.
+const LONG_HOLD: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ClaimId(u64);
@@ -32,8 +35,10 @@ pub enum LossReason {
     LeaseLapsed,
     #[error("the session has expired")]
     SessionExpired,
-    #[error("the lock's node was deleted by someone else")]
+    #[error("its node was deleted by someone else")]
     Deleted,
+    #[error("the hold limit passed without a renewal")]
+    HoldLimit,
     #[error("the client was closed")]
     Closed,
 }
@@ -51,29 +56,48 @@ pub enum Phase {
 pub struct Terms {
     /// As in [`WatchTurn::permits`].
     pub permits: u32,
+    pub tenure: Tenure,
     /// Given up with the claim, so that a lost lock keeps no task of this client waiting either.
     #[expect(dead_code, reason = "it is only held")]
     pub passage: Option<Arc<Passage>>,
+}
+
+/// How long a claim may be held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tenure {
+    /// This long after the grant or the last renewal.
+    Limited(Duration),
+    /// As long as the lease, but a long hold is suspicious.
+    Brief,
+    /// As long as the lease.
+    Lasting,
+    /// It excludes nobody, so it needs no lease, and stays until its node goes.
+    Unleased,
 }
 
 struct Claim {
     terms: Terms,
     node: Option<Owned<'static>>,
     phase: watch::Sender<Phase>,
+    /// When its tenure ends if it is held, or when it is released if it is lost.
     alarm: Option<Moment>,
 }
 
 #[derive(Default)]
 pub struct Claims {
     all: BTreeMap<ClaimId, Claim>,
-    by_path: BTreeMap<String, ClaimId>,
+    /// Those whose turn watches count.
+    watched: BTreeMap<String, ClaimId>,
     /// Those that have their turn. While the lease is valid they are all held.
     with_turn: BTreeSet<ClaimId>,
-    /// When each lost claim is released.
     alarms: BTreeSet<(Moment, ClaimId)>,
     /// `None` once it has lapsed.
     lease_until: Option<Moment>,
+    /// The last time seen.
+    now: Moment,
     last_id: u64,
+    /// Tells the driver that an alarm has moved closer.
+    pub alarm_moved: Arc<Notify>,
 }
 
 impl Claims {
@@ -88,7 +112,7 @@ impl Claims {
     pub fn created(&mut self, id: ClaimId, node: Owned<'static>, calls: &mut Calls) {
         match self.all.get_mut(&id) {
             Some(claim) => {
-                self.by_path.insert(node.path.to_string(), id);
+                self.watched.insert(node.path.to_string(), id);
                 claim.node = Some(node);
             }
             None => drop(release(node, calls)),
@@ -96,16 +120,41 @@ impl Claims {
     }
 
     pub fn set_standing(&mut self, id: ClaimId, standing: Standing) {
+        let needs_lease =
+            self.all.get(&id).is_some_and(|claim| claim.terms.tenure != Tenure::Unleased);
         match standing {
-            Standing::HasTurn if self.phase(id) == Some(Phase::Waiting) => {
+            Standing::HasTurn if needs_lease && self.phase(id) == Some(Phase::Waiting) => {
                 self.with_turn.insert(id);
-                self.set_phase(
-                    id,
-                    if self.lease_until.is_some() { Phase::Held } else { Phase::HasTurn },
-                );
+                self.set_phase(id, Phase::HasTurn);
+                if self.lease_until.is_some() {
+                    self.grant(id);
+                }
             }
             Standing::Waiting | Standing::HasTurn => {}
             Standing::Gone => self.end(id, LossReason::Deleted),
+        }
+    }
+
+    /// Starts a held claim's tenure again.
+    pub fn renew(&mut self, id: ClaimId) {
+        let tenure = self.all.get(&id).filter(|_| self.phase(id) == Some(Phase::Held));
+        match tenure.map(|claim| claim.terms.tenure) {
+            Some(Tenure::Limited(limit)) => self.set_alarm(id, Some(self.now + limit)),
+            Some(Tenure::Brief) => self.set_alarm(id, Some(self.now + LONG_HOLD)),
+            _ => {}
+        }
+    }
+
+    /// The claim's node is about to be swapped for another, so its deletion will be no loss.
+    pub fn begin_swap(&mut self, id: ClaimId) {
+        self.node(id).map(|node| self.watched.remove(&*node.path));
+    }
+
+    /// Watches the new node, or the old one again if the swap failed.
+    pub fn end_swap(&mut self, id: ClaimId, new: Option<Owned<'static>>, calls: &mut Calls) {
+        if let Some(node) = new.or_else(|| self.node(id)) {
+            self.created(id, node, calls);
+            self.turn_watch(id).map(|watch| calls.insist(watch, Effect::WatchTurn(id)));
         }
     }
 
@@ -115,7 +164,7 @@ impl Claims {
     }
 
     pub fn at(&self, path: &str) -> Option<ClaimId> {
-        self.by_path.get(path).copied()
+        self.watched.get(path).copied()
     }
 
     /// Ends a claim and deletes its node, if it has one yet.
@@ -129,24 +178,42 @@ impl Claims {
     }
 
     pub fn see_time(&mut self, now: Moment, margin: Duration, calls: &mut Calls) {
+        self.now = now;
         if self.lease_until.take_if(|until| *until <= now).is_some() {
             for id in mem::take(&mut self.with_turn) {
-                self.set_phase(id, Phase::Lost(LossReason::LeaseLapsed));
-                self.set_alarm(id, Some(now + margin));
+                self.depose(id, LossReason::LeaseLapsed, margin);
             }
         }
         while let Some(&(_, id)) = self.alarms.first().filter(|(at, _)| *at <= now) {
-            self.release(id, calls);
+            self.set_alarm(id, None);
+            match (self.phase(id), self.all.get(&id)) {
+                (
+                    Some(Phase::Held),
+                    Some(Claim {
+                        terms: Terms { tenure: Tenure::Brief, .. },
+                        node: Some(node),
+                        ..
+                    }),
+                ) => {
+                    tracing::warn!(
+                        "{:?} has been held for {LONG_HOLD:?}; if its work is stuck, nothing will \
+                         release it, so consider a hold limit",
+                        node.path
+                    );
+                }
+                (Some(Phase::Held), _) => self.depose(id, LossReason::HoldLimit, margin),
+                _ => drop(self.release(id, calls)),
+            }
         }
     }
 
     /// Call [`Claims::see_time`] first, so that a lease that has lapsed is not simply extended.
-    pub fn extend_lease(&mut self, until: Moment, now: Moment) {
-        if until > now {
-            if self.lease_until.is_none() {
-                self.with_turn.iter().for_each(|id| self.set_phase(*id, Phase::Held));
-            }
-            self.lease_until = self.lease_until.max(Some(until));
+    pub fn extend_lease(&mut self, until: Moment) {
+        if until > self.now.max(self.lease_until.unwrap_or_default())
+            && self.lease_until.replace(until).is_none()
+        {
+            self.with_turn.clone().into_iter().for_each(|id| self.grant(id));
+            self.alarm_moved.notify_one();
         }
     }
 
@@ -160,12 +227,35 @@ impl Claims {
 
     /// Sets the turn watches on a new connection.
     pub fn restore(&self, calls: &mut Calls) {
-        for (id, Claim { terms, node, .. }) in &self.all {
-            if let Some(node) = node.clone() {
-                let watch = Read::WatchTurn(WatchTurn { node, permits: terms.permits });
-                calls.put_first(Request::transient(&watch), Effect::WatchTurn(*id));
+        for id in self.watched.values() {
+            if let Some(watch) = self.turn_watch(*id) {
+                calls.put_first(watch, Effect::WatchTurn(*id));
             }
         }
+    }
+
+    pub fn node(&self, id: ClaimId) -> Option<Owned<'static>> {
+        self.all.get(&id)?.node.clone()
+    }
+
+    fn turn_watch(&self, id: ClaimId) -> Option<Request> {
+        let watch = WatchTurn { node: self.node(id)?, permits: self.all.get(&id)?.terms.permits };
+        Some(Request::transient(&Read::WatchTurn(watch)))
+    }
+
+    fn grant(&mut self, id: ClaimId) {
+        self.set_phase(id, Phase::Held);
+        self.renew(id);
+        if self.all.get(&id).is_some_and(|claim| matches!(claim.terms.tenure, Tenure::Limited(_))) {
+            self.alarm_moved.notify_one();
+        }
+    }
+
+    /// Tells the holder of a claim whose node is still there, and gives it `margin` to stop.
+    fn depose(&mut self, id: ClaimId, reason: LossReason, margin: Duration) {
+        self.with_turn.remove(&id);
+        self.set_phase(id, Phase::Lost(reason));
+        self.set_alarm(id, Some(self.now + margin));
     }
 
     /// A loss is final, and so is its reason.
@@ -193,7 +283,7 @@ impl Claims {
         self.set_alarm(id, None);
         let claim = self.all.remove(&id)?;
         self.with_turn.remove(&id);
-        claim.node.as_ref().map(|node| self.by_path.remove(&*node.path));
+        claim.node.as_ref().map(|node| self.watched.remove(&*node.path));
         Some(claim)
     }
 }

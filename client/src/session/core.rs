@@ -2,17 +2,16 @@
 
 use std::borrow::Cow;
 use std::net::SocketAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use paddock_platform::Moment;
-use paddock_proto::reply::{MultiReply, ReplyHeader, Standing};
+use paddock_proto::reply::{MultiReply, ReplyHeader, Standing, Written};
 use paddock_proto::request::{Credential, Owned, Read, SelectWatches};
 use paddock_proto::{
     Decode, Encode, ErrorCode, EventKind, Malformed, Notification, OpCode, Stat, Xid, Zxid, wire,
 };
-use tokio::sync::{Notify, broadcast};
+use tokio::sync::broadcast;
 
 use super::calls::{Calls, Effect, Pending, Request};
 use super::claims::{ClaimId, Claims};
@@ -41,8 +40,6 @@ pub struct Core {
     pub last_zxid: Zxid,
     /// Once the client is closing, when it stops trying.
     pub give_up_at: Option<Moment>,
-    /// Tells the driver that an alarm has moved closer.
-    pub alarm_moved: Arc<Notify>,
     events: Option<broadcast::Sender<SessionEvent>>,
 }
 
@@ -66,10 +63,10 @@ impl Core {
             claims: Claims::default(),
             last_zxid: Zxid(0),
             give_up_at: None,
-            alarm_moved: Arc::default(),
             events: Some(broadcast::Sender::new(events::BACKLOG)),
         };
-        core.confirm_alive(link.asked_at, now);
+        core.see_time(now);
+        core.confirm_alive(link.asked_at);
         core
     }
 
@@ -96,12 +93,8 @@ impl Core {
     }
 
     /// The cluster has confirmed a sign of life that was sent at `sent_at`.
-    pub fn confirm_alive(&mut self, sent_at: Moment, now: Moment) {
-        if self.give_up_at.is_none() {
-            self.claims
-                .extend_lease(sent_at + (self.grant.timeout - margin(self.grant.timeout)), now);
-            self.alarm_moved.notify_one();
-        }
+    pub fn confirm_alive(&mut self, sent_at: Moment) {
+        self.claims.extend_lease(sent_at + (self.grant.timeout - margin(self.grant.timeout)));
     }
 
     pub fn release(&mut self, claim: ClaimId) -> Option<Pending> {
@@ -120,7 +113,6 @@ impl Core {
             self.claims.lose_all(LossReason::Closed);
             self.calls.insist(Request::close(), Effect::Close);
             self.give_up_at = Some(now + self.grant.timeout);
-            self.alarm_moved.notify_one();
         }
     }
 
@@ -218,6 +210,15 @@ impl Core {
             (Effect::WatchTurn(claim), Ok(body)) => {
                 self.claims.set_standing(*claim, Standing::from_bytes(body)?)
             }
+            (Effect::Swap(claim), answer) => {
+                let new = match answer.as_deref().ok().map(MultiReply::from_bytes).transpose()? {
+                    Some(MultiReply::Committed(results)) => {
+                        results.into_iter().find_map(created_node)
+                    }
+                    _ => None,
+                };
+                self.claims.end_swap(*claim, new, &mut self.calls);
+            }
             (Effect::Release, Ok(body)) => {
                 if let MultiReply::Aborted { failed: 1, code, .. } = MultiReply::from_bytes(body)? {
                     tracing::warn!(
@@ -243,4 +244,9 @@ impl Core {
         }
         Received::Event
     }
+}
+
+fn created_node(written: Written<'_>) -> Option<Owned<'static>> {
+    let Written::CreatedWithStat(path, stat) = written else { return None };
+    Some(Owned { path: path.into_owned().into(), czxid: stat.czxid })
 }

@@ -54,7 +54,7 @@ impl Driver {
 
     /// Lets claims lapse on time. Returns when a close has taken too long.
     async fn watch_clock(&self) {
-        let alarm_moved = self.session.lock().alarm_moved.clone();
+        let alarm_moved = self.session.lock().claims.alarm_moved.clone();
         loop {
             let wait = {
                 let (core, now) = self.session.lock_now();
@@ -77,9 +77,9 @@ impl Driver {
             self.session.lock().disconnected();
             let Some(next) = self.reconnect(&mut dialer).await else { return };
             link = next;
-            let (mut core, now) = self.session.lock_now();
+            let (mut core, _) = self.session.lock_now();
             core.reconnected(link.grant, link.stream.peer);
-            core.confirm_alive(link.asked_at, now);
+            core.confirm_alive(link.asked_at);
         }
     }
 
@@ -156,7 +156,7 @@ impl Driver {
                     if read? == 0 {
                         return Err(io::ErrorKind::UnexpectedEof.into());
                     }
-                    let (mut core, now) = self.session.lock_now();
+                    let (mut core, _) = self.session.lock_now();
                     let mut replies = 0;
                     while let Some(frame) = frames.decode(&mut input)? {
                         match core.receive(frame.freeze()).map_err(io::Error::other)? {
@@ -164,7 +164,7 @@ impl Driver {
                             Received::Event => continue,
                             Received::Reply => replies += 1,
                             Received::Pong => {
-                                pulse.ping_sent_at.take().inspect(|sent| core.confirm_alive(*sent, now));
+                                pulse.ping_sent_at.take().inspect(|sent| core.confirm_alive(*sent));
                                 dialer.reset_backoff();
                             }
                         }

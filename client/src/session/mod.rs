@@ -26,7 +26,7 @@ use tokio::time::timeout;
 pub use self::core::{Core, Generation};
 use crate::Error;
 pub use calls::{Effect, Pending, Request};
-pub use claims::{ClaimId, LossReason, Phase, Terms};
+pub use claims::{ClaimId, LossReason, Phase, Tenure, Terms};
 use dialer::Dialer;
 pub use events::{ConnectionState, SessionEvent, SessionEvents};
 pub use watches::{Sink, WatchKey};

@@ -3,13 +3,14 @@
 use std::io;
 use std::net::Ipv4Addr;
 
+use openraft::storage::RaftLogStorageExt;
 use openraft::testing::log::{ApplicationStoreBuilder, ApplicationSuite, StoreBuilder, Suite};
-use openraft::{EntryPayload, StorageError};
+use openraft::{EntryPayload, RaftSnapshotBuilder, StorageError};
 use paddock_proto::{Password, SessionId, Zxid};
 use tempfile::TempDir;
 
 use super::log_store::LogStore;
-use super::machine::{Machine, Observer};
+use super::machine::{Machine, Observer, Progress};
 use super::types::{Batch, BatchId, Entry, Leadership, LogId, Origin, Proposal, Types};
 use super::{Store, Workers};
 use crate::Config;
@@ -106,4 +107,29 @@ impl ApplicationStoreBuilder<Types, LogStore, Machine, TempDir> for Stores {
         assert_eq!(state.zxid(), Zxid(sessions.len() as u64));
         Ok(sessions)
     }
+}
+
+#[tokio::test]
+async fn a_crash_between_an_install_and_its_purge_leaves_a_log_that_goes_on() -> io::Result<()> {
+    let dir = TempDir::new()?;
+    let config = Config::new(dir.path());
+    let blank = |term, index| Entry {
+        log_id: LogId::new(leadership(term), index),
+        payload: EntryPayload::Blank,
+    };
+    for restarted in [false, true] {
+        let workers = Workers::start(&config)?;
+        let mut store = Store::open(&config, &workers).await?;
+        if restarted {
+            store.log.blocking_append([blank(4, 501)]).await.map_err(io::Error::other)?;
+        } else {
+            // The uncommitted entry has a later term than the snapshot.
+            store.log.blocking_append([blank(3, 0)]).await.map_err(io::Error::other)?;
+            let progress =
+                Progress { last_entry: Some(blank(2, 500).log_id), ..Progress::default() };
+            store.snapshots.builder(progress, State::default().image()).build_snapshot().await?;
+        }
+        workers.stop().await;
+    }
+    Ok(())
 }

@@ -63,20 +63,22 @@ impl Observer for Dispatcher {
     }
 
     fn after(&mut self, state: &State, command: &Command<'_>, outcome: &Outcome, own: bool) {
+        let caller = command.caller().filter(|_| own);
+        // First, so that an expired session does not hear of its nodes' deletion as someone else's.
+        if let (Verdict::Attached(Caller { session, .. }) | Verdict::Ended(session), None) =
+            (outcome.verdict, caller)
+        {
+            self.disconnect(session);
+        }
         self.service.watches.lock().fire(state, outcome, &mut self.events);
         for Event { to, kind, path } in self.events.drain(..) {
             if let Some(connection) = touch(&mut self.touched, &self.service, to) {
                 connection.pipeline.lock().notify(kind, &path, state.zxid());
             }
         }
-        if let Some(caller) = command.caller().filter(|_| own) {
-            return self.answer(state, caller, outcome);
-        }
-        if let Verdict::Attached(Caller { session, .. }) | Verdict::Ended(session) = outcome.verdict
-        {
-            self.disconnect(session);
-        }
-        if let Some(ticket) = command.ticket().filter(|_| own) {
+        if let Some(caller) = caller {
+            self.answer(state, caller, outcome);
+        } else if let Some(ticket) = command.ticket().filter(|_| own) {
             self.attach(state, ticket, outcome.verdict);
         }
     }

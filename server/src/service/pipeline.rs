@@ -294,7 +294,9 @@ impl Pipeline {
                 frame.advance(size_of::<Xid>());
                 Step::Read(frame)
             }
-            OpCode::CHECK | OpCode::FENCE => Step::Fatal(ErrorCode::Unimplemented),
+            OpCode::CHECK | OpCode::CHECK_CZXID | OpCode::FENCE => {
+                Step::Fatal(ErrorCode::Unimplemented)
+            }
             _ if Write::includes(opcode) || opcode == OpCode::NUMBERED => {
                 let request = &frame[size_of::<Xid>()..];
                 service.replicated.proposer.submit(&Command::Write { caller, request });

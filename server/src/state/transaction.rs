@@ -6,7 +6,7 @@ use std::sync::Arc;
 use paddock_proto::path::{self, SEQUENCE_DIGITS};
 use paddock_proto::reply::{MultiReply, Written};
 use paddock_proto::request::{
-    ANY_VERSION, Create, CreateFlags, Multi, Owned, SetAcl, SetData, Versioned, Write,
+    ANY_VERSION, Contend, Create, CreateFlags, Multi, Owned, SetAcl, SetData, Versioned, Write,
 };
 use paddock_proto::{Acl, ErrorCode, EventKind, Identity, Permissions, SessionId, Zxid};
 
@@ -42,7 +42,9 @@ impl Transaction<'_> {
                 let reply = self.multi(steps);
                 return self.outcome.answer(Ok(reply));
             }
-            Write::Check(_) | Write::Fence(_) => Err(ErrorCode::Unimplemented),
+            Write::Check(_) | Write::CheckCzxid(_) | Write::Fence(_) => {
+                Err(ErrorCode::Unimplemented)
+            }
             Write::CreateWithParents(_) | Write::Contend(_) => self.atomically(|t| t.step(write)),
             // These make all their checks before their one change.
             _ => self.step(write),
@@ -89,13 +91,12 @@ impl Transaction<'_> {
                 let parents = if request.containers { Kind::Container } else { Kind::Persistent };
                 self.create(&request.node, request.node.flags, Some(parents))?
             }
-            Write::Contend(request) => {
-                self.create(&request.node, request.node.flags, Some(Kind::Container))?
-            }
+            Write::Contend(request) => self.contend(request)?,
             Write::Delete(request) => return self.delete(request),
             Write::SetData(request) => return self.set_data(request),
             Write::SetAcl(request) => return self.set_acl(request),
             Write::Check(request) => return self.check(request),
+            Write::CheckCzxid(request) => return self.check_czxid(request),
             Write::Fence(request) => return self.fence(request),
             Write::Multi(_) | Write::CloseSession(()) => return Err(ErrorCode::Marshalling),
         };
@@ -132,6 +133,21 @@ impl Transaction<'_> {
         };
         validate(&path)?;
         let id = self.add_child(parent, &path, request.data, acl, kind)?;
+        Ok((path, id))
+    }
+
+    fn contend<'w>(
+        &mut self,
+        request: &'w Contend<'_>,
+    ) -> Result<(Cow<'w, str>, NodeId), ErrorCode> {
+        let (path, id) = self.create(&request.node, request.node.flags, Some(Kind::Container))?;
+        // Each contender agreed with one before it, so any one of them speaks for all.
+        let other = self.tree.blockers(id).next().filter(|_| request.permits > 0);
+        let permits_of =
+            |other| path::permits_in(&String::from_utf8_lossy(self.tree[other].name()));
+        if other.is_some_and(|other: NodeId| permits_of(other) != request.permits) {
+            return Err(ErrorCode::OtherPermits);
+        }
         Ok((path, id))
     }
 
@@ -225,6 +241,15 @@ impl Transaction<'_> {
     fn check(&self, request: &Versioned<'_>) -> Result<Written<'static>, ErrorCode> {
         let id = self.find(&request.path, Permissions::READ)?;
         expect_version(request.version, self.tree[id].meta.version).map(|()| Written::Checked)
+    }
+
+    fn check_czxid(&self, node: &Owned<'_>) -> Result<Written<'static>, ErrorCode> {
+        let id = self.find(&node.path, Permissions::READ)?;
+        if self.tree[id].meta.czxid == node.czxid {
+            Ok(Written::Checked)
+        } else {
+            Err(ErrorCode::NoNode)
+        }
     }
 
     fn fence(&self, node: &Owned<'_>) -> Result<Written<'static>, ErrorCode> {

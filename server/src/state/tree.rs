@@ -121,13 +121,13 @@ impl Tree {
 
     /// Whether fewer than `permits` contenders block this one. The cost does not grow with the queue.
     pub fn has_turn(&self, id: NodeId, permits: u32) -> bool {
-        let node = &self[id];
-        match (Contender::parse(node.name()), self.children_of(node.parent), permits) {
-            (Some(contender), Some(queue), 1..) => {
-                queue.blockers(id, contender).nth(permits as usize - 1).is_none()
-            }
-            _ => true,
-        }
+        permits == 0 || self.blockers(id).nth(permits as usize - 1).is_none()
+    }
+
+    /// The contenders that this node would wait for, in no order.
+    pub fn blockers(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
+        let place = self.children_of(self[id].parent).zip(Contender::parse(self[id].name()));
+        place.into_iter().flat_map(move |(queue, contender)| queue.blockers(id, contender))
     }
 
     pub fn ephemerals(&self, session: SessionId) -> impl Iterator<Item = NodeId> {

@@ -1,12 +1,13 @@
 //! What the tests share.
 
+pub mod faults;
 pub mod raw;
 
 use std::time::Duration;
 
 pub use anyhow::Result;
 use paddock_client::{Client, CreateMode, Lock};
-use paddock_server::{LocalCluster, ServerId};
+use paddock_server::{ClientLink, LocalCluster, ServerId};
 
 /// Far longer than anything takes. It only turns a hang into a failure.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -31,6 +32,12 @@ pub async fn connect(cluster: &LocalCluster) -> Result<Client> {
 
 pub async fn connect_to(cluster: &LocalCluster, member: ServerId) -> Result<Client> {
     Ok(Client::connect(&cluster.server(member)?.connect_string()).await?)
+}
+
+/// A client whose link the test can cut.
+pub async fn connect_by_link(cluster: &LocalCluster) -> Result<(Client, ClientLink)> {
+    let link = cluster.link().await?;
+    Ok((Client::connect(&link.connect_string()).await?, link))
 }
 
 pub async fn connect_briefly(hosts: &str) -> Result<Client> {
@@ -91,6 +98,16 @@ pub async fn converge(cluster: &LocalCluster) {
         let at_same_zxid = digests.iter().all(|(zxid, _)| *zxid == digests[0].0);
         assert!(!at_same_zxid || digests.iter().all(|digest| *digest == digests[0]), "{digests:?}");
         at_same_zxid
+    })
+    .await;
+}
+
+/// Lets `time` pass, for a test that something does not happen, and keeps checking that.
+pub async fn throughout(time: Duration, mut invariant: impl AsyncFnMut()) {
+    let start = std::time::Instant::now();
+    until(async || {
+        invariant().await;
+        start.elapsed() > time
     })
     .await;
 }

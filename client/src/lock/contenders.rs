@@ -1,0 +1,172 @@
+//! Looking at locks from outside: who holds, who waits, and taking a lock away.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, SystemTime};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use paddock_proto::path::{self, SEQUENCE_DIGITS};
+use paddock_proto::request::{ANY_VERSION, Owned, Versioned, Write};
+use paddock_proto::{ErrorCode, SessionId, Stat, Zxid};
+
+use super::kind::UNFAIR_MARKER;
+use crate::error::unless;
+use crate::walk::READS_AT_ONCE;
+use crate::{Client, Error};
+
+/// What comes before the number in the names that Paddock's, Curator's and kazoo's locks use.
+const MARKERS: [&str; 7] =
+    ["lock-", "latch-", "lease-", "__READ__", "__WRIT__", "__lock__", "__rlock__"];
+
+/// One holder of a lock, or one waiter.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Contender {
+    /// Its node.
+    pub path: String,
+    /// The name that it gave: by default its host and process.
+    pub label: String,
+    /// Whether it has its turn, or else waits.
+    pub holds: bool,
+    /// Whether it is a reader.
+    pub shared: bool,
+    /// When it asked for the lock, by the leader's clock.
+    pub since: SystemTime,
+    /// The fencing token that it has, or will have.
+    pub token: u64,
+    /// Its session.
+    pub session: SessionId,
+    czxid: Zxid,
+}
+
+/// A downgrade makes a new node, whose name keeps the token of the old one.
+pub(super) fn token_marker(token: u64) -> String {
+    format!("token{token}-")
+}
+
+fn token_in(name: &str) -> Option<u64> {
+    name.rsplit_once("token")?.1.split_once("-__READ__")?.0.parse().ok()
+}
+
+impl Contender {
+    /// A sole holder, until [`in_order`] says otherwise.
+    pub(crate) fn new(path: String, data: &[u8], stat: &Stat) -> Self {
+        let label = String::from_utf8_lossy(data);
+        Self {
+            label: label.strip_prefix(UNFAIR_MARKER).unwrap_or(&label).into(),
+            holds: true,
+            shared: false,
+            since: SystemTime::UNIX_EPOCH + Duration::from_millis(stat.ctime.max(0) as u64),
+            token: path::split(&path).and_then(|(_, name)| token_in(name)).unwrap_or(stat.czxid.0),
+            session: stat.ephemeral_owner,
+            czxid: stat.czxid,
+            path,
+        }
+    }
+}
+
+/// The path of the lock in whose queue a node stands, if a known lock library named it.
+fn queue_of(node: &str) -> Option<&str> {
+    let prefix =
+        path::Contender::parse(node.as_bytes()).map(|_| &node[..node.len() - SEQUENCE_DIGITS])?;
+    path::split(node)
+        .filter(|_| MARKERS.iter().any(|marker| prefix.ends_with(marker)))
+        .map(|(lock, _)| lock)
+}
+
+/// Sorts one queue's contenders, and works out who has their turn as the server does.
+fn in_order(mut queue: Vec<Contender>) -> Vec<Contender> {
+    let place = |contender: &Contender| path::Contender::parse(contender.path.as_bytes());
+    queue.sort_by_key(|contender| (place(contender).map(|place| place.number), contender.czxid));
+    let mut is_behind_writer = false;
+    for (ahead, contender) in queue.iter_mut().enumerate() {
+        let permits = path::split(&contender.path).map_or(1, |(_, name)| path::permits_in(name));
+        contender.shared = place(contender).is_some_and(|place| place.shared);
+        contender.holds =
+            if contender.shared { !is_behind_writer } else { ahead < permits as usize };
+        is_behind_writer |= !contender.shared;
+    }
+    queue
+}
+
+/// These only read, apart from [`Client::force_release`], so dropping one has no effect.
+impl Client {
+    /// The holders and waiters of the lock at `path`, in their order. An unfair lock's
+    /// waiters have no nodes, and are not listed.
+    ///
+    /// # Errors
+    /// Any [`Error`], except that a missing path is a lock with no contenders.
+    pub async fn contenders(&self, path: &str) -> Result<Vec<Contender>, Error> {
+        let Some((data, stat)) = unless(ErrorCode::NoNode, self.get(path).await)? else {
+            return Ok(Vec::new());
+        };
+        if stat.is_ephemeral() {
+            return Ok(vec![Contender::new(path.into(), &data, &stat)]);
+        }
+        let (client, mut queue, mut asked) = (self.local_reads(), Vec::new(), BTreeSet::new());
+        // A downgrade swaps a node between a listing and its reading, so a miss takes a second look.
+        for _ in 0..2 {
+            let mut names =
+                unless(ErrorCode::NoNode, client.children(path).await)?.unwrap_or_default();
+            names.retain(|name| {
+                path::Contender::parse(name.as_bytes()).is_some() && asked.insert(name.clone())
+            });
+            let reads = stream::iter(names).map(|name| client.contender(path::join(path, &name)));
+            queue.extend(
+                reads.buffered(READS_AT_ONCE).try_collect::<Vec<_>>().await?.into_iter().flatten(),
+            );
+            if queue.len() == asked.len() {
+                break;
+            }
+        }
+        Ok(in_order(queue))
+    }
+
+    /// Every lock at or below `root` that has a contender, by path. It reads that whole subtree.
+    ///
+    /// # Errors
+    /// Any [`Error`]. Nodes that may not be read are left out.
+    pub async fn locks(&self, root: &str) -> Result<BTreeMap<String, Vec<Contender>>, Error> {
+        let mut paths = BTreeSet::new();
+        self.walk(root, |path, data, stat| {
+            let is_unfair = data.starts_with(UNFAIR_MARKER.as_bytes()) || path == root;
+            let lock = if is_unfair { Some(&*path) } else { queue_of(&path) };
+            paths.extend(lock.filter(|_| stat.is_ephemeral()).map(String::from));
+        })
+        .await?;
+        let client = self.local_reads();
+        let locks = stream::iter(paths)
+            .map(async |path| client.contenders(&path).await.map(|queue| (path, queue)));
+        let mut locks: BTreeMap<_, _> = locks.buffered(READS_AT_ONCE).try_collect().await?;
+        locks.retain(|_, queue| !queue.is_empty());
+        Ok(locks)
+    }
+
+    /// Takes a lock away from a holder, or removes a waiter. Returns whether it was still there; a
+    /// successor is never removed in its place.
+    ///
+    /// The next holder may begin before this one has heard, so only fencing protects the work.
+    ///
+    /// # Errors
+    /// Any [`Error`].
+    ///
+    /// # Cancel safety
+    /// As for any write: see [`Client`].
+    pub async fn force_release(&self, contender: &Contender) -> Result<bool, Error> {
+        let path = self.server_path(&contender.path)?;
+        let is_same = Write::CheckCzxid(Owned { path: path.clone(), czxid: contender.czxid });
+        match self
+            .multi(vec![is_same, Write::Delete(Versioned { path, version: ANY_VERSION })])
+            .await?
+        {
+            Ok(_) => Ok(true),
+            Err((_, ErrorCode::NoNode)) => Ok(false),
+            Err((_, code)) => Err(Error::refused(&contender.path)(code)),
+        }
+    }
+
+    /// `None` if it has left.
+    async fn contender(&self, path: String) -> Result<Option<Contender>, Error> {
+        let node = unless(ErrorCode::NoNode, self.get(&path).await)?;
+        Ok(node.map(|(data, stat)| Contender::new(path, &data, &stat)))
+    }
+}

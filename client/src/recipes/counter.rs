@@ -1,0 +1,91 @@
+//! A counter that many clients change atomically.
+
+use paddock_proto::ErrorCode;
+
+use crate::error::unless;
+use crate::{Client, CreateMode, Error};
+
+/// A signed 64-bit number, kept as decimal text in one node. It is zero until it is first changed.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let cluster = paddock_server::LocalCluster::start(1).await?;
+/// # let client = paddock_client::Client::connect(&cluster.connect_string()).await?;
+/// let visits = client.counter("/counters/visits");
+/// assert_eq!(visits.add(5).await?, 5);
+/// assert_eq!(visits.add(-1).await?, 4);
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Counter {
+    client: Client,
+    path: String,
+}
+
+impl Client {
+    /// The counter at `path`.
+    pub fn counter(&self, path: &str) -> Counter {
+        Counter { client: self.clone(), path: path.into() }
+    }
+}
+
+impl Counter {
+    /// The present value. Cancel safe.
+    ///
+    /// # Errors
+    /// [`Error::BadData`] if the node holds no number, or any other [`Error`].
+    pub async fn get(&self) -> Result<i64, Error> {
+        Ok(self.read().await?.0)
+    }
+
+    /// Adds `delta`, exactly once, and returns the new value.
+    ///
+    /// # Errors
+    /// [`Error::BadData`] if the node holds no number or the sum overflows, or any other [`Error`].
+    ///
+    /// # Cancel safety
+    /// If this future is dropped, `delta` is added once or not at all.
+    pub async fn add(&self, delta: i64) -> Result<i64, Error> {
+        let Self { client, path } = self;
+        // This client's own tasks would only make each other's writes fail. No path has a NUL, so
+        // this is no lock's turnstile.
+        let _turn =
+            client.shared.turnstiles.pass(&format!("\0{}", client.server_path(path)?)).await;
+        loop {
+            let (value, version) = self.read().await?;
+            let sum =
+                value.checked_add(delta).ok_or_else(|| self.bad("the sum is out of range"))?;
+            let written = match version {
+                Some(version) => client.set_if(path, sum.to_string(), version).await.map(drop),
+                None => client
+                    .create(path, sum.to_string(), CreateMode::Persistent.with_parents())
+                    .await
+                    .map(drop),
+            };
+            match written.as_ref().map_err(Error::code) {
+                Err(Some(ErrorCode::BadVersion | ErrorCode::NodeExists | ErrorCode::NoNode)) => {}
+                _ => return written.map(|()| sum),
+            }
+        }
+    }
+
+    /// The value, and the node's version if there is a node.
+    async fn read(&self) -> Result<(i64, Option<i32>), Error> {
+        let Some((data, stat)) = unless(ErrorCode::NoNode, self.client.get(&self.path).await)?
+        else {
+            return Ok((0, None));
+        };
+        let value = match String::from_utf8_lossy(&data).trim() {
+            "" => 0,
+            text => text.parse().map_err(|_| self.bad("the node does not hold a whole number"))?,
+        };
+        Ok((value, Some(stat.version)))
+    }
+
+    fn bad(&self, problem: &'static str) -> Error {
+        Error::BadData { path: self.path.clone(), problem }
+    }
+}

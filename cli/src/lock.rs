@@ -9,16 +9,19 @@ use clap::Args;
 use paddock_client::{Client, Lock, LockError, LockGuard};
 
 use crate::connect;
-use crate::job::{Job, Signals};
+use crate::job::Job;
 use crate::output::complain;
+use crate::signals::Signals;
 
 const LOST: u8 = 123;
 const NOT_GRANTED: u8 = 124;
 const FAILED: u8 = 125;
 
+const LOOK_AFTER_JOB_EVERY: Duration = Duration::from_millis(50);
+
 pub const HELP: &str = "\
 The command finds the lock's fencing token in PADDOCK_FENCING_TOKEN. It runs in a process group of
-its own, which is stopped when it ends, when the lock is lost, and when this program is killed.
+its own, which is stopped when it ends, when the lock is lost, and when this program is killed or stopped.
 
 Exit codes, other than the command's own:
   123      the lock was lost, and the command was stopped
@@ -60,19 +63,22 @@ pub struct Command {
 impl Command {
     pub async fn run(self, connection: &connect::Options) -> ExitCode {
         let builder = connection.builder().session_timeout(self.session_timeout);
-        let result = connection.with(builder, async |client| self.run_as(client).await).await;
-        ExitCode::from(result.unwrap_or_else(|error| {
+        let mut signals = None;
+        let work =
+            async |client: &Client| self.run_as(client, signals.insert(Signals::listen()?)).await;
+        let code = connection.with(builder, work).await.unwrap_or_else(|error| {
             complain(&error);
             match error.downcast_ref() {
                 Some(LockError::TimedOut) => NOT_GRANTED,
                 Some(LockError::Lost(_)) => LOST,
                 _ => FAILED,
             }
-        }))
+        });
+        signals.inspect(|signals| signals.die_if_interrupted(code));
+        code.into()
     }
 
-    async fn run_as(&self, client: &Client) -> Result<u8> {
-        let mut signals = Signals::listen()?;
+    async fn run_as(&self, client: &Client, signals: &mut Signals) -> Result<u8> {
         let mut job = Job::prepare().await?;
         let guard = tokio::select! {
             guard = self.acquire(self.lock(client)) => guard?,
@@ -81,16 +87,19 @@ impl Command {
         if let Err(code) = job.start(&self.command, guard.fencing_token()) {
             return Ok(code);
         }
+        // The lock can pass on a fifth of the timeout after it is lost.
+        let grace = client.session_timeout() / 10;
+        let mut rounds = tokio::time::interval(LOOK_AFTER_JOB_EVERY);
         let code = loop {
             tokio::select! {
                 biased;
                 reason = guard.lost() => {
-                    // The lock can pass on a fifth of the timeout from now.
-                    job.stop_within(client.session_timeout() / 10).await;
+                    job.stop_within(grace).await;
                     return Err(LockError::Lost(reason).into());
                 }
                 code = job.wait() => break code?,
                 signal = signals.next() => job.signal(signal),
+                _ = rounds.tick() => job.look_after(guard.time_left() + grace).await,
             }
         };
         drop(job);

@@ -42,7 +42,12 @@ impl Command {
                 let mut released = Vec::new();
                 for holder in client.contenders(&path).await? {
                     let is_meant = holder.holds && token.is_none_or(|token| token == holder.token);
-                    if is_meant && client.force_release(&holder).await? {
+                    ensure!(
+                        !(is_meant && holder.is_foreign && released.is_empty()),
+                        "{:?} is first in line, but is no lock's node; remove it with `paddock delete` if you mean to",
+                        holder.path
+                    );
+                    if is_meant && !holder.is_foreign && client.force_release(&holder).await? {
                         released.push(holder);
                     }
                 }

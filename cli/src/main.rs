@@ -7,7 +7,9 @@ mod lock;
 mod locks;
 mod output;
 mod run;
+mod signals;
 mod tree;
+mod warden;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -46,14 +48,14 @@ enum Command {
     Lock(lock::Command),
     #[command(flatten)]
     Locks(locks::Command),
-    #[command(name = job::WARDEN, hide = true)]
+    #[command(name = warden::NAME, hide = true)]
     Warden,
 }
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let result = match arguments.command {
-        Command::Warden => job::watch_over_group().map(|()| ExitCode::SUCCESS),
+        Command::Warden => warden::keep_watch().map(|()| ExitCode::SUCCESS),
         _ => runtime(&arguments.command).and_then(|runtime| runtime.block_on(run(arguments))),
     };
     result.unwrap_or_else(|error| exit::report(&error))

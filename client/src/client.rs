@@ -8,6 +8,7 @@ use std::time::Duration;
 use paddock_proto::path::{self, SEQUENCE_DIGITS};
 use paddock_proto::request::Owned;
 use paddock_proto::{ClusterId, SessionId};
+use tokio::task::JoinHandle;
 
 use crate::session::{Answer, ClaimId, Core, Effect, Generation, Request, Session};
 use crate::turnstile::Turnstiles;
@@ -155,6 +156,13 @@ impl Client {
     /// Whether calls can still succeed, in this session or the next.
     pub(crate) fn is_open(&self) -> bool {
         self.session().lock().check_open(self.pinned_to).is_ok()
+    }
+
+    pub(crate) fn spawn<F: Future<Output: Send> + Send + 'static>(
+        &self,
+        task: F,
+    ) -> JoinHandle<F::Output> {
+        self.session().settings.platform.tasks().spawn(task)
     }
 
     /// A view for a recipe's own nodes, which no guard fences.

@@ -6,7 +6,7 @@ use paddock_proto::request::{
 };
 use paddock_proto::{Acl, Decode, ErrorCode, Malformed, Stat};
 
-use crate::session::{Phase, Request};
+use crate::session::{Effect, Phase, Request};
 use crate::{Client, Error, StepResult};
 
 /// What kind of node to create.
@@ -213,7 +213,7 @@ impl Client {
         &self,
         steps: Vec<Write<'_>>,
     ) -> Result<Result<Vec<StepResult>, (usize, ErrorCode)>, Error> {
-        // A lost lock's node stays for a while, so the server's check alone would come too late.
+        // Without this, a write would wait for a connection only to be refused.
         let is_held = |claim| self.session().lock_now().0.claims.phase(claim) == Some(Phase::Held);
         if !self.fences.iter().all(|(claim, _)| is_held(*claim)) {
             return Ok(Err((0, ErrorCode::Fenced)));
@@ -221,7 +221,8 @@ impl Client {
         let (fences, checks) =
             (self.fences.len(), self.fences.iter().map(|(_, node)| Write::Fence(node.clone())));
         let request = Request::write(&Write::Multi(Multi(checks.chain(steps).collect())));
-        let body = match self.call(request).await? {
+        let guarded = Effect::Guarded(self.fences.iter().map(|(claim, _)| *claim).collect());
+        let body = match self.call_with(request, |_| (guarded, ())).await?.0 {
             Ok(body) => body,
             Err(code) => return Ok(Err((0, code))),
         };

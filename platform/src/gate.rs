@@ -1,4 +1,4 @@
-//! A switch that holds traffic back, as a network partition does.
+//! A switch that holds traffic back, as a network partition does, or tasks, as a pause does.
 
 use std::io;
 use std::pin::Pin;
@@ -39,6 +39,23 @@ impl Gate {
     /// Puts one direction behind this gate.
     pub fn guard_reader(&self, reader: Reader) -> Reader {
         Box::new(Gated { gate: self.clone(), inner: reader })
+    }
+
+    /// Runs a future only while this gate is open.
+    pub fn hold<F: Future + Unpin>(
+        &self,
+        mut future: F,
+    ) -> impl Future<Output = F::Output> + use<F> {
+        let gate = self.clone();
+        std::future::poll_fn(move |cx| {
+            ready!(gate.poll_open(cx));
+            Pin::new(&mut future).poll(cx)
+        })
+    }
+
+    /// Whether something is waiting for this gate to open.
+    pub fn holds_back(&self) -> bool {
+        self.0.lock().as_ref().is_some_and(|waiting| !waiting.is_empty())
     }
 
     fn poll_open(&self, cx: &Context<'_>) -> Poll<()> {

@@ -7,6 +7,7 @@ mod clock;
 mod disk;
 mod gate;
 mod network;
+mod planted;
 mod tasks;
 mod worker;
 
@@ -17,6 +18,7 @@ pub use clock::{Clock, Moment, SystemClock};
 pub use disk::{Disk, DiskLock, File, SystemDisk};
 pub use gate::Gate;
 pub use network::{Listener, Network, Reader, Stream, SystemNetwork, Writer};
+pub use planted::Bug;
 pub use tasks::Tasks;
 pub use worker::{Job, Worker};
 
@@ -31,6 +33,8 @@ pub struct Platform {
     pub clock: Arc<dyn Clock>,
     /// Ids, passwords and jitter.
     pub random: Arc<dyn Random>,
+    /// While this is shut no task runs, as in a process that has been paused.
+    pub scheduler: Option<Gate>,
 }
 
 impl Default for Platform {
@@ -40,7 +44,15 @@ impl Default for Platform {
             disk: Arc::new(SystemDisk),
             clock: Arc::new(SystemClock),
             random: Arc::new(SystemRandom),
+            scheduler: None,
         }
+    }
+}
+
+impl Platform {
+    /// A new group of tasks that run on this platform.
+    pub fn tasks(&self) -> Tasks {
+        Tasks::behind(self.scheduler.clone())
     }
 }
 

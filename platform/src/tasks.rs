@@ -2,24 +2,35 @@
 
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::task::{AbortHandle, JoinHandle};
 use tokio_util::task::TaskTracker;
+
+use crate::Gate;
 
 /// Spawns tasks on the current tokio runtime and ends them all on request. Clones share the group.
 #[derive(Clone, Debug, Default)]
 pub struct Tasks {
     tracker: TaskTracker,
     handles: Arc<Mutex<Vec<AbortHandle>>>,
+    scheduler: Option<Gate>,
 }
 
 impl Tasks {
+    pub(crate) fn behind(scheduler: Option<Gate>) -> Self {
+        Self { scheduler, ..Self::default() }
+    }
+
     /// Spawns a task. After [`Tasks::abort`] it is cancelled at once.
     pub fn spawn<F>(&self, task: F) -> JoinHandle<F::Output>
     where
         F: Future<Output: Send> + Send + 'static,
     {
-        let task = self.tracker.spawn(task);
+        let task = match &self.scheduler {
+            Some(gate) => self.tracker.spawn(gate.hold(Box::pin(task) as BoxFuture<_>)),
+            None => self.tracker.spawn(task),
+        };
         let mut handles = self.handles.lock();
         if self.tracker.is_closed() {
             task.abort();

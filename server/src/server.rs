@@ -115,7 +115,8 @@ impl Server {
         listeners: Listeners,
         config: &Config,
     ) -> Result<Self, ServerError> {
-        let resources = Resources { tasks: Tasks::default(), workers: Workers::start(config)? };
+        let resources =
+            Resources { tasks: config.platform.tasks(), workers: Workers::start(config)? };
         let tasks = &resources.tasks;
         let layers = async {
             let store = Store::open(config, &resources.workers).await?;
@@ -197,10 +198,21 @@ impl Server {
         (image.zxid(), image.digest())
     }
 
+    /// Starts a snapshot now, instead of when the log has grown.
+    pub async fn snapshot(&self) {
+        self.replica.snapshot().await;
+    }
+
+    /// If this member leads, hands that to the most up-to-date other one. It waits at most a second
+    /// for that one to take over, and returns whether it has.
+    pub async fn hand_over(&self) -> bool {
+        self.replica.hand_over().await
+    }
+
     /// Hands leadership to another member if this one has it, and then stops. No task or thread is
     /// left when it returns, and the data directory is free.
     pub async fn shutdown(self) {
-        self.replica.hand_over().await;
+        self.hand_over().await;
         self.halt().await;
     }
 

@@ -219,3 +219,31 @@ async fn a_waiter_whose_session_ends_or_whose_node_is_deleted_is_never_granted()
     assert_eq!(soon(waiter).await.unwrap_err(), LockError::Evicted);
     Ok(())
 }
+
+#[tokio::test]
+async fn work_that_wakes_from_a_pause_is_not_resumed() -> Result<()> {
+    let (cluster, machine) = (start(1).await?, Machine::default());
+    let client =
+        Client::builder().platform(machine.platform()).connect(&cluster.connect_string()).await?;
+    let (wake, woken) = tokio::sync::oneshot::channel();
+    let guard = client.fair_lock("/lock").lock().await?;
+    let run = begin(guard.run(async |_| assert!(woken.await.is_err(), "the work went on"))).await;
+
+    machine.skip(client.session_timeout());
+    wake.send(()).ok();
+    assert_eq!(run.await, Err(LockError::Lost(LossReason::LeaseLapsed)));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_guarded_write_that_waited_out_the_loss_unsent_is_refused() -> Result<()> {
+    let (cluster, machine) = (start(1).await?, Machine::default());
+    let client =
+        Client::builder().platform(machine.platform()).connect(&cluster.connect_string()).await?;
+    let guard = client.fair_lock("/lock").lock().await?;
+    let guarded = guard.client();
+    let write = begin(assert_fenced(&guarded)).await;
+    machine.skip(guard.time_left());
+    soon(write).await;
+    Ok(())
+}

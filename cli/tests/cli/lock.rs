@@ -1,6 +1,8 @@
 //! `paddock lock`, `locks` and `unlock`.
 
-use paddock_client::Client;
+use std::os::unix::process::ExitStatusExt;
+
+use paddock_client::{Client, CreateMode};
 use paddock_server::LocalCluster;
 use serde_json::Value;
 use tokio::process::Command;
@@ -116,7 +118,10 @@ async fn signals_reach_the_command_and_nothing_outlives_the_wrapper() -> Result<
         (Running::start(&mut lock(&hosts, "/a", "echo ran"))?, Client::connect(&hosts).await?);
     soon(async { while observer.contenders("/a").await.unwrap().len() < 2 {} }).await?;
     waiter.signal(Signal::SIGINT)?;
-    assert_eq!((waiter.wait().await?.code(), waiter.rest().await?), (Some(130), vec![]));
+    assert_eq!(
+        (waiter.wait().await?.signal(), waiter.rest().await?),
+        (Some(Signal::SIGINT as i32), vec![])
+    );
 
     holder.signal(Signal::SIGTERM)?;
     assert_eq!(
@@ -154,5 +159,49 @@ async fn an_operator_sees_the_holder_and_takes_its_lock_away() -> Result<()> {
     );
     assert_eq!(holder.wait().await?.code(), Some(123));
     run("unlock /jobs/nightly").await?.assert_failed(1, "has no holder");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_command_in_a_group_of_its_own_is_killed_before_a_stopped_wrappers_lock_passes_on()
+-> Result<()> {
+    let cluster = LocalCluster::start(1).await?;
+    let hosts = cluster.connect_string();
+    // `timeout` moves itself to a new process group.
+    let script = "exec timeout 600 sh -c 'echo started $PPID $$; exec sleep 600'";
+    let (mut holder, pids) = hold(&hosts, "/lock --session-timeout 4s", script).await?;
+    holder.signal(Signal::SIGSTOP)?;
+    let _guard = soon(Client::connect(&hosts).await?.fair_lock("/lock").lock()).await??;
+    assert!(!is_any_running(&pids).await?);
+    holder.signal(Signal::SIGCONT)?;
+    assert_eq!(holder.wait().await?.code(), Some(123));
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn under_nohup_a_hang_up_is_ignored() -> Result<()> {
+    let cluster = LocalCluster::start(1).await?;
+    let script = "kill -HUP $PPID $$; echo alive";
+    let arguments =
+        [BINARY, "lock", "--server", &cluster.connect_string(), "/lock", "--", "sh", "-c", script];
+    assert_eq!(finish(Command::new("nohup").args(arguments), b"").await?.text(), "alive\n");
+    Ok(())
+}
+
+#[tokio::test]
+async fn unlock_leaves_a_node_that_is_no_locks() -> Result<()> {
+    let cluster = LocalCluster::start(1).await?;
+    let client = Client::connect(&cluster.connect_string()).await?;
+    for (parent, mode) in
+        [("/jobs", CreateMode::Sequential), ("/workers", CreateMode::EphemeralSequential)]
+    {
+        client.create(&format!("{parent}/n-"), "", mode.with_parents()).await?;
+        let finished =
+            finish(&mut paddock(&["unlock", parent, "--server", &cluster.connect_string()]), b"")
+                .await?;
+        finished.assert_failed(1, "is no lock's node");
+        assert_eq!(client.children(parent).await?.len(), 1);
+    }
     Ok(())
 }

@@ -1,5 +1,11 @@
 //! A task's handle on one of its session's claims. Dropping it releases the claim.
 
+use std::future::poll_fn;
+use std::pin::pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_util::FutureExt;
 use paddock_proto::reply::MultiReply;
 use paddock_proto::request::{
     ANY_VERSION, Contend, Create, CreateFlags, Multi, Owned, Versioned, Write,
@@ -134,17 +140,21 @@ impl Claim {
         }
     }
 
+    /// It reads the clock at every poll. So if something else wakes the task after a pause, the
+    /// loss is seen before the session's own task has run.
     pub async fn lost(&self) -> LossReason {
         let mut phase = self.stake.phase.clone();
-        loop {
-            if let Phase::Lost(reason) = self.phase() {
-                return reason;
-            }
-            if phase.changed().await.is_err() && !matches!(*phase.borrow(), Phase::Lost(_)) {
-                // Only a release ends a claim without a reason, and that consumes the handle.
-                return std::future::pending().await;
-            }
-        }
+        let mut is_lost =
+            pin!(phase.wait_for(|phase| matches!(phase, Phase::Lost(_))).map(drop).fuse());
+        poll_fn(|cx| {
+            _ = is_lost.as_mut().poll(cx);
+            if let Phase::Lost(reason) = self.phase() { Poll::Ready(reason) } else { Poll::Pending }
+        })
+        .await
+    }
+
+    pub fn time_left(&self) -> Duration {
+        self.client().session().lock_now().0.claims.time_left(self.stake.id)
     }
 
     /// Deletes the node, and waits for that. It goes on in the background if this is dropped.

@@ -29,6 +29,9 @@ pub struct Contender {
     pub holds: bool,
     /// Whether it is a reader.
     pub shared: bool,
+    /// Whether no known lock library made it, as with a job in a queue of sequential nodes. Such a
+    /// node still blocks any lock at its parent's path.
+    pub is_foreign: bool,
     /// When it asked for the lock, by the leader's clock.
     pub since: SystemTime,
     /// The fencing token that it has, or will have.
@@ -55,6 +58,9 @@ impl Contender {
             label: label.strip_prefix(UNFAIR_MARKER).unwrap_or(&label).into(),
             holds: true,
             shared: false,
+            is_foreign: !stat.is_ephemeral()
+                || queue_of(&path).is_none()
+                || data.starts_with(UNFAIR_MARKER.as_bytes()),
             since: SystemTime::UNIX_EPOCH + Duration::from_millis(stat.ctime.max(0) as u64),
             token: path::split(&path).and_then(|(_, name)| token_in(name)).unwrap_or(stat.czxid.0),
             session: stat.ephemeral_owner,
@@ -100,7 +106,10 @@ impl Client {
             return Ok(Vec::new());
         };
         if stat.is_ephemeral() {
-            return Ok(vec![Contender::new(path.into(), &data, &stat)]);
+            return Ok(vec![Contender {
+                is_foreign: false,
+                ..Contender::new(path.into(), &data, &stat)
+            }]);
         }
         let (client, mut queue, mut asked) = (self.local_reads(), Vec::new(), BTreeSet::new());
         // A downgrade swaps a node between a listing and its reading, so a miss takes a second look.

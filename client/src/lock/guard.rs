@@ -1,6 +1,7 @@
 //! Proof of holding a lock.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use paddock_proto::path::{self, SEQUENCE_DIGITS};
 
@@ -53,6 +54,12 @@ impl LockGuard {
         self.0.claim.lost().await
     }
 
+    /// How long [`LockGuard::is_held`] will stay true even if the cluster says nothing more, unless the
+    /// lock is taken by force. Pings and renewals keep pushing that back.
+    pub fn time_left(&self) -> Duration {
+        self.0.claim.time_left()
+    }
+
     /// Says that the work is making progress, which starts the [hold limit](crate::Lock::hold_limit)
     /// again. It sends nothing, so call it as often as you like.
     ///
@@ -63,7 +70,8 @@ impl LockGuard {
     }
 
     /// A view of the client whose writes commit only while this guard holds the lock. After that
-    /// they fail with [`ErrorCode::Fenced`](crate::ErrorCode::Fenced).
+    /// they fail with [`ErrorCode::Fenced`](crate::ErrorCode::Fenced). One that had been sent before a
+    /// loss may still commit, but never after the next grant.
     ///
     /// ```
     /// # use paddock_client::{Client, CreateMode, ErrorCode};

@@ -118,7 +118,12 @@ impl LockSetGuard {
     /// another client, they never do.
     pub fn fence(&self, client: &Client) -> Client {
         Client {
-            fences: self.guards().map(|guard| guard.0.claim.fence()).collect(),
+            fences: client
+                .fences
+                .iter()
+                .cloned()
+                .chain(self.guards().map(|guard| guard.0.claim.fence()))
+                .collect(),
             ..client.clone()
         }
     }

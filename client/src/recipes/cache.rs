@@ -66,7 +66,7 @@ impl Client {
         follower.client.deadline = FOREVER;
         let mut cache = SubtreeCache {
             nodes: reader,
-            _task: AbortOnDropHandle::new(tokio::spawn(follower.run(watch))),
+            _task: AbortOnDropHandle::new(self.spawn(follower.run(watch))),
         };
         cache.nodes.mark_unchanged();
         Ok(cache)

@@ -1,6 +1,7 @@
 //! A counter that many clients change atomically.
 
-use paddock_proto::ErrorCode;
+use paddock_proto::request::{Owned, SetData, Write};
+use paddock_proto::{ErrorCode, Stat};
 
 use crate::error::unless;
 use crate::{Client, CreateMode, Error};
@@ -55,11 +56,11 @@ impl Counter {
         let _turn =
             client.shared.turnstiles.pass(&format!("\0{}", client.server_path(path)?)).await;
         loop {
-            let (value, version) = self.read().await?;
+            let (value, stat) = self.read().await?;
             let sum =
                 value.checked_add(delta).ok_or_else(|| self.bad("the sum is out of range"))?;
-            let written = match version {
-                Some(version) => client.set_if(path, sum.to_string(), version).await.map(drop),
+            let written = match stat {
+                Some(stat) => self.replace(&stat, sum).await,
                 None => client
                     .create(path, sum.to_string(), CreateMode::Persistent.with_parents())
                     .await
@@ -72,8 +73,21 @@ impl Counter {
         }
     }
 
-    /// The value, and the node's version if there is a node.
-    async fn read(&self) -> Result<(i64, Option<i32>), Error> {
+    /// The version alone would not tell the node from one that was deleted and made again.
+    async fn replace(&self, read: &Stat, value: i64) -> Result<(), Error> {
+        let (path, text) = (self.client.server_path(&self.path)?, value.to_string());
+        let is_same = Write::CheckCzxid(Owned { path: path.clone(), czxid: read.czxid });
+        let set =
+            Write::SetData(SetData { path, data: Some(text.as_bytes()), version: read.version });
+        self.client
+            .multi(vec![is_same, set])
+            .await?
+            .map(drop)
+            .map_err(|(_, code)| Error::refused(&self.path)(code))
+    }
+
+    /// The value, and the node's stat if there is a node.
+    async fn read(&self) -> Result<(i64, Option<Stat>), Error> {
         let Some((data, stat)) = unless(ErrorCode::NoNode, self.client.get(&self.path).await)?
         else {
             return Ok((0, None));
@@ -82,7 +96,7 @@ impl Counter {
             "" => 0,
             text => text.parse().map_err(|_| self.bad("the node does not hold a whole number"))?,
         };
-        Ok((value, Some(stat.version)))
+        Ok((value, Some(stat)))
     }
 
     fn bad(&self, problem: &'static str) -> Error {

@@ -77,7 +77,7 @@ impl Group {
         let first = first.unwrap_or(Err(Error::Deadline(Outcome::NoEffect)))?;
         let (stay, left) = oneshot::channel();
         let group = self.clone();
-        let task = tokio::spawn(async move {
+        let task = self.client.spawn(async move {
             let mut place = Some(first);
             tokio::select! {
                 biased;

@@ -11,7 +11,8 @@ use std::sync::Arc;
 
 use paddock_proto::request::{Multi, Numbered, Read, Write};
 use paddock_proto::{
-    Encode, MAX_REQUEST_BYTES, MAX_UNANSWERED, MAX_UNANSWERED_BYTES, Malformed, OpCode, Xid, wire,
+    Encode, ErrorCode, MAX_REQUEST_BYTES, MAX_UNANSWERED, MAX_UNANSWERED_BYTES, Malformed, OpCode,
+    Xid, wire,
 };
 use tokio::sync::{Notify, oneshot};
 
@@ -107,6 +108,8 @@ pub enum Effect {
     WatchTurn(ClaimId),
     /// The answer is a multi that replaces the claim's node.
     Swap(ClaimId),
+    /// It is sent only while these claims are held.
+    Guarded(Vec<ClaimId>),
     Release,
     Close,
 }
@@ -236,17 +239,27 @@ impl Calls {
     }
 
     /// Appends the frames that can be sent now.
-    pub fn send(&mut self, out: &mut Vec<u8>, is_paddock: bool) {
+    pub fn send(&mut self, out: &mut Vec<u8>, is_paddock: bool, is_held: impl Fn(ClaimId) -> bool) {
         let mut is_synced = false;
         while out.len() < SEND_BYTES
             && self.has_room_to_send()
             && let Some(call) = self.queued.pop_front()
         {
-            let is_unsupported =
-                matches!(call.request.kind, Kind::Write { needs_paddock: true, .. }) && !is_paddock;
-            if is_unsupported || call.is_withdrawn() {
+            let refusal = match (call.request.kind, &call.effect) {
+                (Kind::Write { needs_paddock: true, .. }, _) if !is_paddock => {
+                    Some(Err(Error::NeedsPaddock))
+                }
+                // A lost lock's node stays for a while, so the server's own check would pass.
+                (_, Effect::Guarded(claims))
+                    if call.number.is_none() && !claims.iter().all(|id| is_held(*id)) =>
+                {
+                    Some(Ok(Err(ErrorCode::Fenced)))
+                }
+                _ => call.is_withdrawn().then_some(Err(Error::Deadline(Outcome::NoEffect))),
+            };
+            if let Some(refusal) = refusal {
                 self.weight -= call.request.weight();
-                call.finish(Err(Error::NeedsPaddock));
+                call.finish(refusal);
                 continue;
             }
             // Every queued read was asked for before now, so one sync serves them all.
@@ -328,7 +341,7 @@ mod tests {
     fn request_ids_wrap_around_to_one_and_still_pair_with_their_replies() {
         let mut calls = Calls { last_xid: i32::MAX - 1, ..Calls::default() };
         let _waiting = [(); 3].map(|()| calls.ask(Request::sync(), Effect::None));
-        calls.send(&mut Vec::new(), true);
+        calls.send(&mut Vec::new(), true, |_| true);
         for xid in [i32::MAX, 1, 2] {
             assert!(calls.answered(Xid(xid)).is_ok());
         }

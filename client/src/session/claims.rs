@@ -12,7 +12,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use paddock_platform::Moment;
+use paddock_platform::{Bug, Moment};
 use paddock_proto::reply::Standing;
 use paddock_proto::request::{ANY_VERSION, Multi, Owned, Read, Versioned, WatchTurn, Write};
 use tokio::sync::{Notify, watch};
@@ -163,6 +163,14 @@ impl Claims {
         self.all.get(&id).map(|claim| *claim.phase.borrow())
     }
 
+    pub fn time_left(&self, id: ClaimId) -> Duration {
+        let Some(claim) = self.all.get(&id).filter(|_| self.phase(id) == Some(Phase::Held)) else {
+            return Duration::ZERO;
+        };
+        let limit = claim.alarm.filter(|_| matches!(claim.terms.tenure, Tenure::Limited(_)));
+        limit.into_iter().chain(self.lease_until).min().unwrap_or_default().since(self.now)
+    }
+
     pub fn at(&self, path: &str) -> Option<ClaimId> {
         self.watched.get(path).copied()
     }
@@ -291,8 +299,9 @@ impl Claims {
 /// The fence keeps a deposed holder from deleting a successor's node at the same path.
 fn release(node: Owned<'static>, calls: &mut Calls) -> Pending {
     let delete = Write::Delete(Versioned { path: node.path.clone(), version: ANY_VERSION });
+    let fence = if Bug::ReleaseWithoutFence.is_planted() { None } else { Some(Write::Fence(node)) };
     calls.insist(
-        Request::write(&Write::Multi(Multi(vec![Write::Fence(node), delete]))),
+        Request::write(&Write::Multi(Multi(fence.into_iter().chain([delete]).collect()))),
         Effect::Release,
     )
 }

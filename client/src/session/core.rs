@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use paddock_platform::Moment;
+use paddock_platform::{Bug, Moment};
 use paddock_proto::reply::{MultiReply, ReplyHeader, Standing, Written};
 use paddock_proto::request::{Credential, Owned, Read, SelectWatches};
 use paddock_proto::{
@@ -14,7 +14,7 @@ use paddock_proto::{
 use tokio::sync::broadcast;
 
 use super::calls::{Calls, Effect, Pending, Request};
-use super::claims::{ClaimId, Claims};
+use super::claims::{ClaimId, Claims, Phase};
 use super::dialer::{Grant, Link};
 use super::watches::{Arming, Watches};
 use super::{Answer, ConnectionState, LossReason, SessionEvent, SessionEvents, WatchKey, events};
@@ -135,10 +135,21 @@ impl Core {
                 Credential { kind: 0, scheme: "digest".into(), secret: Some(secret.as_bytes()) };
             wire::put_frame(out, |out| ((Xid::AUTH, OpCode::AUTH), credential).encode(out));
         }
-        for watches in self.watches.restore(self.last_zxid) {
+        for watches in self
+            .watches
+            .restore(self.last_zxid)
+            .into_iter()
+            .filter(|_| !Bug::WatchesNotRestored.is_planted())
+        {
             wire::put_frame(out, |out| (Xid::SET_WATCHES, watches).encode(out));
         }
         self.claims.restore(&mut self.calls);
+    }
+
+    /// Appends the frames that can be sent now.
+    pub fn send(&mut self, out: &mut Vec<u8>) {
+        let is_paddock = self.is_paddock();
+        self.calls.send(out, is_paddock, |claim| self.claims.phase(claim) == Some(Phase::Held));
     }
 
     pub fn disconnected(&mut self) {

@@ -138,8 +138,8 @@ impl Driver {
             if !output.has_remaining() {
                 output.get_mut().clear();
                 output.set_position(0);
-                let mut core = self.session.lock();
-                core.calls.send(output.get_mut(), grant.cluster.is_some());
+                let (mut core, _) = self.session.lock_now();
+                core.send(output.get_mut());
                 is_busy |= core.calls.has_unanswered();
             }
             if input.capacity() - input.len() < READ_BYTES / 4 {

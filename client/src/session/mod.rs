@@ -70,7 +70,11 @@ impl Session {
             closed: SetOnce::new(),
             settings,
         });
-        tokio::spawn(driver::Driver::new(session.clone()).run(dialer, link));
+        session
+            .settings
+            .platform
+            .tasks()
+            .spawn(driver::Driver::new(session.clone()).run(dialer, link));
         Ok(session)
     }
 

@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogIdOptionExt, LogState, OptionalSend, RaftLogReader};
-use paddock_platform::Worker;
+use paddock_platform::{Bug, Worker};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -256,12 +256,15 @@ impl RaftLogStorage<Types> for LogStore {
         Ok(self.log.durable().await?)
     }
 
-    async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types>) -> io::Result<()>
+    async fn append<I>(&mut self, entries: I, mut flushed: IOFlushed<Types>) -> io::Result<()>
     where
         I: IntoIterator<Item = Entry, IntoIter: OptionalSend> + OptionalSend,
     {
         for entry in entries {
             self.record(Record::Entry(entry))?;
+        }
+        if Bug::AckBeforeSync.is_planted() {
+            std::mem::replace(&mut flushed, IOFlushed::noop()).io_completed(Ok(()));
         }
         self.log.on_durable(|synced| flushed.io_completed(synced.map_err(Into::into)));
         self.index.lock().trim_cache(self.log.durable_before());

@@ -27,7 +27,7 @@ use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant, ServerState, SnapshotPolicy};
-use paddock_platform::{Clock, Listener, Tasks};
+use paddock_platform::{Bug, Clock, Listener, Tasks};
 use paddock_proto::ClusterId;
 use parking_lot::Mutex;
 
@@ -165,8 +165,8 @@ impl Replica {
     }
 
     /// If this member leads, makes the most up-to-date member that it can reach the leader.
-    pub async fn hand_over(&self) {
-        let Some(leadership) = self.leadership_with_quorum() else { return };
+    pub async fn hand_over(&self) -> bool {
+        let Some(leadership) = self.leadership_with_quorum() else { return false };
         let metrics = self.raft.metrics().borrow_watched().clone();
         let heard = metrics.heartbeat.unwrap_or_default();
         let is_near = |member: &MemberId| {
@@ -178,11 +178,17 @@ impl Replica {
         };
         let successors = metrics.replication.into_iter().flatten();
         let successors = successors.filter(|(member, _)| *member != self.id && is_near(member));
-        let Some((successor, _)) = successors.max_by_key(|(_, matched)| *matched) else { return };
-        if self.raft.trigger().transfer_leader(successor).await.is_ok() {
-            let succeeded = self.vote_where(|vote| vote.committed && vote.leader_id > leadership);
-            tokio::time::timeout(HAND_OVER_WITHIN, succeeded).await.ok();
-        }
+        let Some((successor, _)) = successors.max_by_key(|(_, matched)| *matched) else {
+            return false;
+        };
+        let succeeded = self.vote_where(|vote| vote.committed && vote.leader_id > leadership);
+        self.raft.trigger().transfer_leader(successor).await.is_ok()
+            && tokio::time::timeout(HAND_OVER_WITHIN, succeeded).await.is_ok()
+    }
+
+    pub async fn snapshot(&self) {
+        // A member that has stopped reports that through `run`.
+        self.raft.trigger().snapshot().await.ok();
     }
 
     /// A leader that is cut off never steps down, so only its followers' answers can tell.
@@ -192,8 +198,9 @@ impl Replica {
         let is_alone = metrics.membership_config.voter_ids().eq([self.id]);
         let is_heard =
             metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < ELECTION_TIMEOUT_MAX);
-        (metrics.state == ServerState::Leader && (is_alone || is_heard))
-            .then_some(metrics.vote.leader_id)
+        (metrics.state == ServerState::Leader
+            && (is_alone || is_heard || Bug::OldLeadersExpiry.is_planted()))
+        .then_some(metrics.vote.leader_id)
     }
 
     /// Waits until a leader is known. Returns it, and a future that ends when that is out of date.

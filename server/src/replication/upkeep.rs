@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::Fatal;
+use paddock_platform::Bug;
 
 use super::Replica;
 use super::sweeper::Sweeper;
@@ -40,7 +41,11 @@ impl Replica {
             (deadlines.look(leadership, &state, now), sweeper.look(&state, now))
         };
         let origin = Origin::Leader(leadership);
-        if !expired.is_empty() {
+        if Bug::OldLeadersExpiry.is_planted() {
+            expired
+                .iter()
+                .for_each(|id| self.replicated.proposer.submit(&Command::ExpireSession(*id)));
+        } else if !expired.is_empty() {
             expired.iter().for_each(|session| tracing::info!("session {session} has expired"));
             self.append(Batch::new(origin, expired.into_iter().map(Command::ExpireSession)))
                 .await?;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use paddock_platform::Bug;
 use paddock_proto::SessionId;
 
 use super::pipeline::{Connection, Phase};
@@ -63,12 +64,15 @@ impl Observer for Dispatcher {
     }
 
     fn after(&mut self, state: &State, command: &Command<'_>, outcome: &Outcome, own: bool) {
-        let caller = command.caller().filter(|_| own);
+        let mut caller = command.caller().filter(|_| own);
         // First, so that an expired session does not hear of its nodes' deletion as someone else's.
         if let (Verdict::Attached(Caller { session, .. }) | Verdict::Ended(session), None) =
             (outcome.verdict, caller)
         {
             self.disconnect(session);
+        }
+        if let Some(caller) = caller.take_if(|_| Bug::EventAfterReply.is_planted()) {
+            self.answer(state, caller, outcome);
         }
         self.service.watches.lock().fire(state, outcome, &mut self.events);
         for Event { to, kind, path } in self.events.drain(..) {

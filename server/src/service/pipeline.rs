@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
-use paddock_platform::Moment;
+use paddock_platform::{Bug, Moment};
 use paddock_proto::request::{Contend, Credential, Numbered, Read, RequestHeader, Write};
 use paddock_proto::{
     ConnectResponse, Decode, Encode, ErrorCode, EventKind, MAX_REQUEST_BYTES, MAX_UNANSWERED,
@@ -163,7 +163,8 @@ impl Connection {
         // A stock client that has asked something gives up after two thirds of the timeout without
         // a packet. So it may get one only while the session is sure to last that long.
         let is_awaited = pipeline.outbox.holds_reply() || pipeline.unanswered() > 0;
-        let is_sure = pipeline.is_confirmed_within(self.timeout / 3, now);
+        let is_sure = pipeline.is_confirmed_within(self.timeout / 3, now)
+            || Bug::PingWithoutLeader.is_planted();
         if is_awaited && !is_sure && pipeline.phase == Phase::Open {
             service.rounds.enrol(self, &mut pipeline.enrolled_round);
             service.rounds.hurry();
@@ -315,7 +316,9 @@ impl Pipeline {
     }
 
     fn is_ping_ready(&self) -> bool {
-        let is_confirmed = |(round, _): &(u64, Moment)| *round <= self.confirmed_round;
+        let is_confirmed = |(round, _): &(u64, Moment)| {
+            *round <= self.confirmed_round || Bug::PingWithoutLeader.is_planted()
+        };
         self.pings.front().is_some_and(is_confirmed) && !self.outbox.wants_pause()
     }
 
@@ -330,7 +333,9 @@ impl Pipeline {
     fn is_next_ready(&self) -> bool {
         match self.pending.front().map(|next| &next.step) {
             None | Some(Step::Write(_)) => false,
-            Some(Step::Sync { round, .. }) if *round > self.confirmed_round => false,
+            Some(Step::Sync { round, .. }) if *round > self.confirmed_round => {
+                Bug::ReadWithoutBarrier.is_planted()
+            }
             Some(_) => !self.outbox.wants_pause(),
         }
     }

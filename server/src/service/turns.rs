@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use paddock_platform::Bug;
 use paddock_proto::EventKind;
 use paddock_proto::path::{self, Contender};
 
@@ -39,7 +40,9 @@ impl Waiters {
         let Some((lock, _)) = place(deleted) else { return };
         self.edit(lock, |permits, line| {
             while let Some((_, path, _)) = line.first()
-                && tree.find(path).is_some_and(|id| tree.has_turn(id, permits))
+                && tree.find(path).is_some_and(|id| {
+                    tree.has_turn(id, permits + u32::from(Bug::GrantWhenWaiterLeaves.is_planted()))
+                })
             {
                 events.extend(line.pop_first().map(|(_, path, to)| Event {
                     to,

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use paddock_platform::Bug;
 use paddock_proto::{Acl, SessionId, Zxid};
 use serde::{Deserialize, Serialize};
 use sha1::{Digest, Sha1};
@@ -107,7 +108,10 @@ impl Loader {
         match record {
             Record::Zxid(zxid) => self.zxid = zxid,
             Record::Session(id, session) => _ = self.sessions.insert(id, session),
-            Record::Node { id, parent, name, data, meta, acl } => {
+            Record::Node { id, parent, name, data, mut meta, acl } => {
+                if Bug::SnapshotLosesField.is_planted() {
+                    meta.pzxid = meta.czxid;
+                }
                 if let Some(entries) = acl {
                     self.previous_acl = Some(self.acls.intern(&entries));
                 }

@@ -20,6 +20,7 @@ mod tree;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use paddock_platform::Bug;
 use paddock_proto::request::{Numbered, Write};
 use paddock_proto::{Decode, ErrorCode, OpCode, SessionId, Zxid};
 
@@ -90,6 +91,9 @@ impl State {
                 Some(Verdict::Answered)
             }
             Command::Write { caller, request } => self.write(caller, request, time_ms, out),
+            Command::ExpireSession(session) if Bug::ExpiryLeavesNodes.is_planted() => {
+                self.sessions.remove(&session).map(|_| Verdict::Ended(session))
+            }
             Command::ExpireSession(session) => self.end_session(session, out),
             Command::SweepContainers { emptied_by } => {
                 let containers =
@@ -114,6 +118,7 @@ impl State {
             match session.admit(numbered) {
                 Numbering::Next => true,
                 Numbering::Invalid => return None,
+                Numbering::Repeat(_) if Bug::RepeatAppliedTwice.is_planted() => false,
                 Numbering::Repeat(answer) => {
                     outcome.repeat(answer);
                     return Some(Verdict::Answered);

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use paddock_platform::Bug;
 use paddock_proto::path::{self, SEQUENCE_DIGITS};
 use paddock_proto::reply::{MultiReply, Written};
 use paddock_proto::request::{
@@ -71,7 +72,7 @@ impl Transaction<'_> {
     ) -> Result<T, E> {
         self.tree.begin();
         let result = changes(self);
-        if result.is_ok() {
+        if result.is_ok() || Bug::MultiNotRolledBack.is_planted() {
             self.tree.commit();
         } else {
             self.tree.roll_back();

@@ -252,7 +252,7 @@ fn read_record<T: for<'a> serde::Deserialize<'a>>(
     Position { segment, offset, len }: Position,
 ) -> Result<T, StorageError> {
     let bytes = file.read(offset.into(), len as usize)?;
-    if segment::place(dir, segment, offset).payload(&bytes).is_none() {
+    if segment::place(dir, segment, offset).record(&bytes).is_none() {
         let problem = format!("the record at byte {offset} fails its checksum");
         return Err(StorageError::damaged(&file.path, problem));
     }

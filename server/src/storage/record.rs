@@ -77,10 +77,11 @@ impl Place {
         written.then_some(Header { length: length as usize, durable, payload_checksum })
     }
 
-    /// The payload of the record at the front of `bytes`, if it is whole.
-    pub fn payload(self, bytes: &[u8]) -> Option<&[u8]> {
+    /// The record at the front of `bytes`, if it is whole.
+    pub fn record(self, bytes: &[u8]) -> Option<(Header, &[u8])> {
         let header = self.header(bytes)?;
-        bytes[HEADER_BYTES..].get(..header.length).filter(|payload| header.vouches_for(payload))
+        let payload = bytes[HEADER_BYTES..].get(..header.length)?;
+        header.vouches_for(payload).then_some((header, payload))
     }
 
     fn checksum(self, fields: &[u8]) -> u32 {

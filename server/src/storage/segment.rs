@@ -10,6 +10,8 @@
 //! A write shares its first sector with earlier records, so the disk must leave the bytes that a
 //! torn write did not change as they were.
 
+use std::ops::Range;
+
 use super::record::{self, HEADER_BYTES, PREAMBLE_BYTES, Place};
 use super::{DataDir, OpenFile, Position, StorageError};
 use crate::encoding;
@@ -70,17 +72,18 @@ pub fn recover(
         return Ok(Tail { segment: 0, offset: FIRST_RECORD, file: create(dir, 0)? });
     }
     let mut number = segments.first().copied().unwrap_or(0);
-    let (segment, end) = loop {
+    let mut previous = None;
+    let (segment, Replayed { last_sync, end, .. }) = loop {
         if !segments.contains(&number) {
             return Err(StorageError::damaged(&dir.path().join(name(number)), "it is missing"));
         }
         let segment = Contents::read(dir, number)?;
-        match segment.replay(&mut replay)? {
-            Some(end) => break (segment, end),
-            None => number += 1,
+        let replayed = segment.replay(&mut replay)?;
+        if !replayed.is_full {
+            break (segment, replayed);
         }
-        // A killed process may have left its last write unsynced.
-        segment.file.sync()?;
+        previous = Some((segment, replayed));
+        number += 1;
     };
 
     let mut vouched_for = segment.has_record_written_after(end);
@@ -91,13 +94,25 @@ pub fn recover(
         let problem = format!("the record at byte {end} fails its checksum, and later ones pass");
         return Err(StorageError::damaged(&segment.file.path, problem));
     }
+    if let Some((full, replayed)) = previous.filter(|_| end == FIRST_RECORD) {
+        full.settle(replayed.last_sync..replayed.end)?;
+    }
     let torn_bytes = segment.written_len().saturating_sub(end as usize);
     if torn_bytes > 0 {
         tracing::info!("cutting an unfinished write from the end of {:?}", segment.file.path);
         segment.file.write(end.into(), &vec![0; torn_bytes])?;
     }
-    segment.file.sync()?;
+    segment.settle(last_sync..end)?;
     Ok(Tail { segment: number, offset: end, file: segment.file })
+}
+
+/// How far a segment's whole records go.
+struct Replayed {
+    /// Where the last write began.
+    last_sync: u32,
+    end: u32,
+    /// Whether the log goes on in the next segment.
+    is_full: bool,
 }
 
 struct Contents {
@@ -121,24 +136,34 @@ impl Contents {
         Ok(Self { number, file, bytes, start: place(dir, number, 0) })
     }
 
-    /// Returns where the whole records stop, or `None` if the log goes on in the next segment.
     fn replay(
         &self,
         replay: &mut impl FnMut(Position, &[u8]) -> Result<(), String>,
-    ) -> Result<Option<u32>, StorageError> {
-        let mut offset = FIRST_RECORD;
-        while let Some(payload) =
-            self.place(offset as usize).payload(&self.bytes[offset as usize..])
-        {
-            if payload.is_empty() {
-                return Ok(None);
-            }
+    ) -> Result<Replayed, StorageError> {
+        let mut replayed = Replayed { last_sync: FIRST_RECORD, end: FIRST_RECORD, is_full: false };
+        while !replayed.is_full {
+            let (offset, rest) = (replayed.end, &self.bytes[replayed.end as usize..]);
+            let Some((header, payload)) = self.place(offset as usize).record(rest) else { break };
             let len = (HEADER_BYTES + payload.len()) as u32;
-            replay(Position { segment: self.number, offset, len }, payload)
-                .map_err(|problem| StorageError::damaged(&self.file.path, problem))?;
-            offset += len;
+            replayed = Replayed {
+                last_sync: header.durable,
+                end: offset + len,
+                is_full: payload.is_empty(),
+            };
+            if !replayed.is_full {
+                replay(Position { segment: self.number, offset, len }, payload)
+                    .map_err(|problem| StorageError::damaged(&self.file.path, problem))?;
+            }
         }
-        Ok(Some(offset))
+        Ok(replayed)
+    }
+
+    /// Makes the last write durable. The process may have died before its sync, or the sync may have
+    /// failed, after which Linux still shows the bytes but never stores them unless they are rewritten.
+    fn settle(&self, last_write: Range<u32>) -> Result<(), StorageError> {
+        let bytes = &self.bytes[last_write.start as usize..last_write.end as usize];
+        self.file.write(last_write.start.into(), bytes)?;
+        self.file.sync()
     }
 
     /// Whether some record says that the byte at `offset` had been synced.

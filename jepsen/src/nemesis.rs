@@ -1,0 +1,249 @@
+//! Faults. Choosing one gives plain data, which is recorded and then applied.
+//!
+//! Faults come in three lanes: to members, between members, and to clients. Each lane has one fault at
+//! a time, and the lanes overlap freely.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use paddock_platform::Gate;
+use tokio::time::sleep;
+
+use crate::fabric::{Link, Node};
+use crate::process::{Process, SESSION_TIMEOUT};
+use crate::world::{Affliction, Done, Order, World};
+
+/// Two clocks that drift this far in opposite directions are still inside the lease's margin.
+pub const MOST_DRIFT: f64 = 0.08;
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, strum::Display, strum::VariantArray,
+)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Kind {
+    KillOne,
+    KillMajority,
+    KillAll,
+    PauseMember,
+    Snapshot,
+    LeaderTransfer,
+    FullDisk,
+    StalledSyncs,
+    FailedSyncs,
+    IsolateLeader,
+    Halves,
+    Bridge,
+    OneWay,
+    Delay,
+    ClockJump,
+    ClockDrift,
+    PauseClients,
+    CutClients,
+    LoseReplies,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, strum::VariantArray)]
+pub enum Lane {
+    Members,
+    Network,
+    Clients,
+}
+
+impl Kind {
+    pub fn lane(self) -> Lane {
+        use Kind::*;
+        match self {
+            KillOne | KillMajority | KillAll | PauseMember | Snapshot | LeaderTransfer => {
+                Lane::Members
+            }
+            FullDisk | StalledSyncs | FailedSyncs => Lane::Members,
+            IsolateLeader | Halves | Bridge | OneWay | Delay | ClockJump | ClockDrift => {
+                Lane::Network
+            }
+            PauseClients | CutClients | LoseReplies => Lane::Clients,
+        }
+    }
+
+    pub fn needs_simulation(self) -> bool {
+        use Kind::*;
+        matches!(self, FullDisk | StalledSyncs | FailedSyncs | ClockJump | ClockDrift)
+    }
+}
+
+#[derive(Debug)]
+enum Fault {
+    Kill(Vec<usize>),
+    Pause(usize),
+    Order(usize, Order),
+    Afflict(usize, Affliction),
+    /// These directions go silent. If `resets`, what they held back is lost.
+    Cut {
+        links: Vec<(Node, Node)>,
+        resets: bool,
+    },
+    Delay(Vec<(Node, Node)>, Duration),
+    PauseClients(Vec<u64>),
+}
+
+pub struct Nemesis<'a, W> {
+    pub world: &'a W,
+    pub process: Process,
+    /// Each client, and the gate that pauses it.
+    pub clients: &'a [(u64, Gate)],
+}
+
+impl<W: World> Nemesis<'_, W> {
+    /// Inflicts faults of these kinds, one after another, until the run ends. Each is undone.
+    pub async fn run(&self, kinds: Vec<Kind>) {
+        let process = &self.process;
+        // Some faults pass unnoticed, and some outlast an election or a session.
+        let spell = || {
+            process.up_to(
+                [SESSION_TIMEOUT / 10, SESSION_TIMEOUT, 3 * SESSION_TIMEOUT]
+                    [process.below(3) as usize],
+            )
+        };
+        let mut quiet = process.up_to(SESSION_TIMEOUT);
+        while !kinds.is_empty() && self.wait(quiet).await {
+            let kind = kinds[process.below(kinds.len() as u64) as usize];
+            let (name, fault, time) = (kind.to_string(), self.choose(kind).await, spell());
+            let call = process.invoke(&name, 0, describe(&fault));
+            if self.inflict(&fault, time).await {
+                call.ok(())
+            } else {
+                call.fail("no effect")
+            }
+            quiet = process.up_to(SESSION_TIMEOUT + 2 * time);
+        }
+    }
+
+    /// Returns whether the run goes on. It returns early if not.
+    async fn wait(&self, time: Duration) -> bool {
+        let (end, is_running) =
+            (tokio::time::Instant::now() + time, || self.process.recorder.is_running.get());
+        while is_running() && tokio::time::Instant::now() < end {
+            sleep((end - tokio::time::Instant::now()).min(Duration::from_millis(100))).await;
+        }
+        is_running()
+    }
+
+    async fn choose(&self, kind: Kind) -> Fault {
+        let (process, size) = (&self.process, self.world.addresses().len());
+        // Half of the faults that strike one member strike the leader.
+        let aims_at_leader =
+            matches!(kind, Kind::IsolateLeader | Kind::LeaderTransfer) || process.below(2) == 0;
+        let leader = if aims_at_leader { self.world.leader().await } else { None };
+        let first = leader.unwrap_or(process.below(size as u64) as usize);
+        let members = Vec::from_iter((0..size).map(|offset| (first + offset) % size));
+        let nodes = Vec::from_iter(members.iter().copied().map(Node::Member));
+        let clients = Vec::from_iter(
+            self.clients.iter().map(|(id, _)| *id).filter(|_| process.below(2) == 0),
+        );
+        let client_nodes = Vec::from_iter(clients.iter().copied().map(Node::Client));
+        let cut = |links| Fault::Cut { links, resets: process.below(2) == 0 };
+        match kind {
+            Kind::KillOne => Fault::Kill(vec![first]),
+            Kind::KillMajority => Fault::Kill(members[..size / 2 + 1].into()),
+            Kind::KillAll => Fault::Kill(members),
+            Kind::PauseMember => Fault::Pause(first),
+            Kind::Snapshot => Fault::Order(first, Order::Snapshot),
+            Kind::LeaderTransfer => Fault::Order(first, Order::HandOver),
+            Kind::FullDisk => Fault::Afflict(first, Affliction::FullDisk),
+            Kind::StalledSyncs => Fault::Afflict(first, Affliction::StalledSyncs),
+            Kind::FailedSyncs => Fault::Afflict(first, Affliction::FailedSyncs),
+            Kind::IsolateLeader => cut(both_ways(&nodes[..1], &nodes[1..])),
+            Kind::Halves => cut(both_ways(&nodes[..size / 2], &nodes[size / 2..])),
+            // The member in the middle can still reach both sides.
+            Kind::Bridge => cut(both_ways(&nodes[..size / 2], &nodes[size / 2 + 1..])),
+            Kind::OneWay if process.below(2) == 0 => cut(one_way(&nodes[..1], &nodes[1..])),
+            Kind::OneWay => cut(one_way(&nodes[1..], &nodes[..1])),
+            Kind::Delay => Fault::Delay(
+                both_ways(&nodes[..1], &nodes[1..]),
+                process.up_to(Duration::from_millis(150)),
+            ),
+            Kind::ClockJump => Fault::Afflict(
+                first,
+                Affliction::ClockJump(process.below(7_200_000) as i64 - 3_600_000),
+            ),
+            Kind::ClockDrift => Fault::Afflict(first, Affliction::ClockDrift(MOST_DRIFT)),
+            Kind::PauseClients => Fault::PauseClients(clients),
+            Kind::CutClients => cut(both_ways(&client_nodes, &nodes)),
+            Kind::LoseReplies => Fault::Cut { links: one_way(&nodes, &client_nodes), resets: true },
+        }
+    }
+
+    /// Returns whether the fault had any effect.
+    async fn inflict(&self, fault: &Fault, time: Duration) -> bool {
+        let world = self.world;
+        let links = |pairs: &[(Node, Node)]| {
+            Vec::from_iter(pairs.iter().map(|(from, to)| world.fabric().link(*from, *to)))
+        };
+        let had_effect = match fault {
+            Fault::Kill(members) => {
+                let killed = futures_util::future::join_all(
+                    members.iter().map(|member| world.kill(*member)),
+                )
+                .await;
+                self.wait(time).await;
+                killed.contains(&true)
+            }
+            Fault::Pause(member) => {
+                world.set_paused(*member, true);
+                self.wait(time).await;
+                world.set_paused(*member, false)
+            }
+            Fault::Order(member, order) => world.order(*member, *order).await == Some(Done::Yes),
+            Fault::Afflict(member, affliction) => {
+                world.afflict(*member, *affliction, true);
+                self.wait(time).await;
+                world.afflict(*member, *affliction, false)
+            }
+            Fault::Cut { links: pairs, resets } => {
+                let gates = Vec::from_iter(links(pairs).iter().map(|link| link.gate.clone()));
+                let both_ways =
+                    pairs.iter().flat_map(|(a, b)| [(*a, *b), (*b, *a)]).filter(|_| *resets);
+                self.shut(&gates, time, &links(&Vec::from_iter(both_ways))).await
+            }
+            Fault::Delay(pairs, delay) => {
+                links(pairs).iter().for_each(|link| *link.delay.lock() = *delay);
+                self.wait(time).await;
+                links(pairs).iter().for_each(|link| *link.delay.lock() = Duration::ZERO);
+                !pairs.is_empty()
+            }
+            Fault::PauseClients(ids) => {
+                let paused = self.clients.iter().filter(|(id, _)| ids.contains(id));
+                self.shut(&Vec::from_iter(paused.map(|(_, gate)| gate.clone())), time, &[]).await
+            }
+        };
+        if let Fault::Kill(_) | Fault::Afflict(_, Affliction::FullDisk | Affliction::FailedSyncs) =
+            fault
+        {
+            for member in 0..world.addresses().len() {
+                world.start(member).await;
+            }
+        }
+        had_effect
+    }
+
+    /// Returns whether the gates held anything back.
+    async fn shut(&self, gates: &[Gate], time: Duration, then_reset: &[Arc<Link>]) -> bool {
+        gates.iter().for_each(Gate::shut);
+        self.wait(time).await;
+        let held_back = gates.iter().any(Gate::holds_back);
+        then_reset.iter().for_each(|link| link.reset.notify_waiters());
+        gates.iter().for_each(Gate::open);
+        held_back
+    }
+}
+
+fn one_way(from: &[Node], to: &[Node]) -> Vec<(Node, Node)> {
+    from.iter().flat_map(|from| to.iter().map(|to| (*from, *to))).collect()
+}
+
+fn both_ways(one: &[Node], other: &[Node]) -> Vec<(Node, Node)> {
+    [one_way(one, other), one_way(other, one)].concat()
+}
+
+fn describe(fault: &Fault) -> String {
+    format!("{fault:?}").replace("Member", "m").replace("Client(", "c(")
+}

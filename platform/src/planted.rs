@@ -1,0 +1,64 @@
+//! Bugs that the test harness plants, to show that it can catch them.
+//!
+//! Without the `planted-bugs` feature, [`Bug::is_planted`] is a constant `false` and nothing can
+//! change that, so the compiler removes each bug's code.
+
+/// A known way to be wrong.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    strum::Display,
+    strum::EnumString,
+    strum::IntoStaticStr,
+    strum::VariantArray,
+)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Bug {
+    /// A member acknowledges entries before it has synced them.
+    AckBeforeSync,
+    /// A sync is answered without a barrier.
+    ReadWithoutBarrier,
+    /// A member answers pings without asking the leader.
+    PingWithoutLeader,
+    /// A write that is sent again is applied again.
+    RepeatAppliedTwice,
+    /// A leader that is cut off goes on expiring sessions, and its successor accepts that.
+    OldLeadersExpiry,
+    /// Any contender's departure lets the next waiter in.
+    GrantWhenWaiterLeaves,
+    /// A release deletes whatever node is at the lock's path.
+    ReleaseWithoutFence,
+    /// A write's reply goes out before the watch event that it causes.
+    EventAfterReply,
+    /// The client does not set its watches again after a reconnect.
+    WatchesNotRestored,
+    /// A multi that fails keeps its earlier steps.
+    MultiNotRolledBack,
+    /// An expiry leaves the session's ephemeral nodes.
+    ExpiryLeavesNodes,
+    /// A snapshot loses one field of each node.
+    SnapshotLosesField,
+}
+
+#[cfg(feature = "planted-bugs")]
+static PLANTED: std::sync::OnceLock<Bug> = std::sync::OnceLock::new();
+
+impl Bug {
+    /// Gives this whole process the bug. Only the first call counts.
+    #[cfg(feature = "planted-bugs")]
+    pub fn plant(self) {
+        PLANTED.get_or_init(|| self);
+    }
+
+    /// Whether the code should go wrong in this way.
+    #[inline(always)]
+    pub fn is_planted(self) -> bool {
+        #[cfg(feature = "planted-bugs")]
+        return PLANTED.get() == Some(&self);
+        #[cfg(not(feature = "planted-bugs"))]
+        false
+    }
+}

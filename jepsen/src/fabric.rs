@@ -40,7 +40,8 @@ impl Fabric {
         self.0.lock().entry((from, to)).or_default().clone()
     }
 
-    /// Carries bytes both ways, until either end closes or the link is reset.
+    /// Carries bytes both ways, until the link is reset or either way ends. Like some real proxies, it
+    /// has no half-closed state.
     pub async fn relay(self, (from, dialler): (Node, Stream), (to, listener): (Node, Stream)) {
         let (out, back) = (self.link(from, to), self.link(to, from));
         tokio::select! {
@@ -99,15 +100,16 @@ impl Network for Relayed {
             let to =
                 Node::Member(*self.members.get(&address).ok_or(io::ErrorKind::HostUnreachable)?);
             let remote = self.inner.connect(address).await?;
-            let [near, far] = <[_; 2]>::from(tokio::io::duplex(4 * CHUNK_BYTES)).map(|end| {
-                let (reader, writer) = tokio::io::split(end);
-                Stream {
+            // A pipe for each direction, so that each half ends by itself, as a socket's does.
+            let [(near_out, far_in), (far_out, near_in)] =
+                [(); 2].map(|()| tokio::io::duplex(4 * CHUNK_BYTES));
+            let [near, far] =
+                [(near_in, near_out), (far_in, far_out)].map(|(reader, writer)| Stream {
                     reader: Box::new(reader),
                     writer: Box::new(writer),
                     peer: address,
                     is_scarce: false,
-                }
-            });
+                });
             tokio::spawn(self.fabric.clone().relay((self.from, far), (to, remote)));
             Ok(near)
         })

@@ -218,3 +218,17 @@ async fn another_cluster_is_reported_and_joined_only_when_the_own_one_is_gone() 
     assert_eq!((client.cluster_id(), guard.is_held()), (other_id, false));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_new_leader_finds_where_a_log_ends_without_half_closing_a_connection() -> Result<()> {
+    let (mut cluster, _) = start_on_machines().await?;
+    let ([a, b, _], client) = (roles(&cluster).await, connect(&cluster).await?);
+    cluster.kill(b).await?;
+    for _ in 0..20 {
+        client.set("/", "").await?;
+    }
+    cluster.kill(a).await?;
+    cluster.restart(b).await?;
+    assert_eq!(client.set("/", "").await?.version, 21);
+    Ok(())
+}

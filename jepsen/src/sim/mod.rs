@@ -1,6 +1,8 @@
 //! The shipped server and client on turmoil, with a fake disk and clock. A seed decides everything.
 
 mod disk;
+#[cfg(test)]
+mod long_hold;
 mod machine;
 mod network;
 

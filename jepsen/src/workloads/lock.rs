@@ -154,6 +154,8 @@ async fn hold(
     };
     call.ok(Belief { until, shared, loss });
     if let Some((client, read)) = counter.zip(read) {
+        // If the session has expired, this call takes the error and the write goes out in a new one.
+        client.sync().await.ok();
         process
             .invoke("increment", 0, read + 1)
             .finish(client.set(&path, (read + 1).to_string()).await.map(drop));

@@ -10,13 +10,14 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use paddock_platform::{
-    Clock, Disk, DiskLock, File, Listener, Moment, Network, Platform, Stream, SystemClock,
+    Clock, Disk, DiskLock, File, Gate, Listener, Moment, Network, Platform, Stream, SystemClock,
     SystemDisk, SystemNetwork, Worker,
 };
 use parking_lot::{Condvar, Mutex};
-use tokio_util::io::InspectReader;
+use tokio_util::io::{InspectReader, InspectWriter};
 
 /// One machine's clock, resolver and disk. Until told otherwise, they are the real ones.
+/// Its connections go silent once their sending half is closed, as they do behind some proxies.
 #[derive(Clone, Default)]
 pub struct Machine(Arc<Settings>);
 
@@ -95,7 +96,11 @@ impl Network for Machine {
         };
         Box::pin(async move {
             let stream = SystemNetwork.connect(address).await?;
-            Ok(Stream { reader: Box::new(InspectReader::new(stream.reader, count)), ..stream })
+            let gate = Gate::default();
+            let reader = gate.guard_reader(Box::new(InspectReader::new(stream.reader, count)));
+            let silencer = scopeguard::guard(gate, |gate| gate.shut());
+            let writer = Box::new(InspectWriter::new(stream.writer, move |_| _ = &silencer));
+            Ok(Stream { reader, writer, ..stream })
         })
     }
 

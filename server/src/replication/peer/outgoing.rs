@@ -1,5 +1,6 @@
 //! Raft's messages to another member.
 
+use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
-use futures_util::{FutureExt, Stream, StreamExt};
+use futures_util::{Stream, StreamExt};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{RPCOption, stream_append_sequential};
 use openraft::raft::{
@@ -173,20 +174,25 @@ fn replicate(
             }
             sender.send_all(&requests).await?;
         }
-        io::Result::Ok(())
+        drop(window);
+        // The sending half stays open, because some proxies take its end for the connection's.
+        std::future::pending::<io::Result<Infallible>>().await
     };
-    let failure = send.into_stream().filter_map(|sent| std::future::ready(sent.err().map(Err)));
-    let answers =
-        stream::try_unfold((awaited, receiver), |(mut awaited, mut receiver)| async move {
-            let Some(()) = awaited.recv().await else { return Ok(None) };
-            let answer = within(PROGRESS_WITHIN, receiver.receive()).await?;
-            Ok(Some((answer, (awaited, receiver))))
-        });
-    // The first error ends it, so that a send that is stuck cannot keep the stream alive.
-    let merged = Box::pin(stream::select(failure, answers));
-    stream::try_unfold(merged, |mut merged| async move {
-        Ok(merged.next().await.transpose()?.map(|answer| (answer, merged)))
-    })
+    stream::try_unfold(
+        (Box::pin(send), awaited, receiver),
+        |(mut send, mut awaited, mut receiver)| async move {
+            let answer = async {
+                let Some(()) = awaited.recv().await else { return Ok(None) };
+                within(PROGRESS_WITHIN, receiver.receive()).await.map(Some)
+            };
+            let answer = tokio::select! {
+                biased;
+                Err(error) = &mut send => return Err(error),
+                answer = answer => answer?,
+            };
+            Ok(answer.map(|answer| (answer, (send, awaited, receiver))))
+        },
+    )
 }
 
 fn unreachable(error: io::Error) -> Unreachable<Types> {

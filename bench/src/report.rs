@@ -58,7 +58,7 @@ pub fn table(rows: &[Row]) -> String {
         None => format!("{:14} | {:15}", "", ""),
     };
     let mut table = format!(
-        "| {:30} | Paddock, per s | p50 / p99, µs   | ZooKeeper, per s | p50 / p99, µs | ratio |\n\
+        "| {:31} | Paddock, per s | p50 / p99, µs   | ZooKeeper, per s | p50 / p99, µs | ratio |\n\
          |---|--:|--:|--:|--:|--:|\n",
         "work"
     );
@@ -66,7 +66,7 @@ pub fn table(rows: &[Row]) -> String {
         let (summaries, ratio) = row.summaries();
         let ratio = ratio.map(|ratio| format!("{ratio:.1}×")).unwrap_or_default();
         table +=
-            &format!("| {:30} | {} | {ratio:>5} |\n", row.name, summaries.map(cells).join(" | "));
+            &format!("| {:31} | {} | {ratio:>5} |\n", row.name, summaries.map(cells).join(" | "));
     }
     table
 }

@@ -62,9 +62,9 @@ impl Cluster {
             sockets.into_iter().map(|socket| socket.local_addr()).collect::<Result<Vec<_>, _>>()?;
         let (addresses, between_members) = free.split_at(MEMBERS);
 
-        // ZooKeeper's sample settings, with no limit on connections from one address.
+        // ZooKeeper's sample settings, with TTL nodes and no limit on connections from one address.
         let mut shared = "tickTime=2000\ninitLimit=10\nsyncLimit=5\nmaxClientCnxns=0\n\
-                          admin.enableServer=false\nclientPortAddress=127.0.0.1\n"
+                          admin.enableServer=false\nextendedTypesEnabled=true\nclientPortAddress=127.0.0.1\n"
             .to_owned();
         for (id, ports) in (1..).zip(between_members.chunks(2)) {
             writeln!(shared, "server.{id}={}:{}", ports[0], ports[1].port())?;

@@ -9,7 +9,7 @@ use futures_util::future::try_join_all;
 use futures_util::stream::{FuturesUnordered, TryStreamExt};
 use paddock_client::Client;
 use paddock_proto::request::{
-    ANY_VERSION, Create, CreateFlags, Lookup, Read, SetData, Versioned, Write,
+    ANY_VERSION, Create, CreateFlags, CreateTtl, Lookup, MultiRead, Read, SetData, Versioned, Write,
 };
 use paddock_proto::{Acl, Encode};
 
@@ -43,11 +43,16 @@ enum Step {
     Get,
     CreateOther,
     DeleteOther,
+    CreateOtherWithTtl,
+    GetTenTimes,
+    CountDescendants,
+    ListEphemerals,
+    WhoAmI,
 }
 
 pub fn all() -> Vec<Work> {
     use Driver::{Bare, Library};
-    use Step::{CreateOther, DeleteOther, Get, Set};
+    use Step::*;
     let work = |name, driver, connections, depth| Work {
         name,
         driver,
@@ -68,6 +73,11 @@ pub fn all() -> Vec<Work> {
         work("getData, 60 × 1", Bare(&[Get]), 60, 1),
         work("setData, one writer", Bare(&[Set]), 1, 1),
         Work { name: "setData of 100 kB, 6 × 4", driver: Bare(&[Set]), shape: large },
+        work("TTL create and delete, 30 × 100", Bare(&[CreateOtherWithTtl, DeleteOther]), 30, 100),
+        work("multiRead of ten, 30 × 100", Bare(&[GetTenTimes]), 30, 100),
+        work("getAllChildrenNumber, 30 × 100", Bare(&[CountDescendants]), 30, 100),
+        work("getEphemerals, 30 × 100", Bare(&[ListEphemerals]), 30, 100),
+        work("whoAmI, 30 × 100", Bare(&[WhoAmI]), 30, 100),
         work("Rust client: set, 30 × 100", Library(Call::Set), 30, 100),
         work("Rust client: get, 30 × 100", Library(Call::Get), 30, 100),
         work("fair lock, 1 contender", Library(Call::Lock(Client::fair_lock)), 1, 1),
@@ -131,6 +141,22 @@ impl Step {
         match self {
             Self::Set => Write::SetData(SetData { path, data: Some(value), version }).to_bytes(),
             Self::Get => Read::GetData(Lookup { path, watch: false }).to_bytes(),
+            Self::GetTenTimes => {
+                Read::MultiRead(MultiRead(vec![Read::GetData(Lookup { path, watch: false }); 10]))
+                    .to_bytes()
+            }
+            Self::CountDescendants => Read::GetAllChildrenNumber("/".into()).to_bytes(),
+            Self::ListEphemerals => Read::GetEphemerals(path).to_bytes(),
+            Self::WhoAmI => Read::WhoAmI(()).to_bytes(),
+            Self::CreateOtherWithTtl => {
+                let node = Create {
+                    path: other.into(),
+                    data: Some(value),
+                    acl: Acl::open(),
+                    flags: CreateFlags::TTL,
+                };
+                Write::CreateTtl(CreateTtl { node, ttl_ms: 60_000 }).to_bytes()
+            }
             Self::CreateOther => create(&other, value),
             Self::DeleteOther => {
                 Write::Delete(Versioned { path: other.into(), version }).to_bytes()

@@ -1,8 +1,9 @@
 //! Reading the tree, with and without watches.
 
 use bytes::Bytes;
-use paddock_proto::request::{AddWatch, Lookup, Read, WatchMode, WatchType};
-use paddock_proto::{Acl, Decode, ErrorCode, Stat};
+use paddock_proto::reply::{Found, MultiReadReply};
+use paddock_proto::request::{AddWatch, Lookup, MultiRead, Read, WatchMode, WatchType};
+use paddock_proto::{Acl, Decode, ErrorCode, Identity, Malformed, Stat};
 use tokio::sync::oneshot;
 
 use crate::error::unless;
@@ -43,6 +44,59 @@ impl Client {
     /// [`ErrorCode::NoNode`] if there is no such node, or any other [`Error`].
     pub async fn acl(&self, path: &str) -> Result<(Vec<Acl>, Stat), Error> {
         Ok(Decode::from_bytes(&self.read(path, Read::GetAcl).await?)?)
+    }
+
+    /// Reads several nodes as they were at one moment. Each result is as from [`Client::get`].
+    ///
+    /// # Errors
+    /// [`ErrorCode::BadArguments`] if they hold more than 64 MiB together, or any other [`Error`].
+    pub async fn get_many(
+        &self,
+        paths: &[impl AsRef<str>],
+    ) -> Result<Vec<Result<(Vec<u8>, Stat), Error>>, Error> {
+        let step =
+            |path| self.server_path(path).map(|path| Read::GetData(Lookup { path, watch: false }));
+        let steps = paths.iter().map(AsRef::as_ref).map(step).collect::<Result<_, _>>()?;
+        let body = self.read("/", |_| Read::MultiRead(MultiRead(steps))).await?;
+        let results =
+            MultiReadReply::from_bytes(&body)?.0.into_iter().zip(paths).map(|(found, path)| {
+                match found {
+                    Found::Data(data, stat) => Ok((data.unwrap_or_default().to_vec(), stat)),
+                    Found::Nothing(code) => Err(Error::refused(path.as_ref())(code)),
+                    Found::Children(_) => Err(Malformed.into()),
+                }
+            });
+        Ok(results.collect())
+    }
+
+    /// Counts the nodes below a node, at any depth. It takes the same time however many there are.
+    ///
+    /// # Errors
+    /// [`ErrorCode::NoNode`] if there is no such node, or any other [`Error`].
+    pub async fn descendant_count(&self, path: &str) -> Result<u32, Error> {
+        Ok(u32::from_bytes(&self.read(path, Read::GetAllChildrenNumber).await?)?)
+    }
+
+    /// Lists the paths of this session's ephemeral nodes at or below a path, sorted.
+    ///
+    /// # Errors
+    /// Any [`Error`].
+    pub async fn ephemerals(&self, path: &str) -> Result<Vec<String>, Error> {
+        let (paths, root) =
+            (names(&self.read(path, Read::GetEphemerals).await?)?, self.server_path(path)?);
+        // The server matches text, so for `/a` it gives `/ab` too.
+        let below = paths
+            .iter()
+            .filter(|found| paddock_proto::path::ancestors(found).any(|above| above == root));
+        Ok(below.map(|found| self.user_path(found)).collect())
+    }
+
+    /// The identities that the server knows this client by, without password hashes.
+    ///
+    /// # Errors
+    /// Any [`Error`].
+    pub async fn identities(&self) -> Result<Vec<Identity>, Error> {
+        Ok(Decode::from_bytes(&self.read("/", |_| Read::WhoAmI(())).await?)?)
     }
 
     /// Waits until the connected member has every write that finished before this call. Only

@@ -1,8 +1,11 @@
 //! Changing the tree, one node at a time.
 
+use std::time::Duration;
+
 use paddock_proto::reply::{MultiReply, Written};
 use paddock_proto::request::{
-    ANY_VERSION, Create, CreateFlags, CreateWithParents, Multi, SetAcl, SetData, Versioned, Write,
+    ANY_VERSION, Create, CreateFlags, CreateTtl, CreateWithParents, Multi, SetAcl, SetData,
+    Versioned, Write,
 };
 use paddock_proto::{Acl, Decode, ErrorCode, Malformed, Stat};
 
@@ -24,6 +27,11 @@ pub enum CreateMode {
     EphemeralSequential,
     /// It goes a few seconds after its last child does.
     Container,
+    /// It goes once it has no children and its data has not been set for this long, by the leader's
+    /// wall clock. It cannot be made [with parents](CreateOptions::with_parents).
+    Ttl(Duration),
+    /// It has both a time to live and a number.
+    TtlSequential(Duration),
 }
 
 /// A [`CreateMode`], and what else a new node may need.
@@ -169,6 +177,10 @@ impl Client {
             CreateMode::Persistent => (CreateFlags::PERSISTENT, self.server_path(path)?),
             CreateMode::Ephemeral => (CreateFlags::EPHEMERAL, self.server_path(path)?),
             CreateMode::Container => (CreateFlags::CONTAINER, self.server_path(path)?),
+            CreateMode::Ttl(_) => (CreateFlags::TTL, self.server_path(path)?),
+            CreateMode::TtlSequential(_) => {
+                (CreateFlags::TTL_SEQUENTIAL, self.server_prefix(path)?)
+            }
             CreateMode::Sequential => (CreateFlags::SEQUENTIAL, self.server_prefix(path)?),
             CreateMode::EphemeralSequential => {
                 (CreateFlags::EPHEMERAL_SEQUENTIAL, self.server_prefix(path)?)
@@ -177,10 +189,14 @@ impl Client {
         let acl = acl.unwrap_or_else(|| self.session().settings.acl.clone());
         let (node, containers) =
             (Create { path, data: Some(data), acl, flags }, mode == CreateMode::Container);
-        Ok(match (parents, containers) {
-            (true, _) => Write::CreateWithParents(CreateWithParents { node, containers }),
-            (false, true) => Write::CreateContainer(node),
-            (false, false) => Write::Create2(node),
+        Ok(match mode {
+            _ if parents => Write::CreateWithParents(CreateWithParents { node, containers }),
+            CreateMode::Container => Write::CreateContainer(node),
+            CreateMode::Ttl(ttl) | CreateMode::TtlSequential(ttl) => Write::CreateTtl(CreateTtl {
+                node,
+                ttl_ms: ttl.as_millis().try_into().unwrap_or(i64::MAX),
+            }),
+            _ => Write::Create2(node),
         })
     }
 

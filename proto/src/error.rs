@@ -43,6 +43,8 @@ pub enum ErrorCode {
     NotReadOnly = -119,
     #[error("there is no such watch")]
     NoWatcher = -121,
+    #[error("the members cannot be changed through `reconfig`")]
+    ReconfigDisabled = -123,
     #[error("the server requires authentication")]
     AuthRequired = -124,
     #[error("a quota is used up")]

@@ -8,6 +8,7 @@ mod error;
 mod event;
 mod handshake;
 mod ids;
+mod multi;
 mod opcode;
 pub mod path;
 pub mod reply;

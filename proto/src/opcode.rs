@@ -25,13 +25,20 @@ impl OpCode {
     pub const CHECK: Self = Self(13);
     pub const MULTI: Self = Self(14);
     pub const CREATE2: Self = Self(15);
+    pub const RECONFIG: Self = Self(16);
     pub const CHECK_WATCHES: Self = Self(17);
     pub const REMOVE_WATCHES: Self = Self(18);
     pub const CREATE_CONTAINER: Self = Self(19);
+    pub const CREATE_TTL: Self = Self(21);
+    pub const MULTI_READ: Self = Self(22);
     pub const AUTH: Self = Self(100);
     pub const SET_WATCHES: Self = Self(101);
+    pub const SASL: Self = Self(102);
+    pub const GET_EPHEMERALS: Self = Self(103);
+    pub const GET_ALL_CHILDREN_NUMBER: Self = Self(104);
     pub const SET_WATCHES2: Self = Self(105);
     pub const ADD_WATCH: Self = Self(106);
+    pub const WHO_AM_I: Self = Self(107);
 
     pub const NUMBERED: Self = Self(1001);
     pub const FENCE: Self = Self(1002);

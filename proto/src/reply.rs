@@ -5,7 +5,7 @@
 use std::borrow::Cow;
 use std::cmp::Ordering;
 
-use crate::request::StepHeader;
+use crate::multi::StepHeader;
 use crate::wire::{numbered_enums, records};
 use crate::{Decode, Encode, ErrorCode, Malformed, OpCode, Stat, Xid, Zxid};
 
@@ -98,7 +98,7 @@ impl Encode for MultiReply<'_> {
         match self {
             Self::Committed(results) => {
                 for result in results {
-                    StepHeader { opcode: result.opcode(), done: false, code: 0 }.encode(out);
+                    StepHeader::new(result.opcode(), 0).encode(out);
                     result.encode(out);
                 }
             }
@@ -109,7 +109,7 @@ impl Encode for MultiReply<'_> {
                         Ordering::Equal => *code as i32,
                         Ordering::Greater => ErrorCode::RuntimeInconsistency as i32,
                     };
-                    (StepHeader { opcode: OpCode::ERROR, done: false, code }, code).encode(out);
+                    (StepHeader::new(OpCode::ERROR, code), code).encode(out);
                 }
             }
         }
@@ -139,5 +139,54 @@ impl<'a> Decode<'a> for MultiReply<'a> {
             None if codes.is_empty() => Ok(Self::Committed(results)),
             None => Err(Malformed),
         }
+    }
+}
+
+/// What one step of a multiRead found.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Found<'a> {
+    /// A node's data and stat.
+    Data(Option<&'a [u8]>, Stat),
+    /// The names of a node's children.
+    Children(Vec<Cow<'a, str>>),
+    /// Why the step failed.
+    Nothing(ErrorCode),
+}
+
+/// The body of a multiRead's reply.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MultiReadReply<'a>(pub Vec<Found<'a>>);
+
+impl Encode for MultiReadReply<'_> {
+    fn encode(&self, out: &mut Vec<u8>) {
+        for found in &self.0 {
+            match found {
+                Found::Data(data, stat) => {
+                    (StepHeader::new(OpCode::GET_DATA, 0), (*data, *stat)).encode(out)
+                }
+                Found::Children(names) => {
+                    StepHeader::new(OpCode::GET_CHILDREN, 0).encode(out);
+                    names.encode(out);
+                }
+                Found::Nothing(code) => {
+                    (StepHeader::new(OpCode::ERROR, *code as i32), *code).encode(out)
+                }
+            }
+        }
+        StepHeader::END.encode(out);
+    }
+}
+
+impl<'a> Decode<'a> for MultiReadReply<'a> {
+    fn decode(input: &mut &'a [u8]) -> Result<Self, Malformed> {
+        let steps = StepHeader::decode_all(input, |opcode, input, _| match opcode {
+            OpCode::GET_DATA => Ok(Found::Data(Decode::decode(input)?, Stat::decode(input)?)),
+            OpCode::GET_CHILDREN => Decode::decode(input).map(Found::Children),
+            OpCode::ERROR => {
+                ErrorCode::check(i32::decode(input)?).err().map(Found::Nothing).ok_or(Malformed)
+            }
+            _ => Err(Malformed),
+        });
+        steps.map(Self)
     }
 }

@@ -5,11 +5,15 @@
 
 use std::borrow::Cow;
 
+pub use crate::multi::{Multi, MultiRead};
 use crate::wire::{newtypes, numbered_enums, records};
 use crate::{Acl, Decode, Encode, Malformed, OpCode, Xid, Zxid};
 
 /// The version that matches any version.
 pub const ANY_VERSION: i32 = -1;
+
+/// The longest time to live, in milliseconds.
+pub const MAX_TTL_MS: i64 = (1 << 40) - 1;
 
 /// Defines an enum of operations, each with its body and its opcode.
 macro_rules! operations {
@@ -41,7 +45,7 @@ macro_rules! operations {
                 }
             }
 
-            fn encode_body(&self, out: &mut Vec<u8>) {
+            pub(crate) fn encode_body(&self, out: &mut Vec<u8>) {
                 match self { $(Self::$variant(body) => body.encode(out),)* }
             }
         }
@@ -72,6 +76,8 @@ operations! {
         Create2(Create<'a>) = CREATE2,
         /// Creates a container. The reply is its path and stat.
         CreateContainer(Create<'a>) = CREATE_CONTAINER,
+        /// Creates a node with a time to live. The reply is its path and stat.
+        CreateTtl(CreateTtl<'a>) = CREATE_TTL,
         /// Deletes a node.
         Delete(Versioned<'a>) = DELETE,
         /// Sets a node's data. The reply is its stat.
@@ -109,6 +115,18 @@ operations! {
         GetChildren2(Lookup<'a>) = GET_CHILDREN2,
         /// The reply is the ACL and the stat of the node at this path.
         GetAcl(Cow<'a, str>) = GET_ACL,
+        /// Several reads of one state. The reply is a [`crate::reply::MultiReadReply`].
+        MultiRead(MultiRead<'a>) = MULTI_READ,
+        /// The reply is the paths of this session's ephemeral nodes that begin with this text.
+        GetEphemerals(Cow<'a, str>) = GET_EPHEMERALS,
+        /// The reply is how many nodes there are below this path.
+        GetAllChildrenNumber(Cow<'a, str>) = GET_ALL_CHILDREN_NUMBER,
+        /// The reply is this connection's identities, without password hashes.
+        WhoAmI(()) = WHO_AM_I,
+        /// Changing members in this way is not enabled, so the body is not read.
+        Reconfig(()) = RECONFIG,
+        /// SASL is not enabled, so the reply is a null token, as from a ZooKeeper without it.
+        Sasl(()) = SASL,
         /// Restores one-shot watches after a reconnect.
         SetWatches(SetWatches<'a>) = SET_WATCHES,
         /// Restores one-shot and persistent watches after a reconnect.
@@ -145,6 +163,8 @@ impl CreateFlags {
     pub const SEQUENTIAL: Self = Self(2);
     pub const EPHEMERAL_SEQUENTIAL: Self = Self(3);
     pub const CONTAINER: Self = Self(4);
+    pub const TTL: Self = Self(5);
+    pub const TTL_SEQUENTIAL: Self = Self(6);
 }
 
 /// How far a persistent watch reaches.
@@ -203,6 +223,14 @@ records! {
         pub acl: Vec<Acl>,
         /// Its kind.
         pub flags: CreateFlags,
+    }
+
+    /// A node to create that goes once it has no children and its data has not been set for a while.
+    pub struct CreateTtl<'a> {
+        /// The node.
+        pub node: Create<'a>,
+        /// That while, from 1 to [`MAX_TTL_MS`].
+        pub ttl_ms: i64,
     }
 
     /// A node to create, whose parents may be missing.
@@ -322,53 +350,5 @@ records! {
         pub scheme: Cow<'a, str>,
         /// For `digest`, `user:password`.
         pub secret: Option<&'a [u8]>,
-    }
-
-    /// Opens each step of a multi, and each result in its reply.
-    #[derive(Copy)]
-    pub struct StepHeader {
-        /// Says what follows.
-        pub opcode: OpCode,
-        /// Marks the end of the steps.
-        pub done: bool,
-        /// In a reply, the step's error code.
-        pub code: i32,
-    }
-}
-
-impl StepHeader {
-    /// Follows the last step.
-    pub const END: Self = Self { opcode: OpCode::ERROR, done: true, code: -1 };
-}
-
-/// The steps of a transaction. Each sees the effects of those before it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Multi<'a>(pub Vec<Write<'a>>);
-
-impl Encode for Multi<'_> {
-    fn encode(&self, out: &mut Vec<u8>) {
-        for step in &self.0 {
-            StepHeader { opcode: step.opcode(), done: false, code: -1 }.encode(out);
-            step.encode_body(out);
-        }
-        StepHeader::END.encode(out);
-    }
-}
-
-impl<'a> Decode<'a> for Multi<'a> {
-    fn decode(input: &mut &'a [u8]) -> Result<Self, Malformed> {
-        let mut steps = Vec::new();
-        loop {
-            let header = StepHeader::decode(input)?;
-            match header.opcode {
-                _ if header.done => return Ok(Self(steps)),
-                OpCode::MULTI | OpCode::CLOSE_SESSION | OpCode::CONTEND => return Err(Malformed),
-                // ZooKeeper has no such step. It is here so that a fence can guard every write.
-                OpCode::SET_ACL if !matches!(steps[..], [Write::Fence(_), ..]) => {
-                    return Err(Malformed);
-                }
-                opcode => steps.push(Write::decode_body(opcode, input)?),
-            }
-        }
     }
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use paddock_proto::path::{self, Contender, PathError};
-use paddock_proto::reply::{MultiReply, Written};
+use paddock_proto::reply::{MultiReadReply, MultiReply, Written};
 use paddock_proto::request::*;
 use paddock_proto::*;
 use proptest::collection::vec;
@@ -27,8 +27,9 @@ fn acl() -> impl Strategy<Value = Vec<Acl>> {
 }
 
 fn step() -> impl Strategy<Value = Write<'static>> {
-    (0..8, text(), data(), acl(), any::<i32>()).prop_map(|(choice, path, data, acl, version)| {
-        let node = Create { path: path.clone(), data, acl, flags: CreateFlags(version) };
+    (0..9, text(), data(), acl(), any::<i32>()).prop_map(|(choice, path, data, acl, version)| {
+        let node =
+            Create { path: path.clone(), data, acl, flags: CreateFlags(version.rem_euclid(7)) };
         match choice {
             0 => Write::Create(node),
             1 => Write::Create2(node),
@@ -36,6 +37,7 @@ fn step() -> impl Strategy<Value = Write<'static>> {
             3 => Write::CreateWithParents(CreateWithParents { node, containers: version > 0 }),
             4 => Write::Delete(Versioned { path, version }),
             5 => Write::Check(Versioned { path, version }),
+            7 => Write::CreateTtl(CreateTtl { node, ttl_ms: version.into() }),
             6 => Write::Fence(Owned { path, czxid: Zxid(version as u64) }),
             _ => Write::SetData(SetData { path, data, version }),
         }
@@ -47,11 +49,14 @@ fn write() -> impl Strategy<Value = Write<'static>> {
 }
 
 fn read() -> impl Strategy<Value = Read<'static>> {
-    (0..5, text(), any::<bool>(), vec(text(), 0..4)).prop_map(|(choice, path, watch, paths)| {
+    (0..6, text(), any::<bool>(), vec(text(), 0..4)).prop_map(|(choice, path, watch, paths)| {
         match choice {
             0 => Read::Exists(Lookup { path, watch }),
             1 => Read::GetChildren2(Lookup { path, watch }),
             2 => Read::GetAcl(path),
+            4 => Read::MultiRead(MultiRead(
+                paths.into_iter().map(|path| Read::GetData(Lookup { path, watch })).collect(),
+            )),
             3 => Read::RemoveWatches(SelectWatches { path, watch_type: WatchType::Any }),
             _ => Read::SetWatches2(SetWatches2 {
                 recursive: paths,
@@ -125,7 +130,7 @@ proptest! {
     ) {
         let mut bytes = bytes;
         damage.iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = *byte);
-        assert_stable!(&bytes, Write, Read, MultiReply, ConnectRequest, ConnectResponse, Notification, Credential);
+        assert_stable!(&bytes, Write, Read, MultiReply, MultiReadReply, ConnectRequest, ConnectResponse, Notification, Credential);
     }
 
     #[test]

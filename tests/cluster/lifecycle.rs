@@ -44,3 +44,27 @@ async fn an_embedded_server_frees_its_data_for_the_next() -> Result<()> {
     }
     Ok(())
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_snapshot_asked_for_before_the_cluster_forms_does_no_harm() -> Result<()> {
+    // No other test uses this address, so its ports stay free while a member is down.
+    let ports = [(); 2].map(|()| std::net::TcpListener::bind("127.0.7.1:0").unwrap());
+    let [one, two] = ports.map(|port| port.local_addr().unwrap().to_string());
+    let data = tempfile::tempdir()?;
+    let config = |id: u64| {
+        let config = Config::new(data.path().join(id.to_string())).id(id);
+        config.client_address("127.0.0.1:0").member(1, &one).member(2, &two)
+    };
+    let first = Server::start(config(1)).await?;
+    first.snapshot().await;
+    let second = Server::start(config(2)).await?;
+    soon(first.ready()).await?;
+    first.shutdown().await;
+
+    let first = Server::start(config(1)).await?;
+    soon(first.ready()).await?;
+    put(&Client::connect(&second.connect_string()).await?, "/formed", "").await?;
+    until(async || first.digest() == second.digest()).await;
+    Ok(())
+}

@@ -1,9 +1,12 @@
 //! The tree, through the Rust client.
 
+use std::time::Duration;
+
 use futures_util::future::try_join_all;
 use paddock_client::{
     Acl, Client, CreateMode, Error, ErrorCode, Identity, Permissions, StepResult,
 };
+use paddock_server::LocalCluster;
 
 use crate::support::*;
 
@@ -149,5 +152,74 @@ async fn calls_take_effect_in_the_order_of_their_first_polls() -> Result<()> {
         assert!(futures_util::poll!(call).is_pending());
     }
     try_join_all(calls).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn several_nodes_are_read_at_once_counted_and_listed_by_owner() -> Result<()> {
+    let cluster = start(1).await?;
+    let client = connect(&cluster).await?.chroot("/app")?;
+    for path in ["/a/x", "/a/y/z", "/ab"] {
+        client.create(path, path, CreateMode::Ephemeral.with_parents()).await?;
+    }
+    let missing = Err(Error::Refused { code: ErrorCode::NoNode, path: "/no".into() });
+    assert_eq!(client.get_many(&["/ab", "/no"]).await?, [client.get("/ab").await, missing]);
+    assert_eq!((client.descendant_count("/").await?, client.descendant_count("/a").await?), (5, 3));
+    assert_eq!(client.ephemerals("/a").await?, ["/a/x", "/a/y/z"]);
+
+    client.set("/ab", vec![0; 1_000_000]).await?;
+    assert_eq!(
+        client.get_many(&["/ab"; 1000]).await.unwrap_err().code(),
+        Some(ErrorCode::BadArguments)
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_ttl_node_goes_when_its_time_is_up_and_not_before() -> Result<()> {
+    const HOUR: Duration = Duration::from_secs(3600);
+    let (cluster, machines) = faults::start_on_machines().await?;
+    let client = connect(&cluster).await?;
+    let brief = client.create("/brief-", "", CreateMode::TtlSequential(HOUR)).await?.path;
+    client.create("/lasting", "", CreateMode::Ttl(3 * HOUR)).await?;
+    let (_, deleted) = client.watch_exists(&brief).await?;
+    machines.iter().for_each(|machine| machine.set_wall_clock_off_by(2 * 3_600_000));
+    soon(deleted).await?;
+    assert_eq!(client.children("/").await?, ["lasting", "zookeeper"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_super_user_passes_every_acl() -> Result<()> {
+    let builder = LocalCluster::builder(1)
+        .configure(|_, config| config.super_digest("u:Jq7wMyA/w2Vd5WIDAKdu4OIIFEQ="));
+    let cluster = builder.start().await?;
+    let login = async |password| {
+        Client::builder().digest("u", password).connect(&cluster.connect_string()).await
+    };
+    let (admin, impostor) = (login("p").await?, login("guess").await?);
+    admin
+        .create("/sealed", "", CreateMode::Persistent.with_acl(vec![Acl::anyone(Permissions(0))]))
+        .await?;
+    admin.get("/sealed").await?;
+    assert_eq!(impostor.get("/sealed").await.unwrap_err().code(), Some(ErrorCode::NoAuth));
+    assert_eq!(
+        impostor.identities().await?,
+        [Identity::new("ip", "127.0.0.1"), Identity::new("digest", "u")]
+    );
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_config_node_lists_the_members_without_client_addresses() -> Result<()> {
+    let cluster = start(3).await?;
+    let client = connect(&cluster).await?;
+    until(async || text(&client, "/zookeeper/config").await.unwrap().lines().count() == 4).await;
+    let config = text(&client, "/zookeeper/config").await?;
+    assert!(
+        config.starts_with("server.1=127.0.0.1:")
+            && config.ends_with(":participant\nversion=100000000"),
+        "{config}"
+    );
     Ok(())
 }

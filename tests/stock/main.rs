@@ -1,8 +1,10 @@
 //! ZooKeeper's own clients against Paddock. A missing tool is a failure. See `run`.
 
 mod clients;
+mod differential;
 mod interop;
 mod programs;
 #[path = "../cluster/support/mod.rs"]
 #[expect(dead_code, reason = "the cluster tests use the rest")]
 mod support;
+mod zookeeper;

@@ -57,7 +57,18 @@ pub struct Config {
     pub(crate) members: BTreeMap<ServerId, String>,
     pub(crate) session_timeouts: RangeInclusive<Duration>,
     pub(crate) snapshot_after_bytes: u64,
+    pub(crate) super_digest: Option<Secret>,
     pub(crate) platform: Platform,
+}
+
+/// Text that must not reach a log.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Secret(pub String);
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("..")
+    }
 }
 
 impl Config {
@@ -70,6 +81,7 @@ impl Config {
             members: BTreeMap::new(),
             session_timeouts: Duration::from_secs(1)..=Duration::from_secs(60),
             snapshot_after_bytes: 64 << 20,
+            super_digest: None,
             platform: Platform::default(),
         }
     }
@@ -116,9 +128,28 @@ impl Config {
         Self { snapshot_after_bytes, ..self }
     }
 
+    /// Names the `digest` identity that passes every ACL, as `user:base64(sha1(user:password))`.
+    pub fn super_digest(self, id: impl Into<String>) -> Self {
+        Self { super_digest: Some(Secret(id.into())), ..self }
+    }
+
     /// Replaces the operating system's network, disk, clocks or randomness, as a test might.
     pub fn platform(self, platform: Platform) -> Self {
         Self { platform, ..self }
+    }
+
+    /// The members as `/zookeeper/config` lists them, which is empty for a single node. It names no
+    /// client addresses, because Curator would replace its connect string with them.
+    pub(crate) fn member_list(&self) -> String {
+        let line = |(id, address): (&ServerId, &String)| {
+            // One port serves for elections too.
+            let port = address.rsplit(':').next().unwrap_or_default();
+            format!("server.{id}={address}:{port}:participant\n")
+        };
+        match self.members.len() {
+            ..=1 => String::new(),
+            _ => self.members.iter().map(line).collect::<String>() + "version=100000000",
+        }
     }
 
     pub(crate) fn validate(&self) -> Result<(), ConfigError> {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use java_properties::PropertiesIter;
 
-use super::{Config, ConfigError, ServerId};
+use super::{Config, ConfigError, Secret, ServerId};
 
 const DEFAULT_TICK_MS: u32 = 3000;
 
@@ -57,9 +57,18 @@ pub fn read(path: &Path) -> Result<Config, ConfigError> {
     };
     let session_timeouts = timeout("minSessionTimeout", 2)?..=timeout("maxSessionTimeout", 20)?;
 
+    let super_digest =
+        file.take("DigestAuthenticationProvider.superDigest", "user:hash")?.map(Secret);
     file.review_the_rest()?;
     let members = servers.into_iter().map(|(id, server)| (id, server.peers)).collect();
-    let config = Config { id, client_address, members, session_timeouts, ..Config::new(data_dir) };
+    let config = Config {
+        id,
+        client_address,
+        members,
+        session_timeouts,
+        super_digest,
+        ..Config::new(data_dir)
+    };
     config.validate().map(|()| config)
 }
 

@@ -77,6 +77,8 @@ pub struct Replica {
     peers: Arc<Peers>,
     deadlines: Mutex<Deadlines>,
     snapshot_after_bytes: u64,
+    /// What `/zookeeper/config` holds while this member leads.
+    member_list: String,
     clock: Arc<dyn Clock>,
     scope: Scope,
 }
@@ -120,6 +122,7 @@ impl Replica {
             peers,
             deadlines: Mutex::default(),
             snapshot_after_bytes: config.snapshot_after_bytes,
+            member_list: config.member_list(),
             clock: config.platform.clock.clone(),
             scope,
         }))
@@ -187,8 +190,11 @@ impl Replica {
     }
 
     pub async fn snapshot(&self) {
-        // A member that has stopped reports that through `run`.
-        self.raft.trigger().snapshot().await.ok();
+        // A snapshot names its cluster. Before there is one, there is also nothing to save.
+        if self.cluster().is_some() {
+            // A member that has stopped reports that through `run`.
+            self.raft.trigger().snapshot().await.ok();
+        }
     }
 
     /// A leader that is cut off never steps down, so only its followers' answers can tell.

@@ -1,4 +1,4 @@
-//! Decides when empty containers go. They linger, so that a busy lock does not make and remove its
+//! Decides when TTL nodes and empty containers go. Containers linger, so that a busy lock does not make and remove its
 //! path for every hand-off, and so that a client that has just made one can still use it.
 
 use std::collections::VecDeque;
@@ -12,7 +12,7 @@ use crate::state::{Command, State};
 const LINGER: Duration = Duration::from_secs(5);
 
 /// One command holds the write lock, so it takes about this many. A sweep has as many as it needs.
-const CONTAINERS_PER_COMMAND: usize = 2000;
+const NODES_PER_COMMAND: usize = 2000;
 
 /// The state has no clock, so the sweeper remembers which zxid was current when.
 #[derive(Default)]
@@ -22,14 +22,24 @@ pub struct Sweeper {
 
 impl Sweeper {
     /// Returns the sweeps that are due. Call it regularly.
-    pub fn look(&mut self, state: &State, now: Moment) -> Vec<Command<'static>> {
+    pub fn look(&mut self, state: &State, now: Moment, unix_ms: i64) -> Vec<Command<'static>> {
+        let expired = limits(state.tree().expiring().map(|(due, _)| due), unix_ms - 1);
+        let expired = expired.into_iter().map(|due_by_ms| Command::SweepTtlNodes { due_by_ms });
+        let emptied = self.emptied_long_ago(state, now).into_iter();
+        expired.chain(emptied.map(|emptied_by| Command::SweepContainers { emptied_by })).collect()
+    }
+
+    fn emptied_long_ago(&mut self, state: &State, now: Moment) -> Vec<Zxid> {
         self.history.push_back((now, state.zxid()));
         let old = self.history.partition_point(|(then, _)| now.since(*then) >= LINGER);
         let Some((_, long_ago)) = self.history.drain(..old).next_back() else { return Vec::new() };
 
-        let emptied = state.tree().empty_containers().map(|(emptied, _)| emptied);
-        let due: Vec<_> = emptied.take_while(|emptied| *emptied <= long_ago).collect();
-        let limits = due.chunks(CONTAINERS_PER_COMMAND).filter_map(<[Zxid]>::last);
-        limits.map(|&emptied_by| Command::SweepContainers { emptied_by }).collect()
+        limits(state.tree().empty_containers().map(|(emptied, _)| emptied), long_ago)
     }
+}
+
+/// Splits the rising keys up to `last` among commands, and gives each command's highest.
+fn limits<T: Copy + Ord>(keys: impl Iterator<Item = T>, last: T) -> Vec<T> {
+    let due: Vec<_> = keys.take_while(|key| *key <= last).collect();
+    due.chunks(NODES_PER_COMMAND).filter_map(<[T]>::last).copied().collect()
 }

@@ -12,7 +12,7 @@ use paddock_platform::Bug;
 use super::Replica;
 use super::sweeper::Sweeper;
 use super::types::{Batch, Leadership, LogId, Origin, Types};
-use crate::state::Command;
+use crate::state::{CONFIG_NODE, Command};
 
 const INTERVAL: Duration = Duration::from_millis(50);
 
@@ -38,7 +38,10 @@ impl Replica {
             let (state, mut deadlines) = (self.replicated.state.read(), self.deadlines.lock());
             // Read under the lock, so that it is later than every sign of life so far.
             let now = self.clock.now();
-            (deadlines.look(leadership, &state, now), sweeper.look(&state, now))
+            (
+                deadlines.look(leadership, &state, now),
+                sweeper.look(&state, now, self.clock.unix_millis()),
+            )
         };
         let origin = Origin::Leader(leadership);
         if Bug::OldLeadersExpiry.is_planted() {
@@ -50,10 +53,17 @@ impl Replica {
             self.append(Batch::new(origin, expired.into_iter().map(Command::ExpireSession)))
                 .await?;
         }
-        for sweep in sweeps {
+        for sweep in sweeps.into_iter().chain(self.unpublished_members()) {
             self.append(Batch::new(origin, [sweep])).await?;
         }
         Ok(())
+    }
+
+    fn unpublished_members(&self) -> Option<Command<'_>> {
+        let state = self.replicated.state.read();
+        let published = state.tree().find(CONFIG_NODE).and_then(|id| state.tree()[id].data());
+        (published != Some(self.member_list.as_bytes()))
+            .then_some(Command::PublishMembers(&self.member_list))
     }
 
     /// A snapshot is due once the log has outgrown the tree, so snapshots at most double the bytes

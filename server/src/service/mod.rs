@@ -30,6 +30,7 @@ use parking_lot::Mutex;
 
 use crate::Config;
 use crate::accept::accept_all;
+use crate::config::Secret;
 use crate::replication::{Replica, Replicated};
 use crate::state::Caller;
 pub use dispatch::Dispatcher;
@@ -49,6 +50,7 @@ pub struct Service {
     arrivals: Mutex<Arrivals>,
     traffic: Mutex<Traffic>,
     session_timeouts: RangeInclusive<Duration>,
+    super_digest: Option<Secret>,
     platform: Platform,
 }
 
@@ -62,6 +64,7 @@ impl Service {
             arrivals: Mutex::default(),
             traffic: Mutex::default(),
             session_timeouts: config.session_timeouts.clone(),
+            super_digest: config.super_digest.clone(),
             platform: config.platform.clone(),
         }
     }

@@ -385,7 +385,8 @@ fn authenticate(caller: Caller, service: &Service, body: &[u8]) -> Step {
         }
     };
     let Some(identity) = identity else { return Step::Fatal(ErrorCode::AuthFailed) };
-    service.replicated.proposer.submit(&Command::Authenticate { caller, identity });
+    let is_super = service.super_digest.as_ref().is_some_and(|digest| digest.0 == identity.id);
+    service.replicated.proposer.submit(&Command::Authenticate { caller, identity, is_super });
     Step::Write(Logged::Credential)
 }
 

@@ -4,8 +4,9 @@
 use std::borrow::Cow;
 
 use paddock_platform::Moment;
+use paddock_proto::reply::{Found, MultiReadReply};
 use paddock_proto::request::{
-    Lookup, Read, SelectWatches, SetWatches, SetWatches2, WatchMode, WatchTurn,
+    Lookup, MultiRead, Read, SelectWatches, SetWatches, SetWatches2, WatchMode, WatchTurn,
 };
 use paddock_proto::{
     Decode, Encode, ErrorCode, EventKind, Identity, Permissions, Stat, Xid, Zxid, path, wire,
@@ -15,6 +16,9 @@ use parking_lot::Mutex;
 use super::outbox::{NO_ZXID, Outbox};
 use super::watches::{Interest, Watches};
 use crate::state::{Caller, NodeId, State, Tree};
+
+/// A short request can name one large node many times. Past this, it is refused.
+const MAX_MULTI_READ_BYTES: usize = 64 << 20;
 
 pub struct Reader<'a> {
     caller: Caller,
@@ -76,6 +80,22 @@ impl<'a> Reader<'a> {
                 (if is_admin { acl.entries().to_vec() } else { acl.redacted() }, tree.stat(id))
                     .encode(out);
             }
+            Read::MultiRead(MultiRead(steps)) => self.read_all(steps)?.encode(out),
+            Read::GetEphemerals(prefix) => {
+                let paths = tree.ephemerals(self.caller.session).map(|id| tree.path(id));
+                Vec::from_iter(
+                    paths.filter(|path| prefix.trim().is_empty() || path.starts_with(&**prefix)),
+                )
+                .encode(out);
+            }
+            Read::GetAllChildrenNumber(path) => {
+                tree.descendant_count(self.find(path, Permissions::READ)?).encode(out)
+            }
+            Read::WhoAmI(()) => {
+                Vec::from_iter(self.identities.iter().map(without_hash)).encode(out)
+            }
+            Read::Reconfig(()) => return Err(ErrorCode::ReconfigDisabled),
+            Read::Sasl(()) => None::<&[u8]>.encode(out),
             Read::SetWatches(_) | Read::SetWatches2(_) => {}
             Read::AddWatch(watch) => {
                 let is_recursive = watch.mode == WatchMode::Recursive;
@@ -93,6 +113,33 @@ impl<'a> Reader<'a> {
             }
         }
         Ok(())
+    }
+
+    fn read_all(&self, steps: &[Read<'_>]) -> Result<MultiReadReply<'a>, ErrorCode> {
+        let (tree, mut results, mut bytes) = (self.tree, Vec::new(), 0);
+        for step in steps {
+            let (Read::GetData(lookup) | Read::GetChildren(lookup)) = step else {
+                return Err(ErrorCode::Marshalling);
+            };
+            results.push(match (self.find(&lookup.path, Permissions::READ), step) {
+                (Err(code), _) => Found::Nothing(code),
+                (Ok(id), Read::GetData(_)) => {
+                    bytes += tree[id].data().map_or(0, <[u8]>::len);
+                    Found::Data(tree[id].data(), tree.stat(id))
+                }
+                (Ok(id), _) => {
+                    let names =
+                        tree.children(id).map(|child| String::from_utf8_lossy(tree[child].name()));
+                    Found::Children(
+                        names.inspect(|name| bytes += size_of_val(name) + name.len()).collect(),
+                    )
+                }
+            });
+            if bytes > MAX_MULTI_READ_BYTES {
+                return Err(ErrorCode::BadArguments);
+            }
+        }
+        Ok(MultiReadReply(results))
     }
 
     fn exists(&self, lookup: &Lookup<'_>) -> Result<Stat, ErrorCode> {
@@ -173,4 +220,9 @@ impl<'a> Reader<'a> {
             None => Some(EventKind::Deleted),
         });
     }
+}
+
+fn without_hash(identity: &Identity) -> Identity {
+    let user = identity.id.split_once(':').filter(|_| identity.scheme == "digest");
+    Identity::new(&identity.scheme, user.map_or(&*identity.id, |(user, _)| user))
 }

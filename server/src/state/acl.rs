@@ -17,6 +17,9 @@ const MAX_ENTRIES: usize = 1024;
 /// A longer user name is refused, because an `auth` entry copies it into the node's list.
 const MAX_USER_BYTES: usize = 1024;
 
+/// The scheme of an identity that passes every check. No list can name it.
+pub const SUPER: &str = "super";
+
 /// A valid list of entries.
 #[derive(Debug)]
 pub struct AccessList {
@@ -40,7 +43,9 @@ impl AccessList {
             entry.permissions.overlaps(wanted)
                 && identities.iter().any(|identity| covers(&entry.identity, identity))
         };
-        let allowed = self.public.overlaps(wanted) || self.entries.iter().any(grants);
+        let allowed = self.public.overlaps(wanted)
+            || self.entries.iter().any(grants)
+            || identities.iter().any(|identity| identity.scheme == SUPER);
         if allowed { Ok(()) } else { Err(ErrorCode::NoAuth) }
     }
 
@@ -91,7 +96,7 @@ pub(super) fn resolve<'a>(
     let (mut entries, mut seen, mut considered) = (Vec::new(), HashSet::default(), 0);
     for Acl { permissions, identity } in requested {
         let named: Vec<_> = match identity.scheme.as_str() {
-            "auth" => identities.iter().filter(|identity| identity.scheme != "ip").collect(),
+            "auth" => identities.iter().filter(|identity| identity.scheme == "digest").collect(),
             _ => Vec::from_iter(is_storable(identity).then_some(identity)),
         };
         considered += named.len();

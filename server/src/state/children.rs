@@ -20,6 +20,8 @@ impl NameHash {
 
 #[derive(Default)]
 pub struct Children {
+    /// The children, their children, and so on.
+    pub descendants: u32,
     by_name: HashTable<(NameHash, NodeId)>,
     exclusive: BTreeSet<(u64, NodeId)>,
     shared: BTreeSet<(u64, NodeId)>,

@@ -35,6 +35,8 @@ pub enum Command<'a> {
     Authenticate {
         caller: Caller,
         identity: Identity,
+        /// Whether that member knows it as the super user's.
+        is_super: bool,
     },
     Write {
         caller: Caller,
@@ -47,6 +49,12 @@ pub enum Command<'a> {
     SweepContainers {
         emptied_by: Zxid,
     },
+    /// Removes the TTL nodes that were due at or before this wall-clock time.
+    SweepTtlNodes {
+        due_by_ms: i64,
+    },
+    /// Sets the data of `/zookeeper/config`.
+    PublishMembers(&'a str),
 }
 
 impl Command<'_> {

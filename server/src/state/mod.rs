@@ -22,7 +22,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use paddock_platform::Bug;
 use paddock_proto::request::{Numbered, Write};
-use paddock_proto::{Decode, ErrorCode, OpCode, SessionId, Zxid};
+use paddock_proto::{Decode, ErrorCode, EventKind, OpCode, SessionId, Zxid};
 
 pub use command::{Caller, Command};
 pub use image::{Image, Loader};
@@ -31,7 +31,7 @@ pub use outcome::{Outcome, Verdict};
 use session::Numbering;
 pub use session::Session;
 use transaction::Transaction;
-pub use tree::Tree;
+pub use tree::{CONFIG_NODE, Tree};
 
 #[derive(Default)]
 pub struct State {
@@ -86,8 +86,10 @@ impl State {
                 session_of(&mut self.sessions, previous)?.attach(self.zxid, timeout_ms, address);
                 Some(Verdict::Attached(Caller { connection: self.zxid, ..previous }))
             }
-            Command::Authenticate { caller, ref identity } => {
-                out.answer(session_of(&mut self.sessions, caller)?.authenticate(identity));
+            Command::Authenticate { caller, ref identity, is_super } => {
+                out.answer(
+                    session_of(&mut self.sessions, caller)?.authenticate(identity, is_super),
+                );
                 Some(Verdict::Answered)
             }
             Command::Write { caller, request } => self.write(caller, request, time_ms, out),
@@ -100,7 +102,21 @@ impl State {
                     self.tree.empty_containers().take_while(|(at, _)| *at <= emptied_by);
                 let containers = containers.map(|(_, id)| id).collect();
                 self.remove_all(containers, out);
-                Some(Verdict::Swept)
+                Some(Verdict::Tended)
+            }
+            Command::SweepTtlNodes { due_by_ms } => {
+                let due = self.tree.expiring().take_while(|(due, _)| *due <= due_by_ms);
+                self.remove_all(due.map(|(_, id)| id).collect(), out);
+                Some(Verdict::Tended)
+            }
+            Command::PublishMembers(text) => {
+                let id = self.tree.find(CONFIG_NODE)?;
+                self.tree.update(id, |node| {
+                    node.set_data(Some(text.as_bytes()));
+                    (node.meta.mzxid, node.meta.mtime) = (self.zxid, time_ms);
+                });
+                out.note(EventKind::DataChanged, CONFIG_NODE, &self.tree, id);
+                Some(Verdict::Tended)
             }
         }
     }

@@ -27,6 +27,10 @@ pub enum Kind {
     Ephemeral(SessionId),
     /// Swept once it has had a child and has none.
     Container,
+    /// Swept once it has no children and its data has not been set for this long.
+    Ttl {
+        millis: i64,
+    },
 }
 
 /// The stored part of a node's stat.

@@ -22,7 +22,8 @@ pub enum Verdict {
     Answered,
     /// The session is over. If its client closed it, there is an answer too.
     Ended(SessionId),
-    Swept,
+    /// The leader's upkeep was done.
+    Tended,
 }
 
 /// Reused from one command to the next, so that describing a write allocates nothing.

@@ -11,8 +11,8 @@ use std::net::Ipv4Addr;
 use goldenscript::{Argument, Context};
 use paddock_proto::reply::{MultiReply, Written};
 use paddock_proto::request::{
-    Contend, Create, CreateFlags, CreateWithParents, Multi, Numbered, Owned, SetAcl, SetData,
-    Versioned, Write,
+    Contend, Create, CreateFlags, CreateTtl, CreateWithParents, Multi, Numbered, Owned, SetAcl,
+    SetData, Versioned, Write,
 };
 use paddock_proto::{
     Acl, Decode, Encode, ErrorCode, Identity, OpCode, Password, Permissions, Stat, Zxid,
@@ -90,6 +90,7 @@ impl Line<'_> {
         let node = Create { path: self.path().into(), data: self.data(), acl: self.acl(), flags };
         Some(match self.0.name.as_str() {
             "create" => Write::Create(node),
+            "create_ttl" => Write::CreateTtl(CreateTtl { node, ttl_ms: self.value("ttl")? }),
             "create_container" => Write::CreateContainer(node),
             "create_with_parents" => {
                 Write::CreateWithParents(CreateWithParents { node, containers: false })
@@ -131,9 +132,16 @@ impl goldenscript::Runner for Stage {
             "sweep" => Command::SweepContainers {
                 emptied_by: Zxid(line.value("emptied_by").ok_or("no zxid")?),
             },
+            "sweep_ttl" => {
+                Command::SweepTtlNodes { due_by_ms: line.value("due_by").ok_or("no time")? }
+            }
             "login" => {
                 let identity = acl::digest_identity(line.path().as_bytes()).ok_or("no identity")?;
-                Command::Authenticate { caller: caller(&name)?, identity }
+                Command::Authenticate {
+                    caller: caller(&name)?,
+                    identity,
+                    is_super: line.word(1) == Some("super"),
+                }
             }
             "multi" => {
                 self.steps = Some(Vec::new());
@@ -168,6 +176,8 @@ impl goldenscript::Runner for Stage {
             (
                 tree.node_count(),
                 tree.approximate_bytes(),
+                tree.descendant_count(super::NodeId::ROOT),
+                tree.expiring().collect::<Vec<_>>(),
                 tree.empty_containers().collect::<Vec<_>>(),
             )
         };
@@ -235,7 +245,7 @@ impl Stage {
                 };
             }
             Verdict::Ended(_) => output += "ended",
-            Verdict::Swept => output += "swept",
+            Verdict::Tended => output += "swept",
             Verdict::Void => output += "void",
         }
         let changes: Vec<_> =
@@ -263,6 +273,7 @@ impl Stage {
                 .replace("Stat ", "")
                 .replace("Zxid", "")
                 .replace("SessionId", ""),
+            "count" => tree.descendant_count(id).to_string(),
             "turns" => {
                 children
                     .retain(|(_, child)| tree.has_turn(*child, line.value("permits").unwrap_or(1)));

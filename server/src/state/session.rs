@@ -9,6 +9,8 @@ use paddock_proto::{ErrorCode, Identity, Password, REPLY_WINDOW_BYTES, Zxid};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use super::acl::SUPER;
+
 /// More credentials than this on one connection are refused.
 const MAX_IDENTITIES: usize = 64;
 
@@ -73,12 +75,20 @@ impl Session {
         self.identities = vec![Identity::new("ip", address.to_canonical().to_string())];
     }
 
-    pub(super) fn authenticate(&mut self, identity: &Identity) -> Result<(), ErrorCode> {
-        if !self.identities.contains(identity) {
-            if self.identities.len() == MAX_IDENTITIES {
-                return Err(ErrorCode::AuthFailed);
+    pub(super) fn authenticate(
+        &mut self,
+        identity: &Identity,
+        is_super: bool,
+    ) -> Result<(), ErrorCode> {
+        for identity in
+            is_super.then(|| Identity::new(SUPER, "")).into_iter().chain([identity.clone()])
+        {
+            if !self.identities.contains(&identity) {
+                if self.identities.len() == MAX_IDENTITIES {
+                    return Err(ErrorCode::AuthFailed);
+                }
+                self.identities.push(identity);
             }
-            self.identities.push(identity.clone());
         }
         Ok(())
     }

@@ -7,7 +7,8 @@ use paddock_platform::Bug;
 use paddock_proto::path::{self, SEQUENCE_DIGITS};
 use paddock_proto::reply::{MultiReply, Written};
 use paddock_proto::request::{
-    ANY_VERSION, Contend, Create, CreateFlags, Multi, Owned, SetAcl, SetData, Versioned, Write,
+    ANY_VERSION, Contend, Create, CreateFlags, CreateTtl, CreateWithParents, MAX_TTL_MS, Multi,
+    Owned, SetAcl, SetData, Versioned, Write,
 };
 use paddock_proto::{Acl, ErrorCode, EventKind, Identity, Permissions, SessionId, Zxid};
 
@@ -84,13 +85,26 @@ impl Transaction<'_> {
     fn step<'w>(&mut self, write: &'w Write<'_>) -> Result<Written<'w>, ErrorCode> {
         let (path, id) = match write {
             Write::Create(node) => {
-                return Ok(Written::Created(self.create(node, node.flags, None)?.0));
+                return Ok(Written::Created(self.create(node, self.kind(node.flags)?, None)?.0));
             }
-            Write::Create2(node) => self.create(node, node.flags, None)?,
-            Write::CreateContainer(node) => self.create(node, CreateFlags::CONTAINER, None)?,
-            Write::CreateWithParents(request) => {
-                let parents = if request.containers { Kind::Container } else { Kind::Persistent };
-                self.create(&request.node, request.node.flags, Some(parents))?
+            Write::Create2(node) => self.create(node, self.kind(node.flags)?, None)?,
+            Write::CreateContainer(node) => {
+                self.create(node, (Kind::Container, self.kind(node.flags)?.1), None)?
+            }
+            Write::CreateTtl(CreateTtl { node, ttl_ms }) => {
+                let has_ttl = [CreateFlags::TTL, CreateFlags::TTL_SEQUENTIAL].contains(&node.flags);
+                if !has_ttl || !(1..=MAX_TTL_MS).contains(ttl_ms) {
+                    return Err(ErrorCode::BadArguments);
+                }
+                self.create(
+                    node,
+                    (Kind::Ttl { millis: *ttl_ms }, node.flags == CreateFlags::TTL_SEQUENTIAL),
+                    None,
+                )?
+            }
+            Write::CreateWithParents(CreateWithParents { node, containers }) => {
+                let parents = if *containers { Kind::Container } else { Kind::Persistent };
+                self.create(node, self.kind(node.flags)?, Some(parents))?
             }
             Write::Contend(request) => self.contend(request)?,
             Write::Delete(request) => return self.delete(request),
@@ -104,21 +118,27 @@ impl Transaction<'_> {
         Ok(Written::CreatedWithStat(path, self.tree.stat(id)))
     }
 
+    /// The kind of node that flags ask for, and whether it is sequential.
+    fn kind(&self, flags: CreateFlags) -> Result<(Kind, bool), ErrorCode> {
+        match flags {
+            CreateFlags::PERSISTENT => Ok((Kind::Persistent, false)),
+            CreateFlags::SEQUENTIAL => Ok((Kind::Persistent, true)),
+            CreateFlags::EPHEMERAL => Ok((Kind::Ephemeral(self.session), false)),
+            CreateFlags::EPHEMERAL_SEQUENTIAL => Ok((Kind::Ephemeral(self.session), true)),
+            // Outside a multi, ZooKeeper makes a container only for the opcode that names one.
+            CreateFlags::CONTAINER if self.tree.is_in_transaction() => Ok((Kind::Container, false)),
+            CreateFlags::CONTAINER => Ok((Kind::Persistent, false)),
+            _ => Err(ErrorCode::BadArguments),
+        }
+    }
+
     /// Creates a node, and any missing parents if it is given a kind for them.
     fn create<'w>(
         &mut self,
         request: &'w Create<'_>,
-        flags: CreateFlags,
+        (kind, sequential): (Kind, bool),
         parents: Option<Kind>,
     ) -> Result<(Cow<'w, str>, NodeId), ErrorCode> {
-        let (kind, sequential) = match flags {
-            CreateFlags::PERSISTENT => (Kind::Persistent, false),
-            CreateFlags::SEQUENTIAL => (Kind::Persistent, true),
-            CreateFlags::EPHEMERAL => (Kind::Ephemeral(self.session), false),
-            CreateFlags::EPHEMERAL_SEQUENTIAL => (Kind::Ephemeral(self.session), true),
-            CreateFlags::CONTAINER => (Kind::Container, false),
-            _ => return Err(ErrorCode::BadArguments),
-        };
         let parent_path = parent_of(&request.path)?;
         let acl = self.resolve(&request.acl)?;
         let parent = match (self.tree.find(parent_path), parents) {
@@ -141,7 +161,8 @@ impl Transaction<'_> {
         &mut self,
         request: &'w Contend<'_>,
     ) -> Result<(Cow<'w, str>, NodeId), ErrorCode> {
-        let (path, id) = self.create(&request.node, request.node.flags, Some(Kind::Container))?;
+        let (path, id) =
+            self.create(&request.node, self.kind(request.node.flags)?, Some(Kind::Container))?;
         // Each contender agreed with one before it, so any one of them speaks for all.
         let other = self.tree.blockers(id).next().filter(|_| request.permits > 0);
         let permits_of =

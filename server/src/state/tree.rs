@@ -16,8 +16,11 @@ use super::children::{Children, NameHash};
 use super::node::{Kind, Meta, Node, NodeId};
 use super::pages::Pages;
 
+/// Where clients read the list of members.
+pub const CONFIG_NODE: &str = "/zookeeper/config";
+
 /// The nodes that every tree has, and that nobody may delete.
-pub const RESERVED: [&str; 4] = ["/", "/zookeeper", "/zookeeper/config", "/zookeeper/quota"];
+pub const RESERVED: [&str; 4] = ["/", "/zookeeper", CONFIG_NODE, "/zookeeper/quota"];
 
 pub struct Tree {
     pages: Pages,
@@ -28,6 +31,8 @@ pub struct Tree {
     ephemerals: BTreeSet<(SessionId, NodeId)>,
     /// By the zxid at which each lost its last child.
     empty_containers: BTreeSet<(Zxid, NodeId)>,
+    /// Those that have no children, by the wall-clock time after which each may go.
+    expiring: BTreeSet<(i64, NodeId)>,
     acls: Interner,
     /// Random, so that nobody can choose names that collide. It affects only the order of listings.
     hasher: RandomState,
@@ -139,6 +144,15 @@ impl Tree {
         self.empty_containers.iter().copied()
     }
 
+    /// The TTL nodes that could be swept, each with the time after which it is due, soonest first.
+    pub fn expiring(&self) -> impl Iterator<Item = (i64, NodeId)> {
+        self.expiring.iter().copied()
+    }
+
+    pub fn descendant_count(&self, id: NodeId) -> u32 {
+        self.children_of(id).map_or(0, |children| children.descendants)
+    }
+
     pub fn node_count(&self) -> usize {
         self.pages.capacity() as usize - self.free.len()
     }
@@ -167,13 +181,17 @@ impl Tree {
             pages: pages.clone(),
             ephemerals: BTreeSet::new(),
             empty_containers: BTreeSet::new(),
+            expiring: BTreeSet::new(),
             acls,
             hasher: RandomState::default(),
             bytes: 0,
             journal: None,
         };
         pages.iter().skip(1).for_each(|(id, _)| tree.join_parent(id));
-        pages.iter().for_each(|(id, _)| tree.enter(id));
+        for (id, _) in pages.iter() {
+            tree.count_in_ancestors(id, 1);
+            tree.enter(id);
+        }
         tree
     }
 
@@ -215,6 +233,10 @@ impl Tree {
         self.journal = Some(Vec::new());
     }
 
+    pub(super) fn is_in_transaction(&self) -> bool {
+        self.journal.is_some()
+    }
+
     pub(super) fn commit(&mut self) {
         self.journal = None;
     }
@@ -246,6 +268,7 @@ impl Tree {
 
         self.leave(parent);
         self.join_parent(id);
+        self.count_in_ancestors(id, 1);
         self.enter(parent);
         self.enter(id);
         id
@@ -255,6 +278,7 @@ impl Tree {
         let (parent, hash) = (self[id].parent, self.hash(self[id].name()));
         self.leave(id);
         self.leave(parent);
+        self.count_in_ancestors(id, -1);
         self.children[parent.index()].take_if(|siblings| {
             siblings.remove(hash, self.pages[id].name(), id);
             siblings.ids().len() == 0
@@ -270,25 +294,38 @@ impl Tree {
         self.children[node.parent.index()].get_or_insert_default().insert(hash, node.name(), id);
     }
 
+    fn count_in_ancestors(&mut self, mut id: NodeId, change: i32) {
+        while id != NodeId::ROOT {
+            id = self[id].parent;
+            if let Some(children) = &mut self.children[id.index()] {
+                children.descendants = children.descendants.wrapping_add_signed(change);
+            }
+        }
+    }
+
     /// Adds a node to the indexes that follow its contents. Wrap any change in `leave` and this.
     fn enter(&mut self, id: NodeId) {
-        let Meta { kind, pzxid, children_created, .. } = self[id].meta;
+        let Meta { kind, pzxid, mtime, children_created, .. } = self[id].meta;
         self.bytes += footprint(&self[id]);
         match kind {
             Kind::Ephemeral(owner) => _ = self.ephemerals.insert((owner, id)),
             Kind::Container if children_created > 0 && self.children_of(id).is_none() => {
                 self.empty_containers.insert((pzxid, id));
             }
-            Kind::Container | Kind::Persistent => {}
+            Kind::Ttl { millis } if self.children_of(id).is_none() => {
+                self.expiring.insert((mtime.saturating_add(millis), id));
+            }
+            Kind::Container | Kind::Ttl { .. } | Kind::Persistent => {}
         }
     }
 
     fn leave(&mut self, id: NodeId) {
-        let Meta { kind, pzxid, .. } = self[id].meta;
+        let Meta { kind, pzxid, mtime, .. } = self[id].meta;
         self.bytes -= footprint(&self[id]);
         match kind {
             Kind::Ephemeral(owner) => _ = self.ephemerals.remove(&(owner, id)),
             Kind::Container => _ = self.empty_containers.remove(&(pzxid, id)),
+            Kind::Ttl { millis } => _ = self.expiring.remove(&(mtime.saturating_add(millis), id)),
             Kind::Persistent => {}
         }
     }

@@ -1,0 +1,357 @@
+//! The same random requests go to ZooKeeper and to Paddock, and every reply and event must agree.
+//!
+//! Paddock follows ZooKeeper 3.9, and Debian has 3.8. Where those differ, nothing is generated:
+//! `exists` on a node that may not be read, `create2` in a multi, `checkWatches`, and two kinds of
+//! watch from one connection on one path. Nor is a multi's step given flags that its opcode cannot
+//! have, which no client sends and which the two refuse in different ways.
+//!
+//! Zxids and session ids are compared by which step made them, times not at all, and lists and the
+//! events of one session's close without regard to order.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use paddock_platform::{Clock, Moment, Platform, SystemClock};
+use paddock_proto::reply::{Found, MultiReadReply, MultiReply, Written};
+use paddock_proto::request::*;
+use paddock_proto::{Acl, Decode, Encode, Identity, OpCode, Permissions, SessionId, Stat, Zxid};
+use paddock_server::LocalCluster;
+use rand::rngs::SmallRng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+
+use crate::support::raw::{Raw, create, lookup};
+use crate::support::*;
+use crate::zookeeper::ZooKeeper;
+
+const SEEDS: u64 = 30;
+const STEPS: usize = 400;
+const SESSIONS: usize = 3;
+
+#[derive(Debug)]
+enum Request {
+    Write(Write<'static>),
+    Read(Read<'static>),
+    Login(&'static str),
+}
+
+struct Generator {
+    rng: SmallRng,
+    root: String,
+    /// Whether nodes may be made unreadable, in which case there is no `exists`.
+    hides: bool,
+}
+
+impl Generator {
+    fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+        choices.choose(&mut self.rng).unwrap().clone()
+    }
+
+    fn path(&mut self) -> std::borrow::Cow<'static, str> {
+        let usual =
+            ["/a", "/a", "/b", "/a/x", "/a/y", "/b/x", "/a/x/é", "/a0000000002", "/a/x0000000000"];
+        let odd = ["/a/", "//a", "/a/.", "/a/../b", "/a/\u{1}", "/a\0", "/a/\u{1f40e}"];
+        let tail = if self.rng.random_ratio(1, 15) { self.pick(&odd) } else { self.pick(&usual) };
+        format!("{}{tail}", self.root).into()
+    }
+
+    fn acl(&mut self) -> Vec<Acl> {
+        let entry = |bits, scheme, id| Acl {
+            permissions: Permissions(bits),
+            identity: Identity::new(scheme, id),
+        };
+        let bits = self.rng.random_range(0..32);
+        let mut acl = match self.rng.random_range(0..24) {
+            0 => return Vec::new(),
+            1 => vec![entry(bits, "auth", ""), entry(16, "world", "anyone")],
+            2 => vec![entry(31, "digest", "u:Jq7wMyA/w2Vd5WIDAKdu4OIIFEQ=")],
+            3 => vec![
+                entry(bits | 16, "ip", self.pick(&["127.0.0.1", "127.0.0.0/8"])),
+                entry(31, "ip", "10.0.0.0/8"),
+            ],
+            4 => vec![entry(31, self.pick(&["world", "digest", "ip", "other"]), "nonsense")],
+            5 => vec![entry(bits | 16, "world", "anyone"); 2],
+            _ => Acl::open(),
+        };
+        acl.extend((!self.hides).then(|| Acl::anyone(Permissions::READ)));
+        acl
+    }
+
+    fn step(&mut self, is_in_multi: bool) -> Write<'static> {
+        let (path, version) = (self.path(), self.pick(&[-1, -1, -1, 0, 1, 2]));
+        let data = self.pick(&[None, Some(&b""[..]), Some(b"one"), Some(b"another")]);
+        let misfit = |flags: &'static [i32]| if is_in_multi { &[][..] } else { flags };
+        let flags = [&[0, 0, 0, 0, 0, 0, 1, 1, 2, 3], misfit(&[4, 5, 9])].concat();
+        let flags = CreateFlags(self.pick(&flags));
+        let node = Create { path: path.clone(), data, acl: self.acl(), flags };
+        match self.rng.random_range(0..14) {
+            0 if !is_in_multi => Write::Create2(node),
+            1 if !is_in_multi => Write::SetAcl(SetAcl { path, acl: node.acl, version }),
+            0 | 1 => Write::Check(Versioned { path, version }),
+            2 => Write::CreateContainer(Create { flags: CreateFlags::CONTAINER, ..node }),
+            3 => {
+                let node = Create {
+                    flags: CreateFlags(self.pick(&[&[5, 5, 6], misfit(&[0])].concat())),
+                    ..node
+                };
+                Write::CreateTtl(CreateTtl {
+                    node,
+                    ttl_ms: self.pick(&[&[3_600_000; 3], misfit(&[0])].concat()).into(),
+                })
+            }
+            4..=7 => Write::Create(node),
+            8..=10 => Write::Delete(Versioned { path, version }),
+            _ => Write::SetData(SetData { path, data, version }),
+        }
+    }
+
+    /// The last session has only persistent watches, of one mode for each path.
+    fn read(&mut self, session: usize) -> Read<'static> {
+        let (path, is_persistent) = (self.path(), session == SESSIONS - 1);
+        let lookup = Lookup { path: path.clone(), watch: !is_persistent && self.rng.random() };
+        let watch_type = if is_persistent {
+            WatchType::Any
+        } else {
+            self.pick(&[WatchType::Data, WatchType::Children, WatchType::Any])
+        };
+        match self.rng.random_range(0..14) {
+            0 | 1 if !self.hides => Read::Exists(lookup),
+            2 => Read::GetChildren(lookup),
+            3 => Read::GetChildren2(lookup),
+            4 => Read::GetAcl(path),
+            5 => Read::GetEphemerals(path),
+            6 => Read::GetAllChildrenNumber(path),
+            7 => Read::WhoAmI(()),
+            8 => Read::MultiRead(MultiRead(vec![
+                Read::GetData(lookup),
+                Read::GetChildren(Lookup { path: self.path(), watch: true }),
+            ])),
+            9 | 10 => Read::RemoveWatches(SelectWatches { path, watch_type }),
+            11 | 12 if is_persistent => {
+                let mode =
+                    if path.ends_with("/a") { WatchMode::Recursive } else { WatchMode::Persistent };
+                Read::AddWatch(AddWatch { path, mode })
+            }
+            _ => Read::GetData(lookup),
+        }
+    }
+
+    fn request(&mut self, session: usize) -> Request {
+        match self.rng.random_range(0..100) {
+            0 => Request::Write(Write::CloseSession(())),
+            1..=3 => Request::Login(self.pick(&["u:p", "u:wrong"])),
+            4..=14 => Request::Write(Write::Multi(Multi(
+                (0..self.rng.random_range(0..4)).map(|_| self.step(true)).collect(),
+            ))),
+            15..=54 => Request::Write(self.step(false)),
+            _ => Request::Read(self.read(session)),
+        }
+    }
+}
+
+/// One server, its sessions, and which step made each of its zxids and session ids.
+struct Side<'a> {
+    address: &'a str,
+    sessions: Vec<Raw>,
+    steps: BTreeMap<u64, u64>,
+    owners: BTreeMap<SessionId, u64>,
+}
+
+impl<'a> Side<'a> {
+    async fn open(address: &'a str, root: &str) -> Result<Self> {
+        let mut side =
+            Self { address, sessions: Vec::new(), steps: BTreeMap::new(), owners: BTreeMap::new() };
+        for _ in 0..SESSIONS {
+            let session = side.session().await?;
+            side.sessions.push(session);
+        }
+        side.sessions[0].call(create(root, CreateFlags::PERSISTENT)).await?;
+        Ok(side)
+    }
+
+    async fn session(&mut self) -> Result<Raw> {
+        let raw = Raw::open(self.address).await?;
+        self.owners.insert(raw.session.session, self.owners.len() as u64 + 1);
+        Ok(raw)
+    }
+
+    /// The reply, and then each session's events, in a form that can be compared.
+    async fn send(&mut self, step: u64, session: usize, request: &Request) -> Result<Vec<String>> {
+        let raw = &mut self.sessions[session];
+        let (own_events, reply) = match request {
+            Request::Write(write) => raw.call(write.clone()).await?,
+            Request::Read(read) => raw.call(read.clone()).await?,
+            Request::Login(secret) => {
+                raw.call((
+                    OpCode::AUTH,
+                    Credential {
+                        kind: 0,
+                        scheme: "digest".into(),
+                        secret: Some(secret.as_bytes()),
+                    },
+                ))
+                .await?
+            }
+        };
+        if let Request::Write(_) = request {
+            self.steps.entry(reply.header.zxid.0).or_insert(step);
+        }
+        let body = if reply.header.code == 0 {
+            self.describe(request, &reply.body)?
+        } else {
+            String::new()
+        };
+        let is_close = matches!(request, Request::Write(Write::CloseSession(())));
+        if is_close {
+            self.sessions[session] = self.session().await?;
+        }
+        let mut events = vec![own_events];
+        for raw in &mut self.sessions {
+            events.push(raw.call(Read::Exists(lookup("/", false))).await?.0);
+        }
+        if is_close {
+            events
+                .iter_mut()
+                .for_each(|events| events.sort_by_key(|(kind, path)| (*kind as i32, path.clone())));
+        }
+        Ok(vec![format!("{} {body}", reply.header.code), format!("{events:?}")])
+    }
+
+    fn stat(&self, stat: Stat) -> Stat {
+        let step = |zxid: Zxid| Zxid(self.steps[&zxid.0]);
+        let ephemeral_owner = SessionId(
+            self.owners.get(&stat.ephemeral_owner).copied().unwrap_or(stat.ephemeral_owner.0),
+        );
+        Stat {
+            czxid: step(stat.czxid),
+            mzxid: step(stat.mzxid),
+            pzxid: step(stat.pzxid),
+            ctime: 0,
+            mtime: 0,
+            ephemeral_owner,
+            ..stat
+        }
+    }
+
+    /// Whatever the known parts leave of the body is compared as bytes.
+    fn describe(&self, request: &Request, mut body: &[u8]) -> Result<String> {
+        let input = &mut body;
+        let known = match request {
+            Request::Write(Write::Multi(_)) => match MultiReply::decode(input)? {
+                MultiReply::Committed(results) => format!(
+                    "{:?}",
+                    Vec::from_iter(results.into_iter().map(|result| self.written(result)))
+                ),
+                aborted => format!("{aborted:?}"),
+            },
+            Request::Read(Read::MultiRead(_)) => format!(
+                "{:?}",
+                Vec::from_iter(
+                    MultiReadReply::decode(input)?.0.into_iter().map(|found| self.found(found))
+                )
+            ),
+            Request::Read(
+                Read::GetChildren(_) | Read::GetChildren2(_) | Read::GetEphemerals(_),
+            ) => {
+                format!("{:?}", self.found(Found::Children(Decode::decode(input)?)))
+            }
+            Request::Read(Read::WhoAmI(())) => sorted(Vec::<Identity>::decode(input)?),
+            Request::Read(Read::GetAcl(_)) => sorted(Vec::<Acl>::decode(input)?),
+            _ => String::new(),
+        };
+        let ends_in_stat = matches!(
+            request,
+            Request::Write(
+                Write::Create2(_)
+                    | Write::CreateContainer(_)
+                    | Write::CreateTtl(_)
+                    | Write::SetData(_)
+                    | Write::SetAcl(_)
+            ) | Request::Read(
+                Read::Exists(_) | Read::GetData(_) | Read::GetChildren2(_) | Read::GetAcl(_)
+            )
+        );
+        let (rest, stat) = body
+            .split_at(body.len() - if ends_in_stat { Stat::default().to_bytes().len() } else { 0 });
+        Ok(format!(
+            "{known} {} {:?}",
+            rest.escape_ascii(),
+            Stat::from_bytes(stat).ok().map(|stat| self.stat(stat))
+        ))
+    }
+
+    fn written<'b>(&self, written: Written<'b>) -> Written<'b> {
+        match written {
+            Written::CreatedWithStat(path, stat) => Written::CreatedWithStat(path, self.stat(stat)),
+            Written::Updated(stat) => Written::Updated(self.stat(stat)),
+            other => other,
+        }
+    }
+
+    fn found<'b>(&self, mut found: Found<'b>) -> Found<'b> {
+        match &mut found {
+            Found::Data(_, stat) => *stat = self.stat(*stat),
+            Found::Children(names) => names.sort(),
+            Found::Nothing(_) => {}
+        }
+        found
+    }
+}
+
+fn sorted(items: Vec<impl std::fmt::Debug>) -> String {
+    let mut items = Vec::from_iter(items.iter().map(|item| format!("{item:?}")));
+    items.sort();
+    items.join(", ")
+}
+
+/// With its monotonic clock stopped, Paddock sweeps no containers either.
+struct Stopped;
+
+impl Clock for Stopped {
+    fn now(&self) -> Moment {
+        Moment::default()
+    }
+
+    fn unix_millis(&self) -> i64 {
+        SystemClock.unix_millis()
+    }
+}
+
+#[tokio::test]
+async fn paddock_answers_as_zookeeper_does() -> Result<()> {
+    let platform = Platform { clock: Arc::new(Stopped), ..Platform::default() };
+    let cluster = LocalCluster::builder(1)
+        .configure(move |_, config| config.platform(platform.clone()))
+        .start()
+        .await?;
+    let (zookeeper, paddock, mut differences) =
+        (ZooKeeper::start().await?, cluster.connect_string(), Vec::new());
+    let mut successes = 0;
+    for seed in 0..SEEDS {
+        let mut generator = Generator {
+            rng: SmallRng::seed_from_u64(seed),
+            root: format!("/{seed}"),
+            hides: seed % 3 == 0,
+        };
+        let (mut theirs, mut ours) = (
+            Side::open(&zookeeper.address, &generator.root).await?,
+            Side::open(&paddock, &generator.root).await?,
+        );
+        for step in 1..=STEPS as u64 {
+            let session = generator.rng.random_range(0..SESSIONS);
+            let request = generator.request(session);
+            let (expected, actual) = tokio::try_join!(
+                theirs.send(step, session, &request),
+                ours.send(step, session, &request)
+            )?;
+            successes += usize::from(expected[0].starts_with("0 "));
+            if expected != actual {
+                differences.push(format!("seed {seed}, step {step}, session {session}: {request:?}\n  ZooKeeper: {expected:?}\n  Paddock:   {actual:?}"));
+                break;
+            }
+        }
+    }
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
+    assert!(successes > SEEDS as usize * STEPS / 4, "only {successes} requests succeeded");
+    Ok(())
+}

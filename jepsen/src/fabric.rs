@@ -32,8 +32,10 @@ pub struct Link {
     pub reset: Notify,
 }
 
+type Links = BTreeMap<(Node, Node), Arc<Link>>;
+
 #[derive(Clone, Default)]
-pub struct Fabric(Arc<Mutex<BTreeMap<(Node, Node), Arc<Link>>>>);
+pub struct Fabric(Arc<Mutex<Links>>);
 
 impl Fabric {
     pub fn link(&self, from: Node, to: Node) -> Arc<Link> {

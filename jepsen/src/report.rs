@@ -14,6 +14,9 @@ const LEFT: f64 = 120.0;
 const PLOT_HEIGHT: f64 = 180.0;
 const ROW: f64 = 12.0;
 
+/// Its CSS class, its span and its title.
+type Bar<'a> = (&'a str, (Point, Point), String);
+
 const STYLE: &str = "
 body { font: 15px/1.4 system-ui, sans-serif; max-width: 1100px; margin: 2em auto; padding: 0 1em; color: #222 }
 svg { width: 100%; font-size: 10px } td, th { text-align: left; padding: 2px 18px 2px 0; vertical-align: top }
@@ -132,7 +135,7 @@ impl Charts<'_> {
     }
 
     /// One labelled row of bars for each name.
-    fn rows(&self, rows: BTreeMap<String, Vec<(&str, (Point, Point), String)>>) -> Markup {
+    fn rows(&self, rows: BTreeMap<String, Vec<Bar<'_>>>) -> Markup {
         let top = |row: usize| row as f64 * ROW;
         let bars = html! {
             @for (row, bars) in rows.values().enumerate() {

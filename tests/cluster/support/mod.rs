@@ -74,9 +74,9 @@ pub fn soon<F: IntoFuture>(future: F) -> impl Future<Output = F::Output> {
 #[track_caller]
 pub fn until(mut condition: impl AsyncFnMut() -> bool) -> impl Future<Output = ()> {
     soon(async move {
-        let mut looks = tokio::time::interval(Duration::from_millis(5));
         while !condition().await {
-            looks.tick().await;
+            // Counted from the end of a look, so a slow one cannot starve members on this thread.
+            tokio::time::sleep(Duration::from_millis(5)).await;
         }
     })
 }
@@ -92,14 +92,11 @@ pub async fn begin<F: Future>(future: F) -> std::pin::Pin<Box<F>> {
 
 /// Waits until every running member holds the same state.
 pub async fn converge(cluster: &LocalCluster) {
-    until(async || {
-        let digests: Vec<_> =
-            cluster.ids().filter_map(|id| Some(cluster.server(id).ok()?.digest())).collect();
-        let at_same_zxid = digests.iter().all(|(zxid, _)| *zxid == digests[0].0);
-        assert!(!at_same_zxid || digests.iter().all(|digest| *digest == digests[0]), "{digests:?}");
-        at_same_zxid
-    })
-    .await;
+    let members = || cluster.ids().filter_map(|id| cluster.server(id).ok());
+    // A digest reads the whole tree, so it is taken once.
+    until(async || members().map(|member| member.status().zxid).is_sorted_by(|a, b| a == b)).await;
+    let digests = Vec::from_iter(members().map(|member| member.digest()));
+    assert!(digests.iter().all(|digest| *digest == digests[0]), "{digests:?}");
 }
 
 /// Lets `time` pass, for a test that something does not happen, and keeps checking that.

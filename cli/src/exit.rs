@@ -13,7 +13,17 @@ Exit codes:
   1  refused, or failed; nothing was changed
   2  bad arguments
   3  the cluster did not answer; nothing was changed
-  4  the cluster did not answer; the write may have taken effect";
+  4  the cluster did not answer, or long work failed part way; something may have changed";
+
+/// Marks the failure of work that had begun to change things.
+#[derive(Debug)]
+pub struct Unfinished;
+
+impl std::fmt::Display for Unfinished {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("only part of the work was done")
+    }
+}
 
 /// Prints an error, and gives its code.
 pub fn report(error: &anyhow::Error) -> ExitCode {
@@ -26,6 +36,7 @@ pub fn report(error: &anyhow::Error) -> ExitCode {
     }
     output::complain(error);
     ExitCode::from(match error.downcast_ref::<Error>() {
+        _ if error.is::<Unfinished>() => 4,
         Some(error) if error.outcome() == Outcome::Unknown => 4,
         Some(Error::Unreachable(_) | Error::Deadline(_) | Error::SessionEnded(_)) => 3,
         Some(Error::BadPath { .. } | Error::BadConnectString { .. } | Error::TooLarge(_)) => 2,

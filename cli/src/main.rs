@@ -1,7 +1,9 @@
 //! The `paddock` command: it runs members, and talks to them.
 
 mod connect;
+mod copy;
 mod exit;
+mod import;
 mod job;
 mod lock;
 mod locks;
@@ -48,6 +50,10 @@ enum Command {
     Lock(lock::Command),
     #[command(flatten)]
     Locks(locks::Command),
+    /// Convert ZooKeeper's files into the data of a new cluster
+    Import(import::Command),
+    /// Copy a subtree and its ACLs between running servers, Paddock's or ZooKeeper's
+    Copy(copy::Command),
     #[command(name = warden::NAME, hide = true)]
     Warden,
 }
@@ -66,7 +72,9 @@ async fn run(Arguments { command, connection, json }: Arguments) -> Result<ExitC
     let (printer, builder) = (output::Printer { json }, connection.builder());
     match command {
         Command::Cluster(cluster) => cluster.run().await?,
-        Command::Serve(serve) => serve.run().await?,
+        Command::Serve(serve) => serve.run(printer).await?,
+        Command::Import(import) => import.run(printer)?,
+        Command::Copy(copy) => copy.run(&connection, printer).await?,
         Command::Tree(tree) => {
             connection.with(builder, async |client| tree.run(client, printer).await).await?
         }

@@ -1,6 +1,7 @@
 //! Printing. Names and values come from other people, so on a terminal they must stay text.
 
 use std::io::{self, IsTerminal, Write};
+use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -36,6 +37,26 @@ impl Printer {
             Err(_) => fields["data_base64"] = json!(BASE64_STANDARD.encode(data)),
         }
         self.print(fields, String::from_utf8_lossy(data).lines().map(String::from))
+    }
+}
+
+/// Says on standard error how far long work has come, once a second.
+pub struct Progress {
+    last_shown: Instant,
+}
+
+impl Default for Progress {
+    fn default() -> Self {
+        Self { last_shown: Instant::now() }
+    }
+}
+
+impl Progress {
+    pub fn show(&mut self, line: impl FnOnce() -> String) {
+        if self.last_shown.elapsed() >= Duration::from_secs(1) {
+            self.last_shown = Instant::now();
+            eprintln!("{}", line());
+        }
     }
 }
 

@@ -5,10 +5,17 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use paddock_server::{Config, LocalCluster, Server};
+use paddock_server::{Config, ConfigError, LocalCluster, Server};
+use serde_json::{Value, json};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
+use crate::output::Printer;
+
 const DEFAULT_PORT: u16 = 2181;
+
+/// The four-letter words that neither show a path nor change anything.
+const HARMLESS_WORDS: [&str; 9] =
+    ["conf", "cons", "dirs", "envi", "isro", "mntr", "ruok", "stat", "wchs"];
 
 #[derive(Args)]
 pub struct Cluster {
@@ -27,8 +34,10 @@ impl Cluster {
     pub async fn run(self) -> Result<()> {
         let mut stop = Stop::listen()?;
         allow_many_connections();
-        let builder =
-            LocalCluster::builder(self.nodes.into()).first_port(self.port).data_dir(self.data_dir);
+        let builder = LocalCluster::builder(self.nodes.into())
+            .first_port(self.port)
+            .data_dir(self.data_dir)
+            .configure(|_, config| config.four_letter_words(HARMLESS_WORDS));
         let cluster = tokio::select! {
             cluster = builder.start() => cluster?,
             () = stop.asked() => return Ok(()),
@@ -75,16 +84,28 @@ pub struct Serve {
         conflicts_with = "config"
     )]
     data_dir: PathBuf,
+    /// Only check the configuration and the data directory, and print the effective settings
+    #[arg(long)]
+    check: bool,
 }
 
 impl Serve {
-    pub async fn run(self) -> Result<()> {
+    pub async fn run(self, printer: Printer) -> Result<()> {
+        let config = self.config.map_or(Ok(Config::new(self.data_dir)), Config::from_file);
+        if let (true, Err(ConfigError::Missing { lines, .. })) = (self.check, &config) {
+            let heading = "# Add these lines:".to_owned();
+            printer.print(json!({ "add": lines }), [heading].into_iter().chain(lines.clone()))?;
+        }
+        let config = self.listen.into_iter().fold(config?, Config::client_address);
+        if self.check {
+            let settings = config.settings();
+            let lines = settings.iter().map(|(key, value)| format!("{key}={value}"));
+            printer.print(Value::from_iter(settings.clone()), lines)?;
+            return Ok(Server::check(&config)?);
+        }
+
         let mut stop = Stop::listen()?;
         allow_many_connections();
-        let mut config = self.config.map_or(Ok(Config::new(self.data_dir)), Config::from_file)?;
-        if let Some(address) = self.listen {
-            config = config.client_address(address);
-        }
         let server = Server::start(config).await?;
         let serving = async {
             server.ready().await?;

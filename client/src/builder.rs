@@ -21,7 +21,7 @@ pub struct ClientBuilder {
 
 impl Default for ClientBuilder {
     fn default() -> Self {
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let host = paddock_platform::host_name();
         let settings = Settings {
             hosts: Vec::new(),
             session_timeout: Duration::from_secs(10),

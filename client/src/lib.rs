@@ -30,6 +30,7 @@ mod lock;
 mod reads;
 mod recipes;
 mod session;
+mod subtree;
 mod transaction;
 mod turnstile;
 mod walk;
@@ -46,6 +47,7 @@ pub use recipes::{
     Barrier, CachedNode, Counter, Election, Group, Member, Membership, SubtreeCache,
 };
 pub use session::{ConnectionState, LossReason, SessionEvent, SessionEvents};
+pub use subtree::Subtree;
 pub use transaction::{StepResult, Transaction};
 pub use watch::{Change, Event, PersistentWatch, Update, Watch};
 pub use writes::{CreateMode, CreateOptions, Created};

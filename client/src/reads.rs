@@ -169,7 +169,7 @@ impl Client {
         self.add_watch(path, WatchMode::Recursive, WatchType::Recursive).await
     }
 
-    async fn read<'a>(
+    pub(crate) async fn read<'a>(
         &self,
         path: &'a str,
         read: impl FnOnce(std::borrow::Cow<'a, str>) -> Read<'a>,

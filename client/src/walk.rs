@@ -10,6 +10,31 @@ use crate::{Client, Error};
 /// Enough to fill the pipeline, and few enough to leave it to other callers too.
 pub(crate) const READS_AT_ONCE: usize = 256;
 
+/// Visits what `read` makes of each node, after its parent. `read` also gives the paths to read
+/// next, or nothing for a node that is to be left out.
+pub(crate) async fn walk<T, F>(
+    root: &str,
+    read: impl Fn(String) -> F,
+    mut visit: impl FnMut(T),
+) -> Result<(), Error>
+where
+    F: Future<Output = Result<Option<(T, Vec<String>)>, Error>>,
+{
+    let (mut unread, mut reading) = (vec![root.to_owned()], FuturesUnordered::new());
+    loop {
+        while reading.len() < READS_AT_ONCE
+            && let Some(path) = unread.pop()
+        {
+            reading.push(read(path));
+        }
+        let Some(found) = reading.next().await else { return Ok(()) };
+        if let Some((node, children)) = found? {
+            unread.extend(children);
+            visit(node);
+        }
+    }
+}
+
 impl Client {
     /// Visits every node at or below `root` that may be read, each after its parent. It sees all
     /// that finished before it began, but is no snapshot: nodes that change meanwhile may go either way.
@@ -20,19 +45,8 @@ impl Client {
     ) -> Result<(), Error> {
         self.sync().await?;
         let client = self.local_reads();
-        let (mut unread, mut reading) = (vec![root.to_owned()], FuturesUnordered::new());
-        loop {
-            while reading.len() < READS_AT_ONCE
-                && let Some(path) = unread.pop()
-            {
-                reading.push(client.read_with_children(path));
-            }
-            let Some(read) = reading.next().await else { return Ok(()) };
-            if let Some((path, (data, stat), names)) = read? {
-                unread.extend(names.iter().map(|name| path::join(&path, name)));
-                visit(path, data, stat);
-            }
-        }
+        let read = |path| client.read_with_children(path);
+        walk(root, read, |(path, (data, stat))| visit(path, data, stat)).await
     }
 
     /// `None` if the node is missing or may not be read.
@@ -46,11 +60,12 @@ impl Client {
     async fn read_with_children(
         &self,
         path: String,
-    ) -> Result<Option<(String, (Vec<u8>, Stat), Vec<String>)>, Error> {
+    ) -> Result<Option<((String, (Vec<u8>, Stat)), Vec<String>)>, Error> {
         let Some(node) = self.get_if_visible(&path).await? else { return Ok(None) };
         let names =
             if node.1.num_children == 0 { None } else { visible(self.children(&path).await)? };
-        Ok(Some((path, node, names.unwrap_or_default())))
+        let children = names.iter().flatten().map(|name| path::join(&path, name)).collect();
+        Ok(Some(((path, node), children)))
     }
 }
 

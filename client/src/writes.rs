@@ -207,7 +207,7 @@ impl Client {
         }
     }
 
-    async fn write(&self, path: &str, write: Write<'_>) -> Result<StepResult, Error> {
+    pub(crate) async fn write(&self, path: &str, write: Write<'_>) -> Result<StepResult, Error> {
         if !self.fences.is_empty() {
             let mut results =
                 self.multi(vec![write]).await?.map_err(|(_, code)| Error::refused(path)(code))?;

@@ -8,6 +8,7 @@ mod disk;
 mod gate;
 mod network;
 mod planted;
+mod process;
 mod tasks;
 mod worker;
 
@@ -19,6 +20,7 @@ pub use disk::{Disk, DiskLock, File, SystemDisk};
 pub use gate::Gate;
 pub use network::{Listener, Network, Reader, Stream, SystemNetwork, Writer};
 pub use planted::Bug;
+pub use process::{file_descriptors, host_name};
 pub use tasks::Tasks;
 pub use worker::{Job, Worker};
 

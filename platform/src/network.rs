@@ -1,12 +1,12 @@
 //! TCP connections and name resolution.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{Ipv6Addr, SocketAddr};
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use rustix::process::{Resource, getrlimit};
+use rustix::net::sockopt::set_ipv6_v6only;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
@@ -36,7 +36,7 @@ pub trait Network: Send + Sync {
     /// Connects to one address.
     fn connect(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Stream>>;
 
-    /// Listens on one address. Port 0 picks a free port.
+    /// Listens on one address. Port 0 picks a free port, and 0.0.0.0 takes IPv6 too if there is any.
     fn listen(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Arc<dyn Listener>>>;
 }
 
@@ -98,11 +98,19 @@ impl Network for SystemNetwork {
 
     fn listen(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Arc<dyn Listener>>> {
         Box::pin(async move {
-            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+            let (socket, ip) = match TcpSocket::new_v6() {
+                Ok(both) if address.ip().is_unspecified() => {
+                    set_ipv6_v6only(&both, false)?;
+                    (both, Ipv6Addr::UNSPECIFIED.into())
+                }
+                ipv6 if address.is_ipv6() => (ipv6?, address.ip()),
+                _ => (TcpSocket::new_v4()?, address.ip()),
+            };
             socket.set_reuseaddr(true)?;
-            socket.bind(address)?;
+            socket.bind(if ip == address.ip() { address } else { (ip, address.port()).into() })?;
             let socket = socket.listen(ACCEPT_BACKLOG)?;
-            Ok(Arc::new(SystemListener { address: socket.local_addr()?, socket }) as _)
+            let address = (address.ip(), socket.local_addr()?.port()).into();
+            Ok(Arc::new(SystemListener { address, socket }) as _)
         })
     }
 }
@@ -129,7 +137,7 @@ fn split(socket: TcpStream, peer: SocketAddr) -> io::Result<Stream> {
     // Paddock batches its own writes, so Nagle's algorithm could only add delay.
     socket.set_nodelay(true)?;
     // The lowest free descriptor is the one handed out, so its number tells how many are in use.
-    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let limit = crate::process::descriptor_limit();
     let is_scarce = socket.as_raw_fd() as u64 + RESERVED_DESCRIPTORS.min(limit / 2) >= limit;
     let (reader, writer) = socket.into_split();
     Ok(Stream { reader: Box::new(reader), writer: Box::new(writer), peer, is_scarce })

@@ -20,7 +20,7 @@ pub enum ServerError {
     Listen { whom: &'static str, address: String, cause: Arc<io::Error> },
     #[error(
         "data directory {path:?} belongs to a cluster of servers {stored:?}, but servers \
-         {configured:?} are configured; configure the same ones, or use another directory"
+         {configured:?} are configured; list the missing ones too, or use another directory"
     )]
     OtherMembers { path: PathBuf, stored: BTreeSet<ServerId>, configured: BTreeSet<ServerId> },
     #[error("the local cluster has no running member {0}")]

@@ -14,6 +14,7 @@
 //! process, and installs no logger or signal handler.
 
 // Imports point one way, down this list.
+mod import;
 mod local;
 mod server;
 
@@ -32,6 +33,7 @@ mod error;
 
 pub use config::{Config, ConfigError, ServerId};
 pub use error::ServerError;
+pub use import::{ImportError, ImportStep, Imported, import};
 pub use local::{ClientLink, LocalCluster, LocalClusterBuilder};
 pub use replication::Role;
 pub use server::{Server, Status};

@@ -10,6 +10,7 @@ use tokio::sync::SetOnce;
 use crate::replication::{Replica, Store, Workers};
 use crate::service::{Dispatcher, Service};
 use crate::state::Command;
+use crate::storage::DataDir;
 use crate::{Config, Role, ServerError};
 
 /// One member of a cluster, running inside this process.
@@ -72,11 +73,9 @@ impl Listeners {
             })
         };
         let clients = bind("clients", &config.client_address).await?;
-        let peers = match config.members.get(&config.id) {
-            Some(address) if config.members.len() > 1 => {
-                Some(bind("other members", address).await?)
-            }
-            _ => None,
+        let peers = match config.peer_address() {
+            Some(address) => Some(bind("other members", &address).await?),
+            None => None,
         };
         Ok(Self { clients, peers })
     }
@@ -111,16 +110,27 @@ impl Server {
         Self::start_on(Listeners::bind(&config).await?, &config).await
     }
 
+    /// Checks what can be checked without a port or a lock, so that it works beside a running server.
+    /// It blocks, and writes nothing.
+    ///
+    /// # Errors
+    /// If the configuration is inconsistent, or the data directory is ZooKeeper's or another member's.
+    pub fn check(config: &Config) -> Result<(), ServerError> {
+        config.validate()?;
+        Ok(DataDir::inspect(config)?)
+    }
+
     pub(crate) async fn start_on(
         listeners: Listeners,
         config: &Config,
     ) -> Result<Self, ServerError> {
         let resources =
             Resources { tasks: config.platform.tasks(), workers: Workers::start(config)? };
-        let tasks = &resources.tasks;
+        let (tasks, address) = (&resources.tasks, listeners.clients.address());
         let layers = async {
             let store = Store::open(config, &resources.workers).await?;
-            let service = Arc::new(Service::new(config, store.replicated.clone()));
+            let config_in_effect = config.clone().client_address(address.to_string());
+            let service = Arc::new(Service::new(config_in_effect, store.replicated.clone()));
             let observer = Box::new(Dispatcher::new(service.clone()));
             Ok((Replica::start(config, store, observer, tasks.clone()).await?, service))
         };
@@ -132,7 +142,6 @@ impl Server {
             }
         };
 
-        let address = listeners.clients.address();
         let failure = Arc::new(SetOnce::new());
         tasks.spawn(service.clone().run_rounds(replica.clone()));
         tasks.spawn(service.clone().serve(replica.clone(), listeners.clients, tasks.clone()));

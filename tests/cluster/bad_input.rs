@@ -53,7 +53,7 @@ async fn another_members_or_another_clusters_data_is_refused_and_kept() -> Resul
         "{error}"
     );
     assert!(matches!(Server::start(second.id(2)).await, Err(ServerError::OtherMembers { .. })));
-    assert!(matches!(start(5).await, Err(ServerError::OtherMembers { .. })));
+    assert!(matches!(start(2).await, Err(ServerError::OtherMembers { .. })));
 
     let cluster = start(3).await?;
     assert_eq!(text(&connect(&cluster).await?, "/n").await?, "kept");
@@ -229,5 +229,17 @@ async fn unanswered_calls_are_bounded_and_abandoned_ones_make_room() -> Result<(
     drop(waiting);
     link.restore();
     assert_eq!(client.set("/", "").await?.version, 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_address_gets_no_more_connections_than_it_is_allowed() -> Result<()> {
+    let builder = LocalCluster::builder(1).configure(|_, config| config.connections_per_address(2));
+    let cluster = builder.start().await?;
+    let address = cluster.connect_string();
+    let (first, _second) = (Raw::open(&address).await?, Raw::open(&address).await?);
+    assert!(Raw::open(&address).await.is_err());
+    drop(first);
+    until(async || Raw::open(&address).await.is_ok()).await;
     Ok(())
 }

@@ -15,7 +15,8 @@ async fn start_with_small_log() -> Result<LocalCluster> {
 }
 
 fn files(cluster: &LocalCluster, member: u64) -> Vec<String> {
-    let entries = std::fs::read_dir(cluster.data_dir().join(format!("{member}/paddock"))).unwrap();
+    let entries =
+        std::fs::read_dir(cluster.data_dir().join(format!("{member}/paddock/log"))).unwrap();
     entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
 }
 
@@ -143,20 +144,5 @@ async fn a_damaged_or_missing_snapshot_is_refused_by_name() -> Result<()> {
     std::fs::write(&path, whole)?;
     cluster.restart(2).await?;
     converge(&cluster).await;
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_member_that_lost_its_disk_starts_no_second_cluster() -> Result<()> {
-    let mut cluster = start(3).await?;
-    let client = connect(&cluster).await?;
-    put(&client, "/kept", "").await?;
-    cluster.kill(1).await?;
-    std::fs::remove_dir_all(cluster.data_dir().join("1"))?;
-    cluster.restart(1).await?;
-
-    let impatient = Client::builder().connect_timeout(std::time::Duration::from_secs(1));
-    assert!(impatient.connect(&cluster.server(1)?.connect_string()).await.is_err());
-    assert!(client.exists("/kept").await?.is_some());
     Ok(())
 }

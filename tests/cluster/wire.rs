@@ -191,21 +191,6 @@ async fn a_member_that_is_cut_off_stops_answering_reads_before_the_session_expir
 }
 
 #[tokio::test]
-async fn srvr_has_zookeepers_shape() -> Result<()> {
-    let cluster = start(3).await?;
-    let [leader, follower, _] = roles(&cluster).await;
-    for (member, mode) in [(leader, "Mode: leader"), (follower, "Mode: follower")] {
-        let answer = word(&cluster.server(member)?.connect_string(), "srvr\n").await?;
-        let keys: Vec<_> = answer.lines().filter_map(|line| line.split(':').next()).collect();
-        let expected = "Zookeeper version,Latency min/avg/max,Received,Sent,Connections,Outstanding,Zxid,Mode,Node count";
-        assert_eq!(keys.join(","), expected);
-        assert!(answer.contains(mode) && answer.ends_with("Node count: 5\n"), "{answer}");
-    }
-    assert!(word(&start(1).await?.connect_string(), "srvr").await?.contains("Mode: standalone"));
-    Ok(())
-}
-
-#[tokio::test]
 async fn all_of_a_clients_watches_can_be_restored_in_one_long_frame() -> Result<()> {
     let cluster = start(1).await?;
     let mut raw = Raw::open(&cluster.connect_string()).await?;

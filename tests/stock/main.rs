@@ -1,7 +1,11 @@
 //! ZooKeeper's own clients against Paddock. A missing tool is a failure. See `run`.
 
 mod clients;
+mod copy;
 mod differential;
+mod dump;
+mod generator;
+mod import;
 mod interop;
 mod programs;
 #[path = "../cluster/support/mod.rs"]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use paddock_client::Client;
+use paddock_client::{Client, CreateMode};
 
 use crate::support::*;
 
@@ -39,7 +39,14 @@ async fn a_bad_file_is_refused_with_its_cause() -> Result<()> {
         (TWO_SERVERS, None, "myid\": No such file"),
         (TWO_SERVERS, Some("two"), "gives the server's id as \"two\""),
         (TWO_SERVERS, Some("3"), "this is server 3, but the cluster's servers are [1, 2]"),
+        ("server.1=127.0.0.1:1:2:observer", None, "at least one must vote"),
+        ("server.1=a:1:2|b:1:2", None, "it must be host:peerPort:electionPort"),
+        ("dynamicConfigFile=/nowhere", None, "cannot read \"/nowhere\""),
         ("sslQuorum=true", None, "will not run less safely"),
+        ("ssl.keyStore.location=/keys.jks", None, "will not run less safely"),
+        ("authProvider.1=SASLAuthenticationProvider", None, "will not run less safely"),
+        ("quorum.auth.enableSasl=TRUE", None, "will not run less safely"),
+        ("enforceQuota=true", None, "will not run less safely"),
     ] {
         let dir = tempfile::tempdir()?;
         let base = format!(
@@ -51,6 +58,74 @@ async fn a_bad_file_is_refused_with_its_cause() -> Result<()> {
         finish(&mut serve(&dir.path().join("zoo.cfg")), b"").await?.assert_failed(1, cause);
         assert!(!dir.path().join("paddock").exists());
     }
-    finish(&mut serve("/dev/null".as_ref()), b"").await?.assert_failed(1, "has no `dataDir`");
+    Ok(())
+}
+
+#[tokio::test]
+async fn check_prints_the_effective_settings_and_writes_nothing() -> Result<()> {
+    let dir = tempfile::tempdir()?;
+    let check =
+        async || finish(serve("zoo.cfg".as_ref()).arg("--check").current_dir(&dir), b"").await;
+    std::fs::write(dir.path().join("zoo.cfg"), "tickTime=2000")?;
+    let lacking = check().await?;
+    lacking.assert_failed(1, "needs these lines");
+    assert_eq!(lacking.stdout, b"# Add these lines:\ndataDir=/var/lib/paddock\nclientPort=2181\n");
+
+    std::fs::write(dir.path().join("myid"), "2")?;
+    std::fs::write(
+        dir.path().join("zoo.cfg"),
+        "dataDir=.\ndataLogDir=logs\ndynamicConfigFile=zoo.cfg.dynamic\ntickTime=2000\nsslQuorum=false\n\
+         4lw.commands.whitelist = mntr, ruok\nDigestAuthenticationProvider.superDigest=super:hush",
+    )?;
+    std::fs::write(
+        dir.path().join("zoo.cfg.dynamic"),
+        "server.1=[::1]:2888:3888:participant;[::1]:2181\nserver.2=localhost:2889:3889 ; 2182\n\
+         server.3=127.0.0.1:2890:3890:observer;127.0.0.1:2183\nversion=100000000",
+    )?;
+    let checked = check().await?;
+    for line in [
+        "clientPort=2182",
+        "clientPortAddress=0.0.0.0",
+        "dataLogDir=logs",
+        "maxSessionTimeout=40000",
+        "4lw.commands.whitelist=mntr,ruok,srvr",
+        "server.1=[::1]:2888:2888:participant",
+        "server.3=127.0.0.1:2890:2890:observer",
+    ] {
+        assert!(
+            checked.text().lines().any(|other| other == line),
+            "no {line} in {}",
+            checked.text()
+        );
+    }
+    assert!(!checked.text().contains("hush") && !dir.path().join("paddock").exists());
+
+    std::fs::create_dir_all(dir.path().join("logs/version-2/log.1"))?;
+    check()
+        .await?
+        .assert_failed(1, r#"`paddock import --from "." --from-logs "logs" --data-dir "."`"#);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_log_goes_where_the_file_says_and_is_missed_if_that_changes() -> Result<()> {
+    let dir = tempfile::tempdir()?;
+    let with_logs_in = |logs: &str| {
+        let text =
+            format!("dataDir=data\ndataLogDir={logs}\nclientPort=0\nclientPortAddress=127.0.0.1");
+        std::fs::write(dir.path().join("zoo.cfg"), text).unwrap();
+        let mut command = serve("zoo.cfg".as_ref());
+        command.current_dir(&dir);
+        command
+    };
+    for is_first in [true, false] {
+        let mut server = Running::start(&mut with_logs_in("fast"))?;
+        let client = Client::connect(&server.line_after("Serving clients on").await?).await?;
+        assert_eq!(client.create("/kept", "", CreateMode::Persistent).await.is_ok(), is_first);
+        server.signal(Signal::SIGKILL)?;
+        server.wait().await?;
+        finish(&mut with_logs_in("elsewhere"), b"").await?.assert_failed(1, "it is missing");
+    }
+    assert!(dir.path().join("fast/paddock/log/log-0000000000000000").exists());
     Ok(())
 }

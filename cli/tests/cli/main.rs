@@ -2,6 +2,7 @@
 
 mod cluster;
 mod config;
+mod copy;
 mod crashes;
 mod lock;
 mod support;

@@ -158,7 +158,9 @@ impl Disk for FakeDisk {
     }
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
-        let name = |path: &PathBuf| Some(path.strip_prefix(dir).ok()?.to_string_lossy().into());
+        let name = |path: &PathBuf| {
+            Some(path.file_name().filter(|_| path.parent() == Some(dir))?.to_string_lossy().into())
+        };
         self.step(None, |state| Ok(state.names.keys().filter_map(name).collect()))
     }
 

@@ -1,13 +1,18 @@
 //! A member's settings, whether from a file or from code.
 
+mod properties;
+mod server_line;
+mod settings;
 mod zoo_cfg;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use paddock_platform::Platform;
+
+pub(crate) use server_line::server_line;
 
 /// A server's number: the `N` of its `server.N` line, and what its `myid` file holds.
 pub type ServerId = u64;
@@ -19,8 +24,8 @@ pub type ServerId = u64;
 pub enum ConfigError {
     #[error("cannot read {path:?}: {cause}")]
     Unreadable { path: PathBuf, cause: String },
-    #[error("{path:?} has no `{key}`; add it")]
-    Missing { path: PathBuf, key: &'static str },
+    #[error("{path:?} needs these lines, with values of your choice: {}", lines.join(", "))]
+    Missing { path: PathBuf, lines: Vec<String> },
     #[error("{path:?} gives {key} as {value:?}, but it must be {expected}")]
     BadValue { path: PathBuf, key: String, value: String, expected: &'static str },
     #[error(
@@ -32,6 +37,8 @@ pub enum ConfigError {
         "this is server {id}, but the cluster's servers are {listed:?}; correct `myid` or the list"
     )]
     NotListed { id: ServerId, listed: Vec<ServerId> },
+    #[error("every listed server is an observer; at least one must vote")]
+    NoVoters,
     #[error("session timeouts of {0:?} are no range between 1 ms and 24 days")]
     SessionTimeouts(RangeInclusive<Duration>),
     #[error("a local cluster needs at least one member, and a free port number for each")]
@@ -53,8 +60,17 @@ pub enum ConfigError {
 pub struct Config {
     pub(crate) id: ServerId,
     pub(crate) data_dir: PathBuf,
+    pub(crate) log_dir: Option<PathBuf>,
     pub(crate) client_address: String,
+    /// Observers included.
     pub(crate) members: BTreeMap<ServerId, String>,
+    pub(crate) observers: BTreeSet<ServerId>,
+    /// Whether the peer port is on every interface, instead of at this member's listed address.
+    pub(crate) hears_peers_everywhere: bool,
+    /// It is only reported, to tools that ask.
+    pub(crate) tick: Duration,
+    pub(crate) words: BTreeSet<String>,
+    pub(crate) connections_per_address: Option<usize>,
     pub(crate) session_timeouts: RangeInclusive<Duration>,
     pub(crate) snapshot_after_bytes: u64,
     pub(crate) super_digest: Option<Secret>,
@@ -77,8 +93,14 @@ impl Config {
         Self {
             id: 1,
             data_dir: data_dir.into(),
+            log_dir: None,
             client_address: "127.0.0.1:2181".into(),
             members: BTreeMap::new(),
+            observers: BTreeSet::new(),
+            hears_peers_everywhere: false,
+            tick: Duration::from_millis(500),
+            words: ["ruok", "srvr"].map(String::from).into(),
+            connections_per_address: None,
             session_timeouts: Duration::from_secs(1)..=Duration::from_secs(60),
             snapshot_after_bytes: 64 << 20,
             super_digest: None,
@@ -105,6 +127,11 @@ impl Config {
         Self { data_dir: data_dir.into(), ..self }
     }
 
+    /// Keeps the log apart from the rest, as on a disk of its own.
+    pub fn data_log_dir(self, log_dir: impl Into<PathBuf>) -> Self {
+        Self { log_dir: Some(log_dir.into()), ..self }
+    }
+
     /// Sets the `host:port` on which to listen for clients. Port 0 picks a free one.
     pub fn client_address(self, address: impl Into<String>) -> Self {
         Self { client_address: address.into(), ..self }
@@ -115,6 +142,23 @@ impl Config {
     pub fn member(mut self, id: ServerId, address: impl Into<String>) -> Self {
         self.members.insert(id, address.into());
         self
+    }
+
+    /// Adds a server that has no vote. It serves clients like any other, and never slows a write.
+    pub fn observer(mut self, id: ServerId, address: impl Into<String>) -> Self {
+        self.observers.insert(id);
+        self.member(id, address)
+    }
+
+    /// Sets the four-letter words that are answered besides `srvr`, or all of them with `*`. The
+    /// default is `ruok`. They need no credential, and `dump`, `wchc` and `wchp` show paths.
+    pub fn four_letter_words(self, words: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { words: words.into_iter().map(Into::into).chain(["srvr".into()]).collect(), ..self }
+    }
+
+    /// Closes new connections from an address that has this many. By default there is no such limit.
+    pub fn connections_per_address(self, limit: usize) -> Self {
+        Self { connections_per_address: Some(limit), ..self }
     }
 
     /// Sets the range into which a client's session timeout is brought. The default is 1 to 60 s.
@@ -138,18 +182,22 @@ impl Config {
         Self { platform, ..self }
     }
 
-    /// The members as `/zookeeper/config` lists them, which is empty for a single node. It names no
-    /// client addresses, because Curator would replace its connect string with them.
-    pub(crate) fn member_list(&self) -> String {
-        let line = |(id, address): (&ServerId, &String)| {
-            // One port serves for elections too.
-            let port = address.rsplit(':').next().unwrap_or_default();
-            format!("server.{id}={address}:{port}:participant\n")
-        };
-        match self.members.len() {
-            ..=1 => String::new(),
-            _ => self.members.iter().map(line).collect::<String>() + "version=100000000",
-        }
+    pub(crate) fn log_dir(&self) -> &Path {
+        self.log_dir.as_ref().unwrap_or(&self.data_dir)
+    }
+
+    /// The listed servers, this one included.
+    pub(crate) fn servers(&self) -> BTreeSet<ServerId> {
+        self.members.keys().copied().chain([self.id]).collect()
+    }
+
+    /// Where this member listens for the others. A single server has none.
+    pub(crate) fn peer_address(&self) -> Option<String> {
+        let listed = self.members.get(&self.id).filter(|_| self.members.len() > 1)?;
+        Some(match listed.rsplit_once(':') {
+            Some((_, port)) if self.hears_peers_everywhere => format!("0.0.0.0:{port}"),
+            _ => listed.clone(),
+        })
     }
 
     pub(crate) fn validate(&self) -> Result<(), ConfigError> {
@@ -158,6 +206,9 @@ impl Config {
                 id: self.id,
                 listed: self.members.keys().copied().collect(),
             });
+        }
+        if self.observers == self.servers() {
+            return Err(ConfigError::NoVoters);
         }
         let (shortest, longest) = self.session_timeouts.clone().into_inner();
         // The handshake carries a timeout as 31 bits of milliseconds, and zero means "expired".

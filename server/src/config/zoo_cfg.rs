@@ -1,81 +1,100 @@
-//! Reads ZooKeeper's `zoo.cfg`, a Java properties file, and its `myid` file.
+//! Reads ZooKeeper's `zoo.cfg` and its `myid` file.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::net::Ipv6Addr;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::time::Duration;
 
-use java_properties::PropertiesIter;
-
+use super::properties::{Properties, read_text};
+use super::server_line::{ServerLine, join};
 use super::{Config, ConfigError, Secret, ServerId};
 
 const DEFAULT_TICK_MS: u32 = 3000;
+const MILLISECONDS: &str = "a number of milliseconds";
 
-/// Keys that begin so ask for protection, or for a quorum, that Paddock does not give.
-const UNSUPPORTED: [&str; 14] = [
-    "authProvider.",
-    "client.portUnification",
-    "dynamicConfigFile",
-    "enforce.auth.enabled",
-    "enforceQuota",
-    "group.",
-    "peerType",
-    "quorum.auth.",
-    "requireClientAuthScheme",
-    "secureClientPort",
-    "sessionRequireClientSASLAuth",
-    "ssl.",
-    "sslQuorum",
-    "weight.",
+/// Keys that begin so ask for protection, or for a quorum, that Paddock does not give. Each has the
+/// values, in lower case, with which it asks for nothing.
+const UNSUPPORTED: [(&str, &[&str]); 17] = [
+    ("audit.enable", &["false"]),
+    ("authProvider.", &[]),
+    ("client.portUnification", &["false"]),
+    ("DigestAuthenticationProvider.digestAlg", &["sha1", "sha-1"]),
+    ("DigestAuthenticationProvider.enabled", &["true"]),
+    ("enforce.auth.enabled", &["false"]),
+    ("enforceQuota", &["false"]),
+    ("group.", &[]),
+    ("portUnification", &["false"]),
+    ("quorum.auth.enableSasl", &["false"]),
+    ("quorum.auth.learnerRequireSasl", &["false"]),
+    ("quorum.auth.serverRequireSasl", &["false"]),
+    ("requireClientAuthScheme", &[]),
+    ("secureClientPort", &[]),
+    ("sessionRequireClientSASLAuth", &["false"]),
+    ("ssl", &["false"]),
+    ("weight.", &[]),
 ];
 
 pub fn read(path: &Path) -> Result<Config, ConfigError> {
     let mut file = Properties::read(path)?;
-    let data_dir: PathBuf =
-        file.take("dataDir", "a directory")?.ok_or_else(|| file.missing("dataDir"))?;
-    let servers = file.take_servers()?;
-    let id = read_myid(&data_dir.join("myid"), servers.keys().copied().collect())?;
-
-    let host: Option<String> = file.take("clientPortAddress", "a host name or an address")?;
-    let port: Option<u16> = file.take("clientPort", "a port number")?;
-    let client_address = match (port, servers.get(&id).and_then(|own| own.clients.clone())) {
-        (Some(port), _) if host.is_some() => join(host.as_deref(), port),
-        (_, Some(address)) => address,
-        (Some(port), None) => join(None, port),
-        (None, None) => return Err(file.missing("clientPort")),
+    let data_dir: Option<PathBuf> = file.take("dataDir", "a directory")?;
+    let servers = match file.take::<PathBuf>("dynamicConfigFile", "a file")? {
+        Some(dynamic) => {
+            let mut dynamic = Properties::read(&dynamic)?;
+            dynamic.values.remove("version");
+            let servers = take_servers(&mut dynamic)?;
+            review_the_rest(&dynamic).map(|()| servers)?
+        }
+        None => take_servers(&mut file)?,
     };
-
-    let tick = file.take("tickTime", "a number of milliseconds")?.unwrap_or(DEFAULT_TICK_MS);
-    let mut timeout = |key, default_ticks| {
-        // ZooKeeper reads -1 as "not set".
-        let millis =
-            file.take::<i32>(key, "a number of milliseconds")?.filter(|millis| *millis != -1);
-        let millis = millis.map_or(u64::from(tick) * default_ticks, |millis| millis.max(0) as u64);
-        Ok::<_, ConfigError>(Duration::from_millis(millis))
+    let id = data_dir.as_ref().map(|dir| read_myid(&dir.join("myid"), &servers)).transpose()?;
+    let own = id.and_then(|id| servers.get(&id));
+    let client_address = take_client_address(&mut file, own)?;
+    let (Some(id), Some(data_dir), Some(client_address)) = (id, data_dir, client_address.clone())
+    else {
+        let is_listed = id.is_none() && servers.values().any(|server| server.clients.is_some());
+        let needs_port = client_address.is_none() && !is_listed;
+        let lines = [(id.is_none(), "dataDir=/var/lib/paddock"), (needs_port, "clientPort=2181")];
+        let lines =
+            lines.into_iter().filter(|(is_needed, _)| *is_needed).map(|(_, line)| line.into());
+        return Err(ConfigError::Missing { path: path.into(), lines: lines.collect() });
     };
-    let session_timeouts = timeout("minSessionTimeout", 2)?..=timeout("maxSessionTimeout", 20)?;
+    // As in ZooKeeper, the `server.N` lines decide who observes.
+    file.values.remove("peerType");
 
-    let super_digest =
-        file.take("DigestAuthenticationProvider.superDigest", "user:hash")?.map(Secret);
-    file.review_the_rest()?;
-    let members = servers.into_iter().map(|(id, server)| (id, server.peers)).collect();
-    let config = Config {
+    let tick = file.take("tickTime", MILLISECONDS)?.unwrap_or(DEFAULT_TICK_MS);
+    let tick = Duration::from_millis(tick.into());
+    let mut config = Config {
         id,
         client_address,
-        members,
-        session_timeouts,
-        super_digest,
+        log_dir: file.take("dataLogDir", "a directory")?,
+        observers: servers.iter().filter(|(_, line)| line.is_observer).map(|(id, _)| *id).collect(),
+        members: servers.into_iter().map(|(id, line)| (id, line.peers)).collect(),
+        hears_peers_everywhere: file.take_flag("quorumListenOnAllIPs")?,
+        tick,
+        session_timeouts: take_session_timeouts(&mut file, tick)?,
+        connections_per_address: file
+            .take("maxClientCnxns", "a number")?
+            .filter(|limit| *limit > 0),
+        super_digest: file
+            .take("DigestAuthenticationProvider.superDigest", "user:hash")?
+            .map(Secret),
         ..Config::new(data_dir)
     };
+    if let Some(words) = file.values.remove("4lw.commands.whitelist") {
+        config =
+            config.four_letter_words(words.split(',').map(str::trim).filter(|w| !w.is_empty()));
+    }
+    review_the_rest(&file)?;
     config.validate().map(|()| config)
 }
 
 /// A server that is alone needs no `myid`.
-fn read_myid(path: &Path, listed: Vec<ServerId>) -> Result<ServerId, ConfigError> {
-    if listed.len() <= 1 && !path.exists() {
-        return Ok(listed.first().copied().unwrap_or(1));
+fn read_myid(
+    path: &Path,
+    servers: &BTreeMap<ServerId, ServerLine>,
+) -> Result<ServerId, ConfigError> {
+    if servers.len() <= 1 && !path.exists() {
+        return Ok(servers.keys().next().copied().unwrap_or(1));
     }
     let text = read_text(path)?;
     text.trim().parse().map_err(|_| ConfigError::BadValue {
@@ -86,108 +105,61 @@ fn read_myid(path: &Path, listed: Vec<ServerId>) -> Result<ServerId, ConfigError
     })
 }
 
-fn read_text(path: &Path) -> Result<String, ConfigError> {
-    let bytes = fs::read(path).map_err(|error| unreadable(path, error))?;
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+fn take_servers(file: &mut Properties) -> Result<BTreeMap<ServerId, ServerLine>, ConfigError> {
+    let lines: Vec<_> = file.values.extract_if(.., |key, _| key.starts_with("server.")).collect();
+    let parse = |(key, value): (String, String)| match key["server.".len()..].parse() {
+        Ok(id) => match ServerLine::parse(&value) {
+            Some(line) => Ok((id, line)),
+            None => Err(file.bad_value(key, value, ServerLine::FORM)),
+        },
+        Err(_) => Err(file.bad_value("a key".into(), key, "`server.` and a number")),
+    };
+    lines.into_iter().map(parse).collect()
 }
 
-fn unreadable(path: &Path, cause: impl ToString) -> ConfigError {
-    ConfigError::Unreadable { path: path.into(), cause: cause.to_string() }
+fn take_client_address(
+    file: &mut Properties,
+    own: Option<&ServerLine>,
+) -> Result<Option<String>, ConfigError> {
+    let host: Option<String> = file.take("clientPortAddress", "a host name or an address")?;
+    let port: Option<u16> = file.take("clientPort", "a port number")?;
+    let listed = own.and_then(|own| own.clients.clone());
+    let listed_port = listed.as_ref().and_then(|address| address.rsplit(':').next()?.parse().ok());
+    Ok(match host {
+        // It may be there to keep clients off the other interfaces, so it always counts.
+        Some(host) => port.or(listed_port).map(|port| join(Some(&host), port)),
+        None => listed.or(port.map(|port| join(None, port))),
+    })
 }
 
-/// With no host, ZooKeeper listens on all interfaces.
-fn join(host: Option<&str>, port: u16) -> String {
-    match host.unwrap_or("0.0.0.0") {
-        host if host.parse::<Ipv6Addr>().is_ok() => format!("[{host}]:{port}"),
-        host => format!("{host}:{port}"),
-    }
+fn take_session_timeouts(
+    file: &mut Properties,
+    tick: Duration,
+) -> Result<RangeInclusive<Duration>, ConfigError> {
+    let mut timeout = |key, default_ticks| {
+        // ZooKeeper reads -1 as "not set".
+        let millis = file.take::<i32>(key, MILLISECONDS)?.filter(|millis| *millis != -1);
+        let given = millis.map(|millis| Duration::from_millis(millis.max(0) as u64));
+        Ok::<_, ConfigError>(given.unwrap_or(tick * default_ticks))
+    };
+    Ok(timeout("minSessionTimeout", 2)?..=timeout("maxSessionTimeout", 20)?)
 }
 
-/// The value of a `server.N` line.
-struct ServerLine {
-    peers: String,
-    clients: Option<String>,
-}
-
-impl ServerLine {
-    const FORM: &str = "host:peerPort:electionPort[:participant][;[host:]clientPort]";
-
-    fn parse(line: &str) -> Option<Self> {
-        let (peers, clients) =
-            line.split_once(';').map_or((line, None), |(a, b)| (a, Some(b.trim())));
-        // Raft needs one port, so the election port goes unused.
-        let (peers, election_port) =
-            peers.trim().trim_end_matches(":participant").rsplit_once(':')?;
-        let (host, port) = peers.rsplit_once(':').filter(|(host, _)| !host.is_empty())?;
-        election_port.parse::<u16>().ok()?;
-        let clients = match clients.map(|clients| clients.rsplit_once(':').ok_or(clients)) {
-            None => None,
-            Some(Ok((host, port))) => Some(join(Some(host), port.parse().ok()?)),
-            Some(Err(port)) => Some(join(None, port.parse().ok()?)),
+fn review_the_rest(Properties { path, values }: &Properties) -> Result<(), ConfigError> {
+    for (key, value) in values.iter().filter(|(_, value)| !value.is_empty()) {
+        let (name, value) = (key.trim_start_matches("zookeeper."), value.to_lowercase());
+        let asks = |(prefix, harmless): &(&str, &[&str])| {
+            name.starts_with(prefix) && !harmless.contains(&&*value)
         };
-        Some(Self { peers: join(Some(host), port.parse().ok()?), clients })
-    }
-}
-
-/// The keys that have not been used yet.
-struct Properties<'a> {
-    path: &'a Path,
-    values: BTreeMap<String, String>,
-}
-
-impl<'a> Properties<'a> {
-    fn read(path: &'a Path) -> Result<Self, ConfigError> {
-        let mut values = BTreeMap::new();
-        PropertiesIter::new_with_encoding(read_text(path)?.as_bytes(), encoding_rs::UTF_8)
-            .read_into(|key, value| _ = values.insert(key.trim().into(), value.trim().into()))
-            .map_err(|error| unreadable(path, error))?;
-        Ok(Self { path, values })
-    }
-
-    fn take<T: FromStr>(
-        &mut self,
-        key: &str,
-        expected: &'static str,
-    ) -> Result<Option<T>, ConfigError> {
-        let Some(value) = self.values.remove(key) else { return Ok(None) };
-        let parsed = value.parse().ok().filter(|_| !value.is_empty());
-        parsed.map(Some).ok_or_else(|| self.bad_value(key.into(), value, expected))
-    }
-
-    fn take_servers(&mut self) -> Result<BTreeMap<ServerId, ServerLine>, ConfigError> {
-        let lines: Vec<_> =
-            self.values.extract_if(.., |key, _| key.starts_with("server.")).collect();
-        let parse = |(key, value): (String, String)| match key["server.".len()..].parse() {
-            Ok(id) => Ok((
-                id,
-                ServerLine::parse(&value)
-                    .ok_or_else(|| self.bad_value(key, value, ServerLine::FORM))?,
-            )),
-            Err(_) => Err(self.bad_value("a key".into(), key, "`server.` and a number")),
-        };
-        lines.into_iter().map(parse).collect()
-    }
-
-    fn review_the_rest(&self) -> Result<(), ConfigError> {
-        for (key, value) in &self.values {
-            let name = key.trim_start_matches("zookeeper.");
-            let is_harmless = ["", "false", "participant"].contains(&value.to_lowercase().as_str());
-            if !is_harmless && UNSUPPORTED.iter().any(|prefix| name.starts_with(prefix)) {
-                return Err(ConfigError::Unsupported { path: self.path.into(), key: key.clone() });
-            }
+        if UNSUPPORTED.iter().any(asks) {
+            return Err(ConfigError::Unsupported { path: path.clone(), key: key.clone() });
         }
-        if !self.values.is_empty() {
-            let keys: Vec<_> = self.values.keys().collect();
-            tracing::info!("these keys in {:?} have no effect here: {keys:?}", self.path);
-        }
-        Ok(())
     }
-
-    fn missing(&self, key: &'static str) -> ConfigError {
-        ConfigError::Missing { path: self.path.into(), key }
+    if !values.is_empty() {
+        tracing::info!(
+            "these keys in {path:?} have no effect here: {:?}",
+            Vec::from_iter(values.keys())
+        );
     }
-
-    fn bad_value(&self, key: String, value: String, expected: &'static str) -> ConfigError {
-        ConfigError::BadValue { path: self.path.into(), key, value, expected }
-    }
+    Ok(())
 }

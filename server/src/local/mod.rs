@@ -32,6 +32,7 @@ pub struct LocalCluster {
 #[must_use]
 pub struct LocalClusterBuilder {
     size: usize,
+    observers: usize,
     data_dir: Option<PathBuf>,
     first_port: Option<u16>,
     configure: Box<dyn Fn(ServerId, Config) -> Config + Send + Sync>,
@@ -46,6 +47,11 @@ impl LocalClusterBuilder {
     /// Gives the members client ports that count up from `port`, instead of any free ones.
     pub fn first_port(self, port: u16) -> Self {
         Self { first_port: Some(port).filter(|port| *port != 0), ..self }
+    }
+
+    /// Makes the last `observers` of the members ones without a vote.
+    pub fn observers(self, observers: usize) -> Self {
+        Self { observers, ..self }
     }
 
     /// Adjusts each member's configuration.
@@ -80,7 +86,8 @@ impl LocalClusterBuilder {
                 .id(id)
                 .client_address(format!("127.0.0.1:{port}"))
                 .session_timeouts(Duration::from_millis(200)..=Duration::from_secs(60));
-            (self.configure)(id, config)
+            let observers = (1..=self.size as ServerId).rev().take(self.observers).collect();
+            (self.configure)(id, Config { observers, ..config })
         });
         let members = Member::connect(configs.collect()).await?;
         let mut cluster = LocalCluster { members, data_dir, _temporary };
@@ -108,6 +115,7 @@ impl LocalCluster {
     pub fn builder(size: usize) -> LocalClusterBuilder {
         LocalClusterBuilder {
             size,
+            observers: 0,
             data_dir: None,
             first_port: None,
             configure: Box::new(|_, config| config),

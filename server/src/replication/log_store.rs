@@ -139,7 +139,7 @@ impl LogStore {
         let (first, expected) = (index.indexes().start, index.purged.next_index());
         if first != expected {
             let problem = format!("the log files with entries {expected} to {first} are missing");
-            return Err(StorageError::damaged(dir.path(), problem));
+            return Err(StorageError::damaged(dir.log.path(), problem));
         }
         Ok(Self { log, index: Arc::new(index.into()) })
     }

@@ -176,8 +176,8 @@ impl RaftStateMachine<Types> for Machine {
         self.snapshots.builder(self.progress.clone(), self.replicated.state.read().image())
     }
 
-    async fn install_snapshot(&mut self, _: &SnapshotMeta, file: OpenFile) -> io::Result<()> {
-        let (progress, installed) = self.snapshots.install(file).await?;
+    async fn install_snapshot(&mut self, meta: &SnapshotMeta, file: OpenFile) -> io::Result<()> {
+        let (progress, installed) = self.snapshots.install(meta.clone(), file).await?;
         let mut state = self.replicated.state.write();
         // In this order, no connection can propose a write whose predecessors were dropped.
         self.observer.before_snapshot();

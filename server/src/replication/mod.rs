@@ -11,8 +11,10 @@ mod log_store;
 mod machine;
 mod peer;
 mod proposer;
+mod roster;
 mod runtime;
 mod snapshots;
+mod state_file;
 mod store;
 #[cfg(test)]
 mod suite;
@@ -39,6 +41,7 @@ pub use machine::{Observer, Replicated};
 use peer::Peers;
 use runtime::Scope;
 use snapshots::Snapshots;
+pub use state_file::write_seed;
 pub use store::{Store, Workers};
 use types::{Leadership, Raft, Vote};
 
@@ -65,6 +68,8 @@ pub enum Role {
     Leader,
     /// A follower, in touch with the leader.
     Follower,
+    /// A member without a vote, in touch with the leader.
+    Observer,
 }
 
 /// One member's part in the cluster.
@@ -76,9 +81,7 @@ pub struct Replica {
     snapshots: Arc<Snapshots>,
     peers: Arc<Peers>,
     deadlines: Mutex<Deadlines>,
-    snapshot_after_bytes: u64,
-    /// What `/zookeeper/config` holds while this member leads.
-    member_list: String,
+    config: Config,
     clock: Arc<dyn Clock>,
     scope: Scope,
 }
@@ -97,19 +100,15 @@ impl Replica {
         let raft = Raft::new(id, raft_config().into(), peers.clone(), log.clone(), machine);
         let raft = scope.enter(raft).await.map_err(ServerError::failed)?;
 
-        let stored = raft.with_raft_state(|state| {
-            let voters = state.membership_state.effective().voter_ids();
-            voters.map(|member| member.server).collect::<BTreeSet<_>>()
-        });
-        let (stored, configured) = (stored.await.map_err(ServerError::failed)?, peers.servers());
-        if !stored.is_empty() && stored != configured {
-            return Err(ServerError::OtherMembers {
-                path: config.data_dir.clone(),
-                stored,
-                configured,
-            });
+        let stored = raft.with_raft_state(|state| state.membership_state.effective().clone());
+        let stored = stored.await.map_err(ServerError::failed)?;
+        peers.learn_addresses(stored.nodes().map(|(member, seat)| (*member, seat)));
+        let voters: BTreeSet<_> = stored.voter_ids().map(|member| member.server).collect();
+        if voters.iter().any(|server| *server != id.server && peers.address_of(*server).is_none()) {
+            let (path, configured) = (config.data_dir.clone(), config.servers());
+            return Err(ServerError::OtherMembers { path, stored: voters, configured });
         }
-        if stored.len() == 1 {
+        if stored.voter_ids().eq([id]) {
             // It has nobody to wait for.
             raft.trigger().elect(false).await.map_err(ServerError::failed)?;
         }
@@ -121,8 +120,7 @@ impl Replica {
             snapshots,
             peers,
             deadlines: Mutex::default(),
-            snapshot_after_bytes: config.snapshot_after_bytes,
-            member_list: config.member_list(),
+            config: config.clone(),
             clock: config.platform.clock.clone(),
             scope,
         }))
@@ -138,7 +136,8 @@ impl Replica {
         let forwarding = self.scope.spawn(async move { replica.forward_batches().await });
         let duties = async {
             let forwarding = async { Ok(forwarding.await?) };
-            tokio::try_join!(biased; self.watch_raft(), forwarding, self.form(), self.keep_up())
+            let (form, roster) = (self.form(), self.keep_roster());
+            tokio::try_join!(biased; self.watch_raft(), forwarding, form, roster, self.keep_up())
         };
         let Err(error) = self.scope.enter(duties).await;
         error
@@ -154,34 +153,36 @@ impl Replica {
         self.snapshots.dir.cluster()
     }
 
+    /// The bytes in the data directory, and in the log.
+    pub async fn disk_use(&self) -> io::Result<(u64, u64)> {
+        let dir = self.snapshots.dir.clone();
+        self.snapshots.worker.run(move || Ok((dir.files.bytes()?, dir.log.bytes()?))).await?
+    }
+
     /// `None` while this member is out of touch with a leader that has a quorum.
     pub fn role(&self) -> Option<Role> {
         if self.leadership_with_quorum().is_some() {
-            return Some(if self.raft.voter_ids().count() == 1 {
-                Role::Standalone
-            } else {
-                Role::Leader
-            });
+            return Some(
+                if self.raft.metrics().borrow_watched().membership_config.nodes().count() == 1 {
+                    Role::Standalone
+                } else {
+                    Role::Leader
+                },
+            );
         }
         let contact = self.raft.metrics().borrow_watched().last_leader_contact?;
-        (contact.elapsed() < 2 * ELECTION_TIMEOUT_MAX).then_some(Role::Follower)
+        let votes = self.raft.voter_ids().any(|voter| voter == self.id);
+        let role = if votes { Role::Follower } else { Role::Observer };
+        (contact.elapsed() < 2 * ELECTION_TIMEOUT_MAX).then_some(role)
     }
 
     /// If this member leads, makes the most up-to-date member that it can reach the leader.
     pub async fn hand_over(&self) -> bool {
         let Some(leadership) = self.leadership_with_quorum() else { return false };
-        let metrics = self.raft.metrics().borrow_watched().clone();
-        let heard = metrics.heartbeat.unwrap_or_default();
-        let is_near = |member: &MemberId| {
-            heard
-                .get(member)
-                .copied()
-                .flatten()
-                .is_some_and(|at| at.elapsed() < ELECTION_TIMEOUT_MIN)
-        };
-        let successors = metrics.replication.into_iter().flatten();
-        let successors = successors.filter(|(member, _)| *member != self.id && is_near(member));
-        let Some((successor, _)) = successors.max_by_key(|(_, matched)| *matched) else {
+        let roster = self.roster();
+        let others = roster.voters().into_iter().filter(|voter| *voter != self.id);
+        let successors = others.filter(|voter| roster.is_in_touch(*voter));
+        let Some(successor) = successors.min_by_key(|voter| roster.lag(*voter)) else {
             return false;
         };
         let succeeded = self.vote_where(|vote| vote.committed && vote.leader_id > leadership);

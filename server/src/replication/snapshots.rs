@@ -1,6 +1,5 @@
 //! The member's one snapshot file: writing, loading and replacing it.
 //!
-//! Its first block holds the cluster's id and the [`Progress`], and the rest the state's records.
 //! All the work runs on one worker, in order, so a slow build cannot overwrite a newer install.
 
 use std::io;
@@ -8,34 +7,37 @@ use std::sync::Arc;
 
 use openraft::type_config::alias::SnapshotOf;
 use openraft::{RaftSnapshotBuilder, Snapshot};
-use paddock_platform::Worker;
-use paddock_proto::ClusterId;
+use paddock_platform::{Clock, Worker};
 use parking_lot::Mutex;
 
 use super::machine::Progress;
-use super::types::Types;
-use crate::encoding;
-use crate::state::{Image, Loader, State};
-use crate::storage::{DataDir, OpenFile, SealedReader, SealedWriter, StorageError};
-
-pub const FILE_NAME: &str = "snapshot";
+use super::state_file::{self, Label, Seed};
+use super::types::{SnapshotMeta, Types};
+use crate::state::{Image, State};
+use crate::storage::{DataDir, OpenFile, SEED, SNAPSHOT, StorageError};
 
 pub struct Snapshots {
     pub dir: Arc<DataDir>,
     pub worker: Arc<dyn Worker>,
+    clock: Arc<dyn Clock>,
     current: Mutex<Option<(Progress, OpenFile)>>,
+    seed: Mutex<Option<(Seed, OpenFile)>>,
 }
 
 impl Snapshots {
     /// Loads the snapshot, if there is one. It blocks.
-    pub fn open(dir: Arc<DataDir>, worker: Arc<dyn Worker>) -> Result<(Self, State), StorageError> {
-        let snapshots = Self { dir, worker, current: Mutex::default() };
-        if !snapshots.dir.list()?.iter().any(|name| name == FILE_NAME) {
+    pub fn open(
+        dir: Arc<DataDir>,
+        worker: Arc<dyn Worker>,
+        clock: Arc<dyn Clock>,
+    ) -> Result<(Self, State), StorageError> {
+        let seed = state_file::find_seed(&dir.files)?.into();
+        let snapshots = Self { dir, worker, clock, current: Mutex::default(), seed };
+        let Some(file) = snapshots.dir.files.open_if_present(SNAPSHOT)? else {
             return Ok((snapshots, State::default()));
-        }
-        let file = snapshots.dir.open_file(FILE_NAME)?;
-        let (progress, state) = snapshots.load(&file)?;
-        *snapshots.current.lock() = Some((progress, file));
+        };
+        let (label, state) = state_file::read(&file)?;
+        *snapshots.current.lock() = Some((snapshots.own_progress(label, &file)?, file));
         Ok((snapshots, state))
     }
 
@@ -48,15 +50,39 @@ impl Snapshots {
         Some(Snapshot { meta: progress.meta(), snapshot: file })
     }
 
+    pub fn seed(&self) -> Option<(Seed, OpenFile)> {
+        self.seed.lock().clone()
+    }
+
+    /// Removes any seed. Call it once a majority has the snapshot that was made of it.
+    pub async fn discard_seed(&self) -> io::Result<()> {
+        if self.seed.lock().take().is_some() {
+            let dir = self.dir.clone();
+            self.worker.run(move || dir.files.remove(SEED)).await??;
+        }
+        Ok(())
+    }
+
     pub fn builder(self: &Arc<Self>, progress: Progress, image: Image) -> Builder {
         Builder { snapshots: self.clone(), view: Some((progress, image)) }
     }
 
-    /// Loads a snapshot from another member, and makes it this member's own, durably.
-    pub async fn install(self: &Arc<Self>, file: OpenFile) -> io::Result<(Progress, State)> {
+    /// Loads a seed, or a snapshot from another member, and makes it this member's own, durably.
+    pub async fn install(
+        self: &Arc<Self>,
+        meta: SnapshotMeta,
+        file: OpenFile,
+    ) -> io::Result<(Progress, State)> {
         let snapshots = self.clone();
         let installed = self.worker.run(move || {
-            let (progress, state) = snapshots.load(&file)?;
+            let (label, mut state) = state_file::read(&file)?;
+            let progress = if let Label::Seed(_) = label {
+                state.begin_new_cluster(snapshots.clock.unix_millis());
+                let (last_entry, membership) = (meta.last_log_id, meta.last_membership);
+                Progress { last_entry, membership, ..Progress::default() }
+            } else {
+                snapshots.own_progress(label, &file)?
+            };
             snapshots.save(progress.clone(), state.image())?;
             Ok::<_, StorageError>((progress, state))
         });
@@ -68,36 +94,21 @@ impl Snapshots {
         self.worker.submit(Box::new(move || drop(state)));
     }
 
-    fn save(&self, progress: Progress, mut image: Image) -> Result<(), StorageError> {
+    fn save(&self, progress: Progress, image: Image) -> Result<(), StorageError> {
         if self.progress().last_entry > progress.last_entry {
             return Ok(());
         }
-        let mut writer = SealedWriter::create(&self.dir, FILE_NAME)?;
-        writer.push(&(self.dir.cluster(), &progress))?;
-        writer.end_block()?;
-        image.records().try_for_each(|record| writer.push(&record))?;
-        let file = writer.publish()?;
+        let label = Label::Snapshot(self.dir.cluster(), progress.clone().into());
+        let file = state_file::write(&self.dir.files, SNAPSHOT, &label, image)?;
         *self.current.lock() = Some((progress, file));
         Ok(())
     }
 
-    fn load(&self, file: &OpenFile) -> Result<(Progress, State), StorageError> {
-        let mut reader = SealedReader::new(file)?;
-        let (cluster, progress): (Option<ClusterId>, Progress) =
-            encoding::decode(&reader.next_block()?.unwrap_or_default())
-                .map_err(|error| reader.damaged(error))?;
-        if cluster != self.dir.cluster() {
-            return Err(reader.damaged("it belongs to another cluster"));
+    fn own_progress(&self, label: Label, file: &OpenFile) -> Result<Progress, StorageError> {
+        match label {
+            Label::Snapshot(cluster, progress) if cluster == self.dir.cluster() => Ok(*progress),
+            _ => Err(StorageError::damaged(&file.path, "it belongs to another cluster")),
         }
-        let mut loader = Loader::default();
-        while let Some(block) = reader.next_block()? {
-            let mut records = &block[..];
-            while !records.is_empty() {
-                let record = encoding::decode_next(&mut records).map_err(|e| reader.damaged(e))?;
-                loader.add(record).map_err(|error| reader.damaged(error))?;
-            }
-        }
-        Ok((progress, loader.finish().map_err(|error| reader.damaged(error))?))
     }
 }
 

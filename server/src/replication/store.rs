@@ -7,9 +7,9 @@ use paddock_platform::Worker;
 use super::log_store::LogStore;
 use super::machine::Replicated;
 use super::proposer::Proposer;
-use super::snapshots::{self, Snapshots};
+use super::snapshots::Snapshots;
 use crate::Config;
-use crate::storage::{DataDir, Doing, StorageError};
+use crate::storage::{DataDir, Doing, SNAPSHOT, StorageError};
 
 /// Three, so that a sync of the log never waits for a snapshot or for a segment being prepared.
 #[derive(Clone)]
@@ -53,15 +53,16 @@ impl Store {
     }
 
     fn load(config: &Config, workers: Workers) -> Result<Self, StorageError> {
-        let dir = Arc::new(DataDir::open(&config.platform, &config.data_dir, config.id)?);
-        let (snapshots, state) = Snapshots::open(dir.clone(), workers.snapshots)?;
+        let dir = Arc::new(DataDir::open(config)?);
+        let (snapshots, state) =
+            Snapshots::open(dir.clone(), workers.snapshots, config.platform.clock.clone())?;
         let log = LogStore::open(&dir, workers.syncer, workers.janitor)?;
         if snapshots.progress().last_entry < log.purged() {
             let problem = "it is missing, or older than the log needs";
-            return Err(StorageError::damaged(&dir.path().join(snapshots::FILE_NAME), problem));
+            return Err(StorageError::damaged(&dir.files.path().join(SNAPSHOT), problem));
         }
         if let Some(snapshot) = snapshots.progress().last_entry {
-            log.continue_from(snapshot).doing("write", dir.path())?;
+            log.continue_from(snapshot).doing("write", dir.log.path())?;
         }
         dir.count_start()?;
         let replicated = Replicated::new(state, Proposer::new(dir.member(), dir.starts()));

@@ -3,7 +3,6 @@
 use std::fmt;
 
 use bytes::Bytes;
-use openraft::EmptyNode;
 use openraft::type_config::alias::{EntryOf, LeaderIdOf, LogIdOf, SnapshotMetaOf, VoteOf};
 use serde::{Deserialize, Serialize};
 
@@ -18,7 +17,7 @@ openraft::declare_raft_types!(
         D = Proposal,
         R = (),
         NodeId = MemberId,
-        Node = EmptyNode,
+        Node = Seat,
         AsyncRuntime = ScopedRuntime,
 );
 
@@ -30,6 +29,15 @@ pub type SnapshotMeta = SnapshotMetaOf<Types>;
 
 /// One member's time as leader, in one term.
 pub type Leadership = LeaderIdOf<Types>;
+
+/// What the cluster has agreed about one member.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seat {
+    /// An observer never votes. Any other member does once it has caught up.
+    pub is_observer: bool,
+    /// Only for a server that was added by a command. The configuration has the others'.
+    pub address: Option<String>,
+}
 
 /// The payload of one Raft entry.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -23,8 +23,12 @@ impl Replica {
         loop {
             tokio::time::sleep(INTERVAL).await;
             self.compact(&mut newest_snapshot).await.map_err(io::Error::other)?;
+            let applied = *self.replicated.applied.borrow();
+            if applied.is_some_and(|entry| entry.index > 0) {
+                self.snapshots.discard_seed().await?;
+            }
             // A leader that is still applying older entries serves nobody, and has stale sessions.
-            let caught_up = self.replicated.applied.borrow().map(|entry| entry.leader_id);
+            let caught_up = applied.map(|entry| entry.leader_id);
             if let Some(leadership) =
                 self.leadership_with_quorum().filter(|own| Some(*own) == caught_up)
             {
@@ -53,17 +57,17 @@ impl Replica {
             self.append(Batch::new(origin, expired.into_iter().map(Command::ExpireSession)))
                 .await?;
         }
-        for sweep in sweeps.into_iter().chain(self.unpublished_members()) {
+        let members = self.roster().published(|server| self.peers.address_of(server));
+        for sweep in sweeps.into_iter().chain(self.unless_published(&members)) {
             self.append(Batch::new(origin, [sweep])).await?;
         }
         Ok(())
     }
 
-    fn unpublished_members(&self) -> Option<Command<'_>> {
+    fn unless_published<'a>(&self, members: &'a str) -> Option<Command<'a>> {
         let state = self.replicated.state.read();
         let published = state.tree().find(CONFIG_NODE).and_then(|id| state.tree()[id].data());
-        (published != Some(self.member_list.as_bytes()))
-            .then_some(Command::PublishMembers(&self.member_list))
+        (published != Some(members.as_bytes())).then_some(Command::PublishMembers(members))
     }
 
     /// A snapshot is due once the log has outgrown the tree, so snapshots at most double the bytes
@@ -71,7 +75,7 @@ impl Replica {
     async fn compact(&self, newest: &mut Option<LogId>) -> Result<(), Fatal<Types>> {
         let tree_bytes = self.replicated.state.read().tree().approximate_bytes() as u64;
         let logged_bytes = self.replicated.bytes_since_snapshot.load(Ordering::Relaxed);
-        if logged_bytes > self.snapshot_after_bytes.max(tree_bytes) {
+        if logged_bytes > self.config.snapshot_after_bytes.max(tree_bytes) {
             self.raft.trigger().snapshot().await?;
         }
         let snapshot = self.raft.metrics().borrow_watched().snapshot;

@@ -3,7 +3,7 @@
 //! Both begin with a barrier. So a client never sees an older state than it has seen elsewhere, and
 //! is never told that its session has expired merely because this member is behind.
 
-use std::net::IpAddr;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use foldhash::HashMap;
 use paddock_proto::{ClusterId, ConnectRequest, ConnectResponse, Password, SessionId, Zxid};
 use tokio::sync::oneshot;
 
+use super::traffic::Usage;
 use super::{Attached, Service};
 use crate::state::{Caller, Command};
 
@@ -48,16 +49,17 @@ impl Service {
     pub(super) async fn attach(
         self: &Arc<Self>,
         request: &ConnectRequest,
-        address: IpAddr,
+        peer: SocketAddr,
         cluster: impl Fn() -> Option<ClusterId>,
     ) -> Result<Attached, Refusal> {
         let arrived = self.platform.clock.now();
         self.rounds.barrier().await.ok_or(Refusal::NotServing)?;
         let (previous, password) = self.identify(request)?;
 
+        let allowed = &self.config.session_timeouts;
         let wanted = Duration::from_millis(request.timeout_ms.max(0) as u64);
-        let timeout = wanted.clamp(*self.session_timeouts.start(), *self.session_timeouts.end());
-        let timeout_ms = timeout.as_millis() as u32;
+        let timeout = wanted.clamp(*allowed.start(), *allowed.end());
+        let (timeout_ms, address) = (timeout.as_millis() as u32, peer.ip());
         let (attach, attached) = oneshot::channel();
         let ticket = {
             let mut arrivals = self.arrivals.lock();
@@ -81,7 +83,8 @@ impl Service {
         };
         // A new session's timeout began after the client asked. An old one may be about to expire,
         // so its response is withheld, like any reply, until the leader confirms it.
-        connection.pipeline.lock().greet(&response, previous.is_none().then_some(arrived));
+        let usage = Usage::new(peer, self.platform.clock.unix_millis());
+        connection.pipeline.lock().greet(&response, previous.is_none().then_some(arrived), usage);
         Ok(attached)
     }
 

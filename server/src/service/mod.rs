@@ -19,18 +19,16 @@ mod turns;
 mod watches;
 mod words;
 
-use std::ops::RangeInclusive;
+use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use foldhash::HashMap;
-use paddock_platform::{Listener, Platform, Tasks};
+use paddock_platform::{Listener, Moment, Platform, Tasks};
 use paddock_proto::SessionId;
 use parking_lot::Mutex;
 
 use crate::Config;
 use crate::accept::accept_all;
-use crate::config::Secret;
 use crate::replication::{Replica, Replicated};
 use crate::state::Caller;
 pub use dispatch::Dispatcher;
@@ -49,13 +47,15 @@ pub struct Service {
     watches: Mutex<Watches>,
     arrivals: Mutex<Arrivals>,
     traffic: Mutex<Traffic>,
-    session_timeouts: RangeInclusive<Duration>,
-    super_digest: Option<Secret>,
+    /// How many sockets each address has open.
+    sockets: Mutex<HashMap<IpAddr, usize>>,
+    started: Moment,
+    config: Config,
     platform: Platform,
 }
 
 impl Service {
-    pub fn new(config: &Config, replicated: Arc<Replicated>) -> Self {
+    pub fn new(config: Config, replicated: Arc<Replicated>) -> Self {
         Self {
             replicated,
             rounds: Rounds::default(),
@@ -63,9 +63,10 @@ impl Service {
             watches: Mutex::default(),
             arrivals: Mutex::default(),
             traffic: Mutex::default(),
-            session_timeouts: config.session_timeouts.clone(),
-            super_digest: config.super_digest.clone(),
+            sockets: Mutex::default(),
+            started: config.platform.clock.now(),
             platform: config.platform.clone(),
+            config,
         }
     }
 

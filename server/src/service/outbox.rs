@@ -58,7 +58,7 @@ impl Outbox {
         answer: impl FnOnce(&mut Vec<u8>),
     ) {
         self.holds_reply = true;
-        self.tally.count_reply(asked);
+        self.tally.count_reply(xid, zxid, asked);
         wire::put_frame(&mut self.bytes, |out| {
             (xid, zxid).encode(out);
             answer(out);

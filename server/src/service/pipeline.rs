@@ -23,6 +23,7 @@ use tokio::sync::Notify;
 use super::Service;
 use super::outbox::{NO_ZXID, Outbox};
 use super::reads::Reader;
+use super::traffic::Usage;
 use crate::state::{Caller, Command, State, acl};
 
 pub struct Connection {
@@ -52,6 +53,7 @@ pub enum BadFrame {
 
 #[derive(Default)]
 pub struct Pipeline {
+    pub usage: Usage,
     phase: Phase,
     pending: VecDeque<Pending>,
     pending_bytes: usize,
@@ -169,7 +171,9 @@ impl Connection {
             service.rounds.enrol(self, &mut pipeline.enrolled_round);
             service.rounds.hurry();
         } else {
-            service.traffic.lock().add(&pipeline.outbox.release(output), now);
+            let sent = pipeline.outbox.release(output);
+            pipeline.usage.traffic.add(&sent, now);
+            service.traffic.lock().add(&sent, now);
         }
         pipeline.phase
     }
@@ -186,8 +190,12 @@ impl Pipeline {
         self.pending.len() + self.pings.len()
     }
 
-    pub fn greet(&mut self, response: &ConnectResponse, alive_at: Option<Moment>) {
-        self.confirmed_alive_at = alive_at;
+    pub fn unanswered_syncs(&self) -> usize {
+        self.pending.iter().filter(|pending| matches!(pending.step, Step::Sync { .. })).count()
+    }
+
+    pub fn greet(&mut self, response: &ConnectResponse, alive_at: Option<Moment>, usage: Usage) {
+        (self.confirmed_alive_at, self.usage) = (alive_at, usage);
         self.outbox.put_handshake(response);
     }
 
@@ -279,6 +287,7 @@ impl Pipeline {
         let (bytes, mut body) = (frame.len(), &frame[..]);
         let RequestHeader { xid, opcode } =
             Decode::decode(&mut body).map_err(|_| BadFrame::TooShort)?;
+        self.usage.last_opcode = opcode;
         let step = match opcode {
             OpCode::PING => {
                 service.rounds.hurry();
@@ -385,7 +394,8 @@ fn authenticate(caller: Caller, service: &Service, body: &[u8]) -> Step {
         }
     };
     let Some(identity) = identity else { return Step::Fatal(ErrorCode::AuthFailed) };
-    let is_super = service.super_digest.as_ref().is_some_and(|digest| digest.0 == identity.id);
+    let is_super =
+        service.config.super_digest.as_ref().is_some_and(|digest| digest.0 == identity.id);
     service.replicated.proposer.submit(&Command::Authenticate { caller, identity, is_super });
     Step::Write(Logged::Credential)
 }

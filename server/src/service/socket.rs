@@ -1,6 +1,8 @@
 //! One connection's task: it moves bytes between the socket and the pipeline, and decides nothing.
 
+use std::collections::hash_map::Entry;
 use std::io::{self, Cursor};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -58,6 +60,9 @@ impl Service {
                 "refused {peer}: few file descriptors are left; raise `ulimit -n`"
             );
         }
+        let Some(_counted) = self.count_socket(peer.ip()) else {
+            return tracing::warn!("refused {peer}: its address has `maxClientCnxns` connections");
+        };
         let mut socket = Socket { stream, input: BytesMut::new(), read_bytes: LEAST_READ_BYTES };
         let served = match timeout(HANDSHAKE_WITHIN, self.welcome(&replica, &mut socket)).await {
             Ok(Ok(Some(attached))) => self.converse(&attached.connection, &mut socket).await,
@@ -75,6 +80,24 @@ impl Service {
         }
     }
 
+    /// Counts a socket until the result is dropped, unless its address has too many.
+    fn count_socket(&self, address: IpAddr) -> Option<impl Drop> {
+        let mut sockets = self.sockets.lock();
+        let open = sockets.get(&address).copied().unwrap_or(0);
+        if self.config.connections_per_address.is_some_and(|limit| open >= limit) {
+            return None;
+        }
+        sockets.insert(address, open + 1);
+        Some(scopeguard::guard((), move |()| {
+            if let Entry::Occupied(mut open) = self.sockets.lock().entry(address) {
+                *open.get_mut() -= 1;
+                if *open.get() == 0 {
+                    open.remove();
+                }
+            }
+        }))
+    }
+
     /// Handles the first bytes. Returns nothing if they have had their whole answer.
     async fn welcome(
         self: &Arc<Self>,
@@ -84,7 +107,7 @@ impl Service {
         while socket.input.len() < 4 {
             socket.read().await?;
         }
-        if let Some(answer) = words::answer(&socket.input[..4], self, replica) {
+        if let Some(answer) = words::answer(&socket.input[..4], self, replica).await {
             return Ok(socket.finish(answer.as_bytes()).await.map(|()| None)?);
         }
         let mut frames = wire::frames(MAX_HANDSHAKE_BYTES);
@@ -95,12 +118,12 @@ impl Service {
             }
         };
         let request = request.map_err(|Malformed| Ending::NotAHandshake)?;
-        let address = socket.stream.peer.ip();
+        let peer = socket.stream.peer;
         let attached = tokio::select! {
             biased;
             // A client that has given up may have resumed elsewhere, and must keep that connection.
             Err(error) = socket.closed() => return Err(error.into()),
-            attached = self.attach(&request, address, || replica.cluster()) => attached,
+            attached = self.attach(&request, peer, || replica.cluster()) => attached,
         };
         match attached {
             Err(Refusal::Expired) => {

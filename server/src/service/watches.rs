@@ -59,6 +59,11 @@ impl Watches {
         self.by_caller.values().map(HashSet::len).sum()
     }
 
+    /// Every watch, in no order.
+    pub fn all(&self) -> impl Iterator<Item = (Caller, &Arc<str>)> {
+        self.by_caller.iter().flat_map(|(caller, all)| all.iter().map(|(path, _)| (*caller, path)))
+    }
+
     pub fn has(&self, caller: Caller, path: &str, interest: Interest) -> bool {
         self.watchers(path, interest).is_some_and(|watchers| watchers.contains(&caller))
     }

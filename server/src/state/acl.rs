@@ -112,7 +112,7 @@ pub(super) fn resolve<'a>(
     if entries.is_empty() { Err(ErrorCode::InvalidAcl) } else { Ok(entries.into()) }
 }
 
-fn is_storable(Identity { scheme, id }: &Identity) -> bool {
+pub fn is_storable(Identity { scheme, id }: &Identity) -> bool {
     match scheme.as_str() {
         "world" => id == "anyone",
         "digest" => id.trim_end_matches(':').split(':').count() == 2,

@@ -74,12 +74,17 @@ impl Image {
 
     /// A hash of everything replicated. Members at the same zxid must have the same one.
     pub fn digest(&self) -> u64 {
+        let rest = self.sessions.iter().map(hash).chain([hash(&self.zxid)]);
+        rest.fold(self.digest_of_nodes(), u64::wrapping_add)
+    }
+
+    pub fn digest_of_nodes(&self) -> u64 {
         let nodes = self.pages.iter().map(|(id, node)| {
             let data = node.data().map(serde_bytes::Bytes::new);
             hash(&(self.pages.path(id), data, node.meta, node.acl.entries()))
         });
-        // A sum, because the order of nodes and sessions differs between members.
-        nodes.chain(self.sessions.iter().map(hash)).fold(hash(&self.zxid), u64::wrapping_add)
+        // A sum, because the order of nodes differs between members.
+        nodes.fold(0, u64::wrapping_add)
     }
 }
 

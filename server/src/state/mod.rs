@@ -13,6 +13,7 @@ mod outcome;
 mod pages;
 #[cfg(test)]
 mod scripts;
+mod seed;
 mod session;
 mod transaction;
 mod tree;
@@ -26,7 +27,7 @@ use paddock_proto::{Decode, ErrorCode, EventKind, OpCode, SessionId, Zxid};
 
 pub use command::{Caller, Command};
 pub use image::{Image, Loader};
-pub use node::NodeId;
+pub use node::{Kind, Meta, NodeId};
 pub use outcome::{Outcome, Verdict};
 use session::Numbering;
 pub use session::Session;

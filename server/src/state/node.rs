@@ -49,7 +49,7 @@ pub struct Meta {
 }
 
 impl Meta {
-    pub(super) fn new(kind: Kind, zxid: Zxid, time_ms: i64) -> Self {
+    pub fn new(kind: Kind, zxid: Zxid, time_ms: i64) -> Self {
         let (czxid, mzxid, pzxid) = (zxid, zxid, zxid);
         Self { kind, czxid, mzxid, pzxid, ctime: time_ms, mtime: time_ms, ..Self::default() }
     }

@@ -139,6 +139,10 @@ impl Tree {
         self.ephemerals.range((session, NodeId::ROOT)..=(session, NodeId::MAX)).map(|(_, id)| *id)
     }
 
+    pub fn ephemeral_count(&self) -> usize {
+        self.ephemerals.len()
+    }
+
     /// The containers that could be swept, each with the zxid at which it emptied, oldest first.
     pub fn empty_containers(&self) -> impl Iterator<Item = (Zxid, NodeId)> {
         self.empty_containers.iter().copied()
@@ -258,7 +262,8 @@ impl Tree {
         }
     }
 
-    fn link(&mut self, node: Node) -> NodeId {
+    /// Adds a node, and leaves its parent's stat alone.
+    pub(super) fn link(&mut self, node: Node) -> NodeId {
         let id = self.free.pop().unwrap_or(NodeId(self.pages.capacity()));
         let parent = node.parent;
         *self.pages.slot(id) = Some(node);

@@ -1,23 +1,27 @@
-//! The directory that holds a member's files, and the identity that ties them to it.
+//! The directories that hold a member's files, and the identity that ties them to it.
 //!
-//! Everything lives in a `paddock` folder inside the configured directory, beside `myid`.
+//! Everything lives in a `paddock` folder inside the configured directory, beside `myid`. The log
+//! has a folder of its own, which may be on another disk.
 
-use std::path::{Path, PathBuf};
+use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
-use std::{fmt, io};
 
-use paddock_platform::{Disk, DiskLock, Platform};
+use paddock_platform::Disk;
 use paddock_proto::ClusterId;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::{Doing, OpenFile, SealedReader, SealedWriter, StorageError};
-use crate::{ServerId, encoding};
+use super::{Folder, OpenFile, SealedReader, SealedWriter, StorageError, segment};
+use crate::{Config, ServerId};
+
+const FOLDER: &str = "paddock";
+const LOG_FOLDER: &str = "paddock/log";
+const ZOOKEEPER_FOLDER: &str = "version-2";
 
 const IDENTITY: &str = "identity";
-
-/// Ends the name of a file that is not finished. One found at start-up was left by a crash.
-const DRAFT: &str = ".draft";
+pub const SNAPSHOT: &str = "snapshot";
+pub const SEED: &str = "seed";
 
 /// A server together with one data directory. A server that comes back with an empty disk is a new
 /// member, so it can never cast a second vote, or deny a write, in its old self's name.
@@ -46,52 +50,61 @@ struct Identity {
 
 /// All its methods block, except the getters.
 pub struct DataDir {
-    disk: Arc<dyn Disk>,
-    path: PathBuf,
+    pub files: Folder,
+    pub log: Folder,
     identity: Mutex<Identity>,
-    _lock: DiskLock,
 }
 
 impl DataDir {
-    /// Locks the directory for `server`, making it if need be.
-    pub fn open(platform: &Platform, root: &Path, server: ServerId) -> Result<Self, StorageError> {
-        let (disk, path) = (platform.disk.clone(), root.join("paddock"));
-        let has_files = |dir: &Path| disk.list(dir).is_ok_and(|names| !names.is_empty());
-        if has_files(&root.join("version-2")) && !has_files(&path) {
-            return Err(StorageError::ZooKeeperData { path: root.into() });
-        }
-        disk.create_dir(&path).doing("create", &path)?;
-        let _lock = match disk.lock(&path) {
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                return Err(StorageError::InUse { path: root.into() });
-            }
-            lock => lock.doing("lock", &path)?,
+    /// Locks the directories for the configured server, making them if need be.
+    pub fn open(config: &Config) -> Result<Self, StorageError> {
+        Self::inspect(config)?;
+        let (disk, random) = (&config.platform.disk, &config.platform.random);
+        let dir = Self {
+            files: Folder::open(disk, config.data_dir.join(FOLDER))?,
+            log: Folder::open(disk, config.log_dir().join(LOG_FOLDER))?,
+            identity: Mutex::default(),
         };
-        let dir = Self { disk, path, identity: Mutex::default(), _lock };
-
-        let (drafts, names) =
-            dir.list()?.into_iter().partition::<Vec<_>, _>(|n| n.ends_with(DRAFT));
-        if names.iter().any(|name| name == IDENTITY) {
-            *dir.identity.lock() = dir.read_identity()?;
-        } else if names.iter().any(|name| name.starts_with("log-") || name == "snapshot") {
-            return Err(StorageError::damaged(&dir.path.join(IDENTITY), "it is missing"));
+        if let Some(file) = dir.files.open_if_present(IDENTITY)? {
+            *dir.identity.lock() = read_identity(&file, config)?;
+        } else if !segment::list(&dir)?.is_empty() || dir.files.open_if_present(SNAPSHOT)?.is_some()
+        {
+            let problem = format!("it is missing, but {:?} is not empty", dir.log.path());
+            return Err(StorageError::damaged(&dir.files.path().join(IDENTITY), problem));
         } else {
             dir.update_identity(|new| {
-                new.member = MemberId { server, disk: platform.random.u64() }
+                new.member = MemberId { server: config.id, disk: random.u64() }
             })?;
         }
-        let owner = dir.member().server;
-        if owner != server {
-            return Err(StorageError::WrongServer { path: root.into(), owner, id: server });
-        }
-        drafts.iter().try_for_each(|name| dir.remove(name))?;
-        // A killed process may have left a rename that is visible but not yet durable.
-        dir.sync()?;
+        dir.files.tidy()?;
+        dir.log.tidy()?;
         Ok(dir)
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
+    /// Refuses directories that are ZooKeeper's or another server's. It takes no lock and writes nothing.
+    pub fn inspect(config: &Config) -> Result<(), StorageError> {
+        let (disk, path) = (&config.platform.disk, config.data_dir.join(FOLDER));
+        let names = |dir: &Path| disk.list(dir).unwrap_or_default();
+        if let Ok(file) = disk.open(&path.join(IDENTITY)) {
+            return read_identity(&OpenFile { path: path.join(IDENTITY), file }, config).map(drop);
+        }
+        let is_zookeepers = |root: &Path| !names(&root.join(ZOOKEEPER_FOLDER)).is_empty();
+        if (is_zookeepers(&config.data_dir) || is_zookeepers(config.log_dir()))
+            && !names(&path).iter().any(|name| name == SEED)
+        {
+            let (path, logs) = (config.data_dir.clone(), config.log_dir.clone());
+            return Err(StorageError::ZooKeeperData { path, logs });
+        }
+        Ok(())
+    }
+
+    /// Locks a directory that holds nothing of a member or a seed, so that a seed can be written.
+    pub fn open_unused(disk: &Arc<dyn Disk>, root: &Path) -> Result<Folder, StorageError> {
+        let folder = Folder::open(disk, root.join(FOLDER))?;
+        if folder.list()?.iter().any(|name| [IDENTITY, SNAPSHOT, SEED].contains(&&**name)) {
+            return Err(StorageError::NotEmpty { path: folder.path().into() });
+        }
+        Ok(folder)
     }
 
     pub fn member(&self) -> MemberId {
@@ -114,66 +127,23 @@ impl DataDir {
         self.update_identity(|identity| identity.cluster = Some(cluster))
     }
 
-    /// The names of the files, sorted.
-    pub fn list(&self) -> Result<Vec<String>, StorageError> {
-        let mut names = self.disk.list(&self.path).doing("list", &self.path)?;
-        names.sort_unstable();
-        Ok(names)
-    }
-
-    pub fn open_file(&self, name: &str) -> Result<OpenFile, StorageError> {
-        let path = self.path.join(name);
-        Ok(OpenFile { file: self.disk.open(&path).doing("open", &path)?, path })
-    }
-
-    /// An empty file that will be called `name` once it is published.
-    pub fn draft(&self, name: &str) -> Result<OpenFile, StorageError> {
-        let path = self.path.join([name, DRAFT].concat());
-        Ok(OpenFile { file: self.disk.create(&path).doing("create", &path)?, path })
-    }
-
-    /// Syncs a draft and gives it its name, durably.
-    pub fn publish(&self, draft: OpenFile, name: &str) -> Result<OpenFile, StorageError> {
-        let path = self.path.join(name);
-        draft.sync()?;
-        self.disk.rename(&draft.path, &path).doing("rename", &draft.path)?;
-        self.sync()?;
-        Ok(OpenFile { path, ..draft })
-    }
-
-    /// An empty file with no name, which vanishes with its last handle.
-    pub fn scratch(&self, name: &str) -> Result<OpenFile, StorageError> {
-        let file = self.draft(name)?;
-        self.remove(&[name, DRAFT].concat())?;
-        Ok(file)
-    }
-
-    /// Removes a file, durably.
-    pub fn remove(&self, name: &str) -> Result<(), StorageError> {
-        let path = self.path.join(name);
-        self.disk.remove(&path).doing("remove", &path)?;
-        self.sync()
-    }
-
-    fn sync(&self) -> Result<(), StorageError> {
-        self.disk.sync_dir(&self.path).doing("sync", &self.path)
-    }
-
-    fn read_identity(&self) -> Result<Identity, StorageError> {
-        let file = self.open_file(IDENTITY)?;
-        let mut reader = SealedReader::new(&file)?;
-        let block = reader.next_block()?.unwrap_or_default();
-        encoding::decode(&block).map_err(|error| reader.damaged(error))
-    }
-
     /// Callers take turns. The change shows only once it is durable.
     fn update_identity(&self, change: impl FnOnce(&mut Identity)) -> Result<(), StorageError> {
         let mut identity = *self.identity.lock();
         change(&mut identity);
-        let mut writer = SealedWriter::create(self, IDENTITY)?;
+        let mut writer = SealedWriter::create(&self.files, IDENTITY)?;
         writer.push(&identity)?;
         writer.publish()?;
         *self.identity.lock() = identity;
         Ok(())
     }
+}
+
+fn read_identity(file: &OpenFile, config: &Config) -> Result<Identity, StorageError> {
+    let identity: Identity = SealedReader::new(file)?.next_value()?;
+    let (owner, id) = (identity.member.server, config.id);
+    if owner != id {
+        return Err(StorageError::WrongServer { path: config.data_dir.clone(), owner, id });
+    }
+    Ok(identity)
 }

@@ -130,7 +130,7 @@ impl Log {
     pub async fn durable(self: &Arc<Self>) -> Result<(), StorageError> {
         let (done, result) = oneshot::channel();
         self.on_durable(|synced| drop(done.send(synced)));
-        result.await.map_err(std::io::Error::other).doing("sync", self.dir.path())?
+        result.await.map_err(std::io::Error::other).doing("sync", self.dir.log.path())?
     }
 
     pub fn durable_before(&self) -> Position {
@@ -151,7 +151,7 @@ impl Log {
         let read = self.janitor.run(move || {
             let mut records = Vec::new();
             for positions in positions.chunk_by(|a, b| a.segment == b.segment) {
-                let file = dir.open_file(&segment::name(positions[0].segment))?;
+                let file = dir.log.open_file(&segment::name(positions[0].segment))?;
                 for position in positions {
                     records.push(read_record(&dir, &file, *position)?);
                 }
@@ -168,7 +168,7 @@ impl Log {
             // Oldest first and one by one, so that a crash leaves no gap.
             let removed = segment::list(&dir).and_then(|segments| {
                 let mut old = segments.into_iter().filter(|segment| *segment < keep.segment);
-                old.try_for_each(|segment| dir.remove(&segment::name(segment)))
+                old.try_for_each(|segment| dir.log.remove(&segment::name(segment)))
             });
             if let Err(error) = removed {
                 tracing::warn!("an old part of the log stays until the next snapshot: {error}");
@@ -216,7 +216,7 @@ impl Log {
         for run in full {
             self.make(run.segment + 1)?;
             write_run(file, run)?;
-            *file = self.dir.open_file(&segment::name(run.segment + 1))?;
+            *file = self.dir.log.open_file(&segment::name(run.segment + 1))?;
             self.prepare(run.segment + 2);
         }
         write_run(file, last)

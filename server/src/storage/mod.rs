@@ -4,6 +4,7 @@
 //! repairs what a crash can leave, and refuses any other damage by file name.
 
 mod data_dir;
+mod folder;
 mod log;
 mod record;
 mod sealed;
@@ -15,7 +16,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use data_dir::{DataDir, MemberId};
+pub use data_dir::{DataDir, MemberId, SEED, SNAPSHOT};
+pub use folder::Folder;
 pub use log::{Log, Position};
 pub use sealed::{OpenFile, SealedReader, SealedWriter};
 
@@ -39,10 +41,14 @@ pub enum StorageError {
     )]
     WrongServer { path: PathBuf, owner: ServerId, id: ServerId },
     #[error(
-        "data directory {path:?} holds ZooKeeper's files, which this server cannot read; \
-         use an empty directory"
+        "data directory {path:?} holds ZooKeeper's files and none of Paddock's; stop ZooKeeper and \
+         run `paddock import --from {path:?}{} --data-dir {path:?}`, or move its `version-2` \
+         folders away if another member has the import",
+        logs.as_ref().map(|logs| format!(" --from-logs {logs:?}")).unwrap_or_default()
     )]
-    ZooKeeperData { path: PathBuf },
+    ZooKeeperData { path: PathBuf, logs: Option<PathBuf> },
+    #[error("{path:?} holds Paddock's data already; move it away, or use another directory")]
+    NotEmpty { path: PathBuf },
     #[error(
         "{path:?} is in format {version}, but this server reads format {FORMAT_VERSION}; \
          use the release that wrote it, or a later one"

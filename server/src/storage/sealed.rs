@@ -1,4 +1,4 @@
-//! Files that are written once and replaced in one step: the identity and the snapshot.
+//! Files that are written once and replaced in one step: the identity, the snapshot and a seed.
 //!
 //! One is a preamble, records that each hold some whole values, and an empty record as the seal. It
 //! gets its name only once it is durable, so any flaw in it is damage, never a crash.
@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use paddock_platform::File;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::record::{self, HEADER_BYTES, PREAMBLE_BYTES, Place};
-use super::{DataDir, Doing, StorageError};
+use super::{Doing, Folder, StorageError};
 use crate::encoding;
 
 const BLOCK_BYTES: usize = 256 << 10;
@@ -44,7 +45,7 @@ impl OpenFile {
 }
 
 pub struct SealedWriter<'a> {
-    dir: &'a DataDir,
+    dir: &'a Folder,
     name: &'a str,
     draft: OpenFile,
     block: Vec<u8>,
@@ -53,7 +54,7 @@ pub struct SealedWriter<'a> {
 }
 
 impl<'a> SealedWriter<'a> {
-    pub fn create(dir: &'a DataDir, name: &'a str) -> Result<Self, StorageError> {
+    pub fn create(dir: &'a Folder, name: &'a str) -> Result<Self, StorageError> {
         let draft = dir.draft(name)?;
         draft.write(0, &record::preamble())?;
         Ok(Self { dir, name, draft, block: Vec::new(), written: PREAMBLE_BYTES as u64, synced: 0 })
@@ -113,6 +114,12 @@ impl<'a> SealedReader<'a> {
             }
         }
         Err(self.damaged(format!("the record at byte {} fails its checksum", place.offset)))
+    }
+
+    /// The next block, which holds one value.
+    pub fn next_value<T: DeserializeOwned>(&mut self) -> Result<T, StorageError> {
+        encoding::decode(&self.next_block()?.unwrap_or_default())
+            .map_err(|error| self.damaged(error))
     }
 
     pub fn damaged(&self, problem: impl ToString) -> StorageError {

@@ -34,7 +34,7 @@ pub fn name(segment: u64) -> String {
 /// The segments in the directory, oldest first.
 pub fn list(dir: &DataDir) -> Result<Vec<u64>, StorageError> {
     let number = |name: &String| u64::from_str_radix(name.strip_prefix("log-")?, 16).ok();
-    Ok(dir.list()?.iter().filter_map(number).collect())
+    Ok(dir.log.list()?.iter().filter_map(number).collect())
 }
 
 pub fn place(dir: &DataDir, segment: u64, offset: u32) -> Place {
@@ -42,13 +42,13 @@ pub fn place(dir: &DataDir, segment: u64, offset: u32) -> Place {
 }
 
 pub fn create(dir: &DataDir, segment: u64) -> Result<OpenFile, StorageError> {
-    let draft = dir.draft(&name(segment))?;
+    let draft = dir.log.draft(&name(segment))?;
     let zeros = vec![0; SMALLEST_BYTES as usize];
     for offset in (0..capacity(segment)).step_by(zeros.len()) {
         draft.write(offset.into(), &zeros)?;
     }
     draft.write(0, &[record::preamble(), label(dir, segment)].concat())?;
-    dir.publish(draft, &name(segment))
+    dir.log.publish(draft, &name(segment))
 }
 
 fn label(dir: &DataDir, segment: u64) -> Vec<u8> {
@@ -75,7 +75,7 @@ pub fn recover(
     let mut previous = None;
     let (segment, Replayed { last_sync, end, .. }) = loop {
         if !segments.contains(&number) {
-            return Err(StorageError::damaged(&dir.path().join(name(number)), "it is missing"));
+            return Err(StorageError::damaged(&dir.log.path().join(name(number)), "it is missing"));
         }
         let segment = Contents::read(dir, number)?;
         let replayed = segment.replay(&mut replay)?;
@@ -124,7 +124,7 @@ struct Contents {
 
 impl Contents {
     fn read(dir: &DataDir, number: u64) -> Result<Self, StorageError> {
-        let file = dir.open_file(&name(number))?;
+        let file = dir.log.open_file(&name(number))?;
         let bytes = file.read(0, file.size()? as usize)?;
         record::check_preamble(&file.path, &bytes)?;
         if !bytes[PREAMBLE_BYTES..].starts_with(&label(dir, number)) {

@@ -5,11 +5,10 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use paddock_platform::Platform;
 use tempfile::TempDir;
 
 use super::{DataDir, Log, Position, StorageError, segment};
-use crate::encoding;
+use crate::{Config, encoding};
 
 struct Bench(TempDir);
 
@@ -24,9 +23,9 @@ impl Bench {
         &self,
         groups: &[&[&str]],
     ) -> Result<(Vec<String>, Vec<Position>), StorageError> {
-        let platform = Platform::default();
-        let dir = Arc::new(DataDir::open(&platform, self.0.path(), 1)?);
-        let workers = ["sync", "janitor"].map(|name| platform.disk.worker(name).unwrap());
+        let config = Config::new(self.0.path());
+        let dir = Arc::new(DataDir::open(&config)?);
+        let workers = ["sync", "janitor"].map(|name| config.platform.disk.worker(name).unwrap());
         let (mut found, mut positions) = (Vec::new(), Vec::new());
         let log = Log::open(dir.clone(), workers[0].clone(), workers[1].clone(), |_, payload| {
             found.push(encoding::decode(payload).map_err(|error| error.to_string())?);
@@ -63,7 +62,7 @@ impl Bench {
     }
 
     fn path(&self, segment: u64) -> PathBuf {
-        self.0.path().join("paddock").join(segment::name(segment))
+        self.0.path().join("paddock/log").join(segment::name(segment))
     }
 
     fn overwrite(&self, record: Position, from: u32, bytes: &[u8]) {

@@ -4,7 +4,6 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::{StreamExt, TryFutureExt, stream};
 use openraft::Snapshot;
 use paddock_platform::Listener;
@@ -16,7 +15,7 @@ use super::outgoing::{PROGRESS_WITHIN, WINDOW};
 use crate::accept::accept_all;
 use crate::encoding::FORMAT_VERSION;
 use crate::replication::Replica;
-use crate::storage::{MemberId, OpenFile};
+use crate::storage::MemberId;
 
 /// Each member needs about six. Any more than this are closed at once.
 const MAX_LINKS: usize = 1024;
@@ -60,9 +59,14 @@ impl Replica {
                     answer(sender, raft.handle_transfer_leader(request)).await?
                 }
                 Request::Snapshot(vote, meta) => {
-                    let snapshot = Snapshot { meta, snapshot: self.receive_file(&mut link).await? };
+                    let snapshot =
+                        Snapshot { meta, snapshot: self.peers.receive_file(&mut link).await? };
                     let installed = raft.install_full_snapshot(vote, snapshot).await;
                     link.sender.send(&installed.map_err(io::Error::other)?).await?;
+                }
+                Request::Seed => {
+                    let (_, file) = self.snapshots.seed().ok_or(io::ErrorKind::NotFound)?;
+                    self.peers.send_file(&mut link, file).await?;
                 }
                 Request::Replicate => return self.follow(link).await,
             }
@@ -87,8 +91,18 @@ impl Replica {
                 _ => return Ok(Err(format!("server {server} belongs to another cluster"))),
             }
         }
-        let has_log = !self.log.is_empty();
-        Ok(Ok(Introduction { member: self.id, has_log, servers: self.peers.servers() }))
+        Ok(Ok(self.introduction()))
+    }
+
+    pub(in crate::replication) fn introduction(&self) -> Introduction {
+        Introduction {
+            member: self.id,
+            cluster: self.cluster(),
+            has_log: !self.log.is_empty(),
+            seed: self.snapshots.seed().map(|(seed, _)| seed),
+            servers: self.config.servers(),
+            observers: self.config.observers.clone(),
+        }
     }
 
     async fn follow(&self, Link { mut sender, receiver }: Link) -> io::Result<()> {
@@ -105,22 +119,6 @@ impl Replica {
         // Closing with unread entries would reset the connection, and could lose the last answer.
         tokio::time::sleep(Duration::from_secs(1)).await;
         Ok(())
-    }
-
-    async fn receive_file(&self, link: &mut Link) -> io::Result<OpenFile> {
-        let (dir, worker) = (self.snapshots.dir.clone(), &self.snapshots.worker);
-        let file = worker.run(move || dir.scratch("incoming")).await??;
-        let mut offset = 0;
-        loop {
-            // The sender's worker may be busy with a snapshot of its own.
-            let chunk: Bytes = within(12 * PROGRESS_WITHIN, link.receiver.receive()).await?;
-            if chunk.is_empty() {
-                return Ok(file);
-            }
-            let (file, start) = (file.clone(), offset);
-            offset += chunk.len() as u64;
-            worker.run(move || file.write(start, &chunk)).await??;
-        }
     }
 }
 

@@ -10,6 +10,7 @@ use paddock_proto::{ClusterId, SessionId};
 use serde::{Deserialize, Serialize};
 
 use crate::ServerId;
+use crate::replication::state_file::Seed;
 use crate::replication::types::{Batch, LogId, SnapshotMeta, Types, Vote};
 use crate::storage::MemberId;
 
@@ -27,12 +28,15 @@ pub struct Hello {
 /// An introduction, or why the caller is turned away.
 pub type Welcome = Result<Introduction, String>;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Introduction {
     pub member: MemberId,
+    pub cluster: Option<ClusterId>,
     pub has_log: bool,
-    /// The servers in its configuration.
+    pub seed: Option<Seed>,
+    /// The servers in its configuration, and those of them that do not vote.
     pub servers: BTreeSet<ServerId>,
+    pub observers: BTreeSet<ServerId>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -45,6 +49,8 @@ pub enum Request {
     Replicate,
     /// The file follows in chunks, and then an empty one.
     Snapshot(Vote, SnapshotMeta),
+    /// It is answered with the member's seed, in chunks likewise.
+    Seed,
     /// A follower's batch. It has no answer: the follower sees it applied, or sends it again.
     Append(Batch),
     /// The leader's part of a barrier.

@@ -4,12 +4,13 @@
 //! [`Request`]s, one at a time. Each use has a connection to itself, so a heartbeat never waits
 //! behind entries or a snapshot, and idle connections are kept for the next use.
 
+mod files;
 mod incoming;
 mod link;
 mod message;
 mod outgoing;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,6 +21,7 @@ use serde::de::DeserializeOwned;
 use tokio_util::task::TaskTracker;
 
 use super::snapshots::Snapshots;
+use super::types::Seat;
 use crate::encoding::FORMAT_VERSION;
 use crate::storage::MemberId;
 use crate::{Config, ServerId};
@@ -33,7 +35,9 @@ const CONNECT_WITHIN: Duration = Duration::from_secs(1);
 const IDLE_LINKS: usize = 4;
 
 pub struct Peers {
-    addresses: BTreeMap<ServerId, String>,
+    listed: BTreeMap<ServerId, String>,
+    /// The addresses of servers that were added by a command.
+    seated: Mutex<BTreeMap<ServerId, String>>,
     network: Arc<dyn Network>,
     snapshots: Arc<Snapshots>,
     idle: Mutex<BTreeMap<MemberId, Vec<Link>>>,
@@ -43,10 +47,10 @@ pub struct Peers {
 
 impl Peers {
     pub fn new(config: &Config, snapshots: Arc<Snapshots>) -> Self {
-        let (addresses, network) = (config.members.clone(), config.platform.network.clone());
         Self {
-            addresses,
-            network,
+            listed: config.members.clone(),
+            seated: Mutex::default(),
+            network: config.platform.network.clone(),
             snapshots,
             idle: Mutex::default(),
             transfers: TaskTracker::new(),
@@ -57,9 +61,14 @@ impl Peers {
         !self.transfers.is_empty()
     }
 
-    /// The configured servers, this one included.
-    pub fn servers(&self) -> BTreeSet<ServerId> {
-        self.addresses.keys().copied().chain([self.snapshots.dir.member().server]).collect()
+    pub fn learn_addresses<'a>(&self, seats: impl IntoIterator<Item = (MemberId, &'a Seat)>) {
+        let addresses =
+            seats.into_iter().filter_map(|(id, seat)| Some((id.server, seat.address.clone()?)));
+        self.seated.lock().extend(addresses);
+    }
+
+    pub fn address_of(&self, server: ServerId) -> Option<String> {
+        self.seated.lock().get(&server).or(self.listed.get(&server)).cloned()
     }
 
     /// Asks a server who it is.
@@ -104,7 +113,22 @@ impl Peers {
     }
 
     async fn dial(&self, server: ServerId, disk: Option<u64>) -> io::Result<(Link, Introduction)> {
-        let address = self.addresses.get(&server).ok_or(io::ErrorKind::NotFound)?;
+        let address = self.address_of(server).ok_or(io::ErrorKind::NotFound)?;
+        // Either of the two may be the one that is out of date.
+        match (self.dial_at(&address, server, disk).await, self.listed.get(&server)) {
+            (Err(_), Some(listed)) if *listed != address => {
+                self.dial_at(listed, server, disk).await
+            }
+            (dialled, _) => dialled,
+        }
+    }
+
+    async fn dial_at(
+        &self,
+        address: &str,
+        server: ServerId,
+        disk: Option<u64>,
+    ) -> io::Result<(Link, Introduction)> {
         let dir = &self.snapshots.dir;
         let hello = Hello {
             version: FORMAT_VERSION,

@@ -5,7 +5,6 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
@@ -16,14 +15,14 @@ use openraft::raft::{
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::type_config::alias::SnapshotOf;
-use openraft::{EmptyNode, OptionalSend, RaftNetworkFactory, RaftNetworkV2};
+use openraft::{OptionalSend, RaftNetworkFactory, RaftNetworkV2};
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 
 use super::link::{Link, within};
 use super::message::Appended;
 use super::{Peers, Request};
-use crate::replication::types::{Types, Vote};
+use crate::replication::types::{Seat, Types, Vote};
 use crate::storage::{MemberId, OpenFile};
 
 /// For votes and heartbeats. Their answers can wait for a sync.
@@ -38,8 +37,6 @@ const INSTALL_WITHIN: Duration = Duration::from_secs(120);
 /// How many messages of entries, about a megabyte each at most, may await their answers.
 pub const WINDOW: usize = 16;
 
-const SNAPSHOT_CHUNK_BYTES: u64 = 1 << 20;
-
 type Rpc<T> = Result<T, RPCError<Types>>;
 
 pub struct Peer {
@@ -51,11 +48,12 @@ pub struct Peer {
 impl RaftNetworkFactory<Types> for Arc<Peers> {
     type Network = Peer;
 
-    async fn new_client(&mut self, member: MemberId, _: &EmptyNode) -> Peer {
+    async fn new_client(&mut self, member: MemberId, seat: &Seat) -> Peer {
+        self.learn_addresses([(member, seat)]);
         Peer { peers: self.clone(), member, pipelined: true }
     }
 
-    async fn new_heartbeat_client(&mut self, member: MemberId, _: &EmptyNode) -> Peer {
+    async fn new_heartbeat_client(&mut self, member: MemberId, _: &Seat) -> Peer {
         Peer { peers: self.clone(), member, pipelined: false }
     }
 }
@@ -142,19 +140,8 @@ impl Peer {
         let mut link = self.peers.connect(self.member).await?;
         let _transfer = self.peers.transfers.token();
         link.sender.send(&Request::Snapshot(vote, snapshot.meta)).await?;
-        let mut offset = 0;
-        loop {
-            let file = snapshot.snapshot.clone();
-            let read = move || {
-                file.read(offset, (file.size()? - offset).min(SNAPSHOT_CHUNK_BYTES) as usize)
-            };
-            let chunk = Bytes::from(self.peers.snapshots.worker.run(read).await??);
-            within(PROGRESS_WITHIN, link.sender.send(&chunk)).await?;
-            if chunk.is_empty() {
-                return within(INSTALL_WITHIN, link.receiver.receive()).await;
-            }
-            offset += chunk.len() as u64;
-        }
+        self.peers.send_file(&mut link, snapshot.snapshot).await?;
+        within(INSTALL_WITHIN, link.receiver.receive()).await
     }
 }
 

@@ -1,0 +1,50 @@
+//! Whole files over a link: in chunks, and then an empty one.
+
+use std::io;
+
+use bytes::Bytes;
+
+use super::link::{Link, within};
+use super::outgoing::PROGRESS_WITHIN;
+use super::{Peers, Request};
+use crate::storage::{MemberId, OpenFile};
+
+const CHUNK_BYTES: u64 = 1 << 20;
+
+impl Peers {
+    pub async fn fetch_seed(&self, holder: MemberId) -> io::Result<OpenFile> {
+        let mut link = self.connect(holder).await?;
+        link.sender.send(&Request::Seed).await?;
+        self.receive_file(&mut link).await
+    }
+
+    pub(super) async fn send_file(&self, link: &mut Link, file: OpenFile) -> io::Result<()> {
+        let mut offset = 0;
+        loop {
+            let file = file.clone();
+            let read = move || file.read(offset, (file.size()? - offset).min(CHUNK_BYTES) as usize);
+            let chunk = Bytes::from(self.snapshots.worker.run(read).await??);
+            within(PROGRESS_WITHIN, link.sender.send(&chunk)).await?;
+            if chunk.is_empty() {
+                return Ok(());
+            }
+            offset += chunk.len() as u64;
+        }
+    }
+
+    pub(super) async fn receive_file(&self, link: &mut Link) -> io::Result<OpenFile> {
+        let (dir, worker) = (self.snapshots.dir.clone(), &self.snapshots.worker);
+        let file = worker.run(move || dir.files.scratch("incoming")).await??;
+        let mut offset = 0;
+        loop {
+            // The sender's worker may be busy with a snapshot of its own.
+            let chunk: Bytes = within(12 * PROGRESS_WITHIN, link.receiver.receive()).await?;
+            if chunk.is_empty() {
+                return Ok(file);
+            }
+            let (file, start) = (file.clone(), offset);
+            offset += chunk.len() as u64;
+            worker.run(move || file.write(start, &chunk)).await??;
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! A whole state in one sealed file: a member's snapshot, or the seed of a new cluster.
+//!
+//! The first block holds a [`Label`], and the rest the state's records.
+
+use paddock_proto::{ClusterId, Zxid};
+use serde::{Deserialize, Serialize};
+
+use super::machine::Progress;
+use crate::encoding;
+use crate::state::{Image, Loader, State};
+use crate::storage::{Folder, OpenFile, SEED, SealedReader, SealedWriter, StorageError};
+
+#[derive(Serialize, Deserialize)]
+pub enum Label {
+    /// The state of this cluster, this far into its log.
+    Snapshot(Option<ClusterId>, Box<Progress>),
+    /// What a new cluster starts from. It belongs to no cluster or member.
+    Seed(Seed),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Seed {
+    pub zxid: Zxid,
+    /// Of the nodes alone, since the servers of one cluster rarely stop at the same zxid.
+    pub digest: u64,
+}
+
+pub fn write(
+    folder: &Folder,
+    name: &str,
+    label: &Label,
+    mut image: Image,
+) -> Result<OpenFile, StorageError> {
+    let mut writer = SealedWriter::create(folder, name)?;
+    writer.push(label)?;
+    writer.end_block()?;
+    image.records().try_for_each(|record| writer.push(&record))?;
+    writer.publish()
+}
+
+pub fn write_seed(folder: &Folder, state: &State) -> Result<(), StorageError> {
+    let image = state.image();
+    let seed = Seed { zxid: image.zxid(), digest: image.digest_of_nodes() };
+    write(folder, SEED, &Label::Seed(seed), image).map(drop)
+}
+
+pub fn read(file: &OpenFile) -> Result<(Label, State), StorageError> {
+    let mut reader = SealedReader::new(file)?;
+    let (label, mut loader) = (reader.next_value()?, Loader::default());
+    while let Some(block) = reader.next_block()? {
+        let mut records = &block[..];
+        while !records.is_empty() {
+            let record = encoding::decode_next(&mut records).map_err(|e| reader.damaged(e))?;
+            loader.add(record).map_err(|error| reader.damaged(error))?;
+        }
+    }
+    Ok((label, loader.finish().map_err(|error| reader.damaged(error))?))
+}
+
+/// The folder's seed, if it has one. All of it is checked, so that damage is named where it lies.
+pub fn find_seed(folder: &Folder) -> Result<Option<(Seed, OpenFile)>, StorageError> {
+    let Some(file) = folder.open_if_present(SEED)? else { return Ok(None) };
+    let mut reader = SealedReader::new(&file)?;
+    let Label::Seed(seed) = reader.next_value()? else {
+        return Err(reader.damaged("it is no seed"));
+    };
+    while reader.next_block()?.is_some() {}
+    Ok(Some((seed, file)))
+}

@@ -2,11 +2,9 @@ import java.io.BufferedReader;
 import java.io.InputStreamReader;
 import java.util.concurrent.TimeUnit;
 import org.apache.curator.framework.CuratorFramework;
-import org.apache.curator.framework.CuratorFrameworkFactory;
 import org.apache.curator.framework.recipes.leader.LeaderLatch;
 import org.apache.curator.framework.recipes.locks.InterProcessMutex;
 import org.apache.curator.framework.recipes.locks.InterProcessReadWriteLock;
-import org.apache.curator.retry.RetryForever;
 
 /** Takes and releases Curator's locks as told: {@code try|take KIND PATH}, or {@code release}. */
 public class CuratorLocks {
@@ -14,8 +12,7 @@ public class CuratorLocks {
 
     public static void main(String[] arguments) throws Exception {
         var input = new BufferedReader(new InputStreamReader(System.in));
-        try (CuratorFramework client = CuratorFrameworkFactory.newClient(arguments[0], new RetryForever(50))) {
-            client.start();
+        try (CuratorFramework client = Stock.curator(arguments[0])) {
             for (String line; (line = input.readLine()) != null; ) {
                 String[] words = line.split(" ");
                 if (words[0].equals("release")) {

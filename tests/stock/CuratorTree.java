@@ -1,23 +1,16 @@
 import java.util.List;
-import java.util.concurrent.LinkedBlockingQueue;
-import java.util.concurrent.TimeUnit;
 import org.apache.curator.framework.CuratorFramework;
-import org.apache.curator.framework.CuratorFrameworkFactory;
 import org.apache.curator.framework.recipes.locks.InterProcessMutex;
-import org.apache.curator.retry.RetryForever;
 import org.apache.zookeeper.CreateMode;
 import org.apache.zookeeper.KeeperException;
-import org.apache.zookeeper.Watcher;
-import org.apache.zookeeper.Watcher.Event.EventType;
 import org.apache.zookeeper.data.Stat;
 
 /** Uses the tree through Curator. The only argument is the connect string. */
-public class CuratorTree {
+public class CuratorTree extends Stock {
     public static void main(String[] arguments) throws Exception {
-        try (CuratorFramework client = CuratorFrameworkFactory.newClient(arguments[0], new RetryForever(50))) {
-            client.start();
+        try (CuratorFramework client = curator(arguments[0])) {
             useTheTree(client);
-            outlastRestarts(client);
+            outlastKills(client);
         }
         System.out.println("done");
     }
@@ -41,26 +34,16 @@ public class CuratorTree {
         client.transaction().forOperations(step.create().forPath("/signal"), step.delete().forPath(job));
     }
 
-    static void outlastRestarts(CuratorFramework client) throws Exception {
-        var changes = new LinkedBlockingQueue<EventType>();
-        Watcher watcher = event -> {
-            if (event.getType() != EventType.None) {
-                changes.add(event.getType());
-            }
-        };
-        client.getData().usingWatcher(watcher).forPath("/signal");
+    static void outlastKills(CuratorFramework client) throws Exception {
+        var events = new Events();
+        client.getData().usingWatcher(events).forPath("/signal");
         var mutex = new InterProcessMutex(client, "/lock");
         mutex.acquire();
 
-        System.out.println("restart the members");
-        expect(EventType.NodeDataChanged, changes.poll(50, TimeUnit.SECONDS));
+        throughKills(() -> reconnect(client));
+        client.setData().forPath("/signal");
+        events.expect("NodeDataChanged /signal");
         expect(1, mutex.getParticipantNodes().size());
         mutex.release();
-    }
-
-    static void expect(Object expected, Object actual) {
-        if (!java.util.Objects.equals(expected, actual)) {
-            throw new AssertionError("expected " + expected + ", but got " + actual);
-        }
     }
 }

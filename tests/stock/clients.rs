@@ -1,56 +1,68 @@
-//! Each client uses the tree, and keeps its session and watches when the members restart.
+//! Programs in other languages use the cluster while its members are killed. Each checks itself.
 
-use paddock_server::LocalCluster;
-
+use crate::kills::kill_each_member;
 use crate::programs::Program;
 use crate::support::*;
 
-/// The program asks for the restarts, and then waits for a change to `/signal`.
-async fn run_through_restarts(start_program: fn(&str) -> Result<Program>) -> Result<()> {
-    let mut cluster: LocalCluster = start(3).await?;
-    let mut program = start_program(&cluster.connect_string())?;
-    assert_eq!(program.line().await?, "restart the members");
-    for id in cluster.ids() {
-        cluster.kill(id).await?;
-        cluster.restart(id).await?;
-        soon(cluster.server(id)?.ready()).await?;
-    }
-    connect(&cluster).await?.set("/signal", "go on").await?;
+/// The program says when it is ready for a kill, and hears of each. The end of its input means that
+/// all members are back.
+async fn run_through_kills(
+    start_program: impl AsyncFnOnce(&str, &str) -> Result<Program>,
+    name: &str,
+) -> Result<()> {
+    let mut cluster = start(3).await?;
+    let mut program = start_program(name, &cluster.connect_string()).await?;
+    assert_eq!(program.line().await?, "ready");
+    kill_each_member(&mut cluster, async |_| {
+        assert_eq!(program.ask("killed").await?, "ready");
+        Ok(())
+    })
+    .await?;
     assert_eq!(program.finish().await?, "done\n");
     Ok(())
 }
 
 #[tokio::test]
-async fn kazoo_works() -> Result<()> {
-    run_through_restarts(|hosts| Program::python("kazoo_tree.py", hosts)).await
+async fn java_works() -> Result<()> {
+    run_through_kills(Program::java, "JavaTree").await
+}
+
+#[tokio::test]
+async fn javas_textbook_locks_exclude() -> Result<()> {
+    run_through_kills(Program::java, "JavaLocks").await
 }
 
 #[tokio::test]
 async fn curator_works() -> Result<()> {
-    run_through_restarts(|hosts| Program::java("CuratorTree.java", hosts)).await
+    run_through_kills(Program::java, "CuratorTree").await
 }
 
 #[tokio::test]
-async fn zk_cli_works() -> Result<()> {
-    let cluster = start(3).await?;
-    let mut shell = Program::zk_cli(&cluster.connect_string())?;
-    let script = "create /a one\ncreate -s /a/job-\ncreate -e /a/mine\ncreate -c /box\nget -w /a\n\
-                  set -v 0 /a two\nls /a\nstat /a\nsync /a\ngetAcl /a\ncreate /b\ncreate /b/c\n\
-                  deleteall /b\nget /a\nquit";
-    shell.tell(script).await?;
-    let output = shell.finish().await?;
-    for expected in [
-        "\none\n",
-        "type:NodeDataChanged path:/a",
-        "[job-0000000000, mine]",
-        "cversion = 2\ndataVersion = 1\n",
-        "'world,'anyone",
-        "\ntwo\n",
-    ] {
-        assert!(output.contains(expected), "no {expected:?} in:\n{output}");
-    }
-    let client = connect(&cluster).await?;
-    assert_eq!(client.children("/").await?, ["a", "box", "zookeeper"]);
-    assert_eq!(client.children("/a").await?, ["job-0000000000"]);
-    Ok(())
+async fn curators_recipes_work() -> Result<()> {
+    run_through_kills(Program::java, "CuratorRecipes").await
+}
+
+#[tokio::test]
+async fn curators_caches_catch_up() -> Result<()> {
+    run_through_kills(Program::java, "CuratorCaches").await
+}
+
+#[tokio::test]
+async fn kazoo_works() -> Result<()> {
+    run_through_kills(Program::python, "kazoo_tree.py").await
+}
+
+#[tokio::test]
+async fn kazoos_recipes_work() -> Result<()> {
+    run_through_kills(Program::python, "kazoo_recipes.py").await
+}
+
+#[tokio::test]
+async fn kazoos_caches_catch_up() -> Result<()> {
+    run_through_kills(Program::python, "kazoo_caches.py").await
+}
+
+#[tokio::test]
+async fn c_works() -> Result<()> {
+    run_through_kills(Program::c, "c_session").await
 }

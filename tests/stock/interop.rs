@@ -37,7 +37,7 @@ async fn exclude_each_other(
 async fn curators_mutex_read_write_lock_and_latch() -> Result<()> {
     let cluster = start(3).await?;
     let (client, mut curator) =
-        (connect(&cluster).await?, Program::java("CuratorLocks.java", &cluster.connect_string())?);
+        (connect(&cluster).await?, Program::java("CuratorLocks", &cluster.connect_string()).await?);
     let rw = client.rw_lock("/rw");
     for (ours, theirs) in [
         (client.fair_lock("/mutex"), "mutex"),
@@ -64,8 +64,10 @@ async fn curators_mutex_read_write_lock_and_latch() -> Result<()> {
 #[tokio::test]
 async fn kazoos_lock() -> Result<()> {
     let cluster = start(3).await?;
-    let (client, mut kazoo) =
-        (connect(&cluster).await?, Program::python("kazoo_locks.py", &cluster.connect_string())?);
+    let (client, mut kazoo) = (
+        connect(&cluster).await?,
+        Program::python("kazoo_locks.py", &cluster.connect_string()).await?,
+    );
     exclude_each_other(&client, client.fair_lock("/mutex"), &mut kazoo, "mutex").await?;
     kazoo.finish().await.map(drop)
 }

@@ -2,10 +2,9 @@
 
 import sys
 
-from kazoo.client import KazooClient
+from stock import connect
 
-client = KazooClient(sys.argv[1])
-client.start()
+client = connect()
 lock = None
 for line in sys.stdin:
     words = line.split()

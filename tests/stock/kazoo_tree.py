@@ -1,12 +1,10 @@
 """Uses the tree through kazoo. The only argument is the connect string."""
 
-import logging
 import queue
-import sys
 import threading
 
-from kazoo.client import KazooClient
 from kazoo.exceptions import BadVersionError, NodeExistsError, NoNodeError, RolledBackError
+from stock import connect, reconnect, through_kills
 
 
 def refused(error, call, *arguments, **options):
@@ -17,9 +15,7 @@ def refused(error, call, *arguments, **options):
     return False
 
 
-logging.disable(logging.ERROR)
-client = KazooClient(sys.argv[1], timeout=30)
-client.start()
+client = connect()
 assert client.command(b"ruok") == "imok"
 
 path, stat = client.create("/a", b"one", include_data=True)
@@ -53,7 +49,8 @@ signalled = threading.Event()
 client.DataWatch("/signal", lambda data, _: signalled.set() if data == b"go on" else None)
 session = client.client_id[0]
 with client.Lock("/lock"):
-    print("restart the members")
+    through_kills(lambda: reconnect(client))
+    client.set("/signal", b"go on")
     assert signalled.wait(50)
 assert client.client_id[0] == session and client.exists("/a/mine")
 client.stop()

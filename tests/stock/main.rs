@@ -7,7 +7,9 @@ mod dump;
 mod generator;
 mod import;
 mod interop;
+mod kills;
 mod programs;
+mod shell;
 #[path = "../cluster/support/mod.rs"]
 #[expect(dead_code, reason = "the cluster tests use the rest")]
 mod support;

@@ -5,10 +5,12 @@ use std::process::Stdio;
 use anyhow::{Context, ensure};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
+use tokio::sync::OnceCell;
 
 use crate::support::{Result, soon};
 
 const HERE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/stock");
+const BUILT: &str = env!("CARGO_TARGET_TMPDIR");
 
 /// A program that talks in lines, on its standard input and output.
 pub struct Program {
@@ -18,7 +20,8 @@ pub struct Program {
 }
 
 impl Program {
-    pub fn java(source: &str, hosts: &str) -> Result<Self> {
+    pub async fn java(class: &str, hosts: &str) -> Result<Self> {
+        static COMPILED: OnceCell<()> = OnceCell::const_new();
         let jars = [
             "zookeeper",
             "curator-client",
@@ -27,19 +30,24 @@ impl Program {
             "guava",
             "slf4j-nop",
         ];
-        let class_path = jars.map(|jar| format!("/usr/share/java/{jar}.jar")).join(":");
-        Self::start(Command::new("java").args([
-            "-cp",
-            &class_path,
-            &format!("{HERE}/{source}"),
-            hosts,
-        ]))
+        let jars = jars.map(|jar| format!("/usr/share/java/{jar}.jar")).join(":");
+        COMPILED
+            .get_or_try_init(|| compile(format!(r#"javac -cp {jars} -d "$BUILT" *.java"#)))
+            .await?;
+        // The optimising compiler would take the processor from the members, for no gain here.
+        let options = ["-XX:TieredStopAtLevel=1", "-cp", &format!("{BUILT}:{jars}")];
+        Self::start(Command::new("java").args(options).args([class, hosts]))
+    }
+
+    pub async fn c(name: &str, hosts: &str) -> Result<Self> {
+        compile(format!(r#"cc -std=gnu2x {name}.c -lzookeeper_mt -o "$BUILT/{name}""#)).await?;
+        Self::start(Command::new(format!("{BUILT}/{name}")).arg(hosts))
     }
 
     /// Debian's kazoo is installed for Debian's own Python.
-    pub fn python(source: &str, hosts: &str) -> Result<Self> {
+    pub async fn python(source: &str, hosts: &str) -> Result<Self> {
         Self::start(Command::new("/usr/bin/python3").args([
-            "-u",
+            "-Bu",
             &format!("{HERE}/{source}"),
             hosts,
         ]))
@@ -79,4 +87,11 @@ impl Program {
         ensure!(self.child.wait().await?.success(), "the program failed after printing:\n{rest}");
         Ok(rest)
     }
+}
+
+async fn compile(script: String) -> Result<()> {
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &script]).current_dir(HERE).env("BUILT", BUILT);
+    ensure!(shell.status().await?.success(), "`{script}` failed");
+    Ok(())
 }

@@ -1,0 +1,20 @@
+//! The fault that every client here must outlast.
+
+use paddock_server::LocalCluster;
+
+use crate::support::*;
+
+/// Kills the leader and then each other member, so every client loses its connection, and at least
+/// two leaders die. Each member stays down until `meanwhile` returns.
+pub async fn kill_each_member(
+    cluster: &mut LocalCluster,
+    mut meanwhile: impl AsyncFnMut(&LocalCluster) -> Result<()>,
+) -> Result<()> {
+    for id in roles(cluster).await {
+        cluster.kill(id).await?;
+        meanwhile(cluster).await?;
+        cluster.restart(id).await?;
+        soon(cluster.server(id)?.ready()).await?;
+    }
+    Ok(())
+}

@@ -9,6 +9,7 @@ mod import;
 mod interop;
 mod kills;
 mod programs;
+mod rust_client;
 mod shell;
 #[path = "../cluster/support/mod.rs"]
 #[expect(dead_code, reason = "the cluster tests use the rest")]

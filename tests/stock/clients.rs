@@ -66,3 +66,11 @@ async fn kazoos_caches_catch_up() -> Result<()> {
 async fn c_works() -> Result<()> {
     run_through_kills(Program::c, "c_session").await
 }
+
+#[tokio::test]
+async fn javas_parser_accepts_the_member_list() -> Result<()> {
+    let cluster = start(3).await?;
+    let program = Program::java("JavaConfig", &cluster.connect_string()).await?;
+    assert_eq!(program.finish().await?, "[1, 2, 3]\n");
+    Ok(())
+}

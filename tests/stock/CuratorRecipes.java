@@ -92,17 +92,22 @@ public class CuratorRecipes extends Stock {
         return supervise(contest, "/rw");
     }
 
+    /** Not a contest, because leases are handed out too slowly for brief holders to overlap. */
     static Step semaphore() throws Exception {
-        var contest = new Contest(2);
-        for (CuratorFramework client : clients) {
-            var semaphore = new InterProcessSemaphoreV2(client, "/semaphore", 2);
-            contest.join(() -> {
-                Lease lease = semaphore.acquire();
-                occupy(contest, 1, client);
-                lease.close();
-            });
-        }
-        return supervise(contest, "/semaphore/leases");
+        var held = new LinkedBlockingQueue<Lease>(new InterProcessSemaphoreV2(ann, "/semaphore", 2).acquire(2));
+        var waiter = new InterProcessSemaphoreV2(bob, "/semaphore", 2);
+        Step queueUp = () -> {
+            background(() -> held.add(waiter.acquire()));
+            eventually(3, () -> children("/semaphore/leases"));
+        };
+        queueUp.run();
+        return () -> {
+            expect(2, held.size());
+            held.remove().close();
+            eventually(2, held::size);
+            eventually(2, () -> children("/semaphore/leases"));
+            queueUp.run();
+        };
     }
 
     static Step leaderSelector() throws Exception {

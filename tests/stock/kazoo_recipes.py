@@ -35,31 +35,26 @@ def contest(make_turn):
         yield
 
 
-def occupy(seats, client):
+def occupy(seat, client):
     """Stays for the length of a write, which gives a wrongful holder time to show up."""
-    assert seats.acquire(blocking=False), "the lock has too many holders"
+    assert seat.acquire(blocking=False), "the lock has two holders"
     client.retry(client.set, "/", b"")
-    seats.release()
-
-
-def hold(lock, seats):
-    with lock:
-        occupy(seats, lock.client)
+    seat.release()
 
 
 def lock():
-    seats = threading.Semaphore(1)
-    return contest(lambda client: partial(hold, client.Lock("/lock"), seats))
+    seat = threading.Lock()
 
+    def hold(lock):
+        with lock:
+            occupy(seat, lock.client)
 
-def semaphore():
-    seats = threading.Semaphore(2)
-    return contest(lambda client: partial(hold, client.Semaphore("/leases", max_leases=2), seats))
+    return contest(lambda client: partial(hold, client.Lock("/lock")))
 
 
 def election():
-    seats = threading.Semaphore(1)
-    return contest(lambda client: partial(client.Election("/election").run, occupy, seats, client))
+    seat = threading.Lock()
+    return contest(lambda client: partial(client.Election("/election").run, occupy, seat, client))
 
 
 def counter():
@@ -88,6 +83,19 @@ def read_write_lock():
         finish(writing)
         assert not readers[0].acquire(blocking=False)
         assert writer.release()
+
+
+def semaphore():
+    first, second, third = (client.Semaphore("/leases", max_leases=2) for client in clients)
+    assert first.acquire() and second.acquire()
+    while True:
+        assert not third.acquire(blocking=False)
+        waiting = background(third.acquire)
+        yield
+        assert not third.is_acquired
+        assert first.release()
+        finish(waiting)
+        first, second, third = second, third, first
 
 
 def barrier():

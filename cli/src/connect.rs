@@ -1,10 +1,12 @@
 //! How client commands reach a cluster.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Args;
-use paddock_client::{Client, ClientBuilder};
+use paddock_client::{Admin, Client, ClientBuilder, Tls};
+use paddock_platform::read_text;
 
 pub const HEADING: &str = "Client options";
 
@@ -32,13 +34,44 @@ pub struct Options {
         hide_env_values = true
     )]
     auth: Vec<String>,
+    /// The administrator's credential: `paddock/admin-token` in any member's data directory
+    #[arg(long, global = true, value_name = "FILE", env = "PADDOCK_ADMIN_TOKEN_FILE")]
+    admin_token_file: Option<PathBuf>,
+    /// Use TLS, and trust the authorities in this PEM file
+    #[arg(long, global = true, value_name = "FILE", env = "PADDOCK_TLS_CA")]
+    tls_ca: Option<PathBuf>,
+    /// Show the certificate in this PEM file
+    #[arg(long, global = true, value_name = "FILE", env = "PADDOCK_TLS_CERT", requires = "tls_ca")]
+    tls_cert: Option<PathBuf>,
+    /// Its key, unless that is in the same file
+    #[arg(
+        long,
+        global = true,
+        value_name = "FILE",
+        env = "PADDOCK_TLS_KEY",
+        requires = "tls_cert"
+    )]
+    tls_key: Option<PathBuf>,
 }
 
 impl Options {
-    pub fn builder(&self) -> ClientBuilder {
+    pub fn builder(&self) -> Result<ClientBuilder> {
         let builder = Client::builder().connect_timeout(self.timeout).deadline(self.timeout);
         let credentials = self.auth.iter().map(|auth| auth.split_once(':').unwrap_or((auth, "")));
-        credentials.fold(builder, |builder, (user, password)| builder.digest(user, password))
+        let builder =
+            credentials.fold(builder, |builder, (user, password)| builder.digest(user, password));
+        let Some(authorities) = &self.tls_ca else { return Ok(builder) };
+        let tls = Tls::default().trust(authorities)?;
+        Ok(builder.tls(match &self.tls_cert {
+            Some(chain) => tls.certificate(chain, self.tls_key.as_ref().unwrap_or(chain))?,
+            None => tls,
+        }))
+    }
+
+    pub fn admin(&self) -> Result<Admin> {
+        let admin = self.builder()?.admin(&self.server)?;
+        let Some(path) = &self.admin_token_file else { return Ok(admin) };
+        Ok(admin.token(&read_text(path).with_context(|| format!("cannot read {path:?}"))?))
     }
 
     /// Runs `work` in a session of its own.

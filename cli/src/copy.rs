@@ -28,7 +28,7 @@ impl Command {
             .await?)
         };
         let subtree = connection
-            .with_hosts(from, connection.builder(), read)
+            .with_hosts(from, connection.builder()?, read)
             .await
             .context("cannot read the source")?;
         let (nodes, skipped) = (subtree.len(), subtree.skipped_ephemerals());
@@ -46,7 +46,7 @@ impl Command {
         };
         // This identity lets it create children under any ACL, and nobody knows it afterwards.
         let builder =
-            connection.builder().digest("paddock-copy", &rand::random::<u128>().to_string());
+            connection.builder()?.digest("paddock-copy", &rand::random::<u128>().to_string());
         connection.with_hosts(to, builder, write).await.context("cannot write the destination")?;
         let line = format!("Copied {nodes} node(s), and left out {skipped} ephemeral one(s).");
         Ok(printer.print(json!({ "nodes": nodes, "skipped_ephemerals": skipped }), [line])?)

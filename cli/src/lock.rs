@@ -62,11 +62,13 @@ pub struct Command {
 
 impl Command {
     pub async fn run(self, connection: &connect::Options) -> ExitCode {
-        let builder = connection.builder().session_timeout(self.session_timeout);
         let mut signals = None;
         let work =
             async |client: &Client| self.run_as(client, signals.insert(Signals::listen()?)).await;
-        let code = connection.with(builder, work).await.unwrap_or_else(|error| {
+        let locked = async {
+            connection.with(connection.builder()?.session_timeout(self.session_timeout), work).await
+        };
+        let code = locked.await.unwrap_or_else(|error| {
             complain(&error);
             match error.downcast_ref() {
                 Some(LockError::TimedOut) => NOT_GRANTED,

@@ -1,5 +1,8 @@
 //! The `paddock` command: it runs members, and talks to them.
 
+mod acl;
+mod backup;
+mod certs;
 mod connect;
 mod copy;
 mod exit;
@@ -7,17 +10,21 @@ mod import;
 mod job;
 mod lock;
 mod locks;
+mod members;
 mod output;
 mod run;
 mod signals;
+mod status;
+mod subtree;
 mod tree;
 mod warden;
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use paddock_client::Client;
 use tokio::runtime::{Builder, Runtime};
 use tracing_subscriber::EnvFilter;
 
@@ -32,7 +39,7 @@ struct Arguments {
     command: Command,
     #[command(flatten)]
     connection: connect::Options,
-    /// Print results as JSON
+    /// Print results, and the log, as JSON
     #[arg(long, global = true, help_heading = connect::HEADING)]
     json: bool,
 }
@@ -44,18 +51,38 @@ enum Command {
     /// Run one member, until Ctrl-C
     Serve(run::Serve),
     #[command(flatten)]
-    Tree(tree::Command),
+    InSession(InSession),
     /// Run a command under a lock
     #[command(after_help = lock::HELP)]
     Lock(lock::Command),
     #[command(flatten)]
-    Locks(locks::Command),
+    Status(status::Command),
+    #[command(flatten)]
+    Members(members::Command),
+    #[command(flatten)]
+    Backup(backup::Command),
     /// Convert ZooKeeper's files into the data of a new cluster
     Import(import::Command),
     /// Copy a subtree and its ACLs between running servers, Paddock's or ZooKeeper's
     Copy(copy::Command),
+    /// Make the certificates of a cluster and its clients
+    Certs(certs::Command),
+    /// Print a shell's completions for this command
+    Completions { shell: clap_complete::Shell },
     #[command(name = warden::NAME, hide = true)]
     Warden,
+}
+
+#[derive(Subcommand)]
+enum InSession {
+    #[command(flatten)]
+    Tree(tree::Command),
+    #[command(flatten)]
+    Subtree(subtree::Command),
+    /// Print a node's ACL, or set it
+    Acl(acl::Command),
+    #[command(flatten)]
+    Locks(locks::Command),
 }
 
 fn main() -> ExitCode {
@@ -68,20 +95,32 @@ fn main() -> ExitCode {
 }
 
 async fn run(Arguments { command, connection, json }: Arguments) -> Result<ExitCode> {
-    log_to_stderr(if command.is_server() { "warn,paddock=info,openraft=off" } else { "warn" });
-    let (printer, builder) = (output::Printer { json }, connection.builder());
+    log_to_stderr(
+        if command.is_server() { "warn,paddock=info,openraft=off" } else { "warn" },
+        json,
+    );
+    let printer = output::Printer { json };
     match command {
-        Command::Cluster(cluster) => cluster.run().await?,
+        Command::Cluster(cluster) => cluster.run(printer).await?,
         Command::Serve(serve) => serve.run(printer).await?,
-        Command::Import(import) => import.run(printer)?,
-        Command::Copy(copy) => copy.run(&connection, printer).await?,
-        Command::Tree(tree) => {
-            connection.with(builder, async |client| tree.run(client, printer).await).await?
-        }
-        Command::Locks(locks) => {
-            connection.with(builder, async |client| locks.run(client, printer).await).await?
+        Command::InSession(command) => {
+            connection
+                .with(connection.builder()?, async |client| command.run(client, printer).await)
+                .await?
         }
         Command::Lock(lock) => return Ok(lock.run(&connection).await),
+        Command::Status(status) => return status.run(&connection.admin()?, printer).await,
+        Command::Members(members) => members.run(&connection.admin()?, printer).await?,
+        Command::Backup(backup) => backup.run(&connection, printer).await?,
+        Command::Import(import) => import.run(printer)?,
+        Command::Copy(copy) => copy.run(&connection, printer).await?,
+        Command::Certs(certs) => certs.run(printer)?,
+        Command::Completions { shell } => {
+            // The library panics if its reader leaves early.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "paddock", &mut script);
+            std::io::stdout().write_all(&script)?;
+        }
         Command::Warden => unreachable!("it needs no runtime"),
     }
     Ok(ExitCode::SUCCESS)
@@ -93,11 +132,29 @@ impl Command {
     }
 }
 
+impl InSession {
+    async fn run(self, client: &Client, printer: output::Printer) -> Result<()> {
+        match self {
+            Self::Tree(command) => command.run(client, printer).await,
+            Self::Subtree(command) => command.run(client, printer).await,
+            Self::Acl(command) => command.run(client, printer).await,
+            Self::Locks(command) => command.run(client, printer).await,
+        }
+    }
+}
+
 /// `PADDOCK_LOG` replaces the default filter.
-fn log_to_stderr(default: &str) {
+fn log_to_stderr(default: &str, json: bool) {
     let filter = EnvFilter::try_from_env("PADDOCK_LOG").unwrap_or_else(|_| default.into());
-    let logger = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
-    logger.with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal()).init();
+    let logger = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_target(false)
+        .with_writer(std::io::stderr);
+    if json {
+        logger.json().flatten_event(true).init();
+    } else {
+        logger.with_ansi(std::io::stderr().is_terminal()).init();
+    }
 }
 
 /// A member takes half the cores, since its disk threads and the kernel's network work need some.

@@ -60,6 +60,22 @@ impl Progress {
     }
 }
 
+/// Lines in which the cells of each column begin at the same place.
+pub fn columns<const N: usize>(
+    headings: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> Vec<String> {
+    let rows = Vec::from_iter([headings.map(String::from)].into_iter().chain(rows));
+    let widths: [usize; N] = std::array::from_fn(|at| {
+        rows.iter().map(|row| row[at].chars().count().min(100)).max().unwrap_or(0)
+    });
+    let line = |row: &[String; N]| {
+        let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
+        cells.collect::<String>().trim_end().to_owned()
+    };
+    rows.iter().map(line).collect()
+}
+
 pub fn complain(error: &anyhow::Error) {
     eprintln!("paddock: {}", inert(&format!("{error:#}")));
 }
@@ -69,4 +85,11 @@ fn inert(text: &str) -> String {
     let spell =
         |c: char| if c.is_control() && c != '\t' { c.escape_debug().to_string() } else { c.into() };
     text.chars().map(spell).collect()
+}
+
+pub fn timestamp(unix_millis: i64) -> impl std::fmt::Display {
+    /// The end of the year 9999, after which there is no such format.
+    const LATEST: i64 = 253_402_300_799_999;
+    let since_epoch = std::time::Duration::from_millis(unix_millis.clamp(0, LATEST) as u64);
+    humantime::format_rfc3339_millis(std::time::UNIX_EPOCH + since_epoch)
 }

@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use paddock_server::{Config, ConfigError, LocalCluster, Server};
+use paddock_server::{Config, ConfigError, LocalCluster, Server, ServerError};
 use serde_json::{Value, json};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::output::Printer;
 
 const DEFAULT_PORT: u16 = 2181;
+const DEFAULT_HTTP_PORT: u16 = 7181;
 
 /// The four-letter words that neither show a path nor change anything.
 const HARMLESS_WORDS: [&str; 9] =
@@ -25,46 +26,71 @@ pub struct Cluster {
     /// The first member's client port; the others count up from it. With 0, any free ports
     #[arg(long, default_value_t = DEFAULT_PORT)]
     port: u16,
+    /// The first member's HTTP port, likewise. The default is 7181, or 0 if --port is changed
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(..=65_520))]
+    http_port: Option<u16>,
     /// Where the members keep their data
     #[arg(long, value_name = "DIR", default_value = "paddock-data/cluster")]
     data_dir: PathBuf,
 }
 
 impl Cluster {
-    pub async fn run(self) -> Result<()> {
+    pub async fn run(self, printer: Printer) -> Result<()> {
         let mut stop = Stop::listen()?;
         allow_many_connections();
-        let builder = LocalCluster::builder(self.nodes.into())
-            .first_port(self.port)
-            .data_dir(self.data_dir)
-            .configure(|_, config| config.four_letter_words(HARMLESS_WORDS));
+        let first_http =
+            self.http_port.unwrap_or(if self.port == DEFAULT_PORT { DEFAULT_HTTP_PORT } else { 0 });
+        let builder =
+            LocalCluster::builder(self.nodes.into()).first_port(self.port).data_dir(&self.data_dir);
+        let builder = builder.configure(move |id, config| {
+            let port = if first_http == 0 { 0 } else { u64::from(first_http) + id - 1 };
+            config.four_letter_words(HARMLESS_WORDS).http_address(format!("127.0.0.1:{port}"))
+        });
         let cluster = tokio::select! {
             cluster = builder.start() => cluster?,
             () = stop.asked() => return Ok(()),
         };
-        let hosts = cluster.connect_string();
-        let program = std::env::args_os().next().unwrap_or_default();
-        let program = shlex::try_quote(&program.to_string_lossy())?.into_owned();
-        let server =
-            if self.port == DEFAULT_PORT { String::new() } else { format!(" --server {hosts}") };
-        println!(
-            "The cluster is ready, with {} member(s).\n\n  \
-             Connect string: {hosts}\n  \
-             Data directory: {}\n\n\
-             Try these in another terminal:\n\n  \
-             {program} create /greeting hello{server}\n  \
-             {program} get /greeting{server}\n  \
-             {program} ls /{server}\n\n\
-             Press Ctrl-C to stop.",
-            self.nodes,
-            std::path::absolute(cluster.data_dir())?.display(),
-        );
+        self.greet(&cluster, printer)?;
         let result = tokio::select! {
             error = cluster.failed() => Err(error.into()),
             () = stop.asked() => Ok(()),
         };
         cluster.shutdown().await;
         result
+    }
+
+    fn greet(&self, cluster: &LocalCluster, printer: Printer) -> Result<()> {
+        let (hosts, data_dir) =
+            (cluster.connect_string(), std::path::absolute(cluster.data_dir())?);
+        let dashboard = cluster
+            .server(1)?
+            .http_address()
+            .map(|address| format!("http://{address}/"))
+            .unwrap_or_default();
+        let token = std::path::absolute(cluster.admin_token_path())?;
+        let program = std::env::args_os().next().unwrap_or_default();
+        let program = shlex::try_quote(&program.to_string_lossy())?.into_owned();
+        let server =
+            if self.port == DEFAULT_PORT { String::new() } else { format!(" --server {hosts}") };
+        let text = format!(
+            "The cluster is ready, with {} member(s).\n\n  \
+             Connect string: {hosts}\n  \
+             Data directory: {}\n  \
+             Admin token:    {}\n  \
+             Dashboard:      {dashboard}\n\n\
+             Try these in another terminal:\n\n  \
+             {program} create /greeting hello{server}\n  \
+             {program} get /greeting{server}\n  \
+             {program} ls /{server}\n  \
+             {program} status{server}\n\n\
+             Press Ctrl-C to stop.",
+            self.nodes,
+            data_dir.display(),
+            token.display(),
+        );
+        let (data_dir, token) = (data_dir.to_string_lossy(), token.to_string_lossy());
+        let fields = json!({ "connect_string": hosts, "data_dir": data_dir, "admin_token_file": token, "dashboard": dashboard });
+        Ok(printer.print(fields, text.lines().map(String::from))?)
     }
 }
 
@@ -76,6 +102,9 @@ pub struct Serve {
     /// The host:port for clients, in place of the file's
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<String>,
+    /// A host:port for probes, metrics and the dashboard, in place of the file's
+    #[arg(long, value_name = "ADDRESS")]
+    http: Option<String>,
     /// Where a single node keeps its data. With a file, `dataDir` says that
     #[arg(
         long,
@@ -91,25 +120,24 @@ pub struct Serve {
 
 impl Serve {
     pub async fn run(self, printer: Printer) -> Result<()> {
-        let config = self.config.map_or(Ok(Config::new(self.data_dir)), Config::from_file);
-        if let (true, Err(ConfigError::Missing { lines, .. })) = (self.check, &config) {
-            let heading = "# Add these lines:".to_owned();
-            printer.print(json!({ "add": lines }), [heading].into_iter().chain(lines.clone()))?;
-        }
-        let config = self.listen.into_iter().fold(config?, Config::client_address);
+        let config =
+            self.config.map_or(Ok(Config::new(self.data_dir)), Config::from_file).map(|config| {
+                let config = self.listen.into_iter().fold(config, Config::client_address);
+                self.http.into_iter().fold(config, Config::http_address)
+            });
         if self.check {
-            let settings = config.settings();
-            let lines = settings.iter().map(|(key, value)| format!("{key}={value}"));
-            printer.print(Value::from_iter(settings.clone()), lines)?;
-            return Ok(Server::check(&config)?);
+            return check(config, printer).await;
         }
-
         let mut stop = Stop::listen()?;
         allow_many_connections();
-        let server = Server::start(config).await?;
+        let server = Server::start(config?).await?;
         let serving = async {
             server.ready().await?;
-            println!("Serving clients on {}", server.connect_string());
+            let (address, http) = (server.connect_string(), server.http_address());
+            let lines = http.map(|http| format!("Serving HTTP on {http}")).into_iter();
+            let lines = lines.chain([format!("Serving clients on {address}")]);
+            // Whoever started it may have stopped listening, which is no reason to stop.
+            printer.print(json!({ "connect_string": address, "http_address": http }), lines).ok();
             Err(server.failed().await.into())
         };
         let result = tokio::select! {
@@ -119,6 +147,26 @@ impl Serve {
         server.shutdown().await;
         result
     }
+}
+
+async fn check(config: Result<Config, ConfigError>, printer: Printer) -> Result<()> {
+    let (settings, result) = match config {
+        Ok(config) => (config.settings(), Server::check(&config).await),
+        Err(error) => (Vec::new(), Err(error.into())),
+    };
+    let missing = match &result {
+        Err(ServerError::Config(ConfigError::Missing { lines, .. })) => lines.clone(),
+        Err(ServerError::Config(ConfigError::ExposedPeers { .. })) => {
+            vec!["allowUnauthenticatedPeers=true".into()]
+        }
+        _ => Vec::new(),
+    };
+    let lines = settings.iter().map(|(key, value)| format!("{key}={value}"));
+    let lines =
+        lines.chain(missing.first().map(|_| "# Add these lines:".into())).chain(missing.clone());
+    printer
+        .print(json!({ "settings": Value::from_iter(settings.clone()), "add": missing }), lines)?;
+    Ok(result?)
 }
 
 /// Raises the limit on open files as far as is allowed. Under a lower one, clients are refused sooner.

@@ -1,4 +1,4 @@
-//! The commands that read and change nodes.
+//! The commands that read and change one node.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -11,7 +11,7 @@ use clap::{Args, Subcommand};
 use paddock_client::{Client, CreateMode, Error, ErrorCode, Stat};
 use serde_json::json;
 
-use crate::output::Printer;
+use crate::output::{Printer, timestamp};
 
 /// More than any request can hold, so that an endless input is refused instead of read.
 const MAX_INPUT_BYTES: u64 = 1 << 20;
@@ -51,13 +51,6 @@ pub enum Command {
         /// Create missing parents too
         #[arg(long, short)]
         parents: bool,
-    },
-    /// Delete a node that has no children
-    Delete {
-        path: String,
-        /// Only if the node's version is this
-        #[arg(long, value_name = "N")]
-        if_version: Option<i32>,
     },
 }
 
@@ -123,10 +116,6 @@ impl Command {
                 printer
                     .print(json!({ "path": created.path, "stat": created.stat }), [created.path])?;
             }
-            Self::Delete { path, if_version } => {
-                client.delete_if(&path, if_version.unwrap_or(-1)).await?;
-                printer.print(json!({ "deleted": path }), [])?;
-            }
         }
         Ok(())
     }
@@ -146,11 +135,4 @@ fn stat_lines(stat: &Stat) -> [String; 11] {
         format!("data_length     {}", stat.data_length),
         format!("num_children    {}", stat.num_children),
     ]
-}
-
-fn timestamp(unix_millis: i64) -> impl std::fmt::Display {
-    /// The end of the year 9999, after which there is no such format.
-    const LATEST: i64 = 253_402_300_799_999;
-    let since_epoch = std::time::Duration::from_millis(unix_millis.clamp(0, LATEST) as u64);
-    humantime::format_rfc3339_millis(std::time::UNIX_EPOCH + since_epoch)
 }

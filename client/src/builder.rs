@@ -3,12 +3,12 @@
 use std::fmt;
 use std::time::Duration;
 
-use paddock_platform::Platform;
+use paddock_platform::{Platform, Tls};
 use paddock_proto::Acl;
 
 use crate::connect_string::ConnectString;
 use crate::session::{Session, Settings};
-use crate::{Client, Error};
+use crate::{Admin, Client, Error};
 
 /// Sets up a [`Client`] that differs from the default. Start from [`Client::builder`].
 #[derive(Clone)]
@@ -28,6 +28,7 @@ impl Default for ClientBuilder {
             credentials: Vec::new(),
             acl: Acl::open(),
             label: format!("{host}:{}", std::process::id()),
+            tls: None,
             platform: Platform::default(),
         };
         Self {
@@ -62,6 +63,21 @@ impl ClientBuilder {
         self
     }
 
+    /// Connects with TLS. Each server must prove that it is the host in the connect string.
+    ///
+    /// ```no_run
+    /// # use paddock_client::{Client, Tls};
+    /// # async fn connect() -> Result<(), Box<dyn std::error::Error>> {
+    /// let tls = Tls::default().trust("members-ca.pem")?.certificate("app.pem", "app.pem")?;
+    /// let client = Client::builder().tls(tls).connect("paddock1:2281").await?;
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn tls(mut self, tls: Tls) -> Self {
+        self.settings.tls = Some(tls);
+        self
+    }
+
     /// Sets the ACL of the nodes that this client and its locks create. The default is open to all.
     pub fn default_acl(mut self, acl: Vec<Acl>) -> Self {
         self.settings.acl = acl;
@@ -78,6 +94,15 @@ impl ClientBuilder {
     pub fn platform(mut self, platform: Platform) -> Self {
         self.settings.platform = platform;
         self
+    }
+
+    /// Makes an operator's handle instead of a client. It has no session, and connects for each call.
+    ///
+    /// # Errors
+    /// [`Error::BadConnectString`].
+    pub fn admin(self, connect_string: &str) -> Result<Admin, Error> {
+        let ConnectString { hosts, .. } = ConnectString::parse(connect_string)?;
+        Ok(Admin::new(Settings { hosts, ..self.settings }, self.connect_timeout))
     }
 
     /// Opens a session, as [`Client::connect`] does.

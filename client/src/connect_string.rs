@@ -53,3 +53,28 @@ fn with_port(address: &str) -> Result<String, String> {
     }
     Ok(format!("{host}:{port}"))
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::ConnectString;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 5000,
+            rng_seed: RngSeed::Fixed(2181),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn any_text_is_refused_or_reads_the_same_when_written_out(text in r"(\[::1\]|[a1é:,/ .\[\]]){0,10}") {
+            if let Ok(ConnectString { hosts, chroot }) = ConnectString::parse(&text) {
+                let again = ConnectString::parse(&(hosts.join(",") + &chroot)).unwrap();
+                prop_assert_eq!((again.hosts, again.chroot), (hosts, chroot));
+            }
+        }
+    }
+}

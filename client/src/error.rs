@@ -3,7 +3,7 @@
 use std::fmt;
 
 use paddock_proto::path::PathError;
-use paddock_proto::{ErrorCode, MAX_REQUEST_BYTES, Malformed};
+use paddock_proto::{ErrorCode, MAX_MULTI_STEPS, MAX_REQUEST_BYTES, Malformed};
 
 /// Why a call failed. Unless [`Error::outcome`] is unknown, it has changed nothing.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -50,6 +50,9 @@ pub enum Error {
     /// The request is too long, so nothing was sent.
     #[error("the request takes {0} bytes, but the limit is {MAX_REQUEST_BYTES}")]
     TooLarge(usize),
+    /// The transaction has too many steps, so nothing was sent.
+    #[error("the transaction has {0} steps, but the limit is {MAX_MULTI_STEPS}")]
+    TooManySteps(usize),
     /// A recipe's node holds something that the recipe cannot use.
     #[error("{path:?}: {problem}")]
     BadData {

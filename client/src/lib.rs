@@ -21,6 +21,7 @@
 
 #![warn(clippy::missing_errors_doc)]
 
+mod admin;
 pub mod blocking;
 mod builder;
 mod client;
@@ -37,10 +38,15 @@ mod walk;
 mod watch;
 mod writes;
 
+pub use admin::{Admin, AdminError};
 pub use builder::ClientBuilder;
 pub use client::Client;
 pub use error::{Error, Outcome};
 pub use lock::{Contender, Lock, LockError, LockGuard, LockSet, LockSetGuard, Owner, RwLock};
+pub use paddock_platform::{Tls, TlsError};
+pub use paddock_proto::admin::{
+    ClusterStatus, MemberStatus, Order, Refusal, Role, SessionInfo, Status,
+};
 pub use paddock_proto::path::PathError;
 pub use paddock_proto::{Acl, ClusterId, ErrorCode, Identity, Permissions, SessionId, Stat, Zxid};
 pub use recipes::{

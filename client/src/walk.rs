@@ -49,6 +49,37 @@ impl Client {
         walk(root, read, |(path, (data, stat))| visit(path, data, stat)).await
     }
 
+    /// Lists the paths at and below `root`, each before its children. It is no snapshot: nodes that
+    /// change meanwhile may go either way. A node that may not be read is listed without children.
+    ///
+    /// # Errors
+    /// [`ErrorCode::NoNode`] or [`ErrorCode::NoAuth`] if that is so of `root`, or any other [`Error`].
+    ///
+    /// # Cancel safety
+    /// It changes nothing.
+    pub async fn descendants(
+        &self,
+        root: &str,
+        mut progress: impl FnMut(usize),
+    ) -> Result<Vec<String>, Error> {
+        self.get(root).await?;
+        let (client, mut paths) = (&self.local_reads(), Vec::new());
+        let read = move |path: String| async move {
+            let names =
+                unless(ErrorCode::NoNode, unless(ErrorCode::NoAuth, client.children(&path).await))?;
+            Ok(names.map(|names| {
+                (path.clone(), names.iter().flatten().map(|name| path::join(&path, name)).collect())
+            }))
+        };
+        walk(root, read, |path| {
+            paths.push(path);
+            progress(paths.len());
+        })
+        .await?;
+        paths.sort_unstable_by(|a, b| a.split('/').cmp(b.split('/')));
+        Ok(paths)
+    }
+
     /// `None` if the node is missing or may not be read.
     pub(crate) async fn get_if_visible(
         &self,

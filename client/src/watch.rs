@@ -12,7 +12,8 @@ use crate::{Client, Error, Outcome};
 const ENDED: Error = Error::SessionEnded(Outcome::NoEffect);
 
 /// What happened to a node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Change {
     /// It was created.
     Created,

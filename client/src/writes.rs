@@ -7,7 +7,7 @@ use paddock_proto::request::{
     ANY_VERSION, Create, CreateFlags, CreateTtl, CreateWithParents, Multi, SetAcl, SetData,
     Versioned, Write,
 };
-use paddock_proto::{Acl, Decode, ErrorCode, Malformed, Stat};
+use paddock_proto::{Acl, Decode, ErrorCode, MAX_MULTI_STEPS, Malformed, Stat};
 
 use crate::session::{Effect, Phase, Request};
 use crate::{Client, Error, StepResult};
@@ -229,6 +229,9 @@ impl Client {
         &self,
         steps: Vec<Write<'_>>,
     ) -> Result<Result<Vec<StepResult>, (usize, ErrorCode)>, Error> {
+        if self.fences.len() + steps.len() > MAX_MULTI_STEPS {
+            return Err(Error::TooManySteps(self.fences.len() + steps.len()));
+        }
         // Without this, a write would wait for a connection only to be refused.
         let is_held = |claim| self.session().lock_now().0.claims.phase(claim) == Some(Phase::Held);
         if !self.fences.iter().all(|(claim, _)| is_held(*claim)) {

@@ -6,11 +6,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use paddock_platform::Gate;
 use tokio::time::sleep;
 
 use crate::fabric::{Link, Node};
 use crate::process::{Process, SESSION_TIMEOUT};
+use crate::runner::RECOVER_WITHIN;
 use crate::world::{Affliction, Done, Order, World};
 
 /// Two clocks that drift this far in opposite directions are still inside the lease's margin.
@@ -27,6 +29,8 @@ pub enum Kind {
     PauseMember,
     Snapshot,
     LeaderTransfer,
+    WipeMember,
+    RemoveMember,
     FullDisk,
     StalledSyncs,
     FailedSyncs,
@@ -56,12 +60,17 @@ impl Kind {
             KillOne | KillMajority | KillAll | PauseMember | Snapshot | LeaderTransfer => {
                 Lane::Members
             }
-            FullDisk | StalledSyncs | FailedSyncs => Lane::Members,
+            WipeMember | RemoveMember | FullDisk | StalledSyncs | FailedSyncs => Lane::Members,
             IsolateLeader | Halves | Bridge | OneWay | Delay | ClockJump | ClockDrift => {
                 Lane::Network
             }
             PauseClients | CutClients | LoseReplies => Lane::Clients,
         }
+    }
+
+    pub fn needs_paddock(self) -> bool {
+        use Kind::*;
+        matches!(self, Snapshot | LeaderTransfer | WipeMember | RemoveMember)
     }
 
     pub fn needs_simulation(self) -> bool {
@@ -73,6 +82,13 @@ impl Kind {
 #[derive(Debug)]
 enum Fault {
     Kill(Vec<usize>),
+    /// It is killed, and comes back with an empty disk.
+    Wipe(usize),
+    /// It is removed and later added again, with its old disk or an empty one.
+    Remove {
+        member: usize,
+        is_wiped: bool,
+    },
     Pause(usize),
     Order(usize, Order),
     Afflict(usize, Affliction),
@@ -145,6 +161,8 @@ impl<W: World> Nemesis<'_, W> {
             Kind::KillOne => Fault::Kill(vec![first]),
             Kind::KillMajority => Fault::Kill(members[..size / 2 + 1].into()),
             Kind::KillAll => Fault::Kill(members),
+            Kind::WipeMember => Fault::Wipe(first),
+            Kind::RemoveMember => Fault::Remove { member: first, is_wiped: process.below(2) == 0 },
             Kind::PauseMember => Fault::Pause(first),
             Kind::Snapshot => Fault::Order(first, Order::Snapshot),
             Kind::LeaderTransfer => Fault::Order(first, Order::HandOver),
@@ -180,12 +198,31 @@ impl<W: World> Nemesis<'_, W> {
         };
         let had_effect = match fault {
             Fault::Kill(members) => {
-                let killed = futures_util::future::join_all(
-                    members.iter().map(|member| world.kill(*member)),
-                )
-                .await;
+                let killed = join_all(members.iter().map(|member| world.kill(*member))).await;
                 self.wait(time).await;
                 killed.contains(&true)
+            }
+            // Losing two disks before the first is made good may rightly lose the quorum for ever.
+            Fault::Wipe(_) | Fault::Remove { .. } if !self.is_whole().await => false,
+            Fault::Wipe(member) => {
+                self.wipe(*member, time).await;
+                true
+            }
+            Fault::Remove { member, is_wiped } => {
+                let removed = world.order(self.any_member(), Order::Remove(*member)).await;
+                if *is_wiped {
+                    self.wipe(*member, time).await;
+                } else {
+                    self.wait(time).await;
+                }
+                // Even if the removal seemed to fail, since it may only be late.
+                let give_up_at = tokio::time::Instant::now() + RECOVER_WITHIN;
+                while world.order(self.any_member(), Order::Add(*member)).await != Some(Done::Yes)
+                    && tokio::time::Instant::now() < give_up_at
+                {
+                    sleep(Duration::from_millis(100)).await;
+                }
+                removed == Some(Done::Yes) || *is_wiped
             }
             Fault::Pause(member) => {
                 world.set_paused(*member, true);
@@ -223,6 +260,23 @@ impl<W: World> Nemesis<'_, W> {
             }
         }
         had_effect
+    }
+
+    fn any_member(&self) -> usize {
+        self.process.below(self.world.addresses().len() as u64) as usize
+    }
+
+    async fn is_whole(&self) -> bool {
+        let size = self.world.addresses().len();
+        let answers = (0..size).map(|member| self.world.order(member, Order::SeesAllVote(size)));
+        size >= 3 && join_all(answers).await.iter().all(|answer| *answer == Some(Done::Yes))
+    }
+
+    async fn wipe(&self, member: usize, down_for: Duration) {
+        self.world.kill(member).await;
+        self.world.erase(member);
+        self.wait(down_for).await;
+        self.world.start(member).await;
     }
 
     /// Returns whether the gates held anything back.

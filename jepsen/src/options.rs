@@ -126,10 +126,8 @@ fn given_or<T: Clone>(given: &[T], default: impl Iterator<Item = T>) -> Vec<T> {
 
 impl Shape {
     pub fn real_plan(&self, seed: u64, is_zookeeper: bool) -> anyhow::Result<Plan> {
-        let is_possible = |kind: &Kind| {
-            !(kind.needs_simulation()
-                || is_zookeeper && matches!(kind, Kind::Snapshot | Kind::LeaderTransfer))
-        };
+        let is_possible =
+            |kind: &Kind| !(kind.needs_simulation() || is_zookeeper && kind.needs_paddock());
         if let Some(kind) = self.fault.iter().find(|kind| !is_possible(kind)) {
             anyhow::bail!(
                 "the fault {kind} is not possible with these processes; `sim` has them all"

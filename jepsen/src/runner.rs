@@ -17,7 +17,7 @@ use crate::workloads::Workload;
 use crate::world::{Done, Order, World};
 
 /// Once the faults have stopped, everything must finish within this.
-const RECOVER_WITHIN: Duration = Duration::from_secs(60);
+pub const RECOVER_WITHIN: Duration = Duration::from_secs(60);
 
 /// A workload with fewer successes than this gets no verdict.
 const LEAST_SUCCESSES: usize = 10;

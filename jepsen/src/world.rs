@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use paddock_platform::Platform;
-use paddock_server::Server;
+use paddock_server::{Order as Change, Server};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
@@ -25,6 +25,9 @@ pub trait World {
 
     /// Ends a member without warning. Returns whether it was running.
     async fn kill(&self, member: usize) -> bool;
+
+    /// Empties the disk of a member that is not running.
+    fn erase(&self, member: usize);
 
     /// Returns whether it was running.
     fn set_paused(&self, member: usize, is_paused: bool) -> bool;
@@ -75,6 +78,10 @@ pub enum Affliction {
 pub enum Order {
     Snapshot,
     HandOver,
+    Remove(usize),
+    Add(usize),
+    /// Whether the cluster has this many members, all of which vote and answer.
+    SeesAllVote(usize),
     Digest,
 }
 
@@ -92,12 +99,35 @@ impl Order {
                 server.snapshot().await;
                 Done::Yes
             }
-            Self::HandOver if server.hand_over().await => Done::Yes,
-            Self::HandOver => Done::No,
+            Self::HandOver => server.hand_over().await.into(),
+            Self::Remove(member) => manage(server, Change::Remove(member as u64 + 1)).await,
+            Self::Add(member) => {
+                manage(
+                    server,
+                    Change::Add { server: member as u64 + 1, address: None, is_observer: false },
+                )
+                .await
+            }
+            Self::SeesAllVote(size) => {
+                let members = server.members().await.members;
+                (members.len() == size
+                    && members.iter().all(|one| one.votes && one.status.is_some()))
+                .into()
+            }
             Self::Digest => {
                 let (zxid, digest) = server.digest();
                 Done::Digest { zxid: zxid.0, digest }
             }
         }
+    }
+}
+
+async fn manage(server: &Server, change: Change) -> Done {
+    (tokio::time::timeout(Duration::from_secs(2), server.manage(change)).await == Ok(Ok(()))).into()
+}
+
+impl From<bool> for Done {
+    fn from(is_done: bool) -> Self {
+        if is_done { Self::Yes } else { Self::No }
     }
 }

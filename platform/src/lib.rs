@@ -10,6 +10,8 @@ mod network;
 mod planted;
 mod process;
 mod tasks;
+mod text;
+mod tls;
 mod worker;
 
 use std::fmt;
@@ -18,10 +20,12 @@ use std::sync::Arc;
 pub use clock::{Clock, Moment, SystemClock};
 pub use disk::{Disk, DiskLock, File, SystemDisk};
 pub use gate::Gate;
-pub use network::{Listener, Network, Reader, Stream, SystemNetwork, Writer};
+pub use network::{Listener, Network, Reader, Stream, SystemNetwork, Writer, host_of};
 pub use planted::Bug;
 pub use process::{file_descriptors, host_name};
 pub use tasks::Tasks;
+pub use text::read_text;
+pub use tls::{Acceptor, Certificate, ClientAuth, Tls, TlsError};
 pub use worker::{Job, Worker};
 
 /// Everything outside the process. The default is the operating system.

@@ -28,6 +28,12 @@ pub struct Stream {
     pub is_scarce: bool,
 }
 
+/// The host in `host:port`, or in a bare host, without any brackets.
+pub fn host_of(address: &str) -> &str {
+    let host = address.rsplit_once(':').filter(|_| !address.ends_with(']'));
+    host.map_or(address, |(host, _)| host).trim_matches(['[', ']'])
+}
+
 /// Sockets and names.
 pub trait Network: Send + Sync {
     /// The addresses of a `host:port`, looked up afresh.

@@ -41,6 +41,8 @@ pub enum Bug {
     ExpiryLeavesNodes,
     /// A snapshot loses one field of each node.
     SnapshotLosesField,
+    /// A member that comes back with an empty disk votes as its old self.
+    WipedMemberVotes,
 }
 
 #[cfg(feature = "planted-bugs")]

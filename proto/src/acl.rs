@@ -41,7 +41,7 @@ records! {
     /// Who a client is, or whom an [`Acl`] entry names.
     #[derive(Hash, serde::Serialize, serde::Deserialize)]
     pub struct Identity {
-        /// `world`, `digest` or `ip`; or `auth`, for the identities of whoever sets the ACL.
+        /// `world`, `digest`, `ip` or `x509`; or `auth`, for the identities of whoever sets the ACL.
         pub scheme: String,
         /// The name within that scheme.
         pub id: String,

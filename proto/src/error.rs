@@ -45,9 +45,9 @@ pub enum ErrorCode {
     NoWatcher = -121,
     #[error("the members cannot be changed through `reconfig`")]
     ReconfigDisabled = -123,
-    #[error("the server requires authentication")]
+    #[error("the server takes only clients that show a certificate, on its TLS port")]
     AuthRequired = -124,
-    #[error("a quota is used up")]
+    #[error("the tree or the watches are at their limit; delete some, or raise it")]
     QuotaExceeded = -125,
     #[error("the server is overloaded")]
     Throttled = -127,

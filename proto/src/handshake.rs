@@ -77,7 +77,7 @@ impl Decode<'_> for ConnectRequest {
 /// A server's first frame. All zeros say that the session has expired.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ConnectResponse {
-    /// The session timeout that holds.
+    /// The session timeout that holds. A client that asked for the extensions may get an error code.
     pub timeout_ms: i32,
     /// The session.
     pub session: SessionId,

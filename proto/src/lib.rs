@@ -4,10 +4,12 @@
 //! any bytes gives a record or [`Malformed`], never a panic.
 
 mod acl;
+pub mod admin;
 mod error;
 mod event;
 mod handshake;
 mod ids;
+pub mod lock_names;
 mod multi;
 mod opcode;
 pub mod path;
@@ -27,6 +29,9 @@ pub use wire::{Decode, Encode, Malformed};
 
 /// The longest request frame, not counting its length prefix. It is ZooKeeper's default.
 pub const MAX_REQUEST_BYTES: usize = 1_048_575;
+
+/// The most steps in one multi. Few more could fit in a request.
+pub const MAX_MULTI_STEPS: usize = 25_000;
 
 /// How many bytes of replies a session keeps for numbered writes that its client has not yet
 /// acknowledged. A client stays inside it by counting [`request::Write::reply_bound`].

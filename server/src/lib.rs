@@ -18,6 +18,8 @@ mod import;
 mod local;
 mod server;
 
+mod admin;
+
 mod service;
 
 mod replication;
@@ -30,11 +32,17 @@ mod accept;
 mod config;
 mod encoding;
 mod error;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzz;
+mod listeners;
 
 pub use config::{Config, ConfigError, ServerId};
 pub use error::ServerError;
 pub use import::{ImportError, ImportStep, Imported, import};
 pub use local::{ClientLink, LocalCluster, LocalClusterBuilder};
-pub use replication::Role;
-pub use server::{Server, Status};
+pub use paddock_platform::{ClientAuth, Tls, TlsError};
+pub use paddock_proto::admin::{ClusterStatus, MemberStatus, Order, Refusal, Role, Status};
+pub use replication::{Restored, inspect_backup, recover, restore};
+pub use server::Server;
 pub use storage::StorageError;

@@ -1,17 +1,19 @@
 //! One member: its layers put together, started and stopped.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 
-use paddock_platform::{Listener, Tasks};
+use paddock_platform::Tasks;
+use paddock_proto::admin::{ClusterStatus, Order, Refusal, Status};
 use paddock_proto::{SessionId, Zxid};
 use tokio::sync::SetOnce;
 
+use crate::listeners::{Listeners, check_exposure, local_address};
 use crate::replication::{Replica, Store, Workers};
 use crate::service::{Dispatcher, Service};
 use crate::state::Command;
 use crate::storage::DataDir;
-use crate::{Config, Role, ServerError};
+use crate::{Config, ServerError, admin};
 
 /// One member of a cluster, running inside this process.
 ///
@@ -32,53 +34,11 @@ use crate::{Config, Role, ServerError};
 #[must_use = "dropping a server stops it"]
 pub struct Server {
     address: SocketAddr,
+    http_address: Option<SocketAddr>,
     replica: Arc<Replica>,
     service: Arc<Service>,
     failure: Arc<SetOnce<ServerError>>,
     resources: Resources,
-}
-
-/// What one member holds at one moment.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Status {
-    /// `None` while it is out of touch with a leader that has a quorum.
-    pub role: Option<Role>,
-    /// The last write that it has applied.
-    pub zxid: Zxid,
-    /// The nodes in the tree, counting the four that are always there.
-    pub nodes: usize,
-    /// The sessions in the whole cluster.
-    pub sessions: usize,
-    /// The watches of this member's clients.
-    pub watches: usize,
-}
-
-/// The sockets that a member listens on.
-#[derive(Clone)]
-pub(crate) struct Listeners {
-    pub clients: Arc<dyn Listener>,
-    /// A single server has no peers.
-    pub peers: Option<Arc<dyn Listener>>,
-}
-
-impl Listeners {
-    pub async fn bind(config: &Config) -> Result<Self, ServerError> {
-        let bind = async |whom, address: &str| {
-            let bound = config.platform.network.bind(address).await;
-            bound.map_err(|cause| ServerError::Listen {
-                whom,
-                address: address.into(),
-                cause: cause.into(),
-            })
-        };
-        let clients = bind("clients", &config.client_address).await?;
-        let peers = match config.peer_address() {
-            Some(address) => Some(bind("other members", &address).await?),
-            None => None,
-        };
-        Ok(Self { clients, peers })
-    }
 }
 
 struct Resources {
@@ -111,12 +71,13 @@ impl Server {
     }
 
     /// Checks what can be checked without a port or a lock, so that it works beside a running server.
-    /// It blocks, and writes nothing.
+    /// It writes nothing.
     ///
     /// # Errors
-    /// If the configuration is inconsistent, or the data directory is ZooKeeper's or another member's.
-    pub fn check(config: &Config) -> Result<(), ServerError> {
+    /// If the configuration is inconsistent or unsafe, or the data directory is ZooKeeper's or another member's.
+    pub async fn check(config: &Config) -> Result<(), ServerError> {
         config.validate()?;
+        check_exposure(config).await?;
         Ok(DataDir::inspect(config)?)
     }
 
@@ -127,12 +88,22 @@ impl Server {
         let resources =
             Resources { tasks: config.platform.tasks(), workers: Workers::start(config)? };
         let (tasks, address) = (&resources.tasks, listeners.clients.address());
+        let tls = config.client_acceptor()?;
         let layers = async {
             let store = Store::open(config, &resources.workers).await?;
             let config_in_effect = config.clone().client_address(address.to_string());
             let service = Arc::new(Service::new(config_in_effect, store.replicated.clone()));
-            let observer = Box::new(Dispatcher::new(service.clone()));
-            Ok((Replica::start(config, store, observer, tasks.clone()).await?, service))
+            let (observer, loaded) = (Box::new(Dispatcher::new(service.clone())), service.clone());
+            Ok((
+                Replica::start(
+                    config,
+                    store,
+                    (observer, Box::new(move || loaded.load())),
+                    tasks.clone(),
+                )
+                .await?,
+                service,
+            ))
         };
         let (replica, service) = match layers.await {
             Ok(layers) => layers,
@@ -144,7 +115,15 @@ impl Server {
 
         let failure = Arc::new(SetOnce::new());
         tasks.spawn(service.clone().run_rounds(replica.clone()));
-        tasks.spawn(service.clone().serve(replica.clone(), listeners.clients, tasks.clone()));
+        let (address, http_address) =
+            (local_address(&listeners.clients), listeners.http.as_ref().map(local_address));
+        let plain = listeners.plain_clients.map(|listener| (listener, None));
+        for (listener, tls) in [(listeners.clients, tls)].into_iter().chain(plain) {
+            tasks.spawn(service.clone().serve(replica.clone(), listener, tls, tasks.clone()));
+        }
+        if let Some(listener) = listeners.http {
+            tasks.spawn(admin::serve(service.clone(), replica.clone(), listener, tasks.clone()));
+        }
         let (running, report, all) =
             (replica.clone().run(listeners.peers), failure.clone(), tasks.clone());
         tasks.spawn(async move {
@@ -153,7 +132,7 @@ impl Server {
             all.abort();
             report.set(error).ok();
         });
-        Ok(Self { address, replica, service, failure, resources })
+        Ok(Self { address, http_address, replica, service, failure, resources })
     }
 
     /// Waits until the cluster has a leader and this member has caught up with it. Cancel safe.
@@ -176,28 +155,31 @@ impl Server {
 
     /// The address at which a client on this machine reaches this member.
     pub fn connect_string(&self) -> String {
-        match self.address {
-            SocketAddr::V4(all) if all.ip().is_unspecified() => {
-                (Ipv4Addr::LOCALHOST, all.port()).into()
-            }
-            SocketAddr::V6(all) if all.ip().is_unspecified() => {
-                (Ipv6Addr::LOCALHOST, all.port()).into()
-            }
-            address => address,
-        }
-        .to_string()
+        self.address.to_string()
+    }
+
+    /// Where a browser on this machine finds the dashboard, if the member has an HTTP port.
+    pub fn http_address(&self) -> Option<SocketAddr> {
+        self.http_address
     }
 
     /// What this member holds now.
     pub fn status(&self) -> Status {
-        let state = self.service.replicated.state.read();
-        Status {
-            role: self.replica.role().filter(|_| !self.failure.initialized()),
-            zxid: state.zxid(),
-            nodes: state.tree().node_count(),
-            sessions: state.sessions().count(),
-            watches: self.service.watch_count(),
-        }
+        let status = self.replica.status();
+        Status { role: status.role.filter(|_| !self.failure.initialized()), ..status }
+    }
+
+    /// Asks every member for its status. Cancel safe.
+    pub async fn members(&self) -> ClusterStatus {
+        self.replica.cluster_status(false).await
+    }
+
+    /// Changes the cluster's members or its leader. If it is dropped, the change may still be made.
+    ///
+    /// # Errors
+    /// If there is no quorum, or there would be none afterwards.
+    pub async fn manage(&self, order: Order) -> Result<(), Refusal> {
+        self.replica.manage(order).await
     }
 
     /// A hash of all replicated state, and the zxid at which it was taken. Members at the same zxid

@@ -1,8 +1,12 @@
 //! Black-box tests: real clusters, reached through the public crates and the wire.
 
+mod backups;
 mod bad_input;
+mod disks;
 mod durability;
+mod http;
 mod lifecycle;
+mod limits;
 mod lock_cleanup;
 mod lock_kinds;
 mod lock_loss;

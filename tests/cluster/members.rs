@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use paddock_client::Client;
-use paddock_server::{LocalCluster, Role, ServerId};
+use paddock_client::{Admin, AdminError, Client, Order, Refusal};
+use paddock_server::{Config, LocalCluster, Role, Server, ServerId};
 
+use crate::support::faults::Machine;
 use crate::support::*;
 
 async fn wipe(cluster: &mut LocalCluster, member: ServerId) -> Result<()> {
@@ -83,5 +84,130 @@ async fn a_single_node_grows_into_the_cluster_that_its_configuration_lists() -> 
     put(&connect(&cluster).await?, "/later", "").await?;
     cluster.kill(1).await?;
     assert!(connect(&cluster).await?.exists("/kept").await?.is_some());
+    Ok(())
+}
+
+async fn assert_impossible(admin: &Admin, order: Order, cause: &str) {
+    let result = admin.manage(order).await;
+    assert!(
+        matches!(&result, Err(AdminError::Refused(Refusal::Impossible(why))) if why.contains(cause)),
+        "{result:?}"
+    );
+}
+
+async fn voters(admin: &Admin) -> Vec<ServerId> {
+    let members = admin.members().await.unwrap().members;
+    members.iter().filter(|member| member.votes).map(|member| member.id).collect()
+}
+
+#[tokio::test]
+async fn a_server_is_added_as_an_observer_promoted_made_leader_and_removed() -> Result<()> {
+    let (cluster, data, machine) = (start(3).await?, tempfile::tempdir()?, Machine::default());
+    let (admin, client) = (admin(&cluster)?, connect(&cluster).await?);
+    put(&client, "/kept", "").await?;
+    let members = admin.members().await?.members;
+    let config =
+        Config::new(data.path()).id(4).client_address("127.0.0.1:0").platform(machine.platform());
+    let config =
+        members.into_iter().fold(config, |config, one| config.member(one.id, one.address.unwrap()));
+    machine.point("four:2888", "127.0.0.1:0");
+    let fourth = Server::start(config.member(4, "four:2888")).await?;
+    let add = |server, address| Order::Add { server, address, is_observer: true };
+    assert_impossible(&admin, add(4, None), "give its address").await;
+    assert_impossible(&admin, add(5, Some(machine.last_listened())), "is server 4's").await;
+
+    admin.manage(add(4, Some(machine.last_listened()))).await?;
+    assert!(Client::connect(&fourth.connect_string()).await?.exists("/kept").await?.is_some());
+    assert_impossible(&admin, Order::TransferLeadership(Some(4)), "is not a voter").await;
+    admin.manage(Order::Promote(4)).await?;
+    assert_eq!(voters(&admin).await, [1, 2, 3, 4]);
+    admin.manage(Order::TransferLeadership(Some(4))).await?;
+    until(async || text(&client, "/zookeeper/config").await.unwrap().contains("server.4=")).await;
+    assert_eq!(admin.members().await?.leader(), Some(4));
+
+    admin.manage(Order::Remove(4)).await?;
+    assert_eq!(voters(&admin).await, [1, 2, 3]);
+    until(async || fourth.status().role.is_none()).await;
+    assert_eq!(admin.status().await?.digests_agree, Some(true));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_change_that_would_lose_the_quorum_is_refused() -> Result<()> {
+    let mut cluster = LocalCluster::builder(4).observers(1).start().await?;
+    let ([leader, follower, lost], admin) = (roles(&cluster).await, admin(&cluster)?);
+    cluster.kill(lost).await?;
+    cluster.kill(4).await?;
+    // By then the leader has missed them.
+    throughout(Duration::from_millis(600), async || assert_eq!(voters(&admin).await, [1, 2, 3]))
+        .await;
+    for member in [leader, follower] {
+        assert_impossible(&admin, Order::Remove(member), "there would be no quorum").await;
+    }
+    assert_impossible(&admin, Order::Promote(4), "out of touch").await;
+    assert_impossible(&admin, Order::Remove(9), "is not a member").await;
+    let status = admin.status().await?;
+    let agree = Vec::from_iter(status.members.iter().filter(|one| one.digest_agrees == Some(true)));
+    assert!(agree.len() == 2 && status.members[3].status.is_none(), "{status:?}");
+
+    for member in [lost, follower] {
+        admin.manage(Order::Remove(member)).await?;
+    }
+    assert_impossible(&admin, Order::Remove(leader), "there would be no quorum").await;
+    put(&connect_to(&cluster, leader).await?, "/alone", "").await
+}
+
+#[tokio::test]
+async fn orders_and_backups_need_the_credential() -> Result<()> {
+    let supplied = "a credential that was supplied";
+    let builder = LocalCluster::builder(3)
+        .configure(move |id, config| if id == 3 { config.admin_token(supplied) } else { config });
+    let cluster = builder.start().await?;
+    let drawn = std::fs::read_to_string(cluster.admin_token_path())?;
+    let at = |member| {
+        Client::builder().admin(&cluster.server(member).unwrap().connect_string()).unwrap()
+    };
+    for admin in [at(1), at(1).token(""), at(2).token(supplied), at(3).token(&drawn)] {
+        for result in
+            [admin.manage(Order::Remove(2)).await, admin.backup(|_, _| unreachable!()).await]
+        {
+            assert!(
+                matches!(result, Err(AdminError::Refused(Refusal::NotAuthorized))),
+                "{result:?}"
+            );
+        }
+    }
+    for admin in [at(2).token(&drawn), at(3).token(supplied)] {
+        admin.backup(|_, _| Ok(())).await?;
+    }
+    assert_eq!(voters(&at(1)).await, [1, 2, 3]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn members_and_clients_follow_names_to_new_addresses() -> Result<()> {
+    let (data, machine) = (tempfile::tempdir()?, Machine::default());
+    let start = async |id: ServerId| {
+        let config =
+            Config::new(data.path().join(id.to_string())).id(id).client_address("127.0.0.1:0");
+        let config = (1..=3).fold(config, |config, id| config.member(id, format!("m{id}:2888")));
+        machine.point(&format!("m{id}:2888"), &format!("127.0.0.{}:0", 1 + id));
+        let server = Server::start(config.platform(machine.platform())).await?;
+        machine.point(&format!("m{id}:2888"), &machine.last_listened());
+        machine.point(&format!("m{id}:2181"), &server.connect_string());
+        anyhow::Ok(server)
+    };
+    let mut servers =
+        std::collections::VecDeque::from([start(1).await?, start(2).await?, start(3).await?]);
+    let builder = Client::builder().platform(machine.platform());
+    let client = builder.connect("unknown:2181,m1:2181,m2:2181,m3:2181").await?;
+    let session = client.session_id();
+    for id in 1..=3 {
+        servers.pop_front().unwrap().shutdown().await;
+        servers.push_back(start(id).await?);
+        soon(servers[2].ready()).await?;
+        put(&client, &format!("/moved/{id}"), "").await?;
+    }
+    assert_eq!(client.session_id(), session);
     Ok(())
 }

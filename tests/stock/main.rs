@@ -2,6 +2,7 @@
 
 mod clients;
 mod copy;
+mod dashboard;
 mod differential;
 mod dump;
 mod generator;
@@ -14,4 +15,5 @@ mod shell;
 #[path = "../cluster/support/mod.rs"]
 #[expect(dead_code, reason = "the cluster tests use the rest")]
 mod support;
+mod tls;
 mod zookeeper;

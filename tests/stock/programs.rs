@@ -28,6 +28,10 @@ impl Program {
             "curator-framework",
             "curator-recipes",
             "guava",
+            // ZooKeeper's jar leaves these off its class path, and TLS needs them.
+            "netty-codec",
+            "netty-resolver",
+            "netty-transport-native-unix-common",
             "slf4j-nop",
         ];
         let jars = jars.map(|jar| format!("/usr/share/java/{jar}.jar")).join(":");

@@ -5,5 +5,7 @@ mod config;
 mod copy;
 mod crashes;
 mod lock;
+mod operations;
+mod security;
 mod support;
 mod tree;

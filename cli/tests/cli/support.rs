@@ -160,6 +160,21 @@ impl Ensemble {
         self.dir.path().join(format!("{index}/zoo.cfg"))
     }
 
+    pub fn data_dir(&self, index: usize) -> PathBuf {
+        self.dir.path().join(index.to_string())
+    }
+
+    /// Later lines replace earlier ones with the same key.
+    pub fn add_lines(&self, index: usize, lines: &str) -> Result<()> {
+        let old = std::fs::read_to_string(self.config(index))?;
+        Ok(std::fs::write(self.config(index), old + lines)?)
+    }
+
+    /// A port that nothing else uses.
+    pub fn spare_port(&self, index: usize) -> u16 {
+        self.ports.get(6 + index)
+    }
+
     pub fn address(&self, index: usize) -> String {
         format!("127.0.0.1:{}", self.ports.get(index))
     }

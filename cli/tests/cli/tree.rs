@@ -68,3 +68,32 @@ async fn a_cluster_that_cannot_be_reached_has_its_own_exit_code() -> Result<()> 
         .assert_failed(2, "not a connect string");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_subtree_is_listed_watched_and_deleted() -> Result<()> {
+    let cluster = LocalCluster::start(1).await?;
+    let run = async |line: &str| run(&cluster, &Vec::from_iter(line.split(' ')), b"").await;
+    for path in ["/a/b/c", "/a/b-2", "/ab"] {
+        run(&format!("create {path} --parents")).await?.text();
+    }
+    assert_eq!(run("tree /a").await?.text(), "/a\n  b\n    c\n  b-2\n");
+    run("delete / --recursive").await?.assert_failed(1, "reserved");
+
+    let script = format!("exec '{BINARY}' watch /a --recursive --count 2 2>&1");
+    let mut shell = tokio::process::Command::new("sh");
+    let mut watch = Running::start(
+        shell.args(["-c", &script]).env("PADDOCK_SERVER", cluster.connect_string()),
+    )?;
+    watch.line_after("watching").await?;
+    run("acl /a/b world:anyone:ra").await?.text();
+    run("delete /a --recursive")
+        .await?
+        .assert_failed(4, "only part of the work was done: \"/a/b/c\"");
+    run("acl /a/b world:anyone:all").await?.assert_failed(2, "letters cdrwa");
+    run("acl /a/b world:anyone:rd").await?.text();
+    assert_eq!(run("delete /a -r --json").await?.text(), "{\"deleted\":\"/a\",\"nodes\":3}\n");
+    assert_eq!(watch.rest().await?, ["deleted /a/b-2", "deleted /a/b/c"]);
+    assert_eq!(run("ls /").await?.text(), "ab\nzookeeper\n");
+    assert!(run("completions bash").await?.text().contains("--recursive"));
+    Ok(())
+}

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use paddock_proto::lock_names::UNFAIR_MARKER;
 use paddock_proto::request::CreateFlags;
 use paddock_proto::{ErrorCode, path};
 
 use super::claim::Claim;
 use super::guard::{Hold, LockGuard};
-use super::kind::{Kind, UNFAIR_MARKER};
+use super::kind::Kind;
 use crate::session::{FOREVER, Terms};
 use crate::turnstile::{Passage, Turnstiles};
 use crate::{Error, Lock, LockError};

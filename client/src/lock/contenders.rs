@@ -4,18 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use paddock_proto::path::{self, SEQUENCE_DIGITS};
+use paddock_proto::lock_names::{UNFAIR_MARKER, label_in, queue_of, token_in};
+use paddock_proto::path;
 use paddock_proto::request::{ANY_VERSION, Owned, Versioned, Write};
 use paddock_proto::{ErrorCode, SessionId, Stat, Zxid};
 
-use super::kind::UNFAIR_MARKER;
 use crate::error::unless;
 use crate::walk::READS_AT_ONCE;
 use crate::{Client, Error};
-
-/// What comes before the number in the names that Paddock's, Curator's and kazoo's locks use.
-const MARKERS: [&str; 7] =
-    ["lock-", "latch-", "lease-", "__READ__", "__WRIT__", "__lock__", "__rlock__"];
 
 /// One holder of a lock, or one waiter.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,42 +37,23 @@ pub struct Contender {
     czxid: Zxid,
 }
 
-/// A downgrade makes a new node, whose name keeps the token of the old one.
-pub(super) fn token_marker(token: u64) -> String {
-    format!("token{token}-")
-}
-
-fn token_in(name: &str) -> Option<u64> {
-    name.rsplit_once("token")?.1.split_once("-__READ__")?.0.parse().ok()
-}
-
 impl Contender {
     /// A sole holder, until [`in_order`] says otherwise.
     pub(crate) fn new(path: String, data: &[u8], stat: &Stat) -> Self {
-        let label = String::from_utf8_lossy(data);
         Self {
-            label: label.strip_prefix(UNFAIR_MARKER).unwrap_or(&label).into(),
+            label: label_in(data),
             holds: true,
             shared: false,
             is_foreign: !stat.is_ephemeral()
                 || queue_of(&path).is_none()
                 || data.starts_with(UNFAIR_MARKER.as_bytes()),
             since: SystemTime::UNIX_EPOCH + Duration::from_millis(stat.ctime.max(0) as u64),
-            token: path::split(&path).and_then(|(_, name)| token_in(name)).unwrap_or(stat.czxid.0),
+            token: token_in(&path).unwrap_or(stat.czxid.0),
             session: stat.ephemeral_owner,
             czxid: stat.czxid,
             path,
         }
     }
-}
-
-/// The path of the lock in whose queue a node stands, if a known lock library named it.
-fn queue_of(node: &str) -> Option<&str> {
-    let prefix =
-        path::Contender::parse(node.as_bytes()).map(|_| &node[..node.len() - SEQUENCE_DIGITS])?;
-    path::split(node)
-        .filter(|_| MARKERS.iter().any(|marker| prefix.ends_with(marker)))
-        .map(|(lock, _)| lock)
 }
 
 /// Sorts one queue's contenders, and works out who has their turn as the server does.

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use paddock_proto::lock_names::token_marker;
 use paddock_proto::path::{self, SEQUENCE_DIGITS};
 
 use super::claim::Claim;
-use super::contenders::token_marker;
 use super::kind::Kind;
 use super::owner::Entry;
 use crate::{Client, LockError, LossReason};

@@ -15,9 +15,6 @@ pub enum Kind {
     Read,
 }
 
-/// Opens the data of an unfair lock's node, which tells it from other ephemeral nodes.
-pub const UNFAIR_MARKER: &str = "lock held by ";
-
 impl Kind {
     /// What comes before the number in a contender's name. Curator sorts by what follows these.
     pub fn marker(self) -> String {

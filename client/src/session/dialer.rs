@@ -8,7 +8,8 @@ use std::time::Duration;
 use bytes::BytesMut;
 use paddock_platform::{Moment, Stream};
 use paddock_proto::{
-    ClusterId, ConnectRequest, ConnectResponse, Decode, Encode, Password, SessionId, Zxid, wire,
+    ClusterId, ConnectRequest, ConnectResponse, Decode, Encode, ErrorCode, Password, SessionId,
+    Zxid, wire,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
@@ -139,7 +140,8 @@ impl Dialer {
         let address =
             self.addresses.pop().ok_or_else(|| io::Error::other("its name has no address"))?;
         self.note(&"it did not accept the connection in time");
-        let mut stream = platform.network.connect(address).await?;
+        let stream = platform.network.connect(address).await?;
+        let mut stream = self.settings.secure(stream, self.host()).await?;
 
         self.note(&"it did not answer in time, so it may have no quorum");
         let (asked_at, mut frame) = (platform.clock.now(), Vec::new());
@@ -152,10 +154,15 @@ impl Dialer {
                 break ConnectResponse::from_bytes(&frame).map_err(|_| not_ours())?;
             }
             if stream.reader.read_buf(&mut input).await? == 0 {
-                return Err(io::Error::other("it closed the connection, so it may have no quorum"));
+                return Err(io::Error::other(
+                    "it closed the connection, so it may have no quorum or expect TLS",
+                ));
             }
         };
         let ConnectResponse { timeout_ms, session, password, cluster, .. } = response;
+        if timeout_ms == ErrorCode::AuthRequired as i32 {
+            return Err(io::Error::other(ErrorCode::AuthRequired));
+        }
         let session = if timeout_ms > 0 { session } else { SessionId(0) };
         let timeout = Duration::from_millis(timeout_ms.max(0) as u64);
         self.addresses.clear();

@@ -12,11 +12,12 @@ mod driver;
 mod events;
 mod watches;
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use paddock_platform::{Moment, Platform};
+use paddock_platform::{Moment, Platform, Stream, Tls};
 use paddock_proto::{Acl, ErrorCode};
 use parking_lot::{Mutex, MutexGuard};
 use scopeguard::ScopeGuard;
@@ -45,7 +46,18 @@ pub struct Settings {
     pub credentials: Vec<String>,
     pub acl: Vec<Acl>,
     pub label: String,
+    pub tls: Option<Tls>,
     pub platform: Platform,
+}
+
+impl Settings {
+    /// Makes the TLS handshake with `host`, if there is to be one.
+    pub async fn secure(&self, stream: Stream, host: &str) -> io::Result<Stream> {
+        match &self.tls {
+            Some(tls) => tls.connect(stream, host).await,
+            None => Ok(stream),
+        }
+    }
 }
 
 pub struct Session {

@@ -225,6 +225,11 @@ impl World for Processes {
         running.child.kill().await.is_ok()
     }
 
+    fn erase(&self, member: usize) {
+        // A member that never started has no folder yet.
+        fs::remove_dir_all(self.data.path().join(format!("{member}/paddock"))).ok();
+    }
+
     fn set_paused(&self, member: usize, is_paused: bool) -> bool {
         let pid = self.running[member].borrow().as_ref().and_then(|running| running.child.id());
         let signal = if is_paused { Signal::SIGSTOP } else { Signal::SIGCONT };

@@ -94,10 +94,30 @@ impl FakeDisk {
         std::mem::take(&mut state.has_suffered) || has_waited
     }
 
+    pub fn erase(&self) {
+        let state = &mut *self.state.lock();
+        (state.names, state.synced_names) = Default::default();
+    }
+
+    /// Makes every step after so many more fail, as if the process had died there.
+    #[cfg(test)]
+    pub fn die_after(&self, steps: u64) {
+        self.state.lock().steps_left = Some(steps);
+    }
+
+    #[cfg(test)]
+    pub fn is_dead(&self) -> bool {
+        self.state.lock().steps_left == Some(0)
+    }
+
     pub fn crash(&self) {
+        self.crash_as(self.machine.below(2) == 0);
+    }
+
+    pub fn crash_as(&self, is_power_cut: bool) {
         let queues = {
             let mut state = self.state.lock();
-            state.steps_left = Some(self.machine.below(5));
+            state.steps_left.get_or_insert(self.machine.below(5));
             std::mem::take(&mut state.queues)
         };
         for queue in queues {
@@ -106,7 +126,7 @@ impl FakeDisk {
         }
         let state = &mut *self.state.lock();
         (state.boot, state.steps_left) = (state.boot + 1, None);
-        if self.machine.below(2) == 0 {
+        if is_power_cut {
             state.names = state.synced_names.clone();
             state.names.values().for_each(|inode| self.lose_power(&mut inode.lock()));
         }

@@ -1,5 +1,7 @@
 //! The shipped server and client on turmoil, with a fake disk and clock. A seed decides everything.
 
+#[cfg(test)]
+mod crash_points;
 mod disk;
 #[cfg(test)]
 mod long_hold;
@@ -185,7 +187,10 @@ impl Simulation {
         let config = peers.iter().fold(config, |config, (address, peer)| {
             config.member(*peer as u64 + 1, address.to_string())
         });
-        config.snapshot_after_bytes(SNAPSHOT_AFTER_BYTES).platform(platform)
+        config
+            .allow_unauthenticated_peers()
+            .snapshot_after_bytes(SNAPSHOT_AFTER_BYTES)
+            .platform(platform)
     }
 
     async fn command(&self, member: usize, command: Command) -> Option<Done> {
@@ -217,6 +222,10 @@ impl World for Simulation {
 
     async fn kill(&self, member: usize) -> bool {
         self.command(member, Command::Kill).await == Some(Done::Yes)
+    }
+
+    fn erase(&self, member: usize) {
+        self.seats[member].disk.erase();
     }
 
     fn set_paused(&self, member: usize, is_paused: bool) -> bool {

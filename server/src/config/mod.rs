@@ -1,6 +1,7 @@
 //! A member's settings, whether from a file or from code.
 
 mod properties;
+mod security;
 mod server_line;
 mod settings;
 mod zoo_cfg;
@@ -10,12 +11,18 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use paddock_platform::Platform;
+use paddock_platform::{ClientAuth, Platform, Tls, TlsError};
 
+pub(crate) use security::Secret;
+#[cfg(any(test, fuzzing))]
+pub(crate) use server_line::ServerLine;
 pub(crate) use server_line::server_line;
 
 /// A server's number: the `N` of its `server.N` line, and what its `myid` file holds.
 pub type ServerId = u64;
+
+/// Past this, the tree could run out of node ids.
+const HIGHEST_TREE_LIMIT: usize = 1 << 34;
 
 /// Why a configuration cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -37,6 +44,22 @@ pub enum ConfigError {
         "this is server {id}, but the cluster's servers are {listed:?}; correct `myid` or the list"
     )]
     NotListed { id: ServerId, listed: Vec<ServerId> },
+    #[error(transparent)]
+    Pem(#[from] TlsError),
+    #[error("TLS for {whom} cannot be used: {problem}")]
+    Tls { whom: &'static str, problem: &'static str },
+    #[error(
+        "the port for other members, {address}, is not on loopback, and whoever reaches it could \
+         change anything; set up TLS with `paddock certs`, or accept that with \
+         `allowUnauthenticatedPeers=true`"
+    )]
+    ExposedPeers { address: String },
+    #[error("the administrator's credential must have 16 to 1,024 characters")]
+    WeakToken,
+    #[error("everyone may read the credential in {path:?}; run `chmod o-r` on it")]
+    ExposedToken { path: PathBuf },
+    #[error("the limit on the tree's size must be from 1 MiB to 16 GiB, not {0} bytes")]
+    TreeLimit(usize),
     #[error("every listed server is an observer; at least one must vote")]
     NoVoters,
     #[error("session timeouts of {0:?} are no range between 1 ms and 24 days")]
@@ -53,7 +76,8 @@ pub enum ConfigError {
 ///     .client_address("10.0.0.2:2181")
 ///     .member(1, "10.0.0.1:2888")
 ///     .member(2, "10.0.0.2:2888")
-///     .member(3, "10.0.0.3:2888");
+///     .member(3, "10.0.0.3:2888")
+///     .allow_unauthenticated_peers();
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
@@ -73,18 +97,22 @@ pub struct Config {
     pub(crate) connections_per_address: Option<usize>,
     pub(crate) session_timeouts: RangeInclusive<Duration>,
     pub(crate) snapshot_after_bytes: u64,
+    pub(crate) max_tree_bytes: usize,
+    pub(crate) max_watches: usize,
+    pub(crate) max_watches_per_connection: usize,
+    pub(crate) max_buffered_bytes: usize,
+    pub(crate) http_address: Option<String>,
+    pub(crate) http_hosts: BTreeSet<String>,
+    pub(crate) client_tls: Option<(Tls, ClientAuth)>,
+    /// A port without TLS, beside one that has it.
+    pub(crate) plain_client_address: Option<String>,
+    pub(crate) requires_certificate: bool,
+    pub(crate) peer_tls: Option<Tls>,
+    pub(crate) allows_unauthenticated_peers: bool,
+    pub(crate) admin_token: Option<Secret>,
     pub(crate) super_digest: Option<Secret>,
+    pub(crate) super_subject: Option<String>,
     pub(crate) platform: Platform,
-}
-
-/// Text that must not reach a log.
-#[derive(Clone, PartialEq, Eq)]
-pub(crate) struct Secret(pub String);
-
-impl std::fmt::Debug for Secret {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("..")
-    }
 }
 
 impl Config {
@@ -103,7 +131,20 @@ impl Config {
             connections_per_address: None,
             session_timeouts: Duration::from_secs(1)..=Duration::from_secs(60),
             snapshot_after_bytes: 64 << 20,
+            max_tree_bytes: 4 << 30,
+            max_watches: 8_000_000,
+            max_watches_per_connection: 2_000_000,
+            max_buffered_bytes: 1 << 30,
+            http_address: None,
+            http_hosts: BTreeSet::new(),
+            client_tls: None,
+            plain_client_address: None,
+            requires_certificate: false,
+            peer_tls: None,
+            allows_unauthenticated_peers: false,
+            admin_token: None,
             super_digest: None,
+            super_subject: None,
             platform: Platform::default(),
         }
     }
@@ -172,9 +213,34 @@ impl Config {
         Self { snapshot_after_bytes, ..self }
     }
 
-    /// Names the `digest` identity that passes every ACL, as `user:base64(sha1(user:password))`.
-    pub fn super_digest(self, id: impl Into<String>) -> Self {
-        Self { super_digest: Some(Secret(id.into())), ..self }
+    /// Sets the size at which the tree takes only writes that do not grow it. Each node counts for its
+    /// name, its data and 128 bytes. The leader's setting holds for all, and the default is 4 GiB.
+    pub fn max_tree_bytes(self, max_tree_bytes: usize) -> Self {
+        Self { max_tree_bytes, ..self }
+    }
+
+    /// Sets how many watches one connection may have, and all of this member's together. A watch counts
+    /// once more for each 256 bytes of its path. The defaults are 2,000,000 and 8,000,000.
+    pub fn max_watches(self, max_watches_per_connection: usize, max_watches: usize) -> Self {
+        Self { max_watches_per_connection, max_watches, ..self }
+    }
+
+    /// Sets how much memory the buffers of all connections may take before the largest are closed.
+    /// The default is 1 GiB.
+    pub fn max_buffered_bytes(self, max_buffered_bytes: usize) -> Self {
+        Self { max_buffered_bytes, ..self }
+    }
+
+    /// Serves probes, metrics and the dashboard over HTTP at this `host:port`. By default nothing does.
+    pub fn http_address(self, address: impl Into<String>) -> Self {
+        Self { http_address: Some(address.into()), ..self }
+    }
+
+    /// Lets the dashboard answer under this host name too. It always does under an IP address,
+    /// `localhost`, and the names of its own address and this member's.
+    pub fn http_host(mut self, name: impl Into<String>) -> Self {
+        self.http_hosts.insert(name.into());
+        self
     }
 
     /// Replaces the operating system's network, disk, clocks or randomness, as a test might.
@@ -210,6 +276,10 @@ impl Config {
         if self.observers == self.servers() {
             return Err(ConfigError::NoVoters);
         }
+        if !(1 << 20..=HIGHEST_TREE_LIMIT).contains(&self.max_tree_bytes) {
+            return Err(ConfigError::TreeLimit(self.max_tree_bytes));
+        }
+        self.validate_security()?;
         let (shortest, longest) = self.session_timeouts.clone().into_inner();
         // The handshake carries a timeout as 31 bits of milliseconds, and zero means "expired".
         if shortest.as_millis() == 0 || shortest > longest || longest.as_millis() > i32::MAX as u128

@@ -1,7 +1,6 @@
 //! A Java properties file, whose keys are taken one by one.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -40,14 +39,24 @@ impl Properties {
         Ok(self.take(key, "true or false")?.unwrap_or(false))
     }
 
+    pub fn take_list(&mut self, key: &str) -> Option<Vec<String>> {
+        let list = self.values.remove(key)?;
+        Some(
+            list.split(',')
+                .map(str::trim)
+                .filter(|item| !item.is_empty())
+                .map(String::from)
+                .collect(),
+        )
+    }
+
     pub fn bad_value(&self, key: String, value: String, expected: &'static str) -> ConfigError {
         ConfigError::BadValue { path: self.path.clone(), key, value, expected }
     }
 }
 
 pub fn read_text(path: &Path) -> Result<String, ConfigError> {
-    let bytes = fs::read(path).map_err(|error| unreadable(path, error))?;
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    paddock_platform::read_text(path).map_err(|error| unreadable(path, error))
 }
 
 fn unreadable(path: &Path, cause: impl ToString) -> ConfigError {

@@ -31,10 +31,9 @@ impl ServerLine {
     }
 }
 
-/// The line for a member at `address`, whose one port serves for elections too.
+/// The line for a member at `address`. It has no election port, and Java's parser needs some number.
 pub fn server_line(address: &str, is_observer: bool) -> String {
-    let port = address.rsplit(':').next().unwrap_or_default();
-    format!("{address}:{port}:{}", if is_observer { "observer" } else { "participant" })
+    format!("{address}:0:{}", if is_observer { "observer" } else { "participant" })
 }
 
 /// With no host, ZooKeeper listens on all interfaces.

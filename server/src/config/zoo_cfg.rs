@@ -7,20 +7,19 @@ use std::time::Duration;
 
 use super::properties::{Properties, read_text};
 use super::server_line::{ServerLine, join};
-use super::{Config, ConfigError, Secret, ServerId};
+use super::{Config, ConfigError, ServerId};
 
 const DEFAULT_TICK_MS: u32 = 3000;
 const MILLISECONDS: &str = "a number of milliseconds";
 
 /// Keys that begin so ask for protection, or for a quorum, that Paddock does not give. Each has the
 /// values, in lower case, with which it asks for nothing.
-const UNSUPPORTED: [(&str, &[&str]); 17] = [
+const UNSUPPORTED: [(&str, &[&str]); 16] = [
     ("audit.enable", &["false"]),
     ("authProvider.", &[]),
     ("client.portUnification", &["false"]),
     ("DigestAuthenticationProvider.digestAlg", &["sha1", "sha-1"]),
     ("DigestAuthenticationProvider.enabled", &["true"]),
-    ("enforce.auth.enabled", &["false"]),
     ("enforceQuota", &["false"]),
     ("group.", &[]),
     ("portUnification", &["false"]),
@@ -48,7 +47,8 @@ pub fn read(path: &Path) -> Result<Config, ConfigError> {
     };
     let id = data_dir.as_ref().map(|dir| read_myid(&dir.join("myid"), &servers)).transpose()?;
     let own = id.and_then(|id| servers.get(&id));
-    let client_address = take_client_address(&mut file, own)?;
+    let secure = take_address(&mut file, "secureClientPort", "0.0.0.0")?;
+    let client_address = take_client_address(&mut file, own)?.or(secure.clone());
     let (Some(id), Some(data_dir), Some(client_address)) = (id, data_dir, client_address.clone())
     else {
         let is_listed = id.is_none() && servers.values().any(|server| server.clients.is_some());
@@ -63,7 +63,8 @@ pub fn read(path: &Path) -> Result<Config, ConfigError> {
 
     let tick = file.take("tickTime", MILLISECONDS)?.unwrap_or(DEFAULT_TICK_MS);
     let tick = Duration::from_millis(tick.into());
-    let mut config = Config {
+    let default = Config::new(data_dir);
+    let config = Config {
         id,
         client_address,
         log_dir: file.take("dataLogDir", "a directory")?,
@@ -75,15 +76,23 @@ pub fn read(path: &Path) -> Result<Config, ConfigError> {
         connections_per_address: file
             .take("maxClientCnxns", "a number")?
             .filter(|limit| *limit > 0),
-        super_digest: file
-            .take("DigestAuthenticationProvider.superDigest", "user:hash")?
-            .map(Secret),
-        ..Config::new(data_dir)
+        http_address: take_address(&mut file, "httpPort", "127.0.0.1")?,
+        http_hosts: file.take_list("httpHosts").into_iter().flatten().collect(),
+        max_tree_bytes: file.take("maxTreeBytes", "a number")?.unwrap_or(default.max_tree_bytes),
+        max_watches: file.take("maxWatches", "a number")?.unwrap_or(default.max_watches),
+        max_watches_per_connection: file
+            .take("maxWatchesPerConnection", "a number")?
+            .unwrap_or(default.max_watches_per_connection),
+        max_buffered_bytes: file
+            .take("maxBufferedBytes", "a number")?
+            .unwrap_or(default.max_buffered_bytes),
+        ..default
     };
-    if let Some(words) = file.values.remove("4lw.commands.whitelist") {
-        config =
-            config.four_letter_words(words.split(',').map(str::trim).filter(|w| !w.is_empty()));
-    }
+    let config = file
+        .take_list("4lw.commands.whitelist")
+        .into_iter()
+        .fold(config, Config::four_letter_words);
+    let config = config.secured_by(&mut file, secure)?;
     review_the_rest(&file)?;
     config.validate().map(|()| config)
 }
@@ -115,6 +124,17 @@ fn take_servers(file: &mut Properties) -> Result<BTreeMap<ServerId, ServerLine>,
         Err(_) => Err(file.bad_value("a key".into(), key, "`server.` and a number")),
     };
     lines.into_iter().map(parse).collect()
+}
+
+/// The keys are `port` and `portAddress`.
+fn take_address(
+    file: &mut Properties,
+    port: &str,
+    default_host: &str,
+) -> Result<Option<String>, ConfigError> {
+    let Some(number) = file.take(port, "a port number")? else { return Ok(None) };
+    let host: Option<String> = file.take(&format!("{port}Address"), "a host name or an address")?;
+    Ok(Some(join(Some(host.as_deref().unwrap_or(default_host)), number)))
 }
 
 fn take_client_address(

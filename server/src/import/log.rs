@@ -1,7 +1,6 @@
 //! Reads one of ZooKeeper's transaction logs.
 
 use std::borrow::Cow;
-use std::fs;
 use std::path::Path;
 
 use paddock_proto::{Acl, Decode, Malformed, OpCode, SessionId, Zxid};
@@ -10,7 +9,6 @@ use super::ImportError;
 use super::files::after_header;
 use super::nodes::{Node, Nodes};
 use crate::state::{Kind, Meta};
-use crate::storage::Doing;
 
 const END_OF_RECORD: u8 = b'B';
 
@@ -32,10 +30,10 @@ pub struct Transaction<'a> {
 /// Passes on each transaction. Returns whether the log ends in a write that was not finished.
 pub fn read(
     path: &Path,
+    bytes: &[u8],
     mut take: impl FnMut(Zxid, Transaction<'_>) -> Result<(), ImportError>,
 ) -> Result<bool, ImportError> {
-    let bytes = fs::read(path).doing("read", path)?;
-    let mut rest = after_header(b"ZKLG", &bytes).map_err(|problem| damaged(path, problem))?;
+    let mut rest = after_header(b"ZKLG", bytes).map_err(|problem| damaged(path, problem))?;
     // The file is filled with zeros ahead of its records.
     let padding = rest.iter().rev().take_while(|byte| **byte == 0).count();
     while rest.len() > padding {
@@ -79,7 +77,7 @@ fn damaged(path: &Path, problem: impl ToString) -> ImportError {
 }
 
 impl<'a> Transaction<'a> {
-    fn parse(log: &'a Path, mut payload: &'a [u8]) -> Result<Self, Malformed> {
+    pub fn parse(log: &'a Path, mut payload: &'a [u8]) -> Result<Self, Malformed> {
         let (session, _xid) = <(SessionId, i32)>::decode(&mut payload)?;
         let (zxid, (time_ms, opcode)) = Decode::decode(&mut payload)?;
         Ok(Self { log, session, zxid, time_ms, opcode, body: payload })

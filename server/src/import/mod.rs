@@ -4,18 +4,19 @@
 //! read, and nothing is written until all of them have been. Sessions are not carried over.
 
 mod files;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 mod log;
 mod nodes;
 mod snapshot;
 
 use std::path::{Path, PathBuf};
 
-use paddock_platform::Platform;
 use paddock_proto::Zxid;
 
 use crate::StorageError;
 use crate::replication::write_seed;
-use crate::storage::DataDir;
+use crate::storage::Doing;
 use files::Files;
 
 /// Why ZooKeeper's files were not converted. No seed has been written.
@@ -97,14 +98,14 @@ pub fn import(
     let mut report = Imported { zxid: start, ..Imported::default() };
     let of = 1 + logs.len();
     progress(ImportStep::Reading { path: &snapshot, number: 1, of });
-    let mut nodes = snapshot::read(&snapshot)?;
+    let mut nodes = snapshot::read(&snapshot, contents(&snapshot)?)?;
     let latest_in_snapshot = nodes.latest_zxid();
 
     let mut last_logged = Zxid(0);
     for (path, number) in logs.iter().zip(2..) {
         progress(ImportStep::Reading { path, number, of });
         let mut is_first = true;
-        let is_torn = log::read(path, |zxid, transaction| {
+        let is_torn = log::read(path, &contents(path)?, |zxid, transaction| {
             last_logged = last_logged.max(zxid);
             if zxid <= report.zxid {
                 return Ok(());
@@ -137,8 +138,12 @@ pub fn import(
         problem,
     })?;
     progress(ImportStep::Writing);
-    write_seed(&DataDir::open_unused(&Platform::default().disk, data_dir)?, &state)?;
+    write_seed(data_dir, &state)?;
     Ok(report)
+}
+
+fn contents(path: &Path) -> Result<Vec<u8>, StorageError> {
+    std::fs::read(path).doing("read", path)
 }
 
 /// A ZooKeeper zxid is an epoch, and then a count that starts again at 1 in each.

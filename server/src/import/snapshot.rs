@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::error::Error;
-use std::fs;
 use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
@@ -14,7 +13,6 @@ use super::ImportError;
 use super::files::after_header;
 use super::nodes::{Node, Nodes};
 use crate::state::{Kind, Meta};
-use crate::storage::Doing;
 
 /// The key that stands for the open ACL, which is not in the table.
 const OPEN_ACL: i64 = -1;
@@ -30,10 +28,12 @@ const SEAL_END: &[u8] = b"\0\0\0\x01/";
 /// The Java library's own framing: this, two version numbers, and blocks that each have a length.
 const SNAPPY_MAGIC: &[u8] = b"\x82SNAPPY\0";
 
+/// The library writes 32 KiB. A damaged length would be allocated.
+const MAX_SNAPPY_BLOCK_BYTES: usize = 16 << 20;
+
 type Problem = Box<dyn Error>;
 
-pub fn read(path: &Path) -> Result<Nodes, ImportError> {
-    let bytes = fs::read(path).doing("read", path)?;
+pub fn read(path: &Path, bytes: Vec<u8>) -> Result<Nodes, ImportError> {
     let nodes = decompress(path, bytes)
         .and_then(|bytes| Ok(parse(after_header(b"ZKSN", unsealed(&bytes)?)?)?));
     nodes.map_err(|problem| ImportError::BadSnapshot {
@@ -51,7 +51,11 @@ fn decompress(path: &Path, bytes: Vec<u8>) -> Result<Vec<u8>, Problem> {
             <(i32, i32)>::decode(&mut blocks)?;
             while !blocks.is_empty() {
                 let block: Option<&[u8]> = Decode::decode(&mut blocks)?;
-                plain.extend(snap::raw::Decoder::new().decompress_vec(block.unwrap_or_default())?);
+                let block = block.unwrap_or_default();
+                if snap::raw::decompress_len(block)? > MAX_SNAPPY_BLOCK_BYTES {
+                    return Err("a block claims an impossible length".into());
+                }
+                plain.extend(snap::raw::Decoder::new().decompress_vec(block)?);
             }
         }
         _ => return Ok(bytes),
@@ -67,7 +71,7 @@ fn unsealed(bytes: &[u8]) -> Result<&[u8], &'static str> {
     is_intact.then_some(contents).ok_or("it fails its checksum")
 }
 
-fn parse(mut input: &[u8]) -> Result<Nodes, Malformed> {
+pub fn parse(mut input: &[u8]) -> Result<Nodes, Malformed> {
     let input = &mut input;
     let _sessions_and_timeouts = Vec::<(SessionId, i32)>::decode(input)?;
     let acls = Vec::<(i64, Vec<Acl>)>::decode(input)?.into_iter().chain([(OPEN_ACL, Acl::open())]);

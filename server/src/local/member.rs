@@ -10,7 +10,7 @@ use futures_util::future::BoxFuture;
 use paddock_platform::{Gate, Listener, Network, Stream, Tasks};
 
 use crate::accept::accept_all;
-use crate::server::Listeners;
+use crate::listeners::Listeners;
 use crate::{Config, Server, ServerError};
 
 pub struct Member {
@@ -54,6 +54,10 @@ impl Member {
         self.listeners.clients.address()
     }
 
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
     pub fn server(&self) -> Option<&Server> {
         self.server.as_ref()
     }
@@ -94,7 +98,7 @@ impl Member {
     }
 
     fn turn_callers_away(&self) {
-        for listener in self.listeners.peers.iter().chain([&self.listeners.clients]).cloned() {
+        for listener in self.listeners.all().cloned() {
             let tasks = self.doormen.clone();
             self.doormen.spawn(async move {
                 accept_all(&*listener, u16::MAX.into(), &tasks, |_| std::future::ready(())).await;

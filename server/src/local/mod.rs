@@ -134,6 +134,11 @@ impl LocalCluster {
         &self.data_dir
     }
 
+    /// The file that holds the administrator's credential, unless the members were given their own.
+    pub fn admin_token_path(&self) -> PathBuf {
+        self.members.first().map(|member| member.config().admin_token_path()).unwrap_or_default()
+    }
+
     /// The numbers of all members, running or not.
     pub fn ids(&self) -> impl Iterator<Item = ServerId> + use<> {
         1..=self.members.len() as ServerId

@@ -13,6 +13,7 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+use super::audit::Audits;
 use super::proposer::Proposer;
 use super::snapshots::{Builder, Snapshots};
 use super::types::{BatchId, Entry, LogId, Origin, Proposal, SnapshotMeta, Types};
@@ -39,18 +40,29 @@ pub trait Observer: Send + Sync {
     fn before_snapshot(&mut self);
 }
 
+/// For a state that has no clients.
+pub struct Nobody;
+
+impl Observer for Nobody {
+    fn before_own(&mut self, _: &State, _: &Command<'_>) {}
+    fn after(&mut self, _: &State, _: &Command<'_>, _: &Outcome, _: bool) {}
+    fn after_batch(&mut self) {}
+    fn before_snapshot(&mut self) {}
+}
+
 /// This member's copy of the state, and its way to change it.
 pub struct Replicated {
     pub state: RwLock<State>,
     pub proposer: Proposer,
     pub(super) applied: watch::Sender<Option<LogId>>,
     pub(super) bytes_since_snapshot: AtomicU64,
+    pub(super) audits: Audits,
 }
 
 impl Replicated {
     pub fn new(state: State, proposer: Proposer) -> Self {
-        let (applied, bytes_since_snapshot) = Default::default();
-        Self { state: state.into(), proposer, applied, bytes_since_snapshot }
+        let (applied, bytes_since_snapshot, audits) = Default::default();
+        Self { state: state.into(), proposer, applied, bytes_since_snapshot, audits }
     }
 
     /// Waits until this entry, or one of a later leader, has been applied.
@@ -107,7 +119,7 @@ impl Machine {
     }
 
     /// Returns roughly the entry's size in the log.
-    fn apply_entry(&mut self, Entry { log_id, payload }: Entry) -> io::Result<u64> {
+    pub(super) fn apply_entry(&mut self, Entry { log_id, payload }: Entry) -> io::Result<u64> {
         let mut bytes = size_of::<Entry>();
         match payload {
             EntryPayload::Blank => {}
@@ -138,6 +150,9 @@ impl Machine {
             }
             state.apply(&command, *time_ms, &mut self.outcome);
             self.observer.after(&state, &command, &self.outcome, own);
+            if let Command::Audit(number) = command {
+                self.replicated.audits.keep(number, state.image());
+            }
         }
         drop(state);
         self.observer.after_batch();

@@ -3,12 +3,16 @@
 //! The service sees three things. It submits commands to the [`Replicated`] state's proposer, hears
 //! them applied as an [`Observer`], and asks the [`Replica`] for barriers.
 
+mod audit;
+mod backup;
 mod barrier;
 mod deadlines;
 mod formation;
 mod forwarding;
 mod log_store;
 mod machine;
+mod opening;
+mod orders;
 mod peer;
 mod proposer;
 mod roster;
@@ -29,11 +33,15 @@ use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
 use openraft::{Instant, ServerState, SnapshotPolicy};
-use paddock_platform::{Bug, Clock, Listener, Tasks};
+use paddock_platform::{Bug, Clock, Listener, Moment, Tasks};
 use paddock_proto::ClusterId;
+use paddock_proto::admin::{Role, Status};
 use parking_lot::Mutex;
+use tokio::sync::SetOnce;
 
+use crate::config::Secret;
 use crate::{Config, ServerError};
+pub use backup::{Restored, inspect_backup, recover, restore};
 use deadlines::Deadlines;
 use log_store::LogStore;
 use machine::Machine;
@@ -57,20 +65,8 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(100);
 /// How long a leader that is shutting down waits for its successor.
 const HAND_OVER_WITHIN: Duration = Duration::from_secs(1);
 
-/// What a member is to its cluster.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
-#[strum(serialize_all = "lowercase")]
-#[non_exhaustive]
-pub enum Role {
-    /// The only member.
-    Standalone,
-    /// The leader, in touch with a quorum.
-    Leader,
-    /// A follower, in touch with the leader.
-    Follower,
-    /// A member without a vote, in touch with the leader.
-    Observer,
-}
+/// The service's part of a [`Status`]: its connections and their traffic.
+pub type Load = Box<dyn Fn() -> Status + Send + Sync>;
 
 /// One member's part in the cluster.
 pub struct Replica {
@@ -82,6 +78,10 @@ pub struct Replica {
     peers: Arc<Peers>,
     deadlines: Mutex<Deadlines>,
     config: Config,
+    load: Load,
+    started: Moment,
+    /// The administrator's credential, once the cluster is open to clients.
+    token: SetOnce<Secret>,
     clock: Arc<dyn Clock>,
     scope: Scope,
 }
@@ -90,12 +90,12 @@ impl Replica {
     pub async fn start(
         config: &Config,
         Store { log, snapshots, replicated }: Store,
-        observer: Box<dyn Observer>,
+        (observer, load): (Box<dyn Observer>, Load),
         tasks: Tasks,
     ) -> Result<Arc<Self>, ServerError> {
         let id = snapshots.dir.member();
         let scope = Scope { tasks, random: config.platform.random.clone() };
-        let peers = Arc::new(Peers::new(config, snapshots.clone()));
+        let peers = Arc::new(Peers::new(config, snapshots.clone())?);
         let machine = Machine::new(replicated.clone(), snapshots.clone(), observer);
         let raft = Raft::new(id, raft_config().into(), peers.clone(), log.clone(), machine);
         let raft = scope.enter(raft).await.map_err(ServerError::failed)?;
@@ -121,6 +121,9 @@ impl Replica {
             peers,
             deadlines: Mutex::default(),
             config: config.clone(),
+            load,
+            started: config.platform.clock.now(),
+            token: SetOnce::new(),
             clock: config.platform.clock.clone(),
             scope,
         }))
@@ -136,8 +139,8 @@ impl Replica {
         let forwarding = self.scope.spawn(async move { replica.forward_batches().await });
         let duties = async {
             let forwarding = async { Ok(forwarding.await?) };
-            let (form, roster) = (self.form(), self.keep_roster());
-            tokio::try_join!(biased; self.watch_raft(), forwarding, form, roster, self.keep_up())
+            let (form, open, roster) = (self.form(), self.open(), self.keep_roster());
+            tokio::try_join!(biased; self.watch_raft(), forwarding, form, open, roster, self.keep_up())
         };
         let Err(error) = self.scope.enter(duties).await;
         error
@@ -178,13 +181,12 @@ impl Replica {
 
     /// If this member leads, makes the most up-to-date member that it can reach the leader.
     pub async fn hand_over(&self) -> bool {
+        let Some(successor) = self.roster().successor(|_| true) else { return false };
+        self.hand_over_to(successor).await
+    }
+
+    async fn hand_over_to(&self, successor: MemberId) -> bool {
         let Some(leadership) = self.leadership_with_quorum() else { return false };
-        let roster = self.roster();
-        let others = roster.voters().into_iter().filter(|voter| *voter != self.id);
-        let successors = others.filter(|voter| roster.is_in_touch(*voter));
-        let Some(successor) = successors.min_by_key(|voter| roster.lag(*voter)) else {
-            return false;
-        };
         let succeeded = self.vote_where(|vote| vote.committed && vote.leader_id > leadership);
         self.raft.trigger().transfer_leader(successor).await.is_ok()
             && tokio::time::timeout(HAND_OVER_WITHIN, succeeded).await.is_ok()

@@ -15,7 +15,7 @@ use openraft::async_runtime::WatchReceiver;
 use openraft::{ChangeMembers, Instant, LogIdOptionExt, Precondition, RaftMetrics};
 
 use super::peer::Introduction;
-use super::types::{Seat, Types};
+use super::types::{LogId, Seat, Types};
 use super::{ELECTION_TIMEOUT_MAX, Replica};
 use crate::ServerId;
 use crate::storage::MemberId;
@@ -34,6 +34,32 @@ pub type Change = ChangeMembers<MemberId, Seat>;
 pub struct Roster(RaftMetrics<Types>);
 
 impl Roster {
+    /// The entry that made this membership.
+    pub fn version(&self) -> Option<LogId> {
+        *self.0.membership_config.log_id()
+    }
+
+    pub fn term(&self) -> u64 {
+        self.0.current_term
+    }
+
+    pub fn leader(&self) -> Option<MemberId> {
+        self.0.vote.committed.then_some(self.0.vote.leader_id.node_id)
+    }
+
+    /// Whether a change is not yet applied, or is half made.
+    pub fn is_changing(&self) -> bool {
+        self.version() > self.0.last_applied
+            || self.0.membership_config.get_joint_config().len() > 1
+    }
+
+    /// The most up-to-date other voter that is in touch and wanted.
+    pub fn successor(&self, is_wanted: impl Fn(ServerId) -> bool) -> Option<MemberId> {
+        let others =
+            self.voters().into_iter().filter(|id| *id != self.0.id && is_wanted(id.server));
+        others.filter(|voter| self.is_in_touch(*voter)).min_by_key(|voter| self.lag(*voter))
+    }
+
     pub fn seats(&self) -> impl Iterator<Item = (MemberId, &Seat)> {
         self.0.membership_config.nodes().map(|(member, seat)| (*member, seat))
     }
@@ -71,7 +97,7 @@ impl Roster {
             Some((member.server, format!("server.{}={line}\n", member.server)))
         };
         let lines: BTreeMap<_, _> = self.seats().filter_map(line).collect();
-        let version = (1 << 32) + self.0.membership_config.log_id().index().unwrap_or(0);
+        let version = (1 << 32) + self.version().index().unwrap_or(0);
         match lines.len() {
             ..=1 => String::new(),
             _ => format!("{}version={version:x}", lines.into_values().collect::<String>()),
@@ -94,8 +120,9 @@ impl Roster {
 
     /// Seats a member without a vote, in the place of any earlier one of its server that has none.
     pub fn admission(&self, member: MemberId, seat: Seat) -> Change {
-        let earlier = &self.members_of(member.server) - &self.voters();
-        Change::Batch(vec![Change::RemoveNodes(earlier), Change::AddNodes([(member, seat)].into())])
+        let mut earlier = &self.members_of(member.server) - &self.voters();
+        earlier.remove(&member);
+        Change::Batch(vec![Change::RemoveNodes(earlier), Change::SetNodes([(member, seat)].into())])
     }
 }
 
@@ -105,7 +132,7 @@ impl Replica {
     }
 
     pub(super) async fn keep_roster(&self) -> io::Result<Infallible> {
-        let mut strangers = BTreeSet::new();
+        let mut complaints = BTreeMap::new();
         loop {
             self.peers.learn_addresses(self.roster().seats());
             tokio::time::sleep(LOOK_EVERY).await;
@@ -114,7 +141,7 @@ impl Replica {
             }
             let roster = self.roster();
             let change = match roster.next_change_of_voters() {
-                None => self.next_admission(&roster, &mut strangers).await,
+                None => self.next_admission(&roster, &mut complaints).await,
                 change => change,
             };
             if let Some(change) = change
@@ -127,7 +154,7 @@ impl Replica {
 
     /// Makes a change, unless the membership has moved on from `roster`.
     pub(super) async fn change_members(&self, roster: &Roster, change: Change) -> io::Result<()> {
-        let last_membership_log_id = *roster.0.membership_config.log_id();
+        let last_membership_log_id = roster.version();
         let unchanged = [Precondition::LastMembershipLogId { last_membership_log_id }];
         let changing = self.raft.change_membership_if(change, false, unchanged);
         tokio::time::timeout(CHANGE_WITHIN, changing).await?.map_err(io::Error::other)?;
@@ -150,44 +177,47 @@ impl Replica {
     async fn next_admission(
         &self,
         roster: &Roster,
-        strangers: &mut BTreeSet<MemberId>,
+        complaints: &mut BTreeMap<ServerId, String>,
     ) -> Option<Change> {
         let mut absent = self.config.servers();
         absent.extend(roster.seats().map(|(member, _)| member.server));
         absent.retain(|server| {
             !roster.members_of(*server).into_iter().any(|id| roster.is_in_touch(id))
         });
-        let answers = join_all(absent.into_iter().map(|server| self.peers.introduce(server))).await;
-        answers.into_iter().flatten().find_map(
-            |Introduction { member, cluster, has_log, seed, .. }| {
-                let earlier =
-                    roster.seats().filter(|(other, _)| other.server == member.server).last();
-                if roster.members_of(member.server).contains(&member) {
-                    return None;
+        complaints.retain(|server, _| absent.contains(server));
+        let answers = join_all(absent.iter().map(|server| self.peers.introduce(*server))).await;
+        absent.into_iter().zip(answers).find_map(|(server, answer)| {
+            let answer = answer.map_err(|error| format!("is out of touch ({error})"));
+            answer.and_then(|found| self.admit(roster, &found)).unwrap_or_else(|complaint| {
+                if complaints.insert(server, complaint.clone()).as_ref() != Some(&complaint) {
+                    tracing::warn!("server {server} {complaint}");
                 }
-                // One with a log may have been admitted by a leader that then fell. Without a seat to
-                // return to, it is taken for one that was removed.
-                let is_welcome = if has_log {
-                    cluster == self.cluster() && earlier.is_some()
-                } else {
-                    seed.is_none()
-                };
-                if !is_welcome {
-                    if strangers.insert(member) {
-                        tracing::warn!(
-                            "server {} is listed, but was removed or has data from elsewhere; \
-                         stop it, or empty its data directory to let it join",
-                            member.server
-                        );
-                    }
-                    return None;
-                }
-                let listed = Seat {
-                    is_observer: self.config.observers.contains(&member.server),
-                    address: None,
-                };
-                Some(roster.admission(member, earlier.map_or(listed, |(_, seat)| seat.clone())))
-            },
-        )
+                None
+            })
+        })
+    }
+
+    fn admit(&self, roster: &Roster, found: &Introduction) -> Result<Option<Change>, String> {
+        let member = found.member;
+        if roster.members_of(member.server).contains(&member) {
+            return Ok(None);
+        }
+        if found.has_other_data(self.cluster()) {
+            return Err(
+                "has data from another cluster; empty its data directory to let it join".into()
+            );
+        }
+        // One with a log may have been admitted by a leader that then fell. Without a seat to return
+        // to, it is taken for one that was removed.
+        let seat = match roster.seats().find(|(other, _)| other.server == member.server) {
+            Some((_, seat)) => seat.clone(),
+            None if found.has_log => {
+                return Err("is listed but is no member; stop it and take it off the list, or use `paddock member add`".into());
+            }
+            None => {
+                Seat { is_observer: self.config.observers.contains(&member.server), address: None }
+            }
+        };
+        Ok(Some(roster.admission(member, seat)))
     }
 }

@@ -16,6 +16,8 @@ use super::types::{SnapshotMeta, Types};
 use crate::state::{Image, State};
 use crate::storage::{DataDir, OpenFile, SEED, SNAPSHOT, StorageError};
 
+const CHUNK_BYTES: u64 = 1 << 20;
+
 pub struct Snapshots {
     pub dir: Arc<DataDir>,
     pub worker: Arc<dyn Worker>,
@@ -89,6 +91,13 @@ impl Snapshots {
         Ok(installed.await??)
     }
 
+    /// A piece of a file that is being sent. It is empty at the end.
+    pub async fn read_chunk(&self, file: &OpenFile, offset: u64) -> io::Result<Vec<u8>> {
+        let file = file.clone();
+        let read = move || file.read(offset, (file.size()? - offset).min(CHUNK_BYTES) as usize);
+        Ok(self.worker.run(read).await??)
+    }
+
     /// Frees a state on the worker, since a large one takes a while.
     pub fn discard(&self, state: State) {
         self.worker.submit(Box::new(move || drop(state)));
@@ -99,7 +108,8 @@ impl Snapshots {
             return Ok(());
         }
         let label = Label::Snapshot(self.dir.cluster(), progress.clone().into());
-        let file = state_file::write(&self.dir.files, SNAPSHOT, &label, image)?;
+        let file = state_file::write(self.dir.files.draft(SNAPSHOT)?, &label, image)?;
+        let file = self.dir.files.publish(file, SNAPSHOT)?;
         *self.current.lock() = Some((progress, file));
         Ok(())
     }

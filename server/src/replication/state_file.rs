@@ -1,14 +1,18 @@
-//! A whole state in one sealed file: a member's snapshot, or the seed of a new cluster.
+//! A whole state in one sealed file: a member's snapshot, the seed of a new cluster, or a backup.
 //!
 //! The first block holds a [`Label`], and the rest the state's records.
 
+use std::path::Path;
+use std::time::Duration;
+
+use paddock_platform::Platform;
 use paddock_proto::{ClusterId, Zxid};
 use serde::{Deserialize, Serialize};
 
 use super::machine::Progress;
 use crate::encoding;
 use crate::state::{Image, Loader, State};
-use crate::storage::{Folder, OpenFile, SEED, SealedReader, SealedWriter, StorageError};
+use crate::storage::{DataDir, Folder, OpenFile, SEED, SealedReader, SealedWriter, StorageError};
 
 #[derive(Serialize, Deserialize)]
 pub enum Label {
@@ -16,6 +20,8 @@ pub enum Label {
     Snapshot(Option<ClusterId>, Box<Progress>),
     /// What a new cluster starts from. It belongs to no cluster or member.
     Seed(Seed),
+    /// It has no sessions, but their ephemeral nodes are there.
+    Backup { taken_at_ms: i64, longest_session: Duration },
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -25,23 +31,19 @@ pub struct Seed {
     pub digest: u64,
 }
 
-pub fn write(
-    folder: &Folder,
-    name: &str,
-    label: &Label,
-    mut image: Image,
-) -> Result<OpenFile, StorageError> {
-    let mut writer = SealedWriter::create(folder, name)?;
+pub fn write(empty: OpenFile, label: &Label, mut image: Image) -> Result<OpenFile, StorageError> {
+    let mut writer = SealedWriter::new(empty)?;
     writer.push(label)?;
     writer.end_block()?;
     image.records().try_for_each(|record| writer.push(&record))?;
-    writer.publish()
+    writer.seal()
 }
 
-pub fn write_seed(folder: &Folder, state: &State) -> Result<(), StorageError> {
-    let image = state.image();
+pub fn write_seed(data_dir: &Path, state: &State) -> Result<(), StorageError> {
+    let (folder, image) =
+        (DataDir::open_unused(&Platform::default().disk, data_dir)?, state.image());
     let seed = Seed { zxid: image.zxid(), digest: image.digest_of_nodes() };
-    write(folder, SEED, &Label::Seed(seed), image).map(drop)
+    folder.publish(write(folder.draft(SEED)?, &Label::Seed(seed), image)?, SEED).map(drop)
 }
 
 pub fn read(file: &OpenFile) -> Result<(Label, State), StorageError> {

@@ -1,7 +1,6 @@
 //! openraft's own tests of a log store and a state machine, run on ours.
 
 use std::io;
-use std::net::Ipv4Addr;
 
 use openraft::storage::RaftLogStorageExt;
 use openraft::testing::log::{ApplicationStoreBuilder, ApplicationSuite, StoreBuilder, Suite};
@@ -10,11 +9,11 @@ use paddock_proto::{Password, SessionId, Zxid};
 use tempfile::TempDir;
 
 use super::log_store::LogStore;
-use super::machine::{Machine, Observer, Progress};
+use super::machine::{Machine, Nobody, Progress};
 use super::types::{Batch, BatchId, Entry, Leadership, LogId, Origin, Proposal, Types};
 use super::{Store, Workers};
 use crate::Config;
-use crate::state::{Command, Outcome, State};
+use crate::state::{Command, State};
 use crate::storage::MemberId;
 
 #[tokio::test]
@@ -31,15 +30,6 @@ impl From<u64> for MemberId {
     fn from(server: u64) -> Self {
         Self { server, disk: 0 }
     }
-}
-
-struct Nobody;
-
-impl Observer for Nobody {
-    fn before_own(&mut self, _: &State, _: &Command<'_>) {}
-    fn after(&mut self, _: &State, _: &Command<'_>, _: &Outcome, _: bool) {}
-    fn after_batch(&mut self) {}
-    fn before_snapshot(&mut self) {}
 }
 
 struct Stores;
@@ -78,9 +68,9 @@ impl ApplicationStoreBuilder<Types, LogStore, Machine, TempDir> for Stores {
 
     fn entries(&self) -> Vec<Entry> {
         let entry = |((origin, _), index): (_, u64)| {
-            let (address, password) = (Ipv4Addr::LOCALHOST.into(), Password::default());
+            let (identities, password) = (Vec::new(), Password::default());
             let open =
-                Command::OpenSession { ticket: 0, timeout_ms: index as u32, address, password };
+                Command::OpenSession { ticket: 0, timeout_ms: index as u32, identities, password };
             let proposal = Proposal { time_ms: 0, batch: Batch::new(origin, [open]) };
             Entry {
                 log_id: LogId::new(leadership(2), index),

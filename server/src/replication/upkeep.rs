@@ -23,6 +23,7 @@ impl Replica {
         loop {
             tokio::time::sleep(INTERVAL).await;
             self.compact(&mut newest_snapshot).await.map_err(io::Error::other)?;
+            self.replicated.audits.drop_stale();
             let applied = *self.replicated.applied.borrow();
             if applied.is_some_and(|entry| entry.index > 0) {
                 self.snapshots.discard_seed().await?;
@@ -58,7 +59,9 @@ impl Replica {
                 .await?;
         }
         let members = self.roster().published(|server| self.peers.address_of(server));
-        for sweep in sweeps.into_iter().chain(self.unless_published(&members)) {
+        for sweep in
+            sweeps.into_iter().chain(self.unless_published(&members)).chain(self.charter_due())
+        {
             self.append(Batch::new(origin, [sweep])).await?;
         }
         Ok(())

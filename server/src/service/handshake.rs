@@ -8,11 +8,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use paddock_proto::{ClusterId, ConnectRequest, ConnectResponse, Password, SessionId, Zxid};
+use paddock_proto::{
+    ClusterId, ConnectRequest, ConnectResponse, Identity, Password, SessionId, Zxid,
+};
 use tokio::sync::oneshot;
 
 use super::traffic::Usage;
 use super::{Attached, Service};
+use crate::state::acl::SUPER;
 use crate::state::{Caller, Command};
 
 /// The handshakes whose commands are in the log, by ticket.
@@ -36,6 +39,8 @@ impl Arrivals {
 pub enum Refusal {
     #[error("its session has expired, or its password is wrong")]
     Expired,
+    #[error("it showed no certificate with a subject, and `enforce.auth.enabled` asks for one")]
+    NoCertificate,
     #[error("this member is not in touch with a leader")]
     NotServing,
     #[error("it has seen zxid {0}, which is later than any in this cluster")]
@@ -49,9 +54,12 @@ impl Service {
     pub(super) async fn attach(
         self: &Arc<Self>,
         request: &ConnectRequest,
-        peer: SocketAddr,
+        (peer, subject): (SocketAddr, Option<String>),
         cluster: impl Fn() -> Option<ClusterId>,
     ) -> Result<Attached, Refusal> {
+        if self.config.requires_certificate && subject.is_none() {
+            return Err(Refusal::NoCertificate);
+        }
         let arrived = self.platform.clock.now();
         self.rounds.barrier().await.ok_or(Refusal::NotServing)?;
         let (previous, password) = self.identify(request)?;
@@ -59,7 +67,7 @@ impl Service {
         let allowed = &self.config.session_timeouts;
         let wanted = Duration::from_millis(request.timeout_ms.max(0) as u64);
         let timeout = wanted.clamp(*allowed.start(), *allowed.end());
-        let (timeout_ms, address) = (timeout.as_millis() as u32, peer.ip());
+        let (timeout_ms, identities) = (timeout.as_millis() as u32, self.identities(peer, subject));
         let (attach, attached) = oneshot::channel();
         let ticket = {
             let mut arrivals = self.arrivals.lock();
@@ -69,8 +77,8 @@ impl Service {
             ticket
         };
         self.replicated.proposer.submit(&match previous {
-            Some(previous) => Command::ResumeSession { ticket, timeout_ms, address, previous },
-            None => Command::OpenSession { ticket, timeout_ms, address, password },
+            Some(previous) => Command::ResumeSession { ticket, timeout_ms, identities, previous },
+            None => Command::OpenSession { ticket, timeout_ms, identities, password },
         });
         let attached = attached.await.map_err(|_| Refusal::Overtaken)?;
 
@@ -86,6 +94,17 @@ impl Service {
         let usage = Usage::new(peer, self.platform.clock.unix_millis());
         connection.pipeline.lock().greet(&response, previous.is_none().then_some(arrived), usage);
         Ok(attached)
+    }
+
+    fn identities(&self, peer: SocketAddr, subject: Option<String>) -> Vec<Identity> {
+        let is_super = subject.is_some() && subject == self.config.super_subject;
+        let address = Identity::new("ip", peer.ip().to_canonical().to_string());
+        let certified = subject.map(|subject| Identity::new("x509", subject));
+        [address]
+            .into_iter()
+            .chain(certified)
+            .chain(is_super.then(|| Identity::new(SUPER, "")))
+            .collect()
     }
 
     /// The connection that has the session now, if it is to be resumed, and the session's password.

@@ -7,8 +7,10 @@
 //!
 //! Locks are taken in this order: the state, one pipeline, and then any one of the rest.
 
+mod buffers;
 mod dispatch;
 mod handshake;
+mod operator;
 mod outbox;
 mod pipeline;
 mod reads;
@@ -21,10 +23,12 @@ mod words;
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use foldhash::HashMap;
-use paddock_platform::{Listener, Moment, Platform, Tasks};
+use paddock_platform::{Acceptor, Listener, Moment, Platform, Tasks};
 use paddock_proto::SessionId;
+use paddock_proto::admin::Status;
 use parking_lot::Mutex;
 
 use crate::Config;
@@ -49,8 +53,12 @@ pub struct Service {
     traffic: Mutex<Traffic>,
     /// How many sockets each address has open.
     sockets: Mutex<HashMap<IpAddr, usize>>,
+    /// The sum of what each connection has buffered.
+    buffered_bytes: AtomicUsize,
+    /// Each backup takes a file as large as the tree, so they take turns.
+    backup_turn: tokio::sync::Mutex<()>,
     started: Moment,
-    config: Config,
+    pub config: Config,
     platform: Platform,
 }
 
@@ -60,10 +68,12 @@ impl Service {
             replicated,
             rounds: Rounds::default(),
             connections: Mutex::default(),
-            watches: Mutex::default(),
+            watches: Watches::new(config.max_watches_per_connection, config.max_watches).into(),
             arrivals: Mutex::default(),
             traffic: Mutex::default(),
             sockets: Mutex::default(),
+            buffered_bytes: AtomicUsize::default(),
+            backup_turn: tokio::sync::Mutex::default(),
             started: config.platform.clock.now(),
             platform: config.platform.clone(),
             config,
@@ -74,16 +84,28 @@ impl Service {
         self: Arc<Self>,
         replica: Arc<Replica>,
         listener: Arc<dyn Listener>,
+        tls: Option<Acceptor>,
         tasks: Tasks,
     ) {
         accept_all(&*listener, MAX_CONNECTIONS, &tasks, |stream| {
-            self.clone().serve_socket(replica.clone(), stream)
+            self.clone().serve_socket(replica.clone(), stream, tls.clone())
         })
         .await;
     }
 
-    pub fn watch_count(&self) -> usize {
-        self.watches.lock().len()
+    /// The parts of a status that concern connections.
+    pub fn load(&self) -> Status {
+        let (connections, traffic) = (self.all_connections(), self.traffic.lock().clone());
+        let outstanding = connections.iter().map(|one| one.pipeline.lock().unanswered()).sum();
+        Status {
+            connections: connections.len(),
+            watches: self.watches.lock().len(),
+            outstanding,
+            replies: traffic.replies,
+            latency_micros: traffic.total.as_micros() as u64,
+            events: traffic.events,
+            ..Status::default()
+        }
     }
 
     fn connection(&self, caller: Caller) -> Option<Arc<Connection>> {
@@ -111,6 +133,7 @@ impl Drop for Attached {
     fn drop(&mut self) {
         let caller = self.connection.caller;
         self.connection.close();
+        self.service.count_buffered(&self.connection, 0);
         self.service.watches.lock().forget(caller);
         let mut connections = self.service.connections.lock();
         if connections.get(&caller.session).is_some_and(|current| current.caller == caller) {

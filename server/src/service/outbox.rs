@@ -16,6 +16,9 @@ const PAUSE_AT_BYTES: usize = 1 << 20;
 /// Events, and reads that a write pushes ahead, cannot wait. Past this the connection ends.
 const OVERFLOW_BYTES: usize = 64 << 20;
 
+/// What an empty buffer keeps, so that a busy connection need not allocate.
+pub const KEPT_BYTES: usize = PAUSE_AT_BYTES / 4;
+
 /// The zxid of an event that was missed while the client was away, and of a fatal refusal.
 pub const NO_ZXID: Zxid = Zxid(u64::MAX);
 
@@ -30,6 +33,10 @@ pub struct Outbox {
 impl Outbox {
     pub fn is_empty(&self) -> bool {
         self.bytes.is_empty()
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.bytes.capacity()
     }
 
     pub fn holds_reply(&self) -> bool {
@@ -79,7 +86,7 @@ impl Outbox {
         } else {
             self.bytes = mem::replace(output, Cursor::new(mem::take(&mut self.bytes))).into_inner();
             self.bytes.clear();
-            self.bytes.shrink_to(PAUSE_AT_BYTES / 4);
+            self.bytes.shrink_to(KEPT_BYTES);
         }
         self.holds_reply = false;
         mem::take(&mut self.tally)

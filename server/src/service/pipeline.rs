@@ -8,6 +8,7 @@ use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::io::{self, Cursor};
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
@@ -26,12 +27,16 @@ use super::reads::Reader;
 use super::traffic::Usage;
 use crate::state::{Caller, Command, State, acl};
 
+const UNREAD: &str = "it has left 64 MiB of replies and events unread";
+const UNRESTORED: &str = "its watches would pass `maxWatches` or `maxWatchesPerConnection`";
+
 pub struct Connection {
     pub caller: Caller,
     pub timeout: Duration,
     pub pipeline: Mutex<Pipeline>,
     /// Tells the socket's task to look at the pipeline.
     pub wake: Notify,
+    pub buffered_bytes: AtomicUsize,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -54,6 +59,8 @@ pub enum BadFrame {
 #[derive(Default)]
 pub struct Pipeline {
     pub usage: Usage,
+    /// The limit for which the connection was ended.
+    pub passed_limit: Option<&'static str>,
     phase: Phase,
     pending: VecDeque<Pending>,
     pending_bytes: usize,
@@ -105,7 +112,13 @@ enum Logged {
 /// What the socket's task does.
 impl Connection {
     pub fn new(caller: Caller, timeout: Duration) -> Self {
-        Self { caller, timeout, pipeline: Mutex::default(), wake: Notify::new() }
+        Self {
+            caller,
+            timeout,
+            pipeline: Mutex::default(),
+            wake: Notify::new(),
+            buffered_bytes: AtomicUsize::default(),
+        }
     }
 
     /// Queues requests for as long as there are whole frames. Returns whether there is room for more.
@@ -178,6 +191,11 @@ impl Connection {
         pipeline.phase
     }
 
+    pub fn close_for(&self, limit: &'static str) {
+        self.pipeline.lock().passed_limit = Some(limit);
+        self.close();
+    }
+
     /// Ends the connection at once, and drops whatever it has not sent.
     pub fn close(&self) {
         self.pipeline.lock().end(Phase::Closed);
@@ -188,6 +206,10 @@ impl Connection {
 impl Pipeline {
     pub fn unanswered(&self) -> usize {
         self.pending.len() + self.pings.len()
+    }
+
+    pub fn buffered_bytes(&self) -> usize {
+        self.pending_bytes + self.outbox.capacity()
     }
 
     pub fn unanswered_syncs(&self) -> usize {
@@ -207,6 +229,7 @@ impl Pipeline {
 
     pub fn notify(&mut self, kind: EventKind, path: &str, zxid: Zxid) {
         if self.outbox.overflows() {
+            self.passed_limit = Some(UNREAD);
             self.end(Phase::Closed);
         } else if self.phase == Phase::Open {
             self.outbox.put_event(kind, path, zxid);
@@ -361,13 +384,20 @@ impl Pipeline {
             && let Some(Pending { xid, arrived, step, .. }) = self.pop()
         {
             if self.outbox.overflows() {
+                self.passed_limit = Some(UNREAD);
                 return self.end(Phase::Finishing);
             }
             let (outbox, zxid) = (&mut self.outbox, state.zxid());
             match step {
-                Step::Read(request) => reader
-                    .get_or_insert_with(|| Reader::new(caller, state, &service.watches))
-                    .answer(xid, arrived, &request, outbox),
+                Step::Read(request) => {
+                    let reader =
+                        reader.get_or_insert_with(|| Reader::new(caller, state, &service.watches));
+                    // Clients ignore a refusal to restore watches, and would wait on them for ever.
+                    if reader.answer(xid, arrived, &request, outbox).is_err() {
+                        self.passed_limit = Some(UNRESTORED);
+                        self.end(Phase::Closed);
+                    }
+                }
                 Step::Sync { path, .. } => outbox.put_reply(xid, zxid, arrived, |out| {
                     ErrorCode::answer(Cow::<str>::from_bytes(&path).map_err(Into::into), out);
                 }),
@@ -387,8 +417,12 @@ impl Pipeline {
 fn authenticate(caller: Caller, service: &Service, body: &[u8]) -> Step {
     let identity = match Credential::from_bytes(body) {
         Err(malformed) => return Step::Credential(Err(malformed.into())),
-        // Every connection has its address as an identity already.
-        Ok(Credential { scheme, .. }) if scheme == "ip" => return Step::Credential(Ok(())),
+        // The connection has its address and any certificate as identities already.
+        Ok(Credential { scheme, .. })
+            if scheme == "ip" || scheme == "x509" && service.config.client_tls.is_some() =>
+        {
+            return Step::Credential(Ok(()));
+        }
         Ok(Credential { scheme, secret, .. }) => {
             secret.filter(|_| scheme == "digest").and_then(acl::digest_identity)
         }

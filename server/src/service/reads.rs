@@ -9,13 +9,14 @@ use paddock_proto::request::{
     Lookup, MultiRead, Read, SelectWatches, SetWatches, SetWatches2, WatchMode, WatchTurn,
 };
 use paddock_proto::{
-    Decode, Encode, ErrorCode, EventKind, Identity, Permissions, Stat, Xid, Zxid, path, wire,
+    Decode, Encode, ErrorCode, EventKind, Identity, MAX_MULTI_STEPS, Permissions, Stat, Xid, Zxid,
+    path, wire,
 };
 use parking_lot::Mutex;
 
 use super::outbox::{NO_ZXID, Outbox};
 use super::watches::{Interest, Watches};
-use crate::state::{Caller, NodeId, State, Tree};
+use crate::state::{Caller, NodeId, State, Tree, acl};
 
 /// A short request can name one large node many times. Past this, it is refused.
 const MAX_MULTI_READ_BYTES: usize = 64 << 20;
@@ -35,11 +36,18 @@ impl<'a> Reader<'a> {
         Self { caller, identities, tree: state.tree(), zxid: state.zxid(), watches }
     }
 
-    pub fn answer(&self, xid: Xid, asked: Moment, request: &[u8], outbox: &mut Outbox) {
+    /// It fails, and does not answer, if the request was to restore more watches than there is room for.
+    pub fn answer(
+        &self,
+        xid: Xid,
+        asked: Moment,
+        request: &[u8],
+        outbox: &mut Outbox,
+    ) -> Result<(), ErrorCode> {
         let read = Read::from_bytes(request);
         match &read {
-            Ok(Read::SetWatches(watches)) => self.restore_one_shot(watches, outbox),
-            Ok(Read::SetWatches2(watches)) => self.restore_all(watches, outbox),
+            Ok(Read::SetWatches(watches)) => self.restore_one_shot(watches, outbox)?,
+            Ok(Read::SetWatches2(watches)) => self.restore_all(watches, outbox)?,
             _ => {}
         }
         outbox.put_reply(xid, self.zxid, asked, |out| {
@@ -52,6 +60,7 @@ impl<'a> Reader<'a> {
                 code.encode(out);
             }
         });
+        Ok(())
     }
 
     fn put_body(&self, read: &Read<'_>, out: &mut Vec<u8>) -> Result<(), ErrorCode> {
@@ -92,7 +101,7 @@ impl<'a> Reader<'a> {
                 tree.descendant_count(self.find(path, Permissions::READ)?).encode(out)
             }
             Read::WhoAmI(()) => {
-                Vec::from_iter(self.identities.iter().map(without_hash)).encode(out)
+                Vec::from_iter(self.identities.iter().map(acl::without_hash)).encode(out)
             }
             Read::Reconfig(()) => return Err(ErrorCode::ReconfigDisabled),
             Read::Sasl(()) => None::<&[u8]>.encode(out),
@@ -102,7 +111,7 @@ impl<'a> Reader<'a> {
                 self.watch(
                     &watch.path,
                     if is_recursive { Interest::Recursive } else { Interest::Persistent },
-                );
+                )?;
                 0.encode(out);
             }
             Read::CheckWatches(selection) => self.select(selection, |w, c, p, i| w.has(c, p, i))?,
@@ -116,6 +125,9 @@ impl<'a> Reader<'a> {
     }
 
     fn read_all(&self, steps: &[Read<'_>]) -> Result<MultiReadReply<'a>, ErrorCode> {
+        if steps.len() > MAX_MULTI_STEPS {
+            return Err(ErrorCode::BadArguments);
+        }
         let (tree, mut results, mut bytes) = (self.tree, Vec::new(), 0);
         for step in steps {
             let (Read::GetData(lookup) | Read::GetChildren(lookup)) = step else {
@@ -148,7 +160,7 @@ impl<'a> Reader<'a> {
         }
         let found = self.look_up(lookup, Interest::Data);
         if lookup.watch && found == Err(ErrorCode::NoNode) {
-            self.watch(&lookup.path, Interest::Data);
+            self.watch(&lookup.path, Interest::Data)?;
         }
         found.map(|id| self.tree.stat(id))
     }
@@ -156,7 +168,7 @@ impl<'a> Reader<'a> {
     fn look_up(&self, lookup: &Lookup<'_>, interest: Interest) -> Result<NodeId, ErrorCode> {
         let id = self.find(&lookup.path, Permissions::READ)?;
         if lookup.watch {
-            self.watch(&lookup.path, interest);
+            self.watch(&lookup.path, interest)?;
         }
         Ok(id)
     }
@@ -166,11 +178,12 @@ impl<'a> Reader<'a> {
         self.tree[id].acl.check(self.identities, permission).map(|()| id)
     }
 
-    fn watch(&self, path: &str, interest: Interest) {
+    fn watch(&self, path: &str, interest: Interest) -> Result<(), ErrorCode> {
         // No node can have a longer path, so the watch would only take up memory.
-        if path.len() <= path::MAX_BYTES {
-            self.watches.lock().add(self.caller, path, interest);
+        if path.len() > path::MAX_BYTES {
+            return Ok(());
         }
+        self.watches.lock().add(self.caller, path, interest)
     }
 
     fn select(
@@ -184,14 +197,18 @@ impl<'a> Reader<'a> {
         if found > 0 { Ok(()) } else { Err(ErrorCode::NoWatcher) }
     }
 
-    fn restore_all(&self, watches: &SetWatches2<'_>, outbox: &mut Outbox) {
-        self.restore_one_shot(&watches.one_shot, outbox);
-        watches.persistent.iter().for_each(|path| self.watch(path, Interest::Persistent));
-        watches.recursive.iter().for_each(|path| self.watch(path, Interest::Recursive));
+    fn restore_all(&self, watches: &SetWatches2<'_>, outbox: &mut Outbox) -> Result<(), ErrorCode> {
+        self.restore_one_shot(&watches.one_shot, outbox)?;
+        watches.persistent.iter().try_for_each(|path| self.watch(path, Interest::Persistent))?;
+        watches.recursive.iter().try_for_each(|path| self.watch(path, Interest::Recursive))
     }
 
     /// Fires each watch whose change the client has missed, and sets the others again.
-    fn restore_one_shot(&self, watches: &SetWatches<'_>, outbox: &mut Outbox) {
+    fn restore_one_shot(
+        &self,
+        watches: &SetWatches<'_>,
+        outbox: &mut Outbox,
+    ) -> Result<(), ErrorCode> {
         let mut restore =
             |paths: &[Cow<str>], interest, missed: &dyn Fn(Option<Stat>) -> Option<EventKind>| {
                 for path in paths {
@@ -200,29 +217,25 @@ impl<'a> Reader<'a> {
                         Err(ErrorCode::NoNode) => None,
                         // An event now would tell of a node that the client may not read.
                         Err(_) => {
-                            self.watch(path, interest);
+                            self.watch(path, interest)?;
                             continue;
                         }
                     };
                     match missed(stat) {
                         Some(kind) => outbox.put_event(kind, path, NO_ZXID),
-                        None => self.watch(path, interest),
+                        None => self.watch(path, interest)?,
                     }
                 }
+                Ok(())
             };
         restore(&watches.data, Interest::Data, &|stat| match stat {
             Some(stat) => (stat.mzxid > watches.seen).then_some(EventKind::DataChanged),
             None => Some(EventKind::Deleted),
-        });
-        restore(&watches.missing, Interest::Data, &|stat| stat.map(|_| EventKind::Created));
+        })?;
+        restore(&watches.missing, Interest::Data, &|stat| stat.map(|_| EventKind::Created))?;
         restore(&watches.children, Interest::Children, &|stat| match stat {
             Some(stat) => (stat.pzxid > watches.seen).then_some(EventKind::ChildrenChanged),
             None => Some(EventKind::Deleted),
-        });
+        })
     }
-}
-
-fn without_hash(identity: &Identity) -> Identity {
-    let user = identity.id.split_once(':').filter(|_| identity.scheme == "digest");
-    Identity::new(&identity.scheme, user.map_or(&*identity.id, |(user, _)| user))
 }

@@ -68,6 +68,10 @@ impl Rounds {
         passed.await.ok()
     }
 
+    pub fn is_serving(&self) -> bool {
+        *self.availability.borrow() == Availability::Serving
+    }
+
     /// Waits until the member has caught up with a leader.
     pub async fn serving(&self) {
         self.availability.subscribe().wait_for(|now| *now == Availability::Serving).await.ok();
@@ -80,7 +84,7 @@ impl Rounds {
     }
 
     async fn until_wanted(&self) {
-        while *self.availability.borrow() == Availability::Serving {
+        while self.is_serving() {
             timeout(REPORT_EVERY, self.urgent.notified()).await.ok();
             let next = self.next.lock();
             if !next.connections.is_empty() || !next.handshakes.is_empty() {
@@ -100,10 +104,18 @@ impl Service {
                 continue;
             }
             match (self.rounds.availability.send_replace(now), now) {
+                (_, Availability::CutOff) if let Some(wait) = replica.wait_for_old_leases() => {
+                    tracing::warn!(
+                        "this cluster was restored, and serves nobody for about {} s more, \
+                         until the old one's locks have lapsed",
+                        wait.as_secs()
+                    );
+                }
                 (_, Availability::CutOff) => {
                     tracing::warn!(
                         "no leader for {GIVE_UP_AFTER:?}, so clients are turned away; \
-                         a majority of the members must be up and able to reach each other"
+                         a majority of the members must be up and able to reach each other, \
+                         and this one must not have been removed"
                     );
                     self.close_all_connections();
                 }
@@ -117,6 +129,7 @@ impl Service {
 
     async fn run_round(&self, replica: &Replica) {
         let Round { begun, connections, handshakes } = self.rounds.begin();
+        replica.opened().await;
         let began = self.platform.clock.now();
         let alive = connections.iter().map(|connection| connection.caller.session).collect();
         let mut expiring = replica.barrier(alive).await;

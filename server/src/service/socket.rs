@@ -7,19 +7,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
-use paddock_platform::Stream;
+use paddock_platform::{Acceptor, Stream};
+use paddock_proto::admin::GREETING;
 use paddock_proto::request::RequestHeader;
-use paddock_proto::{ConnectRequest, Decode, Encode, MAX_REQUEST_BYTES, Malformed, OpCode, wire};
+use paddock_proto::{
+    ConnectRequest, ConnectResponse, Decode, Encode, ErrorCode, MAX_REQUEST_BYTES, Malformed,
+    OpCode, wire,
+};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 use tokio_util::codec::Decoder;
 
 use super::handshake::{Refusal, expired_response};
+use super::outbox::KEPT_BYTES;
 use super::pipeline::{BadFrame, Connection, Phase};
 use super::{Attached, Service, words};
 use crate::replication::Replica;
 
-const HANDSHAKE_WITHIN: Duration = Duration::from_secs(10);
+pub const HANDSHAKE_WITHIN: Duration = Duration::from_secs(10);
 const MAX_HANDSHAKE_BYTES: usize = 1024;
 
 /// The C client restores all its watches in one frame, and would reconnect for ever if refused.
@@ -40,20 +45,39 @@ enum Ending {
     Slow,
     #[error("its first bytes are neither ZooKeeper's handshake nor a four-letter word")]
     NotAHandshake,
+    #[error("its TLS handshake failed: {0}")]
+    Tls(io::Error),
+    #[error("{0}")]
+    PassedLimit(&'static str),
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error(transparent)]
     BadFrame(#[from] BadFrame),
 }
 
-struct Socket {
-    stream: Stream,
+/// What a connection turns out to be for.
+enum Purpose {
+    Session(Attached),
+    Operator,
+    /// It has had its whole answer.
+    Nothing,
+}
+
+pub(super) struct Socket {
+    pub stream: Stream,
+    /// Of the client's certificate.
+    pub subject: Option<String>,
     input: BytesMut,
     read_bytes: usize,
 }
 
 impl Service {
-    pub(super) async fn serve_socket(self: Arc<Self>, replica: Arc<Replica>, stream: Stream) {
+    pub(super) async fn serve_socket(
+        self: Arc<Self>,
+        replica: Arc<Replica>,
+        stream: Stream,
+        tls: Option<Acceptor>,
+    ) {
         let peer = stream.peer;
         if stream.is_scarce {
             return tracing::warn!(
@@ -63,18 +87,27 @@ impl Service {
         let Some(_counted) = self.count_socket(peer.ip()) else {
             return tracing::warn!("refused {peer}: its address has `maxClientCnxns` connections");
         };
-        let mut socket = Socket { stream, input: BytesMut::new(), read_bytes: LEAST_READ_BYTES };
-        let served = match timeout(HANDSHAKE_WITHIN, self.welcome(&replica, &mut socket)).await {
-            Ok(Ok(Some(attached))) => self.converse(&attached.connection, &mut socket).await,
-            Ok(unattached) => unattached.map(drop),
-            Err(_) => Err(Ending::Slow),
+        let opened = timeout(HANDSHAKE_WITHIN, async {
+            let mut socket = Socket::open(stream, tls).await?;
+            Ok((self.welcome(&replica, &mut socket).await?, socket))
+        });
+        let served = match opened.await.unwrap_or(Err(Ending::Slow)) {
+            Ok((Purpose::Session(attached), mut socket)) => {
+                self.converse(&attached.connection, &mut socket).await
+            }
+            Ok((Purpose::Operator, mut socket)) => {
+                self.serve_operator(&replica, &mut socket).await.map_err(Ending::Io)
+            }
+            other => other.map(drop),
         };
         match served {
             Ok(()) => {}
             Err(
                 ending @ (Ending::NotAHandshake
                 | Ending::BadFrame(_)
-                | Ending::Refused(Refusal::FromTheFuture(_))),
+                | Ending::Tls(_)
+                | Ending::PassedLimit(_)
+                | Ending::Refused(Refusal::FromTheFuture(_) | Refusal::NoCertificate)),
             ) => tracing::warn!("closed the connection from {peer}: {ending}"),
             Err(ending) => tracing::debug!("the connection from {peer} has ended: {ending}"),
         }
@@ -98,43 +131,51 @@ impl Service {
         }))
     }
 
-    /// Handles the first bytes. Returns nothing if they have had their whole answer.
+    /// Handles the first bytes.
     async fn welcome(
         self: &Arc<Self>,
         replica: &Replica,
         socket: &mut Socket,
-    ) -> Result<Option<Attached>, Ending> {
+    ) -> Result<Purpose, Ending> {
         while socket.input.len() < 4 {
             socket.read().await?;
         }
-        if let Some(answer) = words::answer(&socket.input[..4], self, replica).await {
-            return Ok(socket.finish(answer.as_bytes()).await.map(|()| None)?);
+        if socket.input.starts_with(GREETING) {
+            socket.input.advance(GREETING.len());
+            return Ok(socket
+                .stream
+                .writer
+                .write_all(GREETING)
+                .await
+                .map(|()| Purpose::Operator)?);
         }
-        let mut frames = wire::frames(MAX_HANDSHAKE_BYTES);
-        let request = loop {
-            match frames.decode(&mut socket.input).map_err(|_| Ending::NotAHandshake)? {
-                Some(frame) => break ConnectRequest::from_bytes(&frame),
-                None => socket.read().await?,
-            }
-        };
-        let request = request.map_err(|Malformed| Ending::NotAHandshake)?;
-        let peer = socket.stream.peer;
+        if let Some(answer) = words::answer(&socket.input[..4], self, replica).await {
+            return Ok(socket.finish(answer.as_bytes()).await.map(|()| Purpose::Nothing)?);
+        }
+        let frame = socket.frame(MAX_HANDSHAKE_BYTES).await?.ok_or(Ending::NotAHandshake)?;
+        let request =
+            ConnectRequest::from_bytes(&frame).map_err(|Malformed| Ending::NotAHandshake)?;
+        let caller = (socket.stream.peer, socket.subject.clone());
         let attached = tokio::select! {
             biased;
             // A client that has given up may have resumed elsewhere, and must keep that connection.
             Err(error) = socket.closed() => return Err(error.into()),
-            attached = self.attach(&request, peer, || replica.cluster()) => attached,
+            attached = self.attach(&request, caller, || replica.cluster()) => attached,
         };
-        match attached {
-            Err(Refusal::Expired) => {
-                let mut frame = Vec::new();
-                wire::put_frame(&mut frame, |out| {
-                    expired_response(&request, replica.cluster()).encode(out)
-                });
-                Ok(socket.finish(&frame).await.map(|()| None)?)
+        let (timeout_ms, ending) = match attached {
+            Err(Refusal::Expired) => (0, Ok(Purpose::Nothing)),
+            Err(refusal @ Refusal::NoCertificate) if request.extensions => {
+                (ErrorCode::AuthRequired as i32, Err(refusal.into()))
             }
-            attached => Ok(Some(attached?)),
-        }
+            attached => return Ok(Purpose::Session(attached?)),
+        };
+        let (response, mut frame) = (
+            ConnectResponse { timeout_ms, ..expired_response(&request, replica.cluster()) },
+            Vec::new(),
+        );
+        wire::put_frame(&mut frame, |out| response.encode(out));
+        socket.finish(&frame).await?;
+        ending
     }
 
     async fn converse(
@@ -150,13 +191,28 @@ impl Service {
                 frames.decode(&mut socket.input)
             })?;
             let made_room = connection.answer_what_is_ready(self);
-            match connection.release_output(self, &mut output) {
-                Phase::Open => {}
-                Phase::Finishing => return Ok(socket.finish(output.chunk()).await?),
-                Phase::Closed => return Ok(()),
+            let phase = connection.release_output(self, &mut output);
+            let (queued_bytes, passed_limit) = {
+                let pipeline = connection.pipeline.lock();
+                (pipeline.buffered_bytes(), pipeline.passed_limit)
+            };
+            if phase == Phase::Finishing {
+                socket.finish(output.chunk()).await?;
             }
+            if phase != Phase::Open {
+                return passed_limit.map_or(Ok(()), |limit| Err(Ending::PassedLimit(limit)));
+            }
+            if !output.has_remaining() {
+                output.get_mut().clear();
+                output.get_mut().shrink_to(KEPT_BYTES);
+                output.set_position(0);
+            }
+            self.count_buffered(
+                connection,
+                queued_bytes + output.get_ref().capacity() + socket.input.capacity(),
+            );
 
-            let Socket { stream: Stream { reader, writer, .. }, input, read_bytes } = socket;
+            let Socket { stream: Stream { reader, writer, .. }, input, read_bytes, .. } = socket;
             tokio::select! {
                 biased;
                 written = writer.write_buf(&mut output), if output.has_remaining() => drop(written?),
@@ -169,6 +225,30 @@ impl Service {
 }
 
 impl Socket {
+    async fn open(stream: Stream, tls: Option<Acceptor>) -> Result<Self, Ending> {
+        let (stream, certificate) = match tls {
+            // A probe that only connects is no cause for a warning.
+            Some(tls) => tls.accept(stream).await.map_err(|error| match error.kind() {
+                io::ErrorKind::InvalidData => Ending::Tls(error),
+                _ => Ending::Io(error),
+            })?,
+            None => (stream, None),
+        };
+        let subject = certificate.and_then(|certificate| certificate.subject());
+        Ok(Self { stream, subject, input: BytesMut::new(), read_bytes: LEAST_READ_BYTES })
+    }
+
+    /// The next frame, unless it is longer than `limit`.
+    pub async fn frame(&mut self, limit: usize) -> io::Result<Option<BytesMut>> {
+        let mut frames = wire::frames(limit);
+        loop {
+            match frames.decode(&mut self.input) {
+                Ok(None) => self.read().await?,
+                frame => return Ok(frame.ok().flatten()),
+            }
+        }
+    }
+
     async fn read(&mut self) -> io::Result<()> {
         read_some(&mut self.stream.reader, &mut self.input, &mut self.read_bytes).await
     }
@@ -183,7 +263,7 @@ impl Socket {
 
     /// Sends the last bytes. It then reads to the end, because closing a socket with unread input
     /// resets it, and the client could lose them.
-    async fn finish(&mut self, last: &[u8]) -> io::Result<()> {
+    pub async fn finish(&mut self, last: &[u8]) -> io::Result<()> {
         timeout(LINGER + HANDSHAKE_WITHIN, self.stream.writer.write_all(last)).await??;
         self.stream.writer.shutdown().await?;
         timeout(LINGER, tokio::io::copy(&mut self.stream.reader, &mut tokio::io::sink())).await??;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use paddock_proto::reply::Standing;
 use paddock_proto::request::WatchType;
-use paddock_proto::{EventKind, Zxid, path};
+use paddock_proto::{ErrorCode, EventKind, Zxid, path};
 
 use super::turns::Waiters;
 use crate::state::{Caller, Outcome, State, Tree};
@@ -45,34 +45,63 @@ pub struct Event {
 /// The watchers of one path, by [`Interest`].
 type Watchers = [BTreeSet<Caller>; 5];
 
+/// Towards the limits, a watch counts once more for each run of this many bytes in its path.
+const BYTES_PER_WEIGHT: usize = 256;
+
+#[derive(Default)]
+struct Watched {
+    paths: HashSet<(Arc<str>, Interest)>,
+    weight: usize,
+}
+
 #[derive(Default)]
 pub struct Watches {
     by_path: HashMap<Arc<str>, Watchers>,
-    by_caller: HashMap<Caller, HashSet<(Arc<str>, Interest)>>,
+    by_caller: HashMap<Caller, Watched>,
+    weight: usize,
+    max_weight: usize,
+    max_weight_per_caller: usize,
     /// While there are none, a change need not look at its ancestors.
     recursive_count: usize,
     waiters: Waiters,
 }
 
 impl Watches {
+    pub fn new(max_weight_per_caller: usize, max_weight: usize) -> Self {
+        Self { max_weight_per_caller, max_weight, ..Self::default() }
+    }
+
     pub fn len(&self) -> usize {
-        self.by_caller.values().map(HashSet::len).sum()
+        self.by_caller.values().map(|watched| watched.paths.len()).sum()
     }
 
     /// Every watch, in no order.
     pub fn all(&self) -> impl Iterator<Item = (Caller, &Arc<str>)> {
-        self.by_caller.iter().flat_map(|(caller, all)| all.iter().map(|(path, _)| (*caller, path)))
+        self.by_caller.iter().flat_map(|(by, all)| all.paths.iter().map(|(path, _)| (*by, path)))
     }
 
     pub fn has(&self, caller: Caller, path: &str, interest: Interest) -> bool {
         self.watchers(path, interest).is_some_and(|watchers| watchers.contains(&caller))
     }
 
-    pub fn add(&mut self, caller: Caller, path: &str, interest: Interest) -> Arc<str> {
+    pub fn add(&mut self, caller: Caller, path: &str, interest: Interest) -> Result<(), ErrorCode> {
+        let own = self.by_caller.get(&caller).map_or(0, |watched| watched.weight);
+        let is_full = own >= self.max_weight_per_caller || self.weight >= self.max_weight;
+        if is_full && !self.has(caller, path, interest) {
+            return Err(ErrorCode::QuotaExceeded);
+        }
+        self.insert(caller, path, interest);
+        Ok(())
+    }
+
+    fn insert(&mut self, caller: Caller, path: &str, interest: Interest) -> Arc<str> {
         let path =
             self.by_path.get_key_value(path).map_or_else(|| path.into(), |(path, _)| path.clone());
         if self.by_path.entry(path.clone()).or_default()[interest as usize].insert(caller) {
-            self.by_caller.entry(caller).or_default().insert((path.clone(), interest));
+            let watched = self.by_caller.entry(caller).or_default();
+            watched.paths.insert((path.clone(), interest));
+            watched.weight += weight(&path);
+            self.weight += weight(&path);
             self.recursive_count += usize::from(interest == Interest::Recursive);
         }
         path
@@ -83,9 +112,11 @@ impl Watches {
         let Some((path, mut watchers)) = self.by_path.remove_entry(path) else { return false };
         let found = watchers[interest as usize].remove(&caller);
         if found {
-            self.by_caller
-                .get_mut(&caller)
-                .map(|watches| watches.remove(&(path.clone(), interest)));
+            if let Some(watched) = self.by_caller.get_mut(&caller) {
+                watched.paths.remove(&(path.clone(), interest));
+                watched.weight -= weight(&path);
+            }
+            self.weight -= weight(&path);
             self.recursive_count -= usize::from(interest == Interest::Recursive);
             if interest == Interest::Turn {
                 self.waiters.remove(caller, &path);
@@ -99,7 +130,7 @@ impl Watches {
 
     /// Removes all the watches of a connection that has closed.
     pub fn forget(&mut self, caller: Caller) {
-        for (path, interest) in self.by_caller.remove(&caller).unwrap_or_default() {
+        for (path, interest) in self.by_caller.remove(&caller).unwrap_or_default().paths {
             self.remove(caller, &path, interest);
         }
     }
@@ -115,7 +146,8 @@ impl Watches {
     ) -> Standing {
         let owned = tree.find(path).filter(|id| tree[*id].is_owned(caller.session, czxid));
         let Some(id) = owned else { return Standing::Gone };
-        let path = self.add(caller, path, Interest::Turn);
+        // It needs a node, so the limit on the tree bounds these.
+        let path = self.insert(caller, path, Interest::Turn);
         self.waiters.remove(caller, &path);
         if tree.has_turn(id, permits) {
             return Standing::HasTurn;
@@ -183,4 +215,8 @@ impl Watches {
     fn watchers(&self, path: &str, interest: Interest) -> Option<&BTreeSet<Caller>> {
         self.by_path.get(path).map(|watchers| &watchers[interest as usize])
     }
+}
+
+fn weight(path: &str) -> usize {
+    1 + path.len() / BYTES_PER_WEIGHT
 }

@@ -17,6 +17,9 @@ const MAX_ENTRIES: usize = 1024;
 /// A longer user name is refused, because an `auth` entry copies it into the node's list.
 const MAX_USER_BYTES: usize = 1024;
 
+const ENTRY_BYTES: usize = 64;
+const FREE_BYTES: usize = 512;
+
 /// The scheme of an identity that passes every check. No list can name it.
 pub const SUPER: &str = "super";
 
@@ -26,11 +29,17 @@ pub struct AccessList {
     entries: Vec<Acl>,
     /// What the entries give to anyone, which settles nearly every check.
     public: Permissions,
+    bytes: usize,
 }
 
 impl AccessList {
     pub fn entries(&self) -> &[Acl] {
         &self.entries
+    }
+
+    /// What a node pays for it. Short lists are nearly always shared, and so are free.
+    pub fn cost_bytes(&self) -> usize {
+        self.bytes.saturating_sub(FREE_BYTES)
     }
 
     pub fn is_public(&self) -> bool {
@@ -76,6 +85,12 @@ fn network(id: &str) -> Option<IpNet> {
     id.parse().ok().or_else(|| id.parse::<IpAddr>().ok().map(IpNet::from))
 }
 
+/// An identity without its password's hash.
+pub fn without_hash(identity: &Identity) -> Identity {
+    let user = identity.id.split_once(':').filter(|_| identity.scheme == "digest");
+    Identity::new(&identity.scheme, user.map_or(&*identity.id, |(user, _)| user))
+}
+
 /// The identity that a `digest` credential proves. A wrong password is just another identity.
 pub fn digest_identity(secret: &[u8]) -> Option<Identity> {
     let user = secret.split(|&byte| byte == b':').next().filter(|u| u.len() <= MAX_USER_BYTES)?;
@@ -96,7 +111,9 @@ pub(super) fn resolve<'a>(
     let (mut entries, mut seen, mut considered) = (Vec::new(), HashSet::default(), 0);
     for Acl { permissions, identity } in requested {
         let named: Vec<_> = match identity.scheme.as_str() {
-            "auth" => identities.iter().filter(|identity| identity.scheme == "digest").collect(),
+            "auth" => {
+                identities.iter().filter(|own| ["digest", "x509"].contains(&&*own.scheme)).collect()
+            }
             _ => Vec::from_iter(is_storable(identity).then_some(identity)),
         };
         considered += named.len();
@@ -117,6 +134,7 @@ pub fn is_storable(Identity { scheme, id }: &Identity) -> bool {
         "world" => id == "anyone",
         "digest" => id.trim_end_matches(':').split(':').count() == 2,
         "ip" => network(id).is_some(),
+        "x509" => id.contains('='),
         _ => false,
     }
 }
@@ -140,7 +158,8 @@ impl Interner {
         }
         let for_anyone = entries.iter().filter(|entry| entry.identity.scheme == "world");
         let public = for_anyone.fold(Permissions(0), |all, entry| all | entry.permissions);
-        let list = Arc::new(AccessList { entries: entries.to_vec(), public });
+        let bytes = entries.iter().map(|entry| ENTRY_BYTES + entry.identity.id.len()).sum();
+        let list = Arc::new(AccessList { entries: entries.to_vec(), public, bytes });
         self.lists.insert(Interned(list.clone()));
         list
     }

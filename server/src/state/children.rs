@@ -66,6 +66,11 @@ impl Children {
         blockers.map(|(_, blocker)| *blocker).filter(move |blocker| *blocker != id)
     }
 
+    pub fn queue_head(&self, most: usize) -> Vec<NodeId> {
+        let both = self.exclusive.iter().take(most).chain(self.shared.iter().take(most));
+        BTreeSet::from_iter(both).into_iter().take(most).map(|(_, id)| *id).collect()
+    }
+
     fn queue(&mut self, contender: Contender) -> &mut BTreeSet<(u64, NodeId)> {
         if contender.shared { &mut self.shared } else { &mut self.exclusive }
     }

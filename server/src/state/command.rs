@@ -1,7 +1,5 @@
 //! What the log holds.
 
-use std::net::IpAddr;
-
 use paddock_proto::{Identity, Password, SessionId, Zxid};
 use serde::{Deserialize, Serialize};
 
@@ -20,7 +18,7 @@ pub enum Command<'a> {
     OpenSession {
         ticket: u64,
         timeout_ms: u32,
-        address: IpAddr,
+        identities: Vec<Identity>,
         password: Password,
     },
     /// Moves a session to a new connection. It is void if `previous` no longer has the session, so
@@ -28,7 +26,7 @@ pub enum Command<'a> {
     ResumeSession {
         ticket: u64,
         timeout_ms: u32,
-        address: IpAddr,
+        identities: Vec<Identity>,
         previous: Caller,
     },
     /// Adds an identity that the member has already derived, so no password reaches the log.
@@ -55,6 +53,13 @@ pub enum Command<'a> {
     },
     /// Sets the data of `/zookeeper/config`.
     PublishMembers(&'a str),
+    /// Opens the cluster to clients and sets the tree's limit. Only the first token counts.
+    Charter {
+        token: Password,
+        max_tree_bytes: usize,
+    },
+    /// Changes nothing. Each member keeps its state as of this command, under this number, to compare.
+    Audit(u64),
 }
 
 impl Command<'_> {

@@ -5,26 +5,27 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use paddock_platform::Bug;
-use paddock_proto::{Acl, SessionId, Zxid};
+use paddock_proto::{Acl, SessionId, Zxid, path};
 use serde::{Deserialize, Serialize};
 use sha1::{Digest, Sha1};
 
 use super::acl::{AccessList, Interner};
 use super::node::{Meta, Node, NodeId};
 use super::pages::Pages;
-use super::{Session, State, Tree};
+use super::{Charter, Session, State, Tree};
 use crate::encoding;
 
 /// A view that later commands do not change. Taking one copies pointers, not nodes.
 pub struct Image {
     zxid: Zxid,
+    charter: Charter,
     pages: Pages,
     sessions: Vec<(SessionId, Arc<Session>)>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Record<'a> {
-    Zxid(Zxid),
+    Head(Zxid, Charter),
     Session(SessionId, Arc<Session>),
     Node {
         id: NodeId,
@@ -42,7 +43,7 @@ pub enum Record<'a> {
 impl State {
     pub fn image(&self) -> Image {
         let sessions = self.sessions.iter().map(|(id, session)| (*id, session.clone())).collect();
-        Image { zxid: self.zxid, pages: self.tree.pages().clone(), sessions }
+        Image { zxid: self.zxid, charter: self.charter, pages: self.tree.pages().clone(), sessions }
     }
 }
 
@@ -64,7 +65,12 @@ impl Image {
                 acl: (!same).then(|| node.acl.entries().into()),
             }
         });
-        std::iter::once(Record::Zxid(self.zxid)).chain(sessions).chain(nodes)
+        std::iter::once(Record::Head(self.zxid, self.charter)).chain(sessions).chain(nodes)
+    }
+
+    /// The nodes alone, without the sessions' passwords or the administrator's credential.
+    pub fn without_secrets(self) -> Self {
+        Self { sessions: Vec::new(), charter: Charter::default(), ..self }
     }
 
     /// The last command that it shows.
@@ -74,7 +80,7 @@ impl Image {
 
     /// A hash of everything replicated. Members at the same zxid must have the same one.
     pub fn digest(&self) -> u64 {
-        let rest = self.sessions.iter().map(hash).chain([hash(&self.zxid)]);
+        let rest = self.sessions.iter().map(hash).chain([hash(&(self.zxid, self.charter))]);
         rest.fold(self.digest_of_nodes(), u64::wrapping_add)
     }
 
@@ -102,6 +108,7 @@ pub struct NotATree;
 #[derive(Default)]
 pub struct Loader {
     zxid: Zxid,
+    charter: Charter,
     pages: Pages,
     sessions: HashMap<SessionId, Arc<Session>>,
     acls: Interner,
@@ -111,7 +118,7 @@ pub struct Loader {
 impl Loader {
     pub fn add(&mut self, record: Record<'_>) -> Result<(), NotATree> {
         match record {
-            Record::Zxid(zxid) => self.zxid = zxid,
+            Record::Head(zxid, charter) => (self.zxid, self.charter) = (zxid, charter),
             Record::Session(id, session) => _ = self.sessions.insert(id, session),
             Record::Node { id, parent, name, data, mut meta, acl } => {
                 if Bug::SnapshotLosesField.is_planted() {
@@ -120,7 +127,10 @@ impl Loader {
                 if let Some(entries) = acl {
                     self.previous_acl = Some(self.acls.intern(&entries));
                 }
-                let acl = self.previous_acl.clone().ok_or(NotATree)?;
+                let is_sound = id < NodeId::LIMIT
+                    && name.len() <= path::MAX_BYTES
+                    && meta.children_created < 1 << 62;
+                let acl = self.previous_acl.clone().filter(|_| is_sound).ok_or(NotATree)?;
                 *self.pages.slot(id) = Some(Node::new(parent, name, data, acl, meta));
             }
         }
@@ -128,11 +138,16 @@ impl Loader {
     }
 
     pub fn finish(self) -> Result<State, NotATree> {
-        let Self { zxid, pages, sessions, acls, .. } = self;
-        let parents = pages.iter().map(|(_, node)| node.parent);
-        if parents.chain([NodeId::ROOT]).any(|id| pages.get(id).is_none()) {
+        let Self { zxid, charter, pages, sessions, acls, .. } = self;
+        let reaches_root = |id| {
+            let ancestors = std::iter::successors(Some(id), |id| Some(pages.get(*id)?.parent));
+            ancestors.take(path::MAX_DEPTH + 1).any(|id| id == NodeId::ROOT)
+        };
+        let is_tree = pages.get(NodeId::ROOT).is_some_and(|root| root.parent == NodeId::ROOT)
+            && pages.iter().all(|(id, node)| reaches_root(id) && pages.get(node.parent).is_some());
+        if !is_tree || zxid.0 >= 1 << 63 {
             return Err(NotATree);
         }
-        Ok(State { zxid, tree: Tree::from_pages(pages, acls), sessions })
+        Ok(State { zxid, charter, tree: Tree::from_pages(pages, acls), sessions })
     }
 }

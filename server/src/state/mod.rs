@@ -5,12 +5,14 @@
 //! or async here. Session deadlines are the leader's business, and watches belong to connections.
 
 pub mod acl;
+mod charter;
 mod children;
 mod command;
 mod image;
 mod node;
 mod outcome;
 mod pages;
+pub mod public;
 #[cfg(test)]
 mod scripts;
 mod seed;
@@ -25,6 +27,7 @@ use paddock_platform::Bug;
 use paddock_proto::request::{Numbered, Write};
 use paddock_proto::{Decode, ErrorCode, EventKind, OpCode, SessionId, Zxid};
 
+pub use charter::Charter;
 pub use command::{Caller, Command};
 pub use image::{Image, Loader};
 pub use node::{Kind, Meta, NodeId};
@@ -37,6 +40,7 @@ pub use tree::{CONFIG_NODE, Tree};
 #[derive(Default)]
 pub struct State {
     zxid: Zxid,
+    charter: Charter,
     tree: Tree,
     /// Shared with any [`Image`] until one of them changes.
     sessions: HashMap<SessionId, Arc<Session>>,
@@ -48,6 +52,10 @@ impl State {
         self.zxid
     }
 
+    pub fn charter(&self) -> Charter {
+        self.charter
+    }
+
     pub fn tree(&self) -> &Tree {
         &self.tree
     }
@@ -57,7 +65,7 @@ impl State {
     }
 
     /// Every session, in no order.
-    pub fn sessions(&self) -> impl Iterator<Item = (SessionId, &Session)> {
+    pub fn sessions(&self) -> impl ExactSizeIterator<Item = (SessionId, &Session)> {
         self.sessions.iter().map(|(id, session)| (*id, session.as_ref()))
     }
 
@@ -75,16 +83,16 @@ impl State {
         out: &mut Outcome,
     ) -> Option<Verdict> {
         match *command {
-            Command::OpenSession { timeout_ms, password, address, .. } => {
+            Command::OpenSession { timeout_ms, password, ref identities, .. } => {
                 // No zxid repeats, so neither does a session id.
                 let caller = Caller { session: SessionId(self.zxid.0), connection: self.zxid };
                 let mut session = Session::new(password);
-                session.attach(caller.connection, timeout_ms, address);
+                session.attach(caller.connection, timeout_ms, identities);
                 self.sessions.insert(caller.session, Arc::new(session));
                 Some(Verdict::Attached(caller))
             }
-            Command::ResumeSession { previous, timeout_ms, address, .. } => {
-                session_of(&mut self.sessions, previous)?.attach(self.zxid, timeout_ms, address);
+            Command::ResumeSession { previous, timeout_ms, ref identities, .. } => {
+                session_of(&mut self.sessions, previous)?.attach(self.zxid, timeout_ms, identities);
                 Some(Verdict::Attached(Caller { connection: self.zxid, ..previous }))
             }
             Command::Authenticate { caller, ref identity, is_super } => {
@@ -110,6 +118,13 @@ impl State {
                 self.remove_all(due.map(|(_, id)| id).collect(), out);
                 Some(Verdict::Tended)
             }
+            Command::Charter { token, max_tree_bytes } => {
+                let token = self.charter.token.or(Some(token));
+                self.charter =
+                    Charter { token, old_leases_ms: None, max_tree_bytes: Some(max_tree_bytes) };
+                Some(Verdict::Tended)
+            }
+            Command::Audit(_) => Some(Verdict::Tended),
             Command::PublishMembers(text) => {
                 let id = self.tree.find(CONFIG_NODE)?;
                 self.tree.update(id, |node| {
@@ -152,6 +167,7 @@ impl State {
             }
             Ok(write) => Transaction {
                 tree: &mut self.tree,
+                max_tree_bytes: self.charter.max_tree_bytes.unwrap_or(usize::MAX),
                 zxid: self.zxid,
                 time_ms,
                 session: caller.session,

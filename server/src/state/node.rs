@@ -14,6 +14,8 @@ pub struct NodeId(pub(super) u32);
 impl NodeId {
     pub const ROOT: Self = Self(0);
     pub const MAX: Self = Self(u32::MAX);
+    /// No tree within the highest limit on its size has this many nodes.
+    pub const LIMIT: Self = Self(1 << 28);
 
     pub(super) fn index(self) -> usize {
         self.0 as usize

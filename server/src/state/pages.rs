@@ -24,8 +24,8 @@ impl Pages {
 
     /// The place for a node. Its page is added if it is missing, and copied if it is shared.
     pub fn slot(&mut self, id: NodeId) -> &mut Option<Node> {
-        while self.capacity() <= id.0 {
-            self.0.push(Arc::new([const { None }; PAGE_NODES]));
+        if self.capacity() <= id.0 {
+            self.0.resize(id.index() / PAGE_NODES + 1, Arc::new([const { None }; PAGE_NODES]));
         }
         &mut Arc::make_mut(&mut self.0[id.index() / PAGE_NODES])[id.index() % PAGE_NODES]
     }

@@ -6,7 +6,6 @@
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::fmt::Write as _;
-use std::net::Ipv4Addr;
 
 use goldenscript::{Argument, Context};
 use paddock_proto::reply::{MultiReply, Written};
@@ -115,17 +114,20 @@ impl goldenscript::Runner for Stage {
     fn run(&mut self, command: &Self::Command, context: &Context) -> Result<String> {
         let (line, name) = (Line(command), context.prefix.clone().unwrap_or_default());
         let caller = |name: &str| self.callers.get(name).copied().ok_or("no such session");
-        let (ticket, address) =
-            (0, Ipv4Addr::new(10, 0, 0, line.value("host").unwrap_or(1)).into());
+        let address = format!("10.0.0.{}", line.value("host").unwrap_or(1));
+        let (ticket, identities) = (0, vec![paddock_proto::Identity::new("ip", address)]);
         let timeout_ms = line.value("timeout").unwrap_or(10_000);
         let command = match command.name.as_str() {
-            "open" => {
-                Command::OpenSession { ticket, timeout_ms, address, password: Password::default() }
-            }
+            "open" => Command::OpenSession {
+                ticket,
+                timeout_ms,
+                identities,
+                password: Password::default(),
+            },
             "resume" => Command::ResumeSession {
                 ticket,
                 timeout_ms,
-                address,
+                identities,
                 previous: caller(line.path())?,
             },
             "expire" => Command::ExpireSession(caller(&name)?.session),

@@ -1,9 +1,11 @@
 //! A state that is built from elsewhere than the log, for a new cluster to start from.
 
+use std::time::Duration;
+
 use paddock_proto::{Acl, Zxid, path};
 
-use super::node::{Meta, Node};
-use super::{State, first_zxid};
+use super::node::{Meta, Node, NodeId};
+use super::{Charter, State, first_zxid};
 
 /// The old cluster may have gone on beyond the seed, and its clients have seen those zxids.
 const ZXID_MARGIN: u64 = 1 << 32;
@@ -36,8 +38,26 @@ impl State {
         Some(())
     }
 
+    /// Ends every session, and leaves word that the new cluster must wait until their leases are over.
+    /// Returns how many ephemeral nodes went.
+    pub fn leave_old_cluster(&mut self, longest_timeout: Duration) -> usize {
+        let timeouts = self.sessions.drain().map(|(_, session)| session.timeout());
+        let longest = timeouts.fold(longest_timeout, Duration::max).as_millis();
+        let old_leases_ms =
+            self.charter.old_leases_ms.max(Some(longest.try_into().unwrap_or(u32::MAX)));
+        self.charter = Charter { old_leases_ms, ..Charter::default() };
+        let mut ephemerals = Vec::from_iter(self.tree.all_ephemerals().map(|(_, id)| id));
+        ephemerals.retain(|id| *id != NodeId::ROOT && self.tree.child_count(*id) == 0);
+        ephemerals.iter().for_each(|id| self.tree.remove(*id, self.zxid));
+        ephemerals.len()
+    }
+
     /// Moves on to zxids that no earlier cluster has used, even one that began from the same seed.
+    ///
+    /// The clock sees to that, so it alone counts unless it is behind the seed. Always adding the margin
+    /// would make two restores in quick succession start at the same zxid.
     pub fn begin_new_cluster(&mut self, time_ms: i64) {
-        self.zxid = Zxid(self.zxid.0.saturating_add(ZXID_MARGIN)).max(first_zxid(time_ms));
+        let by_clock = Some(first_zxid(time_ms)).filter(|by_clock| *by_clock > self.zxid);
+        self.zxid = by_clock.unwrap_or(Zxid(self.zxid.0.saturating_add(ZXID_MARGIN)));
     }
 }

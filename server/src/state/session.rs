@@ -1,7 +1,6 @@
 //! One session: who owns it, and the replies that make its numbered writes exactly-once.
 
 use std::collections::VecDeque;
-use std::net::IpAddr;
 use std::time::Duration;
 
 use paddock_proto::request::Numbered;
@@ -68,11 +67,11 @@ impl Session {
         &self.identities
     }
 
-    pub(super) fn attach(&mut self, connection: Zxid, timeout_ms: u32, address: IpAddr) {
+    pub(super) fn attach(&mut self, connection: Zxid, timeout_ms: u32, identities: &[Identity]) {
         self.connection = connection;
         // The client may still be counting on a lease of the old length.
         self.timeout_ms = self.timeout_ms.max(timeout_ms);
-        self.identities = vec![Identity::new("ip", address.to_canonical().to_string())];
+        self.identities = identities.into();
     }
 
     pub(super) fn authenticate(

@@ -10,11 +10,13 @@ use paddock_proto::request::{
     ANY_VERSION, Contend, Create, CreateFlags, CreateTtl, CreateWithParents, MAX_TTL_MS, Multi,
     Owned, SetAcl, SetData, Versioned, Write,
 };
-use paddock_proto::{Acl, ErrorCode, EventKind, Identity, Permissions, SessionId, Zxid};
+use paddock_proto::{
+    Acl, ErrorCode, EventKind, Identity, MAX_MULTI_STEPS, Permissions, SessionId, Zxid,
+};
 
 use super::acl::{self, AccessList};
 use super::node::{Kind, Meta, Node, NodeId};
-use super::tree::RESERVED;
+use super::tree::{NODE_BYTES, RESERVED};
 use super::{Outcome, Tree};
 
 /// An eleventh digit would put a name out of order, so the parent takes no more sequential children.
@@ -27,6 +29,7 @@ const MAX_EXPANSION_BYTES: usize = 4 << 20;
 /// One client's write, at one zxid.
 pub struct Transaction<'a> {
     pub tree: &'a mut Tree,
+    pub max_tree_bytes: usize,
     pub zxid: Zxid,
     pub time_ms: i64,
     pub session: SessionId,
@@ -40,6 +43,9 @@ impl Transaction<'_> {
     /// Makes the write, or nothing of it, and puts the answer in the outcome.
     pub fn run(mut self, write: &Write<'_>) {
         let result = match write {
+            Write::Multi(Multi(steps)) if steps.len() > MAX_MULTI_STEPS => {
+                Err(ErrorCode::BadArguments)
+            }
             Write::Multi(Multi(steps)) => {
                 let reply = self.multi(steps);
                 return self.outcome.answer(Ok(reply));
@@ -188,7 +194,7 @@ impl Transaction<'_> {
                 Some(child) => child,
                 None => {
                     self.permit(parent, Permissions::CREATE)?;
-                    self.expand_by(size_of::<Node>() + end)?;
+                    self.expand_by(NODE_BYTES + end)?;
                     self.add_child(parent, &path[..end], Some(&[]), acl.clone(), kind)?
                 }
             };
@@ -211,6 +217,7 @@ impl Transaction<'_> {
         if let Kind::Ephemeral(_) = self.tree[parent].meta.kind {
             return Err(ErrorCode::NoChildrenForEphemerals);
         }
+        self.allow_growth(true)?;
         let meta = Meta::new(kind, self.zxid, self.time_ms);
         let id = self.tree.insert(Node::new(parent, name, data, acl, meta));
         self.outcome.created(path, self.tree, id);
@@ -237,6 +244,9 @@ impl Transaction<'_> {
 
     fn set_data(&mut self, request: &SetData<'_>) -> Result<Written<'static>, ErrorCode> {
         let id = self.find(&request.path, Permissions::WRITE)?;
+        self.allow_growth(
+            request.data.map(<[u8]>::len) > Some(self.tree[id].data().map_or(0, <[u8]>::len)),
+        )?;
         expect_version(request.version, self.tree[id].meta.version)?;
         self.tree.update(id, |node| {
             node.set_data(request.data);
@@ -252,6 +262,7 @@ impl Transaction<'_> {
         validate(&request.path)?;
         let acl = self.resolve(&request.acl)?;
         let id = self.find(&request.path, Permissions::ADMIN)?;
+        self.allow_growth(acl.cost_bytes() > self.tree[id].acl.cost_bytes())?;
         expect_version(request.version, self.tree[id].meta.aversion)?;
         self.tree.update(id, |node| {
             node.acl = acl;
@@ -299,6 +310,12 @@ impl Transaction<'_> {
             self.expand_by(entries.iter().map(|entry| entry.identity.id.len()).sum())?;
         }
         Ok(self.tree.intern(&entries))
+    }
+
+    /// A tree at its limit takes only the writes that do not make it larger.
+    fn allow_growth(&self, grows: bool) -> Result<(), ErrorCode> {
+        let is_full = self.tree.approximate_bytes() >= self.max_tree_bytes;
+        if grows && is_full { Err(ErrorCode::QuotaExceeded) } else { Ok(()) }
     }
 
     fn expand_by(&mut self, bytes: usize) -> Result<(), ErrorCode> {

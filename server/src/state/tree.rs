@@ -22,6 +22,9 @@ pub const CONFIG_NODE: &str = "/zookeeper/config";
 /// The nodes that every tree has, and that nobody may delete.
 pub const RESERVED: [&str; 4] = ["/", "/zookeeper", CONFIG_NODE, "/zookeeper/quota"];
 
+/// What a node counts for beside its contents. Rules depend on it, so it is the same in every build.
+pub const NODE_BYTES: usize = 128;
+
 pub struct Tree {
     pages: Pages,
     /// Empty slots. The last one freed is the first reused, so a rollback restores every id.
@@ -139,8 +142,14 @@ impl Tree {
         self.ephemerals.range((session, NodeId::ROOT)..=(session, NodeId::MAX)).map(|(_, id)| *id)
     }
 
-    pub fn ephemeral_count(&self) -> usize {
-        self.ephemerals.len()
+    /// By session.
+    pub fn all_ephemerals(&self) -> impl ExactSizeIterator<Item = (SessionId, NodeId)> {
+        self.ephemerals.iter().copied()
+    }
+
+    /// The first of a node's children that are contenders, in their order.
+    pub fn queue(&self, id: NodeId, most: usize) -> Vec<NodeId> {
+        self.children_of(id).map(|children| children.queue_head(most)).unwrap_or_default()
     }
 
     /// The containers that could be swept, each with the zxid at which it emptied, oldest first.
@@ -161,7 +170,7 @@ impl Tree {
         self.pages.capacity() as usize - self.free.len()
     }
 
-    /// Roughly the size of a snapshot.
+    /// Roughly the size of a snapshot, and of the nodes in memory.
     pub fn approximate_bytes(&self) -> usize {
         self.bytes
     }
@@ -337,5 +346,5 @@ impl Tree {
 }
 
 fn footprint(node: &Node) -> usize {
-    size_of::<Node>() + node.name().len() + node.data().map_or(0, <[u8]>::len)
+    NODE_BYTES + node.name().len() + node.data().map_or(0, <[u8]>::len) + node.acl.cost_bytes()
 }

@@ -4,15 +4,15 @@
 //! has a folder of its own, which may be on another disk.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use paddock_platform::Disk;
+use paddock_platform::{Bug, Disk};
 use paddock_proto::ClusterId;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::{Folder, OpenFile, SealedReader, SealedWriter, StorageError, segment};
+use super::{Doing, Folder, OpenFile, SealedReader, SealedWriter, StorageError, segment};
 use crate::{Config, ServerId};
 
 const FOLDER: &str = "paddock";
@@ -22,6 +22,7 @@ const ZOOKEEPER_FOLDER: &str = "version-2";
 const IDENTITY: &str = "identity";
 pub const SNAPSHOT: &str = "snapshot";
 pub const SEED: &str = "seed";
+const ADMIN_TOKEN: &str = "admin-token";
 
 /// A server together with one data directory. A server that comes back with an empty disk is a new
 /// member, so it can never cast a second vote, or deny a write, in its old self's name.
@@ -72,9 +73,8 @@ impl DataDir {
             let problem = format!("it is missing, but {:?} is not empty", dir.log.path());
             return Err(StorageError::damaged(&dir.files.path().join(IDENTITY), problem));
         } else {
-            dir.update_identity(|new| {
-                new.member = MemberId { server: config.id, disk: random.u64() }
-            })?;
+            let disk = if Bug::WipedMemberVotes.is_planted() { 1 } else { random.u64() };
+            dir.update_identity(|new| new.member = MemberId { server: config.id, disk })?;
         }
         dir.files.tidy()?;
         dir.log.tidy()?;
@@ -96,6 +96,17 @@ impl DataDir {
             return Err(StorageError::ZooKeeperData { path, logs });
         }
         Ok(())
+    }
+
+    /// The server whose directory this is.
+    pub fn owner(disk: &Arc<dyn Disk>, root: &Path) -> Result<ServerId, StorageError> {
+        let path = root.join(FOLDER).join(IDENTITY);
+        let file = OpenFile { file: disk.open(&path).doing("open", &path)?, path };
+        Ok(SealedReader::new(&file)?.next_value::<Identity>()?.member.server)
+    }
+
+    pub fn admin_token_path(root: &Path) -> PathBuf {
+        root.join(FOLDER).join(ADMIN_TOKEN)
     }
 
     /// Locks a directory that holds nothing of a member or a seed, so that a seed can be written.
@@ -127,13 +138,25 @@ impl DataDir {
         self.update_identity(|identity| identity.cluster = Some(cluster))
     }
 
+    pub fn keep_admin_token(&self, token: &str) -> Result<(), StorageError> {
+        let kept = self.files.open_if_present(ADMIN_TOKEN)?;
+        let line = format!("{token}\n");
+        if kept.is_some_and(|file| file.read(0, line.len()).is_ok_and(|old| old == line.as_bytes()))
+        {
+            return Ok(());
+        }
+        let draft = self.files.draft(ADMIN_TOKEN)?;
+        draft.write(0, line.as_bytes())?;
+        self.files.publish(draft, ADMIN_TOKEN).map(drop)
+    }
+
     /// Callers take turns. The change shows only once it is durable.
     fn update_identity(&self, change: impl FnOnce(&mut Identity)) -> Result<(), StorageError> {
         let mut identity = *self.identity.lock();
         change(&mut identity);
-        let mut writer = SealedWriter::create(&self.files, IDENTITY)?;
+        let mut writer = SealedWriter::new(self.files.draft(IDENTITY)?)?;
         writer.push(&identity)?;
-        writer.publish()?;
+        self.files.publish(writer.seal()?, IDENTITY)?;
         *self.identity.lock() = identity;
         Ok(())
     }

@@ -49,13 +49,20 @@ pub enum StorageError {
     ZooKeeperData { path: PathBuf, logs: Option<PathBuf> },
     #[error("{path:?} holds Paddock's data already; move it away, or use another directory")]
     NotEmpty { path: PathBuf },
+    #[error("the member in {path:?} never had any of its cluster's data; use another survivor")]
+    NoData { path: PathBuf },
     #[error(
         "{path:?} is in format {version}, but this server reads format {FORMAT_VERSION}; \
          use the release that wrote it, or a later one"
     )]
     UnknownFormat { path: PathBuf, version: u32 },
-    #[error("{path:?} is damaged: {problem}; the file has been left as it is")]
+    #[error(
+        "{path:?} is damaged: {problem}; it has been left as it is. Move this member's `paddock` \
+         folders away and start it again, and it rejoins; with no other member, restore a backup"
+    )]
     Damaged { path: PathBuf, problem: String },
+    #[error("{path:?} is no whole backup: {problem}; use another one")]
+    BadBackup { path: PathBuf, problem: String },
 }
 
 impl StorageError {

@@ -1,4 +1,4 @@
-//! Files that are written once and replaced in one step: the identity, the snapshot and a seed.
+//! Files that are written once and replaced in one step: the identity, the snapshot, a seed and a backup.
 //!
 //! One is a preamble, records that each hold some whole values, and an empty record as the seal. It
 //! gets its name only once it is durable, so any flaw in it is damage, never a crash.
@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::record::{self, HEADER_BYTES, PREAMBLE_BYTES, Place};
-use super::{Doing, Folder, StorageError};
+use super::{Doing, StorageError};
 use crate::encoding;
 
 const BLOCK_BYTES: usize = 256 << 10;
@@ -44,20 +44,18 @@ impl OpenFile {
     }
 }
 
-pub struct SealedWriter<'a> {
-    dir: &'a Folder,
-    name: &'a str,
-    draft: OpenFile,
+pub struct SealedWriter {
+    file: OpenFile,
     block: Vec<u8>,
     written: u64,
     synced: u64,
 }
 
-impl<'a> SealedWriter<'a> {
-    pub fn create(dir: &'a Folder, name: &'a str) -> Result<Self, StorageError> {
-        let draft = dir.draft(name)?;
-        draft.write(0, &record::preamble())?;
-        Ok(Self { dir, name, draft, block: Vec::new(), written: PREAMBLE_BYTES as u64, synced: 0 })
+impl SealedWriter {
+    /// Takes an empty file.
+    pub fn new(file: OpenFile) -> Result<Self, StorageError> {
+        file.write(0, &record::preamble())?;
+        Ok(Self { file, block: Vec::new(), written: PREAMBLE_BYTES as u64, synced: 0 })
     }
 
     pub fn push(&mut self, value: &impl Serialize) -> Result<(), StorageError> {
@@ -70,22 +68,20 @@ impl<'a> SealedWriter<'a> {
         if self.block.is_empty() { Ok(()) } else { self.write_block() }
     }
 
-    /// Seals the file and puts it, durably, in the place of any older one.
-    pub fn publish(mut self) -> Result<OpenFile, StorageError> {
+    pub fn seal(mut self) -> Result<OpenFile, StorageError> {
         self.end_block()?;
-        self.write_block()?;
-        self.dir.publish(self.draft, self.name)
+        self.write_block().map(|()| self.file)
     }
 
     fn write_block(&mut self) -> Result<(), StorageError> {
         let mut bytes = Vec::new();
         let place = Place { salt: 0, offset: self.written };
         place.put(&mut bytes, PREAMBLE_BYTES as u32, |payload| payload.append(&mut self.block));
-        self.draft.write(self.written, &bytes)?;
+        self.file.write(self.written, &bytes)?;
         self.written += bytes.len() as u64;
         if self.written - self.synced >= SYNC_EVERY_BYTES {
             self.synced = self.written;
-            self.draft.sync()?;
+            self.file.sync()?;
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -26,7 +26,10 @@ struct Settings {
     skipped: Mutex<Duration>,
     wall_offset_ms: Mutex<i64>,
     names: Mutex<BTreeMap<String, SocketAddr>>,
+    last_listened: Mutex<String>,
     bytes_received: AtomicUsize,
+    /// The directory of a disk with a size, and that size.
+    capacity: Mutex<Option<(PathBuf, u64)>>,
     syncs: Mutex<Syncs>,
     syncs_changed: Condvar,
 }
@@ -35,6 +38,7 @@ struct Settings {
 pub enum Syncs {
     #[default]
     Work,
+    Slow,
     Stall,
     Fail,
 }
@@ -57,6 +61,15 @@ impl Machine {
     /// Points a `host:port` at an address. Names that have none fail to resolve.
     pub fn point(&self, name: &str, address: &str) {
         self.0.names.lock().insert(name.into(), address.parse().unwrap());
+    }
+
+    pub fn last_listened(&self) -> String {
+        self.0.last_listened.lock().clone()
+    }
+
+    /// Files fail to grow once those of the member in `data_dir` take this much.
+    pub fn set_capacity(&self, data_dir: &Path, bytes: u64) {
+        *self.0.capacity.lock() = Some((data_dir.into(), bytes));
     }
 
     pub fn bytes_received(&self) -> usize {
@@ -105,7 +118,10 @@ impl Network for Machine {
     }
 
     fn listen(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Arc<dyn Listener>>> {
-        SystemNetwork.listen(address)
+        let note = |listener: &Arc<dyn Listener>| {
+            *self.0.last_listened.lock() = listener.address().to_string()
+        };
+        Box::pin(async move { SystemNetwork.listen(address).await.inspect(note) })
     }
 }
 
@@ -154,6 +170,9 @@ impl File for FaultyFile {
         let Settings { syncs, syncs_changed, .. } = &*self.1.0;
         let mut syncs = syncs.lock();
         syncs_changed.wait_while(&mut syncs, |syncs| *syncs == Syncs::Stall);
+        if *syncs == Syncs::Slow {
+            syncs_changed.wait_for(&mut syncs, Duration::from_millis(20));
+        }
         if *syncs == Syncs::Fail {
             Err(io::Error::other("the disk is broken"))
         } else {
@@ -170,8 +189,22 @@ impl File for FaultyFile {
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let growth = (offset + bytes.len() as u64).saturating_sub(self.size()?);
+        let capacity = self.1.0.capacity.lock().clone();
+        if capacity.is_some_and(|(data_dir, capacity)| {
+            growth > 0 && disk_use(&data_dir) + growth > capacity
+        }) {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
         self.0.write(offset, bytes)
     }
+}
+
+fn disk_use(data_dir: &Path) -> u64 {
+    let files = ["paddock", "paddock/log"]
+        .into_iter()
+        .flat_map(|name| std::fs::read_dir(data_dir.join(name)));
+    files.flatten().filter_map(|file| Some(file.ok()?.metadata().ok()?.len())).sum()
 }
 
 /// A cluster of three, and the machine of each member by its number less one.

@@ -6,7 +6,7 @@ pub mod raw;
 use std::time::Duration;
 
 pub use anyhow::Result;
-use paddock_client::{Client, CreateMode, Lock};
+use paddock_client::{Admin, Client, CreateMode, Lock};
 use paddock_server::{ClientLink, LocalCluster, ServerId};
 
 /// Far longer than anything takes. It only turns a hang into a failure.
@@ -32,6 +32,11 @@ pub async fn connect(cluster: &LocalCluster) -> Result<Client> {
 
 pub async fn connect_to(cluster: &LocalCluster, member: ServerId) -> Result<Client> {
     Ok(Client::connect(&cluster.server(member)?.connect_string()).await?)
+}
+
+pub fn admin(cluster: &LocalCluster) -> Result<Admin> {
+    let token = std::fs::read_to_string(cluster.admin_token_path())?;
+    Ok(Client::builder().admin(&cluster.connect_string())?.token(&token))
 }
 
 /// A client whose link the test can cut.

@@ -9,8 +9,6 @@ use super::outgoing::PROGRESS_WITHIN;
 use super::{Peers, Request};
 use crate::storage::{MemberId, OpenFile};
 
-const CHUNK_BYTES: u64 = 1 << 20;
-
 impl Peers {
     pub async fn fetch_seed(&self, holder: MemberId) -> io::Result<OpenFile> {
         let mut link = self.connect(holder).await?;
@@ -21,9 +19,7 @@ impl Peers {
     pub(super) async fn send_file(&self, link: &mut Link, file: OpenFile) -> io::Result<()> {
         let mut offset = 0;
         loop {
-            let file = file.clone();
-            let read = move || file.read(offset, (file.size()? - offset).min(CHUNK_BYTES) as usize);
-            let chunk = Bytes::from(self.snapshots.worker.run(read).await??);
+            let chunk = Bytes::from(self.snapshots.read_chunk(&file, offset).await?);
             within(PROGRESS_WITHIN, link.sender.send(&chunk)).await?;
             if chunk.is_empty() {
                 return Ok(());

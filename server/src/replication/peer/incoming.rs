@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, TryFutureExt, stream};
 use openraft::Snapshot;
-use paddock_platform::Listener;
+use paddock_platform::{Certificate, Listener, Stream};
 use serde::Serialize;
 
 use super::link::{Link, Sender, within};
@@ -29,7 +29,7 @@ impl Replica {
             let replica = self.clone();
             self.scope.enter(async move {
                 let peer = stream.peer;
-                if let Err(error) = replica.serve_peer(Link::new(stream)).await {
+                if let Err(error) = replica.serve_peer(stream).await {
                     tracing::debug!("the link from {peer} has ended: {error}");
                 }
             })
@@ -37,9 +37,14 @@ impl Replica {
         .await;
     }
 
-    async fn serve_peer(&self, mut link: Link) -> io::Result<()> {
+    async fn serve_peer(&self, stream: Stream) -> io::Result<()> {
+        let (stream, certificate) = match &self.peers.tls {
+            Some((_, acceptor)) => within(PROGRESS_WITHIN, acceptor.accept(stream)).await?,
+            None => (stream, None),
+        };
+        let mut link = Link::new(stream);
         let hello: Hello = within(PROGRESS_WITHIN, link.receiver.receive()).await?;
-        let welcome = self.welcome(&hello).await?;
+        let welcome = self.welcome(&hello, certificate).await?;
         link.sender.send(&welcome).await?;
         if welcome.is_err() || hello.disk.is_none() {
             return Ok(());
@@ -50,6 +55,11 @@ impl Replica {
             match within(IDLE_LIMIT, link.receiver.receive()).await? {
                 Request::Append(batch) => self.append(batch).await?,
                 Request::Confirm(alive) => sender.send(&self.confirm(&alive).await).await?,
+                Request::Status => sender.send(&self.status()).await?,
+                Request::Digest(audit) => sender.send(&self.digest_at(audit).await).await?,
+                Request::Manage(order, seen) => {
+                    sender.send(&self.decide(order, seen).await).await?
+                }
                 Request::Vote(request) => answer(sender, raft.vote(request)).await?,
                 Request::PreVote(request) => answer(sender, raft.pre_vote(request)).await?,
                 Request::Heartbeat(request) => {
@@ -73,10 +83,23 @@ impl Replica {
         }
     }
 
-    async fn welcome(&self, hello: &Hello) -> io::Result<Welcome> {
+    async fn welcome(
+        &self,
+        hello: &Hello,
+        certificate: Option<Certificate>,
+    ) -> io::Result<Welcome> {
         let MemberId { server, disk } = self.id;
         if hello.version != FORMAT_VERSION {
             return Ok(Err(format!("it speaks format {FORMAT_VERSION}, not {}", hello.version)));
+        }
+        // One authority may have signed for clients too, and they must not pass for members.
+        let caller = hello.from.server;
+        if certificate
+            .is_some_and(|shown| !self.peers.addresses_of(caller).any(|at| shown.names(&at)))
+        {
+            return Ok(Err(format!(
+                "it lists no host for server {caller} that this certificate names"
+            )));
         }
         if hello.server != server {
             return Ok(Err(format!("that address is server {server}'s")));

@@ -6,6 +6,7 @@ use openraft::raft::{
     AppendEntriesRequest, AppendError, AppendResult, ConflictHint, TransferLeaderRequest,
     VoteRequest,
 };
+use paddock_proto::admin::Order;
 use paddock_proto::{ClusterId, SessionId};
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +40,13 @@ pub struct Introduction {
     pub observers: BTreeSet<ServerId>,
 }
 
+impl Introduction {
+    /// Whether joining `cluster` would throw something away.
+    pub fn has_other_data(&self, cluster: Option<ClusterId>) -> bool {
+        if self.has_log { self.cluster != cluster } else { self.seed.is_some() }
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     Vote(VoteRequest<Types>),
@@ -55,6 +63,11 @@ pub enum Request {
     Append(Batch),
     /// The leader's part of a barrier.
     Confirm(Vec<SessionId>),
+    Status,
+    /// The digest of the state at this audit.
+    Digest(u64),
+    /// An operator's order for the leader, and the membership under which it was taken.
+    Manage(Order, Option<LogId>),
 }
 
 /// openraft's [`AppendResult`], which has no serde form of its own.

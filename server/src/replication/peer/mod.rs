@@ -15,7 +15,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use paddock_platform::Network;
+use paddock_platform::{Acceptor, Network, Tls};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio_util::task::TaskTracker;
@@ -24,7 +24,7 @@ use super::snapshots::Snapshots;
 use super::types::Seat;
 use crate::encoding::FORMAT_VERSION;
 use crate::storage::MemberId;
-use crate::{Config, ServerId};
+use crate::{Config, ConfigError, ServerId};
 use link::{Link, within};
 use message::{Hello, Welcome};
 pub use message::{Introduction, Request};
@@ -39,6 +39,7 @@ pub struct Peers {
     /// The addresses of servers that were added by a command.
     seated: Mutex<BTreeMap<ServerId, String>>,
     network: Arc<dyn Network>,
+    tls: Option<(Tls, Acceptor)>,
     snapshots: Arc<Snapshots>,
     idle: Mutex<BTreeMap<MemberId, Vec<Link>>>,
     /// Holds a token for each snapshot that is being sent.
@@ -46,15 +47,16 @@ pub struct Peers {
 }
 
 impl Peers {
-    pub fn new(config: &Config, snapshots: Arc<Snapshots>) -> Self {
-        Self {
+    pub fn new(config: &Config, snapshots: Arc<Snapshots>) -> Result<Self, ConfigError> {
+        Ok(Self {
+            tls: config.peer_tls.clone().zip(config.peer_acceptor()?),
             listed: config.members.clone(),
             seated: Mutex::default(),
             network: config.platform.network.clone(),
             snapshots,
             idle: Mutex::default(),
             transfers: TaskTracker::new(),
-        }
+        })
     }
 
     pub fn is_sending_snapshot(&self) -> bool {
@@ -68,7 +70,19 @@ impl Peers {
     }
 
     pub fn address_of(&self, server: ServerId) -> Option<String> {
-        self.seated.lock().get(&server).or(self.listed.get(&server)).cloned()
+        self.addresses_of(server).next()
+    }
+
+    /// If a server was added by a command and is listed too, either may be what is out of date.
+    fn addresses_of(&self, server: ServerId) -> impl Iterator<Item = String> {
+        let seated = self.seated.lock().get(&server).cloned();
+        let listed =
+            self.listed.get(&server).filter(|listed| seated.as_ref() != Some(listed)).cloned();
+        seated.into_iter().chain(listed)
+    }
+
+    pub async fn introduce_at(&self, address: &str, server: ServerId) -> io::Result<Introduction> {
+        Ok(self.dial_at(address, server, None).await?.1)
     }
 
     /// Asks a server who it is.
@@ -113,14 +127,14 @@ impl Peers {
     }
 
     async fn dial(&self, server: ServerId, disk: Option<u64>) -> io::Result<(Link, Introduction)> {
-        let address = self.address_of(server).ok_or(io::ErrorKind::NotFound)?;
-        // Either of the two may be the one that is out of date.
-        match (self.dial_at(&address, server, disk).await, self.listed.get(&server)) {
-            (Err(_), Some(listed)) if *listed != address => {
-                self.dial_at(listed, server, disk).await
+        let mut failure = io::ErrorKind::NotFound.into();
+        for address in self.addresses_of(server) {
+            match self.dial_at(&address, server, disk).await {
+                Ok(dialled) => return Ok(dialled),
+                Err(error) => failure = error,
             }
-            (dialled, _) => dialled,
         }
+        Err(failure)
     }
 
     async fn dial_at(
@@ -138,7 +152,11 @@ impl Peers {
             disk,
         };
         let dialled = within(CONNECT_WITHIN, async {
-            let mut link = Link::new(self.network.dial(address).await?);
+            let stream = self.network.dial(address).await?;
+            let mut link = Link::new(match &self.tls {
+                Some((tls, _)) => tls.connect(stream, address).await?,
+                None => stream,
+            });
             let welcome: Welcome = link.exchange(&hello).await?;
             Ok((link.trusted(), welcome.map_err(io::Error::other)?))
         });

@@ -4,8 +4,8 @@ mod listings;
 mod summaries;
 
 use super::Service;
-use crate::Role;
 use crate::replication::Replica;
+use crate::{Role, Status};
 
 /// Tools read the protocol's version from the front of this, and need a date after it. The build
 /// has none, so that it can be reproduced.
@@ -39,6 +39,7 @@ struct Member<'a> {
     service: &'a Service,
     replica: &'a Replica,
     role: Role,
+    status: Status,
 }
 
 /// The answer, if `bytes` spell a word that this server knows.
@@ -48,7 +49,8 @@ pub async fn answer(bytes: &[u8], service: &Service, replica: &Replica) -> Optio
     if !service.config.words.contains(text) && !service.config.words.contains("*") {
         return Some(format!("{text} is not executed because it is not in the whitelist.\n"));
     }
-    let member = replica.role().map(|role| Member { service, replica, role });
+    let (status, role) = (replica.status(), replica.role().filter(|_| replica.is_open()));
+    let member = role.map(|role| Member { service, replica, role, status });
     Some(match (word, member) {
         (Word::Ruok, _) => "imok".into(),
         (Word::Envi, _) => summaries::environment(),

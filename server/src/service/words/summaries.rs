@@ -3,8 +3,8 @@
 use std::env::consts::{ARCH, OS};
 
 use super::{Member, VERSION};
-use crate::Role;
 use crate::state::CONFIG_NODE;
+use crate::{Role, Status};
 
 pub fn environment() -> String {
     let host = paddock_platform::host_name();
@@ -15,10 +15,8 @@ pub fn environment() -> String {
 
 impl Member<'_> {
     pub fn summary(&self, clients: &str) -> String {
-        let ((connections, outstanding), traffic) =
-            (self.load(), self.service.traffic.lock().clone());
-        let (least, mean, most) = traffic.latency_ms();
-        let state = self.service.replicated.state.read();
+        let Status { connections, outstanding, replies, events, zxid, nodes, .. } = self.status;
+        let (least, mean, most) = self.service.traffic.lock().latency_ms();
         format!(
             "Zookeeper version: {VERSION}\n\
              {clients}\
@@ -27,43 +25,40 @@ impl Member<'_> {
              Sent: {}\n\
              Connections: {connections}\n\
              Outstanding: {outstanding}\n\
-             Zxid: {}\n\
+             Zxid: {zxid}\n\
              Mode: {}\n\
              Node count: {}\n",
-            traffic.replies + outstanding,
-            traffic.packets_sent(),
-            state.zxid(),
+            replies + outstanding as u64,
+            replies + events,
             self.role,
             // ZooKeeper counts the root twice.
-            state.tree().node_count() + 1,
+            nodes + 1,
         )
     }
 
     pub fn figures(&self) -> String {
-        let Self { service, replica, role } = self;
-        let ((connections, outstanding), traffic) = (self.load(), service.traffic.lock().clone());
-        let (least, mean, most) = traffic.latency_ms();
-        let (open_files, file_limit) = paddock_platform::file_descriptors();
-        let (watches, roster) = (service.watch_count(), replica.roster());
-        let state = service.replicated.state.read();
+        let Self { service, replica, role, status } = self;
+        let (least, mean, most) = service.traffic.lock().latency_ms();
+        let ((open_files, file_limit), roster) =
+            (paddock_platform::file_descriptors(), replica.roster());
         let mut figures = vec![
             ("version", VERSION.into()),
             ("server_state", role.to_string()),
             ("avg_latency", format!("{mean:.2}")),
             ("max_latency", most.to_string()),
             ("min_latency", least.to_string()),
-            ("packets_received", (traffic.replies + outstanding).to_string()),
-            ("packets_sent", traffic.packets_sent().to_string()),
-            ("num_alive_connections", connections.to_string()),
-            ("outstanding_requests", outstanding.to_string()),
-            ("znode_count", (state.tree().node_count() + 1).to_string()),
-            ("watch_count", watches.to_string()),
-            ("ephemerals_count", state.tree().ephemeral_count().to_string()),
-            ("approximate_data_size", state.tree().approximate_bytes().to_string()),
+            ("packets_received", (status.replies + status.outstanding as u64).to_string()),
+            ("packets_sent", (status.replies + status.events).to_string()),
+            ("num_alive_connections", status.connections.to_string()),
+            ("outstanding_requests", status.outstanding.to_string()),
+            ("znode_count", (status.nodes + 1).to_string()),
+            ("watch_count", status.watches.to_string()),
+            ("ephemerals_count", status.ephemerals.to_string()),
+            ("approximate_data_size", status.tree_bytes.to_string()),
             ("open_file_descriptor_count", open_files.to_string()),
             ("max_file_descriptor_count", file_limit.to_string()),
             ("uptime", service.platform.clock.now().since(service.started).as_millis().to_string()),
-            ("global_sessions", state.sessions().count().to_string()),
+            ("global_sessions", status.sessions.to_string()),
         ];
         let voters = roster.voters();
         if *role != Role::Standalone {
@@ -99,7 +94,6 @@ impl Member<'_> {
         let settings = self.service.config.settings().into_iter();
         let settings = settings.filter(|(key, _)| !key.starts_with("server."));
         let mut text: String = settings.map(|(key, value)| format!("{key}={value}\n")).collect();
-        text += "secureClientPort=-1\n";
         if let Ok((data, log)) = self.replica.disk_use().await {
             text += &format!("dataDirSize={data}\ndataLogSize={log}\n");
         }
@@ -120,11 +114,5 @@ impl Member<'_> {
             Ok((data, log)) => format!("datadir_size: {data}\nlogdir_size: {log}\n"),
             Err(error) => format!("{error}\n"),
         }
-    }
-
-    /// The connections, and their unanswered requests.
-    fn load(&self) -> (usize, u64) {
-        let connections = self.service.all_connections();
-        (connections.len(), connections.iter().map(|c| c.pipeline.lock().unanswered() as u64).sum())
     }
 }

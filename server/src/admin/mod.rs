@@ -1,0 +1,78 @@
+//! The HTTP port: probes, metrics and a read-only dashboard. Nothing here takes a credential, so
+//! nothing here changes anything or shows more than an anonymous client could read.
+
+mod dashboard;
+mod metrics;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::routing::get;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use paddock_platform::{Listener, Tasks};
+
+use crate::accept::accept_all;
+use crate::replication::Replica;
+use crate::service::Service;
+
+const MAX_CONNECTIONS: usize = 256;
+const MAX_HEAD_BYTES: usize = 32 << 10;
+const HEAD_WITHIN: Duration = Duration::from_secs(10);
+
+/// Each connection carries one request, so that idle browsers never keep a probe out.
+const EXCHANGE_WITHIN: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+struct Member {
+    service: Arc<Service>,
+    replica: Arc<Replica>,
+}
+
+pub async fn serve(
+    service: Arc<Service>,
+    replica: Arc<Replica>,
+    listener: Arc<dyn Listener>,
+    tasks: Tasks,
+) {
+    let member = Member { service, replica };
+    let router = Router::new()
+        .route("/livez", get("live\n"))
+        .route("/readyz", get(readiness))
+        .route("/metrics", get(metrics::render))
+        .merge(dashboard::routes(&member))
+        .with_state(member);
+    // Not `axum::serve`, whose tasks would outlive the member.
+    accept_all(&*listener, MAX_CONNECTIONS, &tasks, |stream| {
+        let mut http = http1::Builder::new();
+        http.keep_alive(false)
+            .max_buf_size(MAX_HEAD_BYTES)
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEAD_WITHIN);
+        let socket = TokioIo::new(tokio::io::join(stream.reader, stream.writer));
+        let exchange = http.serve_connection(socket, TowerToHyperService::new(router.clone()));
+        async { drop(tokio::time::timeout(EXCHANGE_WITHIN, exchange).await) }
+    })
+    .await;
+}
+
+async fn readiness(State(member): State<Member>) -> (StatusCode, &'static str) {
+    if member.is_ready() {
+        (StatusCode::OK, "ready\n")
+    } else {
+        (
+            StatusCode::SERVICE_UNAVAILABLE,
+            "not in touch with a leader that has a quorum, or not caught up\n",
+        )
+    }
+}
+
+impl Member {
+    fn is_ready(&self) -> bool {
+        self.service.rounds.is_serving() && self.replica.role().is_some()
+    }
+}

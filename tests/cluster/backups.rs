@@ -1,0 +1,188 @@
+//! Backups, and new clusters that are made from them or from one survivor.
+
+use std::fs;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use paddock_client::{Acl, Client, CreateMode, ErrorCode, Identity, Permissions};
+use paddock_server::{LocalCluster, StorageError, recover, restore};
+
+use crate::support::*;
+
+const LONGEST_SESSION: Duration = Duration::from_secs(2);
+
+async fn start_in(data_dir: &Path, size: usize) -> Result<LocalCluster> {
+    let builder = LocalCluster::builder(size).data_dir(data_dir);
+    Ok(soon(
+        builder
+            .configure(|_, config| config.session_timeouts(LONGEST_SESSION..=LONGEST_SESSION))
+            .start(),
+    )
+    .await?)
+}
+
+async fn back_up(cluster: &LocalCluster, file: &Path) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    admin(cluster)?.backup(|part, _| std::io::Write::write_all(&mut bytes, part)).await?;
+    Ok(fs::write(file, &bytes).map(|()| bytes)?)
+}
+
+#[tokio::test]
+async fn a_restored_cluster_waits_out_old_leases_and_repeats_no_token() -> Result<()> {
+    let dir = tempfile::tempdir()?;
+    let (old, file) = (start_in(&dir.path().join("old"), 3).await?, dir.path().join("backup"));
+    let client = connect(&old).await?;
+    put(&client, "/kept", "before").await?;
+    let _held = client.fair_lock("/lock").lock().await?;
+    back_up(&old, &file).await?;
+    client.set("/kept", "after").await?;
+    let mut last_token = client.fair_lock("/other").lock().await?.fencing_token();
+    let old_credential = fs::read(old.admin_token_path())?;
+    old.shutdown().await;
+
+    for name in ["new", "again"] {
+        let restored = restore(&file, &dir.path().join(name).join("2"))?;
+        assert_eq!((restored.nodes, restored.dropped_ephemerals), (6, 1));
+        let began = Instant::now();
+        let new = start_in(&dir.path().join(name), 3).await?;
+        assert!(began.elapsed() >= LONGEST_SESSION);
+        assert_ne!(fs::read(new.admin_token_path())?, old_credential);
+        let client = connect(&new).await?;
+        assert_eq!(
+            (text(&client, "/kept").await?, new.server(1)?.status().sessions),
+            ("before".into(), 1)
+        );
+        let token = client.fair_lock("/lock").try_lock().await?.unwrap().fencing_token();
+        assert!(std::mem::replace(&mut last_token, token) < token);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_backup_under_load_shows_one_moment_and_any_damage_to_it_is_refused() -> Result<()> {
+    let dir = tempfile::tempdir()?;
+    let (old, file) = (start_in(&dir.path().join("old"), 1).await?, dir.path().join("backup"));
+    let client = connect(&old).await?;
+    put(&client, "/a", "").await?;
+    put(&client, "/z", "").await?;
+    let both = async || client.transaction().set("/a", "").set("/z", "").commit().await.unwrap();
+    both().await;
+    let whole = tokio::select! {
+        whole = back_up(&old, &file) => whole?,
+        () = until(async || both().await.is_empty()) => unreachable!(),
+    };
+    let (damaged, new) = (dir.path().join("damaged"), dir.path().join("new"));
+    for at in 0..whole.len() {
+        for bytes in
+            [whole[..at].to_vec(), [&whole[..at], &[!whole[at]], &whole[at + 1..]].concat()]
+        {
+            fs::write(&damaged, bytes)?;
+            assert!(
+                restore(&damaged, &new.join("1")).unwrap_err().to_string().contains("/damaged\"")
+            );
+        }
+    }
+    assert!(!new.exists());
+    assert!(matches!(restore(&file, &dir.path().join("old/1")), Err(StorageError::InUse { .. })));
+
+    restore(&file, &new.join("1"))?;
+    let new = start_in(&new, 1).await?;
+    let client = connect(&new).await?;
+    let (a, z) = (client.get("/a").await?.1, client.get("/z").await?.1);
+    assert!(a.version > 0 && a.version == z.version);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_survivor_seeds_a_new_cluster_that_turns_old_members_away() -> Result<()> {
+    let dir = tempfile::tempdir()?;
+    let (old_dir, new_dir) = (dir.path().join("old"), dir.path().join("new"));
+    let mut old = start_in(&old_dir, 3).await?;
+    let client = connect(&old).await?;
+    put(&client, "/in-snapshot", "").await?;
+    converge(&old).await;
+    old.server(3)?.snapshot().await;
+    until(async || old_dir.join("3/paddock/snapshot").exists()).await;
+    put(&client, "/in-log", "").await?;
+    client.create("/mine", "", CreateMode::Ephemeral).await?;
+    converge(&old).await;
+    let recover_third = async || recover(&old_dir.join("3"), None, &new_dir.join("3")).await;
+    assert!(matches!(recover_third().await, Err(StorageError::InUse { .. })));
+    old.kill(3).await?;
+    put(&client, "/missed", "").await?;
+    old.shutdown().await;
+
+    assert_eq!(recover_third().await?.dropped_ephemerals, 1);
+    let mut new = start_in(&new_dir, 3).await?;
+    new.stop(1).await?;
+    fs::remove_dir_all(new_dir.join("1"))?;
+    fs::rename(old_dir.join("1"), new_dir.join("1"))?;
+    new.restart(1).await?;
+    let client = connect_to(&new, 2).await?;
+    throughout(Duration::from_secs(1), async || {
+        assert_eq!(client.children("/").await.unwrap(), ["in-log", "in-snapshot", "zookeeper"]);
+        assert_eq!(new.server(1).unwrap().status().role, None);
+    })
+    .await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn members_with_different_seeds_form_no_cluster() -> Result<()> {
+    let dir = tempfile::tempdir()?;
+    let (old, file) = (start_in(&dir.path().join("old"), 1).await?, dir.path().join("backup"));
+    for member in ["1", "2"] {
+        put(&connect(&old).await?, &format!("/{member}"), "").await?;
+        back_up(&old, &file).await?;
+        restore(&file, &dir.path().join("new").join(member))?;
+    }
+    let new = dir.path().join("new");
+    assert!(tokio::time::timeout(Duration::from_secs(1), start_in(&new, 2)).await.is_err());
+    assert!(!new.join("1/paddock/snapshot").exists() && new.join("2/paddock/seed").exists());
+    Ok(())
+}
+
+/// Every later version must open these. See the README beside them.
+#[tokio::test]
+async fn the_files_of_every_released_format_open_whole() -> Result<()> {
+    let (dir, fixtures) =
+        (tempfile::tempdir()?, Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/format-1"));
+    let copied = std::process::Command::new("cp")
+        .arg("-R")
+        .arg(fixtures.join("data"))
+        .arg(dir.path())
+        .status()?;
+    assert!(copied.success());
+    restore(&fixtures.join("backup"), &dir.path().join("restored/1"))?;
+    let (data, restored) = (dir.path().join("data"), dir.path().join("restored"));
+    for cluster in <[_; 2]>::from(tokio::try_join!(start_in(&data, 1), start_in(&restored, 1))?) {
+        let client = Client::builder().digest("u", "p").connect(&cluster.connect_string()).await?;
+        let (value, stat) = client.get("/app/mode").await?;
+        assert_eq!((&value[..], stat.version), (&b"set after the snapshot"[..], 1));
+        assert_eq!(client.get("/app/bytes").await?.0, Vec::from_iter(0..=255));
+        let own = Identity::new("digest", "u:Jq7wMyA/w2Vd5WIDAKdu4OIIFEQ=");
+        assert_eq!(
+            client.acl("/app/secret").await?.0,
+            [Acl { permissions: Permissions::ALL, identity: own }]
+        );
+        assert_eq!(
+            connect(&cluster).await?.get("/app/secret").await.unwrap_err().code(),
+            Some(ErrorCode::NoAuth)
+        );
+        assert_eq!(
+            client.create("/jobs/job-", "", CreateMode::Sequential).await?.path,
+            "/jobs/job-0000000002"
+        );
+        assert_eq!(
+            client
+                .children("/")
+                .await?
+                .iter()
+                .filter(|name| ["box", "ttl"].contains(&&***name))
+                .count(),
+            2
+        );
+        until(async || client.exists("/mine").await.unwrap().is_none()).await;
+    }
+    Ok(())
+}

@@ -1,0 +1,129 @@
+//! What one client can take, and what happens when it asks for more.
+
+use paddock_client::{CreateMode, Error, ErrorCode};
+use paddock_proto::request::{Multi, Read, SetWatches, Versioned, Write};
+use paddock_proto::{Encode, MAX_MULTI_STEPS, Zxid};
+use paddock_server::{Config, LocalCluster};
+use tokio::io::AsyncWriteExt;
+
+use crate::support::raw::{Raw, lookup};
+use crate::support::*;
+
+async fn start_with(size: usize, configure: fn(Config) -> Config) -> Result<LocalCluster> {
+    Ok(LocalCluster::builder(size).configure(move |_, config| configure(config)).start().await?)
+}
+
+#[track_caller]
+fn assert_over_limit<T: std::fmt::Debug>(result: Result<T, Error>) {
+    assert_eq!(result.unwrap_err().code(), Some(ErrorCode::QuotaExceeded));
+}
+
+#[tokio::test]
+async fn a_full_tree_takes_only_writes_that_do_not_grow_it_whatever_a_follower_is_set_to()
+-> Result<()> {
+    let limit = |id| if id == 1 { 1 << 20 } else { 1 << 30 };
+    let cluster = LocalCluster::builder(3)
+        .configure(move |id, config| config.max_tree_bytes(limit(id)))
+        .start()
+        .await?;
+    let client = connect_to(&cluster, 2).await?;
+    let held = client.fair_lock("/lock").lock().await?;
+    for path in ["/a", "/b"] {
+        client.create(path, vec![7; 600_000], CreateMode::Persistent).await?;
+    }
+    assert_over_limit(client.create("/c", "", CreateMode::Persistent).await);
+    assert_over_limit(client.set("/a", vec![7; 600_001]).await);
+    assert_over_limit(
+        client.transaction().set("/a", vec![8; 600_000]).set("/", "x").commit().await,
+    );
+    client.set("/b", vec![8; 600_000]).await?;
+    held.unlock().await?;
+    client.delete("/a").await?;
+    put(&client, "/c", "").await?;
+    converge(&cluster).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn watches_are_limited_for_each_connection_and_for_the_member() -> Result<()> {
+    let cluster = start_with(1, |config| config.max_watches(2, 3)).await?;
+    let (greedy, other) = (connect(&cluster).await?, connect(&cluster).await?);
+    let watches = (greedy.watch_exists("/a").await?, greedy.watch_node("/b").await?);
+    assert_over_limit(greedy.watch_data("/").await);
+    let _again = greedy.watch_exists("/a").await?;
+    let _third = other.watch_children("/").await?;
+    assert_over_limit(other.watch_exists("/c").await);
+
+    let mut raw = Raw::open(&cluster.connect_string()).await?;
+    let restore =
+        SetWatches { seen: Zxid(0), data: vec![], missing: vec!["/d".into()], children: vec![] };
+    raw.send(-8, Read::SetWatches(restore)).await?;
+    assert!(raw.is_closed_next().await);
+    drop(watches);
+    until(async || other.watch_exists("/c").await.is_ok()).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_multi_with_too_many_steps_is_refused() -> Result<()> {
+    let cluster = start(1).await?;
+    let client = connect(&cluster).await?;
+    let checks = |steps| (0..steps).fold(client.transaction(), |all, _| all.check("/", -1));
+    assert_eq!(checks(MAX_MULTI_STEPS).commit().await?.len(), MAX_MULTI_STEPS);
+    assert_eq!(
+        checks(MAX_MULTI_STEPS + 1).commit().await,
+        Err(Error::TooManySteps(MAX_MULTI_STEPS + 1))
+    );
+    let steps =
+        vec![Write::Check(Versioned { path: "/".into(), version: -1 }); MAX_MULTI_STEPS + 1];
+    let mut raw = Raw::open(&cluster.connect_string()).await?;
+    assert_eq!(raw.code(Write::Multi(Multi(steps))).await?, ErrorCode::BadArguments as i32);
+    Ok(())
+}
+
+#[tokio::test]
+async fn clients_that_never_read_are_closed_at_the_members_limit_and_quiet_ones_are_not()
+-> Result<()> {
+    let cluster = start_with(1, |config| config.max_buffered_bytes(16 << 20)).await?;
+    let (client, address) = (connect(&cluster).await?, cluster.connect_string());
+    client.create("/large", vec![7; 1_000_000], CreateMode::Persistent).await?;
+    let (mut quiet, mut stalled) = (Raw::open(&address).await?, Vec::new());
+    for _ in 0..30 {
+        let mut raw = Raw::open(&address).await?;
+        raw.send_frames(&vec![(1, Read::GetData(lookup("/large", false))).to_bytes(); 100]).await?;
+        stalled.push(raw);
+    }
+    until(async || cluster.server(1).unwrap().status().connections <= 2 + 16).await;
+    assert_eq!(quiet.code(Read::Exists(lookup("/", false))).await?, 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_flood_of_requests_and_nonsense_starves_nobody() -> Result<()> {
+    let cluster = start(1).await?;
+    let (client, address) =
+        (connect_briefly(&cluster.connect_string()).await?, cluster.connect_string());
+    let (session, mut floods) = (client.session_id(), tokio::task::JoinSet::new());
+    let nonsense = [&5i32.to_be_bytes()[..], b"no path at all"].concat();
+    for request in
+        [raw::set("/", b"flood").to_bytes(), Read::GetData(lookup("/", false)).to_bytes(), nonsense]
+    {
+        let (mut replies, mut requests) = Raw::open(&address).await?.socket.into_split();
+        let frame = [&(request.len() as u32 + 4).to_be_bytes()[..], &[0, 0, 0, 1], &request]
+            .concat()
+            .repeat(1000);
+        floods.spawn(async move { while requests.write_all(&frame).await.is_ok() {} });
+        floods.spawn(
+            async move { drop(tokio::io::copy(&mut replies, &mut tokio::io::sink()).await) },
+        );
+    }
+    throughout(SHORT_SESSION * 3 / 2, async || {
+        client.fair_lock("/lock").run(async |_| ()).await.unwrap();
+        assert!(
+            cluster.server(1).unwrap().status().outstanding <= 4 * paddock_proto::MAX_UNANSWERED
+        );
+    })
+    .await;
+    assert!(client.session_id() == session && floods.try_join_next().is_none());
+    Ok(())
+}

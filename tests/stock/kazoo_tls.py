@@ -1,0 +1,17 @@
+"""Reads a directory of certificates, and prints a node that only its subject may read."""
+
+import sys
+
+from kazoo.client import KazooClient
+
+folder = input()
+client = KazooClient(
+    sys.argv[1],
+    use_ssl=True,
+    ca=f"{folder}/ca.pem",
+    certfile=f"{folder}/app.crt",
+    keyfile=f"{folder}/app.key",
+)
+client.start()
+print(client.get("/own")[0].decode())
+client.stop()

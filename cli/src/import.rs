@@ -52,6 +52,9 @@ impl Command {
         lines.extend((foreign_acls > 0).then(|| {
             format!("{foreign_acls} node(s) have ACL entries that will match nobody, such as `sasl` ones.")
         }));
+        lines.extend((dropped_ephemerals > 0).then(|| {
+            "Any locks among them are free at once, so their holders must have stopped or timed out.".into()
+        }));
         lines.extend((quotas > 0).then(|| format!("{quotas} quota(s) will not be enforced.")));
         lines.push(format!("Now start every member, one of them on {data_dir:?}."));
         Ok(printer.print(json!(imported), lines)?)

@@ -8,7 +8,7 @@ use paddock_client::{Admin, MemberStatus, Order};
 use serde_json::json;
 
 use crate::exit::Unfinished;
-use crate::output::{Printer, Progress};
+use crate::output::{Printer, Progress, complain};
 use crate::status::table;
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
@@ -55,6 +55,7 @@ pub enum Leader {
 
 impl Command {
     pub async fn run(self, admin: &Admin, printer: Printer) -> Result<()> {
+        let has_changed = !matches!(self, Self::Member(Member::List));
         match self {
             Self::Member(Member::List) => {}
             Self::Member(Member::Add { id, address, observer }) => {
@@ -64,6 +65,9 @@ impl Command {
                 caught_up
                     .unwrap_or(Err(anyhow!("server {id} is a member, but has not caught up")))
                     .context(Unfinished)?;
+                eprintln!(
+                    "List server {id} in every member's zoo.cfg before that member next starts."
+                );
             }
             Self::Member(Member::Remove { id }) => {
                 admin.manage(Order::Remove(id)).await?;
@@ -77,7 +81,16 @@ impl Command {
                 admin.manage(Order::TransferLeadership(id)).await?
             }
         }
-        let cluster = admin.members().await?;
+        let cluster = match admin.members().await {
+            Err(error) if has_changed => {
+                complain(
+                    &anyhow!(error)
+                        .context("the change was made, but the members cannot be listed"),
+                );
+                return Ok(());
+            }
+            cluster => cluster?,
+        };
         Ok(printer.print(json!(cluster.members), table(&cluster))?)
     }
 }

@@ -26,6 +26,17 @@ impl Printer {
         out.flush()
     }
 
+    /// As [`Printer::print`], for a command whose exit code matters even if nobody reads its output.
+    pub fn print_aside(
+        self,
+        value: Value,
+        lines: impl IntoIterator<Item = String>,
+    ) -> io::Result<()> {
+        self.print(value, lines).or_else(|error| {
+            if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) }
+        })
+    }
+
     /// Prints a node's data: as text for a person, and byte for byte into a pipe or a file.
     pub fn print_data(self, data: &[u8], mut fields: Value) -> io::Result<()> {
         if !self.json && !io::stdout().is_terminal() {

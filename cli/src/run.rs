@@ -164,8 +164,10 @@ async fn check(config: Result<Config, ConfigError>, printer: Printer) -> Result<
     let lines = settings.iter().map(|(key, value)| format!("{key}={value}"));
     let lines =
         lines.chain(missing.first().map(|_| "# Add these lines:".into())).chain(missing.clone());
-    printer
-        .print(json!({ "settings": Value::from_iter(settings.clone()), "add": missing }), lines)?;
+    printer.print_aside(
+        json!({ "settings": Value::from_iter(settings.clone()), "add": missing }),
+        lines,
+    )?;
     Ok(result?)
 }
 

@@ -28,7 +28,7 @@ impl Command {
                 let mut fields = json!(cluster);
                 (fields["leader"], fields["is_healthy"]) =
                     (json!(cluster.leader()), json!(is_healthy));
-                printer.print(
+                printer.print_aside(
                     fields,
                     table(&cluster).into_iter().chain([String::new(), verdict(&cluster)]),
                 )?;

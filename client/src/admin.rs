@@ -101,9 +101,9 @@ impl Admin {
         let mut chunk = vec![0; CHUNK_BYTES];
         for offset in (0..length).step_by(CHUNK_BYTES) {
             chunk.truncate((length - offset).min(CHUNK_BYTES as u64) as usize);
-            within(ANSWER_WITHIN, reader.read_exact(&mut chunk))
-                .await
-                .map_err(AdminError::Unanswered)?;
+            within(ANSWER_WITHIN, reader.read_exact(&mut chunk)).await.map_err(|error| {
+                AdminError::Unreachable(format!("the backup was cut off: {error}"))
+            })?;
             write(&chunk, length).map_err(AdminError::Output)?;
         }
         Ok(())

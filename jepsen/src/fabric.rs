@@ -110,7 +110,7 @@ impl Network for Relayed {
                     reader: Box::new(reader),
                     writer: Box::new(writer),
                     peer: address,
-                    is_scarce: false,
+                    reserve_left_percent: 100,
                 });
             tokio::spawn(self.fabric.clone().relay((self.from, far), (to, remote)));
             Ok(near)

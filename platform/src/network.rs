@@ -23,9 +23,9 @@ pub struct Stream {
     pub writer: Writer,
     /// The other end's address.
     pub peer: SocketAddr,
-    /// Whether it took one of the process's last file descriptors. A server should then refuse a
-    /// client, because it cannot go on without descriptors for its files and its peers.
-    pub is_scarce: bool,
+    /// How much is left, now that it is open, of the file descriptors that the process keeps in reserve.
+    /// A member cannot go on without some for its files and its peers.
+    pub reserve_left_percent: u64,
 }
 
 /// The host in `host:port`, or in a bare host, without any brackets.
@@ -144,7 +144,9 @@ fn split(socket: TcpStream, peer: SocketAddr) -> io::Result<Stream> {
     socket.set_nodelay(true)?;
     // The lowest free descriptor is the one handed out, so its number tells how many are in use.
     let limit = crate::process::descriptor_limit();
-    let is_scarce = socket.as_raw_fd() as u64 + RESERVED_DESCRIPTORS.min(limit / 2) >= limit;
+    let (left, reserve) =
+        (limit.saturating_sub(socket.as_raw_fd() as u64 + 1), RESERVED_DESCRIPTORS.min(limit / 2));
+    let reserve_left_percent = 100 * left.min(reserve) / reserve.max(1);
     let (reader, writer) = socket.into_split();
-    Ok(Stream { reader: Box::new(reader), writer: Box::new(writer), peer, is_scarce })
+    Ok(Stream { reader: Box::new(reader), writer: Box::new(writer), peer, reserve_left_percent })
 }

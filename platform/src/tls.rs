@@ -81,10 +81,10 @@ impl Tls {
             Some(own) => builder.with_client_cert_resolver(own),
             None => builder.with_no_client_auth(),
         };
-        let Stream { reader, writer, peer, is_scarce } = stream;
+        let Stream { reader, writer, peer, reserve_left_percent } = stream;
         let secured = TlsConnector::from(Arc::new(config))
             .connect(host(address)?, tokio::io::join(reader, writer));
-        Ok(split(secured.await?, peer, is_scarce))
+        Ok(split(secured.await?, peer, reserve_left_percent))
     }
 
     /// What a server needs. It fails without a certificate, or if it is to ask for some and trusts nobody.
@@ -122,10 +122,10 @@ pub struct Acceptor(TlsAcceptor);
 impl Acceptor {
     /// Makes the handshake. Returns the caller's certificate too, which is valid, if it showed one.
     pub async fn accept(&self, stream: Stream) -> io::Result<(Stream, Option<Certificate>)> {
-        let Stream { reader, writer, peer, is_scarce } = stream;
+        let Stream { reader, writer, peer, reserve_left_percent } = stream;
         let secured = self.0.accept(tokio::io::join(reader, writer)).await?;
         let shown = secured.get_ref().1.peer_certificates().and_then(<[_]>::first).cloned();
-        Ok((split(secured, peer, is_scarce), shown.map(Certificate)))
+        Ok((split(secured, peer, reserve_left_percent), shown.map(Certificate)))
     }
 }
 
@@ -177,11 +177,11 @@ fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
 fn split(
     secured: impl AsyncRead + AsyncWrite + Send + Sync + 'static,
     peer: std::net::SocketAddr,
-    is_scarce: bool,
+    reserve_left_percent: u64,
 ) -> Stream {
     let (reader, writer) = tokio::io::split(secured);
     let writer = Box::new(Flushing { inner: Box::new(writer), accepted: None });
-    Stream { reader: Box::new(reader), writer, peer, is_scarce }
+    Stream { reader: Box::new(reader), writer, peer, reserve_left_percent }
 }
 
 /// Reports a write only once the socket has it, as a plain stream does, so nobody needs to flush.

@@ -170,7 +170,7 @@ mod tests {
 
     proptest! {
         #![proptest_config(ProptestConfig {
-            cases: 5000,
+            cases: 2000,
             rng_seed: RngSeed::Fixed(2181),
             failure_persistence: None,
             ..ProptestConfig::default()

@@ -23,7 +23,16 @@ pub struct Listeners {
 impl Listeners {
     pub async fn bind(config: &Config) -> Result<Self, ServerError> {
         let bind = async |whom, address: &str| {
-            config.platform.network.bind(address).await.map_err(cannot_listen(whom, address))
+            let listener = config
+                .platform
+                .network
+                .bind(address)
+                .await
+                .map_err(cannot_listen(whom, address))?;
+            if !listener.address().ip().is_loopback() {
+                tracing::info!("listening for {whom} on {}", listener.address());
+            }
+            Ok::<_, ServerError>(listener)
         };
         let bind_if = async |whom, address: Option<String>| match address {
             Some(address) => bind(whom, &address).await.map(Some),

@@ -91,7 +91,7 @@ impl Server {
         let tls = config.client_acceptor()?;
         let layers = async {
             let store = Store::open(config, &resources.workers).await?;
-            let config_in_effect = config.clone().client_address(address.to_string());
+            let config_in_effect = Config { client_address: address.to_string(), ..config.clone() };
             let service = Arc::new(Service::new(config_in_effect, store.replicated.clone()));
             let (observer, loaded) = (Box::new(Dispatcher::new(service.clone())), service.clone());
             Ok((

@@ -5,8 +5,9 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use paddock_client::{Acl, Client, CreateMode, ErrorCode, Identity, Permissions};
-use paddock_server::{LocalCluster, StorageError, recover, restore};
+use paddock_server::{Config, LocalCluster, Server, StorageError, recover, restore};
 
+use crate::support::faults::Machine;
 use crate::support::*;
 
 const LONGEST_SESSION: Duration = Duration::from_secs(2);
@@ -184,5 +185,31 @@ async fn the_files_of_every_released_format_open_whole() -> Result<()> {
         );
         until(async || client.exists("/mine").await.unwrap().is_none()).await;
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_wait_counts_from_when_the_seed_came_even_if_an_observer_brought_it() -> Result<()> {
+    let (dir, machine) = (tempfile::tempdir()?, Machine::default());
+    let (old, file) = (start_in(&dir.path().join("old"), 1).await?, dir.path().join("backup"));
+    back_up(&old, &file).await?;
+    let start = async |id: u64| {
+        let config =
+            Config::new(dir.path().join(id.to_string())).id(id).client_address("127.0.0.1:0");
+        let config = config
+            .member(1, "m1:1")
+            .observer(2, "m2:1")
+            .session_timeouts(LONGEST_SESSION..=LONGEST_SESSION);
+        machine.point(&format!("m{id}:1"), "127.0.0.1:0");
+        let server = Server::start(config.platform(machine.platform())).await;
+        machine.point(&format!("m{id}:1"), &machine.last_listened());
+        server
+    };
+    let _early = start(1).await?;
+    machine.skip(10 * LONGEST_SESSION);
+    restore(&file, &dir.path().join("2"))?;
+    let (began, observer) = (Instant::now(), start(2).await?);
+    soon(observer.ready()).await?;
+    assert!(began.elapsed() >= LONGEST_SESSION);
     Ok(())
 }

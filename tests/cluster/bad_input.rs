@@ -53,7 +53,7 @@ async fn another_members_or_another_clusters_data_is_refused_and_kept() -> Resul
         "{error}"
     );
     assert!(matches!(Server::start(second.id(2)).await, Err(ServerError::OtherMembers { .. })));
-    assert!(matches!(start(2).await, Err(ServerError::OtherMembers { .. })));
+    assert!(matches!(start(1).await, Err(ServerError::OtherMembers { .. })));
 
     let cluster = start(3).await?;
     assert_eq!(text(&connect(&cluster).await?, "/n").await?, "kept");

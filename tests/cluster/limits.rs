@@ -1,7 +1,9 @@
 //! What one client can take, and what happens when it asks for more.
 
+use std::net::TcpStream;
+
 use paddock_client::{CreateMode, Error, ErrorCode};
-use paddock_proto::request::{Multi, Read, SetWatches, Versioned, Write};
+use paddock_proto::request::{Multi, MultiRead, Read, SetWatches, Versioned, Write};
 use paddock_proto::{Encode, MAX_MULTI_STEPS, Zxid};
 use paddock_server::{Config, LocalCluster};
 use tokio::io::AsyncWriteExt;
@@ -125,5 +127,61 @@ async fn a_flood_of_requests_and_nonsense_starves_nobody() -> Result<()> {
     })
     .await;
     assert!(client.session_id() == session && floods.try_join_next().is_none());
+    Ok(())
+}
+
+#[tokio::test]
+async fn reads_that_cost_much_and_send_little_cannot_hold_up_a_write() -> Result<()> {
+    let cluster = start(1).await?;
+    let (client, mut raw) = (connect(&cluster).await?, Raw::open(&cluster.connect_string()).await?);
+    for _ in 0..10 {
+        client.create(&format!("/{:010000}", 0), "", CreateMode::Sequential).await?;
+    }
+    let costly = Read::MultiRead(MultiRead(vec![Read::GetChildren(lookup("/", false)); 1000]));
+    let mut frames = vec![(1, costly).to_bytes(); 300];
+    frames.push((2, raw::set("/", b"")).to_bytes());
+    raw.send_frames(&frames).await?;
+    let mut replies = 0;
+    while replies < 300 && raw.receive().await.is_ok() {
+        replies += 1;
+    }
+    // The write was applied when the reads before it had used up their share, which ended the connection.
+    assert!(replies < 300 && client.get("/").await?.1.version == 1);
+    Ok(())
+}
+
+#[tokio::test]
+async fn silent_sockets_give_way_to_clients_and_probes() -> Result<()> {
+    let configure =
+        |config: Config| config.max_connections(8.try_into().unwrap()).http_address("127.0.0.1:0");
+    let cluster = start_with(1, configure).await?;
+    let (address, http) =
+        (cluster.connect_string(), cluster.server(1)?.http_address().unwrap().to_string());
+    let mut first = Raw::open(&address).await?;
+    let _silent = (0..300)
+        .map(|count| TcpStream::connect(if count < 20 { &address } else { &http }))
+        .collect::<Result<Vec<_>, _>>()?;
+    assert!(raw::word(&http, "GET /livez HTTP/1.0\r\n\r\n").await?.ends_with("live\n"));
+    let mut sessions = Vec::new();
+    while let Ok(raw) = Raw::open(&address).await {
+        sessions.push(raw);
+    }
+    assert_eq!((sessions.len(), first.code(Read::Exists(lookup("/", false))).await?), (7, 0));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_greedy_client_leaves_others_some_watches() -> Result<()> {
+    let cluster =
+        start_with(1, |config| config.max_connections(10.try_into().unwrap()).max_watches(100, 20))
+            .await?;
+    let (mut greedy, mut modest) = (Vec::new(), Vec::new());
+    for watches in [&mut greedy, &mut modest] {
+        let client = connect(&cluster).await?;
+        while let Ok(watch) = client.watch_exists(&format!("/{}", watches.len())).await {
+            watches.push(watch);
+        }
+    }
+    assert_eq!((greedy.len(), modest.len()), (20, 2));
     Ok(())
 }

@@ -7,6 +7,7 @@ use paddock_proto::request::{CreateFlags, Read, SetWatches, Versioned, Write};
 use paddock_proto::{
     ConnectRequest, ConnectResponse, Decode, Encode, OpCode, Password, Stat, Xid, Zxid,
 };
+use tokio::io::AsyncWriteExt;
 
 use crate::support::raw::{Raw, create, lookup, set, word};
 use crate::support::*;
@@ -193,12 +194,15 @@ async fn a_member_that_is_cut_off_stops_answering_reads_before_the_session_expir
 #[tokio::test]
 async fn all_of_a_clients_watches_can_be_restored_in_one_long_frame() -> Result<()> {
     let cluster = start(1).await?;
-    let mut raw = Raw::open(&cluster.connect_string()).await?;
+    let first = Raw::open(&cluster.connect_string()).await?;
+    let mut raw = Raw::resume(&cluster.connect_string(), &first.session).await?;
     let missing = (0..20_000).map(|index| format!("/{index:0100}").into()).collect();
-    assert_eq!(
-        raw.code(Read::SetWatches(SetWatches { missing, ..SetWatches::default() })).await?,
-        0
-    );
+    let frame = (-8, Read::SetWatches(SetWatches { missing, ..SetWatches::default() })).to_bytes();
+    // The C client sends the length by itself, and the member may see it before the rest.
+    raw.socket.write_u32(frame.len() as u32).await?;
+    put(&connect(&cluster).await?, "/meanwhile", "").await?;
+    raw.socket.write_all(&frame).await?;
+    assert_eq!(raw.receive().await?.header.code, 0);
     assert_eq!(cluster.server(1)?.status().watches, 20_000);
     Ok(())
 }

@@ -245,6 +245,11 @@ async fn damaged_or_missing_files_are_refused_by_name() -> Result<()> {
         }
         fs::write(path, whole)?;
     }
+    // A server that was sent a snapshot goes on in the same log, after a gap.
+    let whole = fs::read(middle)?;
+    let first_end = 16 + 13 + u32::from_be_bytes(whole[24..28].try_into()?) as usize;
+    fs::write(middle, [&whole[..first_end], &fs::read(next)?[16..]].concat())?;
+    assert_refused(middle);
     fs::remove_file(middle)?;
     assert_refused(next);
     logs.iter().filter(|log| *log != middle).try_for_each(fs::remove_file)?;

@@ -48,6 +48,7 @@ async fn a_bad_file_is_refused_with_its_cause() -> Result<()> {
         ("dynamicConfigFile=/dev/zero", None, "longer than"),
         ("enforce.auth.enabled=true\nenforce.auth.schemes=digest", None, "it must be `x509`"),
         ("adminTokenFile=/dev/null", None, "everyone may read the credential"),
+        ("zookeeper.enforce.auth.enabled=true", None, "will not run less safely"),
         ("maxTreeBytes=5", None, "from 1 MiB to 16 GiB"),
         ("ssl.keyStore.location=/keys.jks", None, "will not run less safely"),
         ("authProvider.1=SASLAuthenticationProvider", None, "will not run less safely"),

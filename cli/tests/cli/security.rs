@@ -36,6 +36,12 @@ async fn only_clients_with_certificates_are_served_and_each_is_its_own_identity(
         );
         ensemble.add_lines(index, &(lines + &peer_lines(&certs, "127.0.0.1")))?;
     }
+    ensemble.add_lines(
+        2,
+        "clientPort=0\nssl.quorum.hostnameVerification=true\nssl.quorum.clientAuth=need\n",
+    )?;
+    let checked = finish(serve(&ensemble.config(2)).arg("--check"), b"").await?;
+    assert!(checked.text().starts_with("secureClientPort="));
     let _members = ensemble.start_all().await?;
     let secure = format!("127.0.0.1:{}", ensemble.spare_port(0));
     let run = async |hosts: &str, line: &str| {

@@ -45,5 +45,5 @@ impl Listener for SimulatedListener {
 
 fn split(socket: TcpStream, peer: SocketAddr) -> Stream {
     let (reader, writer) = socket.into_split();
-    Stream { reader: Box::new(reader), writer: Box::new(writer), peer, is_scarce: false }
+    Stream { reader: Box::new(reader), writer: Box::new(writer), peer, reserve_left_percent: 100 }
 }

@@ -16,11 +16,13 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use paddock_platform::{Listener, Tasks};
 
-use crate::accept::accept_all;
+use crate::accept::{Room, accept_all};
 use crate::replication::Replica;
 use crate::service::Service;
 
-const MAX_CONNECTIONS: usize = 256;
+/// Probes still get through when clients have taken all the descriptors that they may.
+const ROOM: Room = Room { connections: 256, leaves_percent: 75 };
+
 const MAX_HEAD_BYTES: usize = 32 << 10;
 const HEAD_WITHIN: Duration = Duration::from_secs(10);
 
@@ -47,7 +49,7 @@ pub async fn serve(
         .merge(dashboard::routes(&member))
         .with_state(member);
     // Not `axum::serve`, whose tasks would outlive the member.
-    accept_all(&*listener, MAX_CONNECTIONS, &tasks, |stream| {
+    accept_all(&*listener, ROOM, &tasks, |stream, newcomer| {
         let mut http = http1::Builder::new();
         http.keep_alive(false)
             .max_buf_size(MAX_HEAD_BYTES)
@@ -55,7 +57,10 @@ pub async fn serve(
             .header_read_timeout(HEAD_WITHIN);
         let socket = TokioIo::new(tokio::io::join(stream.reader, stream.writer));
         let exchange = http.serve_connection(socket, TowerToHyperService::new(router.clone()));
-        async { drop(tokio::time::timeout(EXCHANGE_WITHIN, exchange).await) }
+        async {
+            tokio::time::timeout(EXCHANGE_WITHIN, exchange).await.ok();
+            drop(newcomer);
+        }
     })
     .await;
 }

@@ -7,6 +7,7 @@ mod settings;
 mod zoo_cfg;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU32;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -94,6 +95,7 @@ pub struct Config {
     /// It is only reported, to tools that ask.
     pub(crate) tick: Duration,
     pub(crate) words: BTreeSet<String>,
+    pub(crate) max_connections: usize,
     pub(crate) connections_per_address: Option<usize>,
     pub(crate) session_timeouts: RangeInclusive<Duration>,
     pub(crate) snapshot_after_bytes: u64,
@@ -128,6 +130,7 @@ impl Config {
             hears_peers_everywhere: false,
             tick: Duration::from_millis(500),
             words: ["ruok", "srvr"].map(String::from).into(),
+            max_connections: 65_536,
             connections_per_address: None,
             session_timeouts: Duration::from_secs(1)..=Duration::from_secs(60),
             snapshot_after_bytes: 64 << 20,
@@ -173,9 +176,10 @@ impl Config {
         Self { log_dir: Some(log_dir.into()), ..self }
     }
 
-    /// Sets the `host:port` on which to listen for clients. Port 0 picks a free one.
+    /// Sets the `host:port` on which to listen for clients, in place of all others. Port 0 picks a
+    /// free one.
     pub fn client_address(self, address: impl Into<String>) -> Self {
-        Self { client_address: address.into(), ..self }
+        Self { client_address: address.into(), plain_client_address: None, ..self }
     }
 
     /// Adds a server to the cluster, with the `host:port` on which it listens for the others. Give
@@ -195,6 +199,11 @@ impl Config {
     /// default is `ruok`. They need no credential, and `dump`, `wchc` and `wchp` show paths.
     pub fn four_letter_words(self, words: impl IntoIterator<Item: Into<String>>) -> Self {
         Self { words: words.into_iter().map(Into::into).chain(["srvr".into()]).collect(), ..self }
+    }
+
+    /// Sets how many connections a client port takes. The default is 65,536.
+    pub fn max_connections(self, limit: NonZeroU32) -> Self {
+        Self { max_connections: limit.get() as usize, ..self }
     }
 
     /// Closes new connections from an address that has this many. By default there is no such limit.

@@ -30,6 +30,7 @@ impl Config {
             ("tickTime", millis(&self.tick)),
             ("minSessionTimeout", millis(self.session_timeouts.start())),
             ("maxSessionTimeout", millis(self.session_timeouts.end())),
+            ("maxCnxns", self.max_connections.to_string()),
             ("maxClientCnxns", self.connections_per_address.unwrap_or(0).to_string()),
             ("maxTreeBytes", self.max_tree_bytes.to_string()),
             ("maxWatches", self.max_watches.to_string()),

@@ -1,6 +1,7 @@
 //! Reads ZooKeeper's `zoo.cfg` and its `myid` file.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU32;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -14,12 +15,13 @@ const MILLISECONDS: &str = "a number of milliseconds";
 
 /// Keys that begin so ask for protection, or for a quorum, that Paddock does not give. Each has the
 /// values, in lower case, with which it asks for nothing.
-const UNSUPPORTED: [(&str, &[&str]); 16] = [
+const UNSUPPORTED: [(&str, &[&str]); 17] = [
     ("audit.enable", &["false"]),
     ("authProvider.", &[]),
     ("client.portUnification", &["false"]),
     ("DigestAuthenticationProvider.digestAlg", &["sha1", "sha-1"]),
     ("DigestAuthenticationProvider.enabled", &["true"]),
+    ("enforce.auth.enabled", &["false"]),
     ("enforceQuota", &["false"]),
     ("group.", &[]),
     ("portUnification", &["false"]),
@@ -29,7 +31,7 @@ const UNSUPPORTED: [(&str, &[&str]); 16] = [
     ("requireClientAuthScheme", &[]),
     ("secureClientPort", &[]),
     ("sessionRequireClientSASLAuth", &["false"]),
-    ("ssl", &["false"]),
+    ("ssl", &["false", "need", "x509", "tlsv1.2", "tlsv1.2,tlsv1.3", "tlsv1.3,tlsv1.2"]),
     ("weight.", &[]),
 ];
 
@@ -48,7 +50,10 @@ pub fn read(path: &Path) -> Result<Config, ConfigError> {
     let id = data_dir.as_ref().map(|dir| read_myid(&dir.join("myid"), &servers)).transpose()?;
     let own = id.and_then(|id| servers.get(&id));
     let secure = take_address(&mut file, "secureClientPort", "0.0.0.0")?;
-    let client_address = take_client_address(&mut file, own)?.or(secure.clone());
+    // Beside a secure port, 0 is how ZooKeeper is told to have no plain one.
+    let plain = take_client_address(&mut file, own)?
+        .filter(|plain| secure.is_none() || !plain.ends_with(":0"));
+    let client_address = plain.or(secure.clone());
     let (Some(id), Some(data_dir), Some(client_address)) = (id, data_dir, client_address.clone())
     else {
         let is_listed = id.is_none() && servers.values().any(|server| server.clients.is_some());
@@ -92,6 +97,11 @@ pub fn read(path: &Path) -> Result<Config, ConfigError> {
         .take_list("4lw.commands.whitelist")
         .into_iter()
         .fold(config, Config::four_letter_words);
+    let config = file
+        .take("maxCnxns", "a number")?
+        .and_then(NonZeroU32::new)
+        .into_iter()
+        .fold(config, Config::max_connections);
     let config = config.secured_by(&mut file, secure)?;
     review_the_rest(&file)?;
     config.validate().map(|()| config)
@@ -171,7 +181,8 @@ fn review_the_rest(Properties { path, values }: &Properties) -> Result<(), Confi
         let asks = |(prefix, harmless): &(&str, &[&str])| {
             name.starts_with(prefix) && !harmless.contains(&&*value)
         };
-        if UNSUPPORTED.iter().any(asks) {
+        // Names are always verified.
+        if UNSUPPORTED.iter().any(asks) && !name.ends_with(".hostnameVerification") {
             return Err(ConfigError::Unsupported { path: path.clone(), key: key.clone() });
         }
     }

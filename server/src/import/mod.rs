@@ -104,13 +104,12 @@ pub fn import(
     let mut last_logged = Zxid(0);
     for (path, number) in logs.iter().zip(2..) {
         progress(ImportStep::Reading { path, number, of });
-        let mut is_first = true;
         let is_torn = log::read(path, &contents(path)?, |zxid, transaction| {
             last_logged = last_logged.max(zxid);
             if zxid <= report.zxid {
                 return Ok(());
             }
-            if std::mem::take(&mut is_first) && !follows(zxid, report.zxid) {
+            if !follows(zxid, report.zxid) {
                 return Err(ImportError::Gap {
                     path: path.clone(),
                     after: report.zxid,

@@ -8,9 +8,7 @@ use tokio::io::copy;
 use tokio::sync::Notify;
 
 use crate::ServerError;
-use crate::accept::accept_all;
-
-const MAX_CONNECTIONS: usize = 1024;
+use crate::accept::{Room, accept_all};
 
 /// A path to every member of a [`LocalCluster`](crate::LocalCluster) that can be cut. It works for
 /// any client, in any process. Dropping it closes its connections.
@@ -45,8 +43,8 @@ impl ClientLink {
             link.addresses.push(listener.address().to_string());
             let (switches, tasks) = (link.switches.clone(), link.tasks.clone());
             link.tasks.spawn(async move {
-                let relay = |client| relay(client, member, switches.clone());
-                accept_all(&*listener, MAX_CONNECTIONS, &tasks, relay).await;
+                let relay = |client, _| relay(client, member, switches.clone());
+                accept_all(&*listener, Room::ALL, &tasks, relay).await;
             });
         }
         Ok(link)

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use futures_util::future::BoxFuture;
 use paddock_platform::{Gate, Listener, Network, Stream, Tasks};
 
-use crate::accept::accept_all;
+use crate::accept::{Room, accept_all};
 use crate::listeners::Listeners;
 use crate::{Config, Server, ServerError};
 
@@ -101,7 +101,7 @@ impl Member {
         for listener in self.listeners.all().cloned() {
             let tasks = self.doormen.clone();
             self.doormen.spawn(async move {
-                accept_all(&*listener, u16::MAX.into(), &tasks, |_| std::future::ready(())).await;
+                accept_all(&*listener, Room::ALL, &tasks, |_, _| std::future::ready(())).await;
             });
         }
     }

@@ -31,8 +31,8 @@ const MOST_IMAGES: usize = 4;
 #[derive(Default)]
 pub struct Audits {
     images: watch::Sender<VecDeque<(u64, Instant, Image)>>,
-    /// One at a time from each member, since anyone may ask.
-    turn: tokio::sync::Mutex<()>,
+    /// The last status without digests and the last with them, and when each was begun.
+    latest: [tokio::sync::Mutex<Option<(Instant, ClusterStatus)>>; 2],
 }
 
 impl Audits {
@@ -83,7 +83,17 @@ impl Replica {
         }
     }
 
+    /// Anyone may ask, so all who ask while one is being gathered share the next.
     pub async fn cluster_status(&self, compares_digests: bool) -> ClusterStatus {
+        let asked = Instant::now();
+        let mut latest = self.replicated.audits.latest[usize::from(compares_digests)].lock().await;
+        match &*latest {
+            Some((begun, status)) if *begun > asked => status.clone(),
+            _ => latest.insert((Instant::now(), self.gather(compares_digests).await)).1.clone(),
+        }
+    }
+
+    async fn gather(&self, compares_digests: bool) -> ClusterStatus {
         let (roster, own_seat) = (self.roster(), Seat::default());
         let mut seats: BTreeMap<_, _> = roster.seats().collect();
         if seats.is_empty() {
@@ -92,8 +102,7 @@ impl Replica {
         let statuses = join_all(seats.keys().map(|member| self.status_of(*member))).await;
         let mut digests = vec![None; seats.len()];
         if compares_digests && self.role().is_some() {
-            let (_turn, number) =
-                (self.replicated.audits.turn.lock().await, self.scope.random.u64());
+            let number = self.scope.random.u64();
             self.replicated.proposer.submit(&Command::Audit(number));
             let ask = async |(member, status): (&MemberId, &Option<Status>)| {
                 status.as_ref()?;

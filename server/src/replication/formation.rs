@@ -28,7 +28,8 @@ const QUIET_AT_FIRST: Duration = Duration::from_secs(1);
 const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
 
 struct Founders {
-    voters: BTreeMap<MemberId, Seat>,
+    voters: BTreeSet<MemberId>,
+    seats: BTreeMap<MemberId, Seat>,
     has_seed: Option<MemberId>,
 }
 
@@ -38,10 +39,10 @@ impl Replica {
         let mut complain_at = Instant::now() + QUIET_AT_FIRST;
         while self.log.is_empty() {
             let obstacles = match self.founders().await {
-                Ok(founders) if founders.voters.keys().next() == Some(&self.id) => {
-                    self.join_cluster(ClusterId(self.scope.random.u64())).await?;
+                Ok(founders) if founders.voters.first() == Some(&self.id) => {
+                    self.snapshots.join_cluster(ClusterId(self.scope.random.u64())).await?;
                     match self.fetch_seed(founders.has_seed).await {
-                        Ok(seed) => return self.found(founders.voters, seed).await,
+                        Ok(seed) => return self.found(founders, seed).await,
                         Err(error) => Some(format!("it cannot fetch the seed ({error})")),
                     }
                 }
@@ -54,11 +55,6 @@ impl Replica {
             sleep(ASK_EVERY).await;
         }
         Ok(())
-    }
-
-    pub(super) async fn join_cluster(&self, cluster: ClusterId) -> io::Result<()> {
-        let dir = self.snapshots.dir.clone();
-        Ok(self.snapshots.worker.run(move || dir.join_cluster(cluster)).await??)
     }
 
     /// The listed members, or what keeps them from forming a cluster.
@@ -80,9 +76,18 @@ impl Replica {
                 held.collect::<Vec<_>>().join(", ")
             ));
         }
-        let voters = members().filter(|one| !self.config.observers.contains(&one.member.server));
+        let seat = |member: MemberId| Seat {
+            is_observer: self.config.observers.contains(&member.server),
+            address: None,
+        };
+        let seats: BTreeMap<_, _> = members().map(|one| (one.member, seat(one.member))).collect();
         Ok(Founders {
-            voters: voters.map(|one| (one.member, Seat::default())).collect(),
+            voters: seats
+                .iter()
+                .filter(|(_, seat)| !seat.is_observer)
+                .map(|(member, _)| *member)
+                .collect(),
+            seats,
             has_seed: seeds.iter().max_by_key(|(seed, _)| seed.zxid).map(|(_, member)| *member),
         })
     }
@@ -123,17 +128,22 @@ impl Replica {
 
     async fn found(
         &self,
-        voters: BTreeMap<MemberId, Seat>,
+        Founders { voters, mut seats, .. }: Founders,
         seed: Option<OpenFile>,
     ) -> io::Result<()> {
         let Some(snapshot) = seed else {
-            return self.raft.initialize(voters).await.map_err(io::Error::other);
+            // The leader admits the observers later.
+            seats.retain(|member, _| voters.contains(member));
+            return self.raft.initialize(seats).await.map_err(|error| {
+                io::Error::other(format!(
+                    "it cannot form a cluster ({error}); empty its data directory"
+                ))
+            });
         };
         // Raft takes a snapshot only from a leader, so the seed comes from one that never existed.
         let nobody = Leadership { term: 1, node_id: MemberId::default() };
         let last_log_id = Some(LogId::new(nobody, 0));
-        let ids: BTreeSet<_> = voters.keys().copied().collect();
-        let membership = Membership::new(vec![ids], voters).map_err(io::Error::other)?;
+        let membership = Membership::new(vec![voters], seats).map_err(io::Error::other)?;
         let meta = SnapshotMeta {
             last_log_id,
             last_membership: StoredMembership::new(last_log_id, membership),

@@ -28,7 +28,7 @@ mod upkeep;
 
 use std::collections::BTreeSet;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
@@ -40,7 +40,7 @@ use parking_lot::Mutex;
 use tokio::sync::SetOnce;
 
 use crate::config::Secret;
-use crate::{Config, ServerError};
+use crate::{Config, ServerError, ServerId};
 pub use backup::{Restored, inspect_backup, recover, restore};
 use deadlines::Deadlines;
 use log_store::LogStore;
@@ -79,7 +79,8 @@ pub struct Replica {
     deadlines: Mutex<Deadlines>,
     config: Config,
     load: Load,
-    started: Moment,
+    /// When this member first saw that the cluster was restored and not yet open.
+    restored_by: OnceLock<Moment>,
     /// The administrator's credential, once the cluster is open to clients.
     token: SetOnce<Secret>,
     clock: Arc<dyn Clock>,
@@ -104,7 +105,10 @@ impl Replica {
         let stored = stored.await.map_err(ServerError::failed)?;
         peers.learn_addresses(stored.nodes().map(|(member, seat)| (*member, seat)));
         let voters: BTreeSet<_> = stored.voter_ids().map(|member| member.server).collect();
-        if voters.iter().any(|server| *server != id.server && peers.address_of(*server).is_none()) {
+        let is_known =
+            |server: &&ServerId| **server == id.server || peers.address_of(**server).is_some();
+        // A few may be unknown, if they were removed while this member was down.
+        if !voters.is_empty() && 2 * voters.iter().filter(is_known).count() <= voters.len() {
             let (path, configured) = (config.data_dir.clone(), config.servers());
             return Err(ServerError::OtherMembers { path, stored: voters, configured });
         }
@@ -122,7 +126,7 @@ impl Replica {
             deadlines: Mutex::default(),
             config: config.clone(),
             load,
-            started: config.platform.clock.now(),
+            restored_by: OnceLock::new(),
             token: SetOnce::new(),
             clock: config.platform.clock.clone(),
             scope,
@@ -140,7 +144,8 @@ impl Replica {
         let duties = async {
             let forwarding = async { Ok(forwarding.await?) };
             let (form, open, roster) = (self.form(), self.open(), self.keep_roster());
-            tokio::try_join!(biased; self.watch_raft(), forwarding, form, open, roster, self.keep_up())
+            let disk = async { Err::<(), _>(self.snapshots.failure.wait().await.clone().into()) };
+            tokio::try_join!(biased; self.watch_raft(), disk, forwarding, form, open, roster, self.keep_up())
         };
         let Err(error) = self.scope.enter(duties).await;
         error

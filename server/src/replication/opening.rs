@@ -28,8 +28,9 @@ impl Replica {
     pub fn wait_for_old_leases(&self) -> Option<Duration> {
         let old =
             Duration::from_millis(self.replicated.state.read().charter().old_leases_ms?.into());
+        let now = self.clock.now();
         old.max(*self.config.session_timeouts.end())
-            .checked_sub(self.clock.now().since(self.started))
+            .checked_sub(now.since(*self.restored_by.get_or_init(|| now)))
     }
 
     pub fn is_admin_token(&self, shown: &str) -> bool {

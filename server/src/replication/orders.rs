@@ -114,7 +114,9 @@ impl Replica {
         let introduction = introduction.map_err(|error| {
             format!("the leader cannot reach server {server} ({error}); start it first")
         })?;
-        let member = introduction.member;
+        let (member, address) =
+            (introduction.member, seat.address.or(self.peers.address_of(server)));
+        let seat = Seat { address, ..seat };
         if introduction.has_other_data(self.cluster()) {
             return Err(format!(
                 "server {server} has data from elsewhere; empty its data directory"

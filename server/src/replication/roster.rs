@@ -214,9 +214,10 @@ impl Replica {
             None if found.has_log => {
                 return Err("is listed but is no member; stop it and take it off the list, or use `paddock member add`".into());
             }
-            None => {
-                Seat { is_observer: self.config.observers.contains(&member.server), address: None }
-            }
+            None => Seat {
+                is_observer: self.config.observers.contains(&member.server),
+                address: self.peers.address_of(member.server),
+            },
         };
         Ok(Some(roster.admission(member, seat)))
     }

@@ -8,7 +8,9 @@ use std::sync::Arc;
 use openraft::type_config::alias::SnapshotOf;
 use openraft::{RaftSnapshotBuilder, Snapshot};
 use paddock_platform::{Clock, Worker};
+use paddock_proto::ClusterId;
 use parking_lot::Mutex;
+use tokio::sync::SetOnce;
 
 use super::machine::Progress;
 use super::state_file::{self, Label, Seed};
@@ -21,6 +23,8 @@ const CHUNK_BYTES: u64 = 1 << 20;
 pub struct Snapshots {
     pub dir: Arc<DataDir>,
     pub worker: Arc<dyn Worker>,
+    /// Set if a snapshot from another member cannot be stored. Raft hears of every other failure itself.
+    pub failure: SetOnce<StorageError>,
     clock: Arc<dyn Clock>,
     current: Mutex<Option<(Progress, OpenFile)>>,
     seed: Mutex<Option<(Seed, OpenFile)>>,
@@ -34,7 +38,8 @@ impl Snapshots {
         clock: Arc<dyn Clock>,
     ) -> Result<(Self, State), StorageError> {
         let seed = state_file::find_seed(&dir.files)?.into();
-        let snapshots = Self { dir, worker, clock, current: Mutex::default(), seed };
+        let snapshots =
+            Self { dir, worker, failure: SetOnce::new(), clock, current: Mutex::default(), seed };
         let Some(file) = snapshots.dir.files.open_if_present(SNAPSHOT)? else {
             return Ok((snapshots, State::default()));
         };
@@ -63,6 +68,16 @@ impl Snapshots {
             self.worker.run(move || dir.files.remove(SEED)).await??;
         }
         Ok(())
+    }
+
+    /// It is refused if a snapshot has been installed meanwhile, which would be another cluster's.
+    pub async fn join_cluster(self: &Arc<Self>, cluster: ClusterId) -> io::Result<()> {
+        let snapshots = self.clone();
+        let joined = self.worker.run(move || match snapshots.current() {
+            None => Ok(snapshots.dir.join_cluster(cluster)?),
+            Some(_) => Err(io::Error::other("this member has joined a cluster already")),
+        });
+        joined.await?
     }
 
     pub fn builder(self: &Arc<Self>, progress: Progress, image: Image) -> Builder {

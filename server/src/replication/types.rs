@@ -35,7 +35,7 @@ pub type Leadership = LeaderIdOf<Types>;
 pub struct Seat {
     /// An observer never votes. Any other member does once it has caught up.
     pub is_observer: bool,
-    /// Only for a server that was added by a command. The configuration has the others'.
+    /// Only for one that joined later. Every founder lists all the others.
     pub address: Option<String>,
 }
 

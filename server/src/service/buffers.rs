@@ -10,7 +10,10 @@ use super::Service;
 use super::pipeline::Connection;
 
 /// Amounts are rounded down to this, so that most connections never touch the shared count.
-const GRAIN_BYTES: usize = 16 << 10;
+pub const GRAIN_BYTES: usize = 16 << 10;
+
+pub const HOLDS_MOST: &str =
+    "the member's buffers are at `maxBufferedBytes`, and it is among those that hold most";
 
 impl Service {
     /// Only the connection's own task calls this, and with no lock held.
@@ -37,8 +40,7 @@ impl Service {
                 return;
             }
             bytes_to_free = bytes_to_free.saturating_sub(bytes);
-            connection
-                .close_for("the member's buffers are at `maxBufferedBytes`, and it holds the most");
+            connection.close_for(HOLDS_MOST);
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use paddock_platform::Bug;
-use paddock_proto::SessionId;
+use paddock_proto::{EventKind, SessionId};
 
 use super::pipeline::{Connection, Phase};
 use super::watches::Event;
@@ -11,17 +11,24 @@ use super::{Attached, Service};
 use crate::replication::Observer;
 use crate::state::{Caller, Command, Outcome, State, Verdict};
 
+/// An event's frame, less its path.
+const EVENT_BYTES: usize = 32;
+
 pub struct Dispatcher {
     service: Arc<Service>,
     /// Those with something new to send. They are woken when the batch is over, so that each writes
     /// to its socket once.
     touched: Vec<Arc<Connection>>,
     events: Vec<Event>,
+    /// Counts the batches.
+    batch: u64,
+    /// What this batch's events take. Their connections cannot count them until it is over.
+    event_bytes: usize,
 }
 
 impl Dispatcher {
     pub fn new(service: Arc<Service>) -> Self {
-        Self { service, touched: Vec::new(), events: Vec::new() }
+        Self { service, touched: Vec::new(), events: Vec::new(), batch: 1, event_bytes: 0 }
     }
 
     fn attach(&mut self, state: &State, ticket: u64, verdict: Verdict) {
@@ -45,6 +52,35 @@ impl Dispatcher {
             Verdict::Ended(_) => pipeline.after_last_write(state, outcome.answer_bytes()),
             // ZooKeeper has no code for this. It closes the connection, and clients rely on that.
             _ => pipeline.end(Phase::Closed),
+        }
+    }
+
+    fn fire_watches(&mut self, state: &State, outcome: &Outcome) {
+        for change in outcome.changes() {
+            self.service.watches.lock().fire(state, &change, &mut self.events);
+            self.deliver_events(state);
+        }
+        // Only the command's end result counts, so a multi can swap a node without letting anyone in.
+        for change in outcome.changes().filter(|change| change.kind == EventKind::Deleted) {
+            self.service.watches.lock().advance(state.tree(), change.path, &mut self.events);
+        }
+        self.deliver_events(state);
+    }
+
+    fn deliver_events(&mut self, state: &State) {
+        for Event { to, kind, path } in self.events.drain(..) {
+            let Some(connection) = self.service.connection(to) else { continue };
+            let mut pipeline = connection.pipeline.lock();
+            self.event_bytes += EVENT_BYTES + path.len();
+            pipeline.notify(
+                kind,
+                &path,
+                state.zxid(),
+                self.event_bytes > self.service.config.max_buffered_bytes,
+            );
+            if std::mem::replace(&mut pipeline.notified_in_batch, self.batch) != self.batch {
+                self.touched.push(connection.clone());
+            }
         }
     }
 
@@ -74,11 +110,8 @@ impl Observer for Dispatcher {
         if let Some(caller) = caller.take_if(|_| Bug::EventAfterReply.is_planted()) {
             self.answer(state, caller, outcome);
         }
-        self.service.watches.lock().fire(state, outcome, &mut self.events);
-        for Event { to, kind, path } in self.events.drain(..) {
-            if let Some(connection) = touch(&mut self.touched, &self.service, to) {
-                connection.pipeline.lock().notify(kind, &path, state.zxid());
-            }
+        if !self.service.watches.lock().is_empty() {
+            self.fire_watches(state, outcome);
         }
         if let Some(caller) = caller {
             self.answer(state, caller, outcome);
@@ -88,6 +121,7 @@ impl Observer for Dispatcher {
     }
 
     fn after_batch(&mut self) {
+        (self.batch, self.event_bytes) = (self.batch + 1, 0);
         self.touched.drain(..).for_each(|connection| connection.wake.notify_one());
     }
 

@@ -18,6 +18,9 @@ use super::{Attached, Service};
 use crate::state::acl::SUPER;
 use crate::state::{Caller, Command};
 
+/// A session outlives its connection, so the limit on connections does not bound them.
+const MAX_SESSIONS: usize = 500_000;
+
 /// The handshakes whose commands are in the log, by ticket.
 #[derive(Default)]
 pub struct Arrivals {
@@ -41,6 +44,8 @@ pub enum Refusal {
     Expired,
     #[error("it showed no certificate with a subject, and `enforce.auth.enabled` asks for one")]
     NoCertificate,
+    #[error("the cluster has {MAX_SESSIONS} sessions already")]
+    TooManySessions,
     #[error("this member is not in touch with a leader")]
     NotServing,
     #[error("it has seen zxid {0}, which is later than any in this cluster")]
@@ -113,6 +118,9 @@ impl Service {
         // Paddock's own client tells clusters apart by their ids, so it gets an answer instead.
         if request.last_zxid_seen > state.zxid() && !request.extensions {
             return Err(Refusal::FromTheFuture(request.last_zxid_seen));
+        }
+        if request.session == SessionId(0) && state.sessions().len() >= MAX_SESSIONS {
+            return Err(Refusal::TooManySessions);
         }
         if request.session == SessionId(0) {
             return Ok((None, Password(self.platform.random.u128().to_be_bytes())));

@@ -32,7 +32,7 @@ use paddock_proto::admin::Status;
 use parking_lot::Mutex;
 
 use crate::Config;
-use crate::accept::accept_all;
+use crate::accept::{Room, accept_all};
 use crate::replication::{Replica, Replicated};
 use crate::state::Caller;
 pub use dispatch::Dispatcher;
@@ -41,8 +41,6 @@ use pipeline::Connection;
 use rounds::Rounds;
 use traffic::Traffic;
 use watches::Watches;
-
-const MAX_CONNECTIONS: usize = 65_536;
 
 pub struct Service {
     pub replicated: Arc<Replicated>,
@@ -68,7 +66,7 @@ impl Service {
             replicated,
             rounds: Rounds::default(),
             connections: Mutex::default(),
-            watches: Watches::new(config.max_watches_per_connection, config.max_watches).into(),
+            watches: Watches::new(&config).into(),
             arrivals: Mutex::default(),
             traffic: Mutex::default(),
             sockets: Mutex::default(),
@@ -87,8 +85,9 @@ impl Service {
         tls: Option<Acceptor>,
         tasks: Tasks,
     ) {
-        accept_all(&*listener, MAX_CONNECTIONS, &tasks, |stream| {
-            self.clone().serve_socket(replica.clone(), stream, tls.clone())
+        let room = Room { connections: self.config.max_connections, leaves_percent: 100 };
+        accept_all(&*listener, room, &tasks, |stream, newcomer| {
+            self.clone().serve_socket(replica.clone(), stream, newcomer, tls.clone())
         })
         .await;
     }

@@ -30,13 +30,12 @@ impl Service {
                 .await;
         };
         let is_admin = token.as_ref().is_some_and(|token| replica.is_admin_token(token));
-        let may_look =
-            token.is_none() && (socket.subject.is_some() || !self.config.requires_certificate);
+        let may_look = socket.subject.is_some() || !self.config.requires_certificate;
         let answer = match request {
             Request::Status { compares_digests } if is_admin || may_look => {
                 frame_of(Ok(replica.cluster_status(compares_digests).await))?
             }
-            Request::Sessions if is_admin || may_look => {
+            Request::Sessions if is_admin || may_look && token.is_none() => {
                 frame_of(replica.catch_up().await.map(|()| {
                     let state = self.replicated.state.read();
                     if is_admin { all_sessions(&state) } else { public::sessions(state.tree()) }

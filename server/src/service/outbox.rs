@@ -16,15 +16,14 @@ const PAUSE_AT_BYTES: usize = 1 << 20;
 /// Events, and reads that a write pushes ahead, cannot wait. Past this the connection ends.
 const OVERFLOW_BYTES: usize = 64 << 20;
 
-/// What an empty buffer keeps, so that a busy connection need not allocate.
-pub const KEPT_BYTES: usize = PAUSE_AT_BYTES / 4;
-
 /// The zxid of an event that was missed while the client was away, and of a fatal refusal.
 pub const NO_ZXID: Zxid = Zxid(u64::MAX);
 
 #[derive(Default)]
 pub struct Outbox {
     bytes: Vec<u8>,
+    /// Work for these replies that their length does not show. It counts as so many more bytes.
+    unseen_work: usize,
     tally: Tally,
     /// A stock client takes any reply as proof that its session lives.
     holds_reply: bool,
@@ -44,11 +43,15 @@ impl Outbox {
     }
 
     pub fn wants_pause(&self) -> bool {
-        self.bytes.len() >= PAUSE_AT_BYTES
+        self.bytes.len() + self.unseen_work >= PAUSE_AT_BYTES
     }
 
     pub fn overflows(&self) -> bool {
-        self.bytes.len() >= OVERFLOW_BYTES
+        self.bytes.len() + self.unseen_work >= OVERFLOW_BYTES
+    }
+
+    pub fn charge(&mut self, unseen_work: usize) {
+        self.unseen_work += unseen_work;
     }
 
     pub fn put_handshake(&mut self, response: &impl Encode) {
@@ -82,13 +85,19 @@ impl Outbox {
     /// Moves everything that waits to the end of `output`.
     pub fn release(&mut self, output: &mut Cursor<Vec<u8>>) -> Tally {
         if output.has_remaining() {
-            output.get_mut().append(&mut self.bytes);
+            output.get_mut().extend(mem::take(&mut self.bytes));
         } else {
             self.bytes = mem::replace(output, Cursor::new(mem::take(&mut self.bytes))).into_inner();
             self.bytes.clear();
-            self.bytes.shrink_to(KEPT_BYTES);
         }
-        self.holds_reply = false;
+        (self.holds_reply, self.unseen_work) = (false, 0);
         mem::take(&mut self.tally)
     }
+}
+
+/// Empties a buffer that has been sent. It keeps its room only while that is modest and being used.
+pub fn empty(buffer: &mut Vec<u8>) {
+    let was_roomy = buffer.capacity() > 16 * buffer.len().max(512);
+    buffer.clear();
+    buffer.shrink_to(if was_roomy { 0 } else { PAUSE_AT_BYTES / 4 });
 }

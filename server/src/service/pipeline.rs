@@ -6,7 +6,7 @@
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
-use std::io::{self, Cursor};
+use std::io::Cursor;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
@@ -22,12 +22,13 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::Service;
+use super::buffers::{GRAIN_BYTES, HOLDS_MOST};
 use super::outbox::{NO_ZXID, Outbox};
 use super::reads::Reader;
 use super::traffic::Usage;
 use crate::state::{Caller, Command, State, acl};
 
-const UNREAD: &str = "it has left 64 MiB of replies and events unread";
+const UNREAD: &str = "it has asked for 64 MiB of replies and events, and not read them";
 const UNRESTORED: &str = "its watches would pass `maxWatches` or `maxWatchesPerConnection`";
 
 pub struct Connection {
@@ -59,6 +60,7 @@ pub enum BadFrame {
 #[derive(Default)]
 pub struct Pipeline {
     pub usage: Usage,
+    pub notified_in_batch: u64,
     /// The limit for which the connection was ended.
     pub passed_limit: Option<&'static str>,
     phase: Phase,
@@ -121,17 +123,23 @@ impl Connection {
         }
     }
 
+    /// Whether it has resumed a session, and has sent nothing since but credentials.
+    pub fn may_be_restoring(&self) -> bool {
+        self.caller.connection.0 != self.caller.session.0
+            && [OpCode::default(), OpCode::AUTH].contains(&self.pipeline.lock().usage.last_opcode)
+    }
+
     /// Queues requests for as long as there are whole frames. Returns whether there is room for more.
     pub fn take_requests(
         self: &Arc<Self>,
         service: &Service,
-        mut next_frame: impl FnMut() -> io::Result<Option<BytesMut>>,
+        mut next_frame: impl FnMut() -> Result<Option<BytesMut>, BadFrame>,
     ) -> Result<bool, BadFrame> {
         let pipeline = &mut *self.pipeline.lock();
         pipeline.is_member_full = !service.replicated.proposer.has_room();
         let mut arrived = None;
         while pipeline.has_room() {
-            let Some(frame) = next_frame().map_err(|_| BadFrame::TooLong)? else {
+            let Some(frame) = next_frame()? else {
                 return Ok(true);
             };
             let now = *arrived.get_or_insert_with(|| {
@@ -208,6 +216,14 @@ impl Pipeline {
         self.pending.len() + self.pings.len()
     }
 
+    pub fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    pub fn has_done_much(&self) -> bool {
+        self.outbox.wants_pause()
+    }
+
     pub fn buffered_bytes(&self) -> usize {
         self.pending_bytes + self.outbox.capacity()
     }
@@ -227,9 +243,10 @@ impl Pipeline {
         self.is_next_ready() || self.is_ping_ready() || !self.outbox.is_empty()
     }
 
-    pub fn notify(&mut self, kind: EventKind, path: &str, zxid: Zxid) {
-        if self.outbox.overflows() {
-            self.passed_limit = Some(UNREAD);
+    /// While the member's buffers are full, only a connection that holds little can take an event.
+    pub fn notify(&mut self, kind: EventKind, path: &str, zxid: Zxid, are_buffers_full: bool) {
+        if self.outbox.overflows() || are_buffers_full && self.outbox.capacity() > GRAIN_BYTES {
+            self.passed_limit = Some(if are_buffers_full { HOLDS_MOST } else { UNREAD });
             self.end(Phase::Closed);
         } else if self.phase == Phase::Open {
             self.outbox.put_event(kind, path, zxid);
@@ -283,6 +300,9 @@ impl Pipeline {
         if self.phase != Phase::Closed {
             self.phase = phase;
         }
+        if self.phase == Phase::Closed {
+            self.outbox = Outbox::default();
+        }
         self.pending.clear();
         self.pings.clear();
     }
@@ -315,6 +335,11 @@ impl Pipeline {
             OpCode::PING => {
                 service.rounds.hurry();
                 self.pings.push_back((self.enrolled_round, arrived));
+                // A read that waits keeps the whole buffer in which it came.
+                if let Some(last) = self.pending.back_mut() {
+                    last.bytes += bytes;
+                    self.pending_bytes += bytes;
+                }
                 return Ok(());
             }
             OpCode::SYNC => {

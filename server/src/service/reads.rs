@@ -2,6 +2,7 @@
 //! setting a watch on it are one step.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 
 use paddock_platform::Moment;
 use paddock_proto::reply::{Found, MultiReadReply};
@@ -27,13 +28,22 @@ pub struct Reader<'a> {
     tree: &'a Tree,
     zxid: Zxid,
     watches: &'a Mutex<Watches>,
+    /// What the last read gathered and did not send, in bytes.
+    unseen_work: Cell<usize>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(caller: Caller, state: &'a State, watches: &'a Mutex<Watches>) -> Self {
         let identities =
             state.session(caller.session).map_or(&[][..], |session| session.identities());
-        Self { caller, identities, tree: state.tree(), zxid: state.zxid(), watches }
+        Self {
+            caller,
+            identities,
+            tree: state.tree(),
+            zxid: state.zxid(),
+            watches,
+            unseen_work: Cell::new(0),
+        }
     }
 
     /// It fails, and does not answer, if the request was to restore more watches than there is room for.
@@ -60,6 +70,7 @@ impl<'a> Reader<'a> {
                 code.encode(out);
             }
         });
+        outbox.charge(self.unseen_work.take());
         Ok(())
     }
 
@@ -92,6 +103,8 @@ impl<'a> Reader<'a> {
             Read::MultiRead(MultiRead(steps)) => self.read_all(steps)?.encode(out),
             Read::GetEphemerals(prefix) => {
                 let paths = tree.ephemerals(self.caller.session).map(|id| tree.path(id));
+                let paths =
+                    paths.inspect(|path| self.unseen_work.update(|work| work + size_of_val(path)));
                 Vec::from_iter(
                     paths.filter(|path| prefix.trim().is_empty() || path.starts_with(&**prefix)),
                 )
@@ -148,6 +161,7 @@ impl<'a> Reader<'a> {
                 }
             });
             if bytes > MAX_MULTI_READ_BYTES {
+                self.unseen_work.set(bytes);
                 return Err(ErrorCode::BadArguments);
             }
         }

@@ -19,9 +19,9 @@ use tokio::time::timeout;
 use tokio_util::codec::Decoder;
 
 use super::handshake::{Refusal, expired_response};
-use super::outbox::KEPT_BYTES;
 use super::pipeline::{BadFrame, Connection, Phase};
-use super::{Attached, Service, words};
+use super::{Attached, Service, outbox, words};
+use crate::accept::Newcomer;
 use crate::replication::Replica;
 
 pub const HANDSHAKE_WITHIN: Duration = Duration::from_secs(10);
@@ -76,14 +76,10 @@ impl Service {
         self: Arc<Self>,
         replica: Arc<Replica>,
         stream: Stream,
+        newcomer: Newcomer,
         tls: Option<Acceptor>,
     ) {
         let peer = stream.peer;
-        if stream.is_scarce {
-            return tracing::warn!(
-                "refused {peer}: few file descriptors are left; raise `ulimit -n`"
-            );
-        }
         let Some(_counted) = self.count_socket(peer.ip()) else {
             return tracing::warn!("refused {peer}: its address has `maxClientCnxns` connections");
         };
@@ -91,7 +87,9 @@ impl Service {
             let mut socket = Socket::open(stream, tls).await?;
             Ok((self.welcome(&replica, &mut socket).await?, socket))
         });
-        let served = match opened.await.unwrap_or(Err(Ending::Slow)) {
+        let opened = opened.await.unwrap_or(Err(Ending::Slow));
+        drop(newcomer);
+        let served = match opened {
             Ok((Purpose::Session(attached), mut socket)) => {
                 self.converse(&attached.connection, &mut socket).await
             }
@@ -107,7 +105,9 @@ impl Service {
                 | Ending::BadFrame(_)
                 | Ending::Tls(_)
                 | Ending::PassedLimit(_)
-                | Ending::Refused(Refusal::FromTheFuture(_) | Refusal::NoCertificate)),
+                | Ending::Refused(
+                    Refusal::FromTheFuture(_) | Refusal::NoCertificate | Refusal::TooManySessions,
+                )),
             ) => tracing::warn!("closed the connection from {peer}: {ending}"),
             Err(ending) => tracing::debug!("the connection from {peer} has ended: {ending}"),
         }
@@ -183,39 +183,44 @@ impl Service {
         connection: &Arc<Connection>,
         socket: &mut Socket,
     ) -> Result<(), Ending> {
-        let mut frames = wire::frames(MAX_REQUEST_BYTES);
         let mut output = Cursor::new(Vec::new());
         loop {
-            let wants_bytes = connection.take_requests(self, || {
-                frames.set_max_frame_length(frame_limit(&socket.input));
-                frames.decode(&mut socket.input)
-            })?;
+            let is_restoring = connection.may_be_restoring();
+            let wants_bytes =
+                connection.take_requests(self, || next_request(&mut socket.input, is_restoring))?;
             let made_room = connection.answer_what_is_ready(self);
+            if connection.pipeline.lock().has_done_much() && !output.has_remaining() {
+                tokio::task::yield_now().await;
+            }
             let phase = connection.release_output(self, &mut output);
-            let (queued_bytes, passed_limit) = {
-                let pipeline = connection.pipeline.lock();
-                (pipeline.buffered_bytes(), pipeline.passed_limit)
-            };
-            if phase == Phase::Finishing {
-                socket.finish(output.chunk()).await?;
-            }
-            if phase != Phase::Open {
-                return passed_limit.map_or(Ok(()), |limit| Err(Ending::PassedLimit(limit)));
-            }
-            if !output.has_remaining() {
-                output.get_mut().clear();
-                output.get_mut().shrink_to(KEPT_BYTES);
-                output.set_position(0);
-            }
+            let queued_bytes = connection.pipeline.lock().buffered_bytes();
             self.count_buffered(
                 connection,
                 queued_bytes + output.get_ref().capacity() + socket.input.capacity(),
             );
+            if phase != Phase::Open {
+                tokio::select! {
+                    biased;
+                    () = closed(connection) => {}
+                    finished = socket.finish(output.chunk()) => finished?,
+                }
+                return connection
+                    .pipeline
+                    .lock()
+                    .passed_limit
+                    .map_or(Ok(()), |limit| Err(Ending::PassedLimit(limit)));
+            }
 
             let Socket { stream: Stream { reader, writer, .. }, input, read_bytes, .. } = socket;
             tokio::select! {
                 biased;
-                written = writer.write_buf(&mut output), if output.has_remaining() => drop(written?),
+                written = writer.write_buf(&mut output), if output.has_remaining() => {
+                    written?;
+                    if !output.has_remaining() {
+                        outbox::empty(output.get_mut());
+                        output.set_position(0);
+                    }
+                }
                 read = read_some(reader, input, read_bytes), if wants_bytes => read?,
                 () = tokio::task::yield_now(), if !wants_bytes && made_room => {}
                 () = connection.wake.notified() => {}
@@ -271,12 +276,30 @@ impl Socket {
     }
 }
 
-/// The limit for the frame that `input` begins with.
-fn frame_limit(input: &[u8]) -> usize {
-    match <(u32, RequestHeader)>::from_bytes(input).map(|(_, header)| header.opcode) {
-        Ok(OpCode::SET_WATCHES | OpCode::SET_WATCHES2) => MAX_SET_WATCHES_BYTES,
-        _ => MAX_REQUEST_BYTES,
+async fn closed(connection: &Connection) {
+    while connection.pipeline.lock().phase() != Phase::Closed {
+        connection.wake.notified().await;
     }
+}
+
+/// Takes the first frame, if it is whole. Its limit depends on its opcode, which a client that is
+/// restoring its watches may send apart from the length.
+fn next_request(input: &mut BytesMut, is_restoring: bool) -> Result<Option<BytesMut>, BadFrame> {
+    let Ok(length) = u32::from_bytes(input).map(|length| length as usize) else { return Ok(None) };
+    if length > MAX_REQUEST_BYTES {
+        let opcode = <(u32, RequestHeader)>::from_bytes(input).map(|(_, header)| header.opcode);
+        let may_be_long = opcode.map_or(is_restoring, |opcode| {
+            [OpCode::SET_WATCHES, OpCode::SET_WATCHES2].contains(&opcode)
+        });
+        if !may_be_long || length > MAX_SET_WATCHES_BYTES {
+            return Err(BadFrame::TooLong);
+        }
+    }
+    if input.len() - size_of::<u32>() < length {
+        return Ok(None);
+    }
+    input.advance(size_of::<u32>());
+    Ok(Some(input.split_to(length)))
 }
 
 /// Cancel safe.
@@ -285,12 +308,16 @@ async fn read_some(
     input: &mut BytesMut,
     read_bytes: &mut usize,
 ) -> io::Result<()> {
+    if input.is_empty() && input.capacity() > 8 * *read_bytes {
+        *input = BytesMut::new();
+    }
     if input.capacity() - input.len() < *read_bytes / 2 {
         input.reserve(*read_bytes);
     }
     match reader.read_buf(input).await? {
         0 => return Err(io::ErrorKind::UnexpectedEof.into()),
         read if read >= *read_bytes / 2 => *read_bytes = (*read_bytes * 2).min(MOST_READ_BYTES),
+        read if read < *read_bytes / 16 => *read_bytes = (*read_bytes / 2).max(LEAST_READ_BYTES),
         _ => {}
     }
     Ok(())

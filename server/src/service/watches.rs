@@ -11,7 +11,8 @@ use paddock_proto::request::WatchType;
 use paddock_proto::{ErrorCode, EventKind, Zxid, path};
 
 use super::turns::Waiters;
-use crate::state::{Caller, Outcome, State, Tree};
+use crate::Config;
+use crate::state::{Caller, Change, State, Tree};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Interest {
@@ -61,14 +62,23 @@ pub struct Watches {
     weight: usize,
     max_weight: usize,
     max_weight_per_caller: usize,
+    /// What a connection may have even at the member's limit, so that greedy ones break nobody's locks.
+    assured_weight: usize,
     /// While there are none, a change need not look at its ancestors.
     recursive_count: usize,
     waiters: Waiters,
 }
 
 impl Watches {
-    pub fn new(max_weight_per_caller: usize, max_weight: usize) -> Self {
-        Self { max_weight_per_caller, max_weight, ..Self::default() }
+    pub fn new(config: &Config) -> Self {
+        let (max_weight_per_caller, max_weight) =
+            (config.max_watches_per_connection, config.max_watches);
+        Self {
+            max_weight_per_caller,
+            max_weight,
+            assured_weight: max_weight / config.max_connections,
+            ..Self::default()
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -86,7 +96,8 @@ impl Watches {
 
     pub fn add(&mut self, caller: Caller, path: &str, interest: Interest) -> Result<(), ErrorCode> {
         let own = self.by_caller.get(&caller).map_or(0, |watched| watched.weight);
-        let is_full = own >= self.max_weight_per_caller || self.weight >= self.max_weight;
+        let is_full = own >= self.max_weight_per_caller
+            || self.weight >= self.max_weight && own >= self.assured_weight;
         if is_full && !self.has(caller, path, interest) {
             return Err(ErrorCode::QuotaExceeded);
         }
@@ -156,35 +167,35 @@ impl Watches {
         Standing::Waiting
     }
 
-    /// Adds the events that a command causes to `events`, and uses up their one-shot watches.
-    pub fn fire(&mut self, state: &State, outcome: &Outcome, events: &mut Vec<Event>) {
-        if self.by_path.is_empty() {
+    pub fn is_empty(&self) -> bool {
+        self.by_path.is_empty()
+    }
+
+    /// Adds the events that a change causes to `events`, and uses up their one-shot watches.
+    pub fn fire(&mut self, state: &State, change: &Change<'_>, events: &mut Vec<Event>) {
+        if self.recursive_count == 0 && !self.by_path.contains_key(change.path) {
             return;
         }
-        for change in outcome.changes() {
-            if self.recursive_count == 0 && !self.by_path.contains_key(change.path) {
-                continue;
-            }
-            let may_read = |caller: &Caller| {
-                let identities = state.session(caller.session).map(|session| session.identities());
-                change.is_visible_to(identities.unwrap_or_default())
-            };
-            let path = Arc::<str>::from(change.path);
-            let told = self.trigger(change.kind, change.path).into_iter().filter(may_read);
-            events.extend(told.map(|to| Event { to, kind: change.kind, path: path.clone() }));
-            if change.kind == EventKind::Deleted {
-                let evicted = self.use_up(change.path, Interest::Turn).into_iter();
-                events.extend(evicted.map(|to| Event {
-                    to,
-                    kind: EventKind::Evicted,
-                    path: path.clone(),
-                }));
-            }
+        let may_read = |caller: &Caller| {
+            let identities = state.session(caller.session).map(|session| session.identities());
+            change.is_visible_to(identities.unwrap_or_default())
+        };
+        let path = Arc::<str>::from(change.path);
+        let told = self.trigger(change.kind, change.path).into_iter().filter(may_read);
+        events.extend(told.map(|to| Event { to, kind: change.kind, path: path.clone() }));
+        if change.kind == EventKind::Deleted {
+            let evicted = self.use_up(change.path, Interest::Turn).into_iter();
+            events.extend(evicted.map(|to| Event {
+                to,
+                kind: EventKind::Evicted,
+                path: path.clone(),
+            }));
         }
-        // Only the command's end result counts, so a multi can swap a node without letting anyone in.
-        for change in outcome.changes().filter(|change| change.kind == EventKind::Deleted) {
-            self.waiters.advance(state.tree(), change.path, events);
-        }
+    }
+
+    /// Adds the events for those whose turn has come now that the node at `deleted` is gone.
+    pub fn advance(&mut self, tree: &Tree, deleted: &str, events: &mut Vec<Event>) {
+        self.waiters.advance(tree, deleted, events);
     }
 
     /// Everyone who gets an event, once each, however many of their watches match.

@@ -148,6 +148,8 @@ impl Loader {
         if !is_tree || zxid.0 >= 1 << 63 {
             return Err(NotATree);
         }
-        Ok(State { zxid, charter, tree: Tree::from_pages(pages, acls), sessions })
+        let reply_bytes =
+            sessions.values().map(|session| session.reply_bytes()).fold(0, usize::saturating_add);
+        Ok(State { zxid, charter, tree: Tree::from_pages(pages, acls), sessions, reply_bytes })
     }
 }

@@ -31,7 +31,7 @@ pub use charter::Charter;
 pub use command::{Caller, Command};
 pub use image::{Image, Loader};
 pub use node::{Kind, Meta, NodeId};
-pub use outcome::{Outcome, Verdict};
+pub use outcome::{Change, Outcome, Verdict};
 use session::Numbering;
 pub use session::Session;
 use transaction::Transaction;
@@ -44,6 +44,8 @@ pub struct State {
     tree: Tree,
     /// Shared with any [`Image`] until one of them changes.
     sessions: HashMap<SessionId, Arc<Session>>,
+    /// What their recorded replies take, together.
+    reply_bytes: usize,
 }
 
 impl State {
@@ -147,7 +149,7 @@ impl State {
         let session = session_of(&mut self.sessions, caller)?;
         let numbered = if let Ok((OpCode::NUMBERED, ())) = Decode::from_bytes(request) {
             let (_, numbered) = <(OpCode, Numbered)>::decode(&mut request).ok()?;
-            match session.admit(numbered) {
+            match session.admit(numbered, &mut self.reply_bytes) {
                 Numbering::Next => true,
                 Numbering::Invalid => return None,
                 Numbering::Repeat(_) if Bug::RepeatAppliedTwice.is_planted() => false,
@@ -179,13 +181,13 @@ impl State {
             Err(malformed) => outcome.answer::<()>(Err(ErrorCode::from(malformed))),
         }
         if numbered {
-            session.record(outcome.answer_bytes());
+            session.record(outcome.answer_bytes(), &mut self.reply_bytes);
         }
         Some(Verdict::Answered)
     }
 
     fn end_session(&mut self, session: SessionId, outcome: &mut Outcome) -> Option<Verdict> {
-        self.sessions.remove(&session)?;
+        self.reply_bytes -= self.sessions.remove(&session)?.reply_bytes();
         self.remove_all(self.tree.ephemerals(session).collect(), outcome);
         Some(Verdict::Ended(session))
     }

@@ -45,7 +45,7 @@ impl State {
         let longest = timeouts.fold(longest_timeout, Duration::max).as_millis();
         let old_leases_ms =
             self.charter.old_leases_ms.max(Some(longest.try_into().unwrap_or(u32::MAX)));
-        self.charter = Charter { old_leases_ms, ..Charter::default() };
+        (self.charter, self.reply_bytes) = (Charter { old_leases_ms, ..Charter::default() }, 0);
         let mut ephemerals = Vec::from_iter(self.tree.all_ephemerals().map(|(_, id)| id));
         ephemerals.retain(|id| *id != NodeId::ROOT && self.tree.child_count(*id) == 0);
         ephemerals.iter().for_each(|id| self.tree.remove(*id, self.zxid));

@@ -16,6 +16,11 @@ const MAX_IDENTITIES: usize = 64;
 /// What a recorded reply costs on top of its bytes. It is within `Write::reply_bound`.
 const REPLY_OVERHEAD_BYTES: usize = 32;
 
+/// Once all sessions together keep this much, each has only the least window. A client that overruns
+/// that is disconnected, and goes on when it has been sent its replies again.
+const MAX_REPLY_BYTES_OF_ALL: usize = 1 << 30;
+const LEAST_WINDOW_BYTES: usize = 4 << 10;
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Session {
     password: Password,
@@ -57,6 +62,10 @@ impl Session {
         Duration::from_millis(self.timeout_ms.into())
     }
 
+    pub(super) fn reply_bytes(&self) -> usize {
+        self.reply_bytes
+    }
+
     /// The connection that may write.
     pub fn connection(&self) -> Zxid {
         self.connection
@@ -93,14 +102,21 @@ impl Session {
     }
 
     /// Forgets the acknowledged replies, and says whether the write is new.
-    pub(super) fn admit(&mut self, write: Numbered) -> Numbering<'_> {
+    /// `kept_by_all` is the sum of every session's [`Session::reply_bytes`].
+    pub(super) fn admit(&mut self, write: Numbered, kept_by_all: &mut usize) -> Numbering<'_> {
         let unacknowledged = self.last_number.saturating_sub(write.acknowledged);
         while self.replies.len() as u64 > unacknowledged
             && let Some(reply) = self.replies.pop_front()
         {
             self.reply_bytes -= reply.len() + REPLY_OVERHEAD_BYTES;
+            *kept_by_all -= reply.len() + REPLY_OVERHEAD_BYTES;
         }
-        if write.number == self.last_number + 1 && self.reply_bytes <= REPLY_WINDOW_BYTES {
+        let window = if *kept_by_all < MAX_REPLY_BYTES_OF_ALL {
+            REPLY_WINDOW_BYTES
+        } else {
+            LEAST_WINDOW_BYTES
+        };
+        if write.number == self.last_number + 1 && self.reply_bytes <= window {
             return Numbering::Next;
         }
         let age = self.last_number.checked_sub(write.number);
@@ -109,8 +125,9 @@ impl Session {
     }
 
     /// Records the reply to the write that [`Session::admit`] called next.
-    pub(super) fn record(&mut self, reply: &[u8]) {
+    pub(super) fn record(&mut self, reply: &[u8], kept_by_all: &mut usize) {
         self.last_number += 1;
+        *kept_by_all += reply.len() + REPLY_OVERHEAD_BYTES;
         self.reply_bytes += reply.len() + REPLY_OVERHEAD_BYTES;
         self.replies.push_back(ByteBuf::from(reply));
     }

@@ -169,11 +169,15 @@ impl Transaction<'_> {
     ) -> Result<(Cow<'w, str>, NodeId), ErrorCode> {
         let (path, id) =
             self.create(&request.node, self.kind(request.node.flags)?, Some(Kind::Container))?;
-        // Each contender agreed with one before it, so any one of them speaks for all.
-        let other = self.tree.blockers(id).next().filter(|_| request.permits > 0);
-        let permits_of =
-            |other| path::permits_in(&String::from_utf8_lossy(self.tree[other].name()));
-        if other.is_some_and(|other: NodeId| permits_of(other) != request.permits) {
+        // Each contender agreed with one before it, so the first speaks for all. Hand-made nodes can
+        // share its number, and their order differs between members, so each of those is asked.
+        let name = |other: NodeId| self.tree[other].name();
+        let number = |other| path::Contender::parse(name(other)).map(|place| place.number);
+        let first = self.tree.blockers(id).next().and_then(number);
+        let mut foremost = self.tree.blockers(id).take_while(|other| number(*other) == first);
+        let disagrees =
+            |other| path::permits_in(&String::from_utf8_lossy(name(other))) != request.permits;
+        if request.permits > 0 && foremost.any(disagrees) {
             return Err(ErrorCode::OtherPermits);
         }
         Ok((path, id))

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::link::{Link, within};
 use super::outgoing::PROGRESS_WITHIN;
 use super::{Peers, Request};
-use crate::storage::{MemberId, OpenFile};
+use crate::storage::{MemberId, OpenFile, StorageError};
 
 impl Peers {
     pub async fn fetch_seed(&self, holder: MemberId) -> io::Result<OpenFile> {
@@ -30,7 +30,8 @@ impl Peers {
 
     pub(super) async fn receive_file(&self, link: &mut Link) -> io::Result<OpenFile> {
         let (dir, worker) = (self.snapshots.dir.clone(), &self.snapshots.worker);
-        let file = worker.run(move || dir.files.scratch("incoming")).await??;
+        let fail = |error: &StorageError| _ = self.snapshots.failure.set(error.clone());
+        let file = worker.run(move || dir.files.scratch("incoming")).await?.inspect_err(fail)?;
         let mut offset = 0;
         loop {
             // The sender's worker may be busy with a snapshot of its own.
@@ -40,7 +41,7 @@ impl Peers {
             }
             let (file, start) = (file.clone(), offset);
             offset += chunk.len() as u64;
-            worker.run(move || file.write(start, &chunk)).await??;
+            worker.run(move || file.write(start, &chunk)).await?.inspect_err(fail)?;
         }
     }
 }

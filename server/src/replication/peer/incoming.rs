@@ -12,24 +12,24 @@ use serde::Serialize;
 use super::link::{Link, Sender, within};
 use super::message::{Appended, Hello, Introduction, Request, Welcome};
 use super::outgoing::{PROGRESS_WITHIN, WINDOW};
-use crate::accept::accept_all;
+use crate::accept::{Newcomer, Room, accept_all};
 use crate::encoding::FORMAT_VERSION;
 use crate::replication::Replica;
 use crate::storage::MemberId;
 
-/// Each member needs about six. Any more than this are closed at once.
-const MAX_LINKS: usize = 1024;
+/// Each member needs about six links. They may use most of the reserved descriptors.
+const ROOM: Room = Room { connections: 1024, leaves_percent: 25 };
 
 /// A link whose member vanished would otherwise stay for ever. A live member dials again.
 const IDLE_LIMIT: Duration = Duration::from_secs(600);
 
 impl Replica {
     pub(in crate::replication) async fn serve_peers(self: Arc<Self>, listener: Arc<dyn Listener>) {
-        accept_all(&*listener, MAX_LINKS, &self.scope.tasks, |stream| {
+        accept_all(&*listener, ROOM, &self.scope.tasks, |stream, newcomer| {
             let replica = self.clone();
             self.scope.enter(async move {
                 let peer = stream.peer;
-                if let Err(error) = replica.serve_peer(stream).await {
+                if let Err(error) = replica.serve_peer(stream, newcomer).await {
                     tracing::debug!("the link from {peer} has ended: {error}");
                 }
             })
@@ -37,7 +37,7 @@ impl Replica {
         .await;
     }
 
-    async fn serve_peer(&self, stream: Stream) -> io::Result<()> {
+    async fn serve_peer(&self, stream: Stream, newcomer: Newcomer) -> io::Result<()> {
         let (stream, certificate) = match &self.peers.tls {
             Some((_, acceptor)) => within(PROGRESS_WITHIN, acceptor.accept(stream)).await?,
             None => (stream, None),
@@ -49,10 +49,16 @@ impl Replica {
         if welcome.is_err() || hello.disk.is_none() {
             return Ok(());
         }
+        drop(newcomer);
         let (mut link, raft) = (link.trusted(), &self.raft);
+        let is_member = std::sync::LazyLock::new(|| {
+            self.roster().members_of(hello.from.server).contains(&hello.from)
+        });
         loop {
             let sender = &mut link.sender;
             match within(IDLE_LIMIT, link.receiver.receive()).await? {
+                // One that was removed never sees its batches applied, and would send them for ever.
+                Request::Append(_) if !*is_member => return Ok(()),
                 Request::Append(batch) => self.append(batch).await?,
                 Request::Confirm(alive) => sender.send(&self.confirm(&alive).await).await?,
                 Request::Status => sender.send(&self.status()).await?,
@@ -95,7 +101,7 @@ impl Replica {
         // One authority may have signed for clients too, and they must not pass for members.
         let caller = hello.from.server;
         if certificate
-            .is_some_and(|shown| !self.peers.addresses_of(caller).any(|at| shown.names(&at)))
+            .is_some_and(|shown| !self.peers.addresses_of(caller).iter().any(|at| shown.names(at)))
         {
             return Ok(Err(format!(
                 "it lists no host for server {caller} that this certificate names"
@@ -110,7 +116,9 @@ impl Replica {
         if hello.disk.is_some() && hello.cluster != self.cluster() {
             // Only a cluster that lists this member knows its whole id.
             match hello.cluster {
-                Some(cluster) if self.log.is_empty() => self.join_cluster(cluster).await?,
+                Some(cluster) if self.log.is_empty() => {
+                    self.snapshots.join_cluster(cluster).await?
+                }
                 _ => return Ok(Err(format!("server {server} belongs to another cluster"))),
             }
         }

@@ -36,8 +36,9 @@ const IDLE_LINKS: usize = 4;
 
 pub struct Peers {
     listed: BTreeMap<ServerId, String>,
-    /// The addresses of servers that were added by a command.
-    seated: Mutex<BTreeMap<ServerId, String>>,
+    /// The addresses of members that joined after the cluster formed.
+    seated: Mutex<BTreeMap<MemberId, String>>,
+    last_reached: Mutex<BTreeMap<ServerId, String>>,
     network: Arc<dyn Network>,
     tls: Option<(Tls, Acceptor)>,
     snapshots: Arc<Snapshots>,
@@ -52,6 +53,7 @@ impl Peers {
             tls: config.peer_tls.clone().zip(config.peer_acceptor()?),
             listed: config.members.clone(),
             seated: Mutex::default(),
+            last_reached: Mutex::default(),
             network: config.platform.network.clone(),
             snapshots,
             idle: Mutex::default(),
@@ -64,21 +66,28 @@ impl Peers {
     }
 
     pub fn learn_addresses<'a>(&self, seats: impl IntoIterator<Item = (MemberId, &'a Seat)>) {
-        let addresses =
-            seats.into_iter().filter_map(|(id, seat)| Some((id.server, seat.address.clone()?)));
-        self.seated.lock().extend(addresses);
+        *self.seated.lock() =
+            seats.into_iter().filter_map(|(id, seat)| Some((id, seat.address.clone()?))).collect();
     }
 
     pub fn address_of(&self, server: ServerId) -> Option<String> {
-        self.addresses_of(server).next()
+        self.addresses_of(server).into_iter().next()
     }
 
-    /// If a server was added by a command and is listed too, either may be what is out of date.
-    fn addresses_of(&self, server: ServerId) -> impl Iterator<Item = String> {
-        let seated = self.seated.lock().get(&server).cloned();
-        let listed =
-            self.listed.get(&server).filter(|listed| seated.as_ref() != Some(listed)).cloned();
-        seated.into_iter().chain(listed)
+    /// Either the configuration or the log may be out of date, so the one that last worked comes first.
+    fn addresses_of(&self, server: ServerId) -> Vec<String> {
+        let mut addresses = Vec::from_iter(self.listed.get(&server).cloned());
+        addresses.extend(
+            self.seated
+                .lock()
+                .iter()
+                .filter(|(id, _)| id.server == server)
+                .map(|(_, at)| at.clone()),
+        );
+        addresses.dedup();
+        let last_reached = self.last_reached.lock();
+        addresses.sort_by_key(|address| Some(address) != last_reached.get(&server));
+        addresses
     }
 
     pub async fn introduce_at(&self, address: &str, server: ServerId) -> io::Result<Introduction> {
@@ -130,7 +139,10 @@ impl Peers {
         let mut failure = io::ErrorKind::NotFound.into();
         for address in self.addresses_of(server) {
             match self.dial_at(&address, server, disk).await {
-                Ok(dialled) => return Ok(dialled),
+                Ok(dialled) => {
+                    self.last_reached.lock().insert(server, address);
+                    return Ok(dialled);
+                }
                 Err(error) => failure = error,
             }
         }

@@ -49,7 +49,7 @@ impl RaftNetworkFactory<Types> for Arc<Peers> {
     type Network = Peer;
 
     async fn new_client(&mut self, member: MemberId, seat: &Seat) -> Peer {
-        self.learn_addresses([(member, seat)]);
+        self.seated.lock().extend(seat.address.clone().map(|address| (member, address)));
         Peer { peers: self.clone(), member, pipelined: true }
     }
 

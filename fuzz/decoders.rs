@@ -9,7 +9,10 @@ fn write_samples() -> std::io::Result<()> {
     std::fs::create_dir_all(&corpus)?;
     for (target, (_, samples)) in (0u8..).zip(TARGETS) {
         for (number, sample) in samples().iter().enumerate() {
-            std::fs::write(corpus.join(format!("{target}-{number}")), [&[target], &sample[..]].concat())?;
+            std::fs::write(
+                corpus.join(format!("{target}-{number}")),
+                [&[target], &sample[..]].concat(),
+            )?;
         }
     }
     Ok(())

@@ -113,7 +113,8 @@ fn a_seed_replays_exactly_and_another_does_not() -> Result<()> {
         let (code, output) = jepsen(
             dir.path(),
             &format!(
-                "sim --seed {seed} --time 6s --nodes 3 --workload set,rw-lock,watches --out ."
+                "sim --seed {seed} --time 6s --nodes 3 --workload set,rw-lock,watches --out . \
+                 --fault kill-one,wipe-member,snapshot,delay,lose-replies"
             ),
         )?;
         assert_eq!(code, 0, "{output}");

@@ -30,6 +30,8 @@ pub struct Link {
     pub delay: Mutex<Duration>,
     /// Closes the connections that were dialled in this direction.
     pub reset: Notify,
+    /// Closes each new one, so that the other end seems to be gone.
+    pub refuses: Mutex<bool>,
 }
 
 type Links = BTreeMap<(Node, Node), Arc<Link>>;
@@ -46,6 +48,9 @@ impl Fabric {
     /// has no half-closed state.
     pub async fn relay(self, (from, dialler): (Node, Stream), (to, listener): (Node, Stream)) {
         let (out, back) = (self.link(from, to), self.link(to, from));
+        if *out.refuses.lock() {
+            return;
+        }
         tokio::select! {
             biased;
             () = out.reset.notified() => {}

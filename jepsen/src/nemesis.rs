@@ -38,6 +38,7 @@ pub enum Kind {
     Halves,
     Bridge,
     OneWay,
+    RefuseDials,
     Delay,
     ClockJump,
     ClockDrift,
@@ -61,9 +62,8 @@ impl Kind {
                 Lane::Members
             }
             WipeMember | RemoveMember | FullDisk | StalledSyncs | FailedSyncs => Lane::Members,
-            IsolateLeader | Halves | Bridge | OneWay | Delay | ClockJump | ClockDrift => {
-                Lane::Network
-            }
+            IsolateLeader | Halves | Bridge | OneWay | RefuseDials => Lane::Network,
+            Delay | ClockJump | ClockDrift => Lane::Network,
             PauseClients | CutClients | LoseReplies => Lane::Clients,
         }
     }
@@ -97,6 +97,8 @@ enum Fault {
         links: Vec<(Node, Node)>,
         resets: bool,
     },
+    /// Connections that are dialled in these directions are closed, old and new.
+    Refuse(Vec<(Node, Node)>),
     Delay(Vec<(Node, Node)>, Duration),
     PauseClients(Vec<u64>),
 }
@@ -147,7 +149,8 @@ impl<W: World> Nemesis<'_, W> {
         let (process, size) = (&self.process, self.world.addresses().len());
         // Half of the faults that strike one member strike the leader.
         let aims_at_leader =
-            matches!(kind, Kind::IsolateLeader | Kind::LeaderTransfer) || process.below(2) == 0;
+            matches!(kind, Kind::IsolateLeader | Kind::RefuseDials | Kind::LeaderTransfer)
+                || process.below(2) == 0;
         let leader = if aims_at_leader { self.world.leader().await } else { None };
         let first = leader.unwrap_or(process.below(size as u64) as usize);
         let members = Vec::from_iter((0..size).map(|offset| (first + offset) % size));
@@ -175,6 +178,11 @@ impl<W: World> Nemesis<'_, W> {
             Kind::Bridge => cut(both_ways(&nodes[..size / 2], &nodes[size / 2 + 1..])),
             Kind::OneWay if process.below(2) == 0 => cut(one_way(&nodes[..1], &nodes[1..])),
             Kind::OneWay => cut(one_way(&nodes[1..], &nodes[..1])),
+            // The leader lives on, and can still reach those that take it for dead.
+            Kind::RefuseDials => {
+                let misled = 1 + process.below(size.max(2) as u64 - 1) as usize;
+                Fault::Refuse(one_way(&nodes[1..size.min(1 + misled)], &nodes[..1]))
+            }
             Kind::Delay => Fault::Delay(
                 both_ways(&nodes[..1], &nodes[1..]),
                 process.up_to(Duration::from_millis(150)),
@@ -240,6 +248,15 @@ impl<W: World> Nemesis<'_, W> {
                 let both_ways =
                     pairs.iter().flat_map(|(a, b)| [(*a, *b), (*b, *a)]).filter(|_| *resets);
                 self.shut(&gates, time, &links(&Vec::from_iter(both_ways))).await
+            }
+            Fault::Refuse(pairs) => {
+                for link in links(pairs) {
+                    *link.refuses.lock() = true;
+                    link.reset.notify_waiters();
+                }
+                self.wait(time).await;
+                links(pairs).iter().for_each(|link| *link.refuses.lock() = false);
+                !pairs.is_empty()
             }
             Fault::Delay(pairs, delay) => {
                 links(pairs).iter().for_each(|link| *link.delay.lock() = *delay);

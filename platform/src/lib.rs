@@ -20,7 +20,7 @@ use std::sync::Arc;
 pub use clock::{Clock, Moment, SystemClock};
 pub use disk::{Disk, DiskLock, File, SystemDisk};
 pub use gate::Gate;
-pub use network::{Listener, Network, Reader, Stream, SystemNetwork, Writer, host_of};
+pub use network::{Listener, Network, Reader, Stream, SystemNetwork, Writer, host_of, send_some};
 pub use planted::Bug;
 pub use process::{file_descriptors, host_name};
 pub use tasks::Tasks;

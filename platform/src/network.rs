@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use rustix::net::sockopt::set_ipv6_v6only;
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 /// The receiving half of a [`Stream`].
@@ -26,6 +26,14 @@ pub struct Stream {
     /// How much is left, now that it is open, of the file descriptors that the process keeps in reserve.
     /// A member cannot go on without some for its files and its peers.
     pub reserve_left_percent: u64,
+}
+
+/// Writes some of `output`, and moves its position on. Cancel safe.
+pub async fn send_some(writer: &mut Writer, output: &mut io::Cursor<Vec<u8>>) -> io::Result<()> {
+    // tokio's `write_buf` would make a vectored write, which takes the kernel longer.
+    let written = writer.write(&output.get_ref()[output.position() as usize..]).await?;
+    output.set_position(output.position() + written as u64);
+    Ok(())
 }
 
 /// The host in `host:port`, or in a bare host, without any brackets.

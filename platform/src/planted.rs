@@ -43,6 +43,16 @@ pub enum Bug {
     SnapshotLosesField,
     /// A member that comes back with an empty disk votes as its old self.
     WipedMemberVotes,
+    /// A lock is handed off while its holder's earlier requests are unanswered.
+    HandOffBeforeAnswers,
+    /// A lock is handed off although a write that its holder numbered earlier has not come.
+    HandOffOutOfOrder,
+    /// A lock is handed off by a session that does not own its node.
+    HandOffByStranger,
+    /// A lock is handed off by a contender that is still waiting.
+    HandOffByWaiter,
+    /// A member grants a lock that was handed off before it has applied the last holder's writes.
+    HandOffAheadOfState,
 }
 
 #[cfg(feature = "planted-bugs")]

@@ -64,7 +64,9 @@ encoded_as_steps!(Multi, MultiRead);
 impl<'a> Decode<'a> for Multi<'a> {
     fn decode(input: &mut &'a [u8]) -> Result<Self, Malformed> {
         let steps = StepHeader::decode_all(input, |opcode, input, earlier| match opcode {
-            OpCode::MULTI | OpCode::CLOSE_SESSION | OpCode::CONTEND => Err(Malformed),
+            OpCode::MULTI | OpCode::CLOSE_SESSION | OpCode::CONTEND | OpCode::HAND_OFF => {
+                Err(Malformed)
+            }
             // ZooKeeper has no such step. It is here so that a fence can guard every write.
             OpCode::SET_ACL if !matches!(earlier, [Write::Fence(_), ..]) => Err(Malformed),
             _ => Write::decode_body(opcode, input),

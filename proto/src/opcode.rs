@@ -46,6 +46,7 @@ impl OpCode {
     pub const CONTEND: Self = Self(1004);
     pub const WATCH_TURN: Self = Self(1005);
     pub const CHECK_CZXID: Self = Self(1006);
+    pub const HAND_OFF: Self = Self(1007);
 }
 
 impl OpCode {

@@ -99,6 +99,9 @@ operations! {
         /// Extension: creates a node, and its missing parents as containers, and sets a turn watch
         /// on it. The reply is its path, its stat and its [`crate::reply::Standing`].
         Contend(Contend<'a>) = CONTEND,
+        /// Extension: a multi of a fence and a delete, from the holder of an exclusive lock that has
+        /// finished with it for good. So the next in line need not wait for this to commit.
+        HandOff(Owned<'a>) = HAND_OFF,
     }
 }
 

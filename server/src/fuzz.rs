@@ -55,6 +55,7 @@ fn request_samples() -> Vec<Vec<u8>> {
             node: node("/a/permits2-lock-", CreateFlags::EPHEMERAL_SEQUENTIAL),
             permits: 2,
         }),
+        Write::HandOff(Owned { path: "/a/lock-0000000000".into(), czxid: Zxid(1) }),
     ];
     let read =
         Read::MultiRead(MultiRead(vec![Read::GetData(Lookup { path: "/a".into(), watch: true })]));
@@ -89,7 +90,7 @@ fn furnished_state() -> (State, Caller) {
     let open = Command::OpenSession {
         ticket: 0,
         timeout_ms: 1,
-        identities: Vec::new(),
+        arrival: Default::default(),
         password: Password::default(),
     };
     state.apply(&open, 0, &mut outcome);

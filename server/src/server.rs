@@ -93,15 +93,9 @@ impl Server {
             let store = Store::open(config, &resources.workers).await?;
             let config_in_effect = Config { client_address: address.to_string(), ..config.clone() };
             let service = Arc::new(Service::new(config_in_effect, store.replicated.clone()));
-            let (observer, loaded) = (Box::new(Dispatcher::new(service.clone())), service.clone());
+            let observer = Box::new(Dispatcher::new(service.clone()));
             Ok((
-                Replica::start(
-                    config,
-                    store,
-                    (observer, Box::new(move || loaded.load())),
-                    tasks.clone(),
-                )
-                .await?,
+                Replica::start(config, store, observer, service.clone(), tasks.clone()).await?,
                 service,
             ))
         };

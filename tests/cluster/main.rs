@@ -4,6 +4,7 @@ mod backups;
 mod bad_input;
 mod disks;
 mod durability;
+mod hand_off;
 mod http;
 mod lifecycle;
 mod limits;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use paddock_client::{Admin, AdminError, Client, Order, Refusal};
 use paddock_server::{Config, LocalCluster, Role, Server, ServerId};
 
-use crate::support::faults::Machine;
+use crate::support::faults::{Machine, start_on_machines};
 use crate::support::*;
 
 async fn wipe(cluster: &mut LocalCluster, member: ServerId) -> Result<()> {
@@ -209,5 +209,26 @@ async fn members_and_clients_follow_names_to_new_addresses() -> Result<()> {
         put(&client, &format!("/moved/{id}"), "").await?;
     }
     assert_eq!(client.session_id(), session);
+    Ok(())
+}
+
+#[tokio::test]
+async fn followers_that_the_leader_seems_to_refuse_one_at_a_time_start_no_election() -> Result<()> {
+    let (mut cluster, machines) = start_on_machines().await?;
+    let [leader, followers @ ..] = roles(&cluster).await;
+    let term = cluster.server(leader)?.status().term;
+    let members = admin(&cluster)?.members().await?.members;
+    let address = members.iter().find(|member| member.id == leader).unwrap().address.as_ref();
+
+    for misled in followers {
+        let machine = &machines[misled as usize - 1];
+        cluster.kill(misled).await?;
+        machine.be_refused_by(address.unwrap());
+        cluster.restart(misled).await?;
+        until(async || machine.stop_refusals_after(20)).await;
+        connect_to(&cluster, misled).await?.set("/", "").await?;
+        let term_now = || cluster.server(misled).unwrap().status().term;
+        throughout(Duration::from_millis(300), async || assert_eq!(term_now(), term)).await;
+    }
     Ok(())
 }

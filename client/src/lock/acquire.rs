@@ -69,7 +69,7 @@ impl Lock {
 
     async fn queue(&self, path: &str, label: &str, patience: Patience) -> Result<Claim, LockError> {
         let name = self.client.session().node_prefix.clone() + &self.kind.marker();
-        let terms = Terms { permits: self.kind.permits(), tenure: self.tenure, passage: None };
+        let terms = self.terms(None);
         let claim =
             Claim::enqueue(&self.client, &path::join(path, &name), label.as_bytes(), terms).await?;
         if patience == Patience::None && claim.is_waiting() {
@@ -86,7 +86,7 @@ impl Lock {
         let passage = Arc::new(patience.pass(&client.shared.turnstiles, path).await?);
         let data = [UNFAIR_MARKER, label].concat();
         loop {
-            let terms = Terms { permits: 0, tenure: self.tenure, passage: Some(passage.clone()) };
+            let terms = self.terms(Some(passage.clone()));
             match Claim::make(&client, path, data.as_bytes(), CreateFlags::EPHEMERAL, terms).await?
             {
                 Ok(claim) => return Ok(claim.held_by(&self.client)),
@@ -100,6 +100,11 @@ impl Lock {
                 (None, _) => {}
             }
         }
+    }
+
+    fn terms(&self, passage: Option<Arc<Passage>>) -> Terms {
+        let Self { kind, tenure, .. } = *self;
+        Terms { permits: kind.permits(), hands_off: kind.hands_off(), tenure, passage }
     }
 
     fn wrong_kind(&self) -> LockError {

@@ -130,7 +130,8 @@ impl Client {
     /// Takes a lock away from a holder, or removes a waiter. Returns whether it was still there; a
     /// successor is never removed in its place.
     ///
-    /// The next holder may begin before this one has heard, so only fencing protects the work.
+    /// The next holder may begin before this one has heard, so only fencing protects the work. That
+    /// goes for a waiter too, which may be granted the lock at the moment of its removal.
     ///
     /// # Errors
     /// Any [`Error`].

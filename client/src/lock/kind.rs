@@ -28,7 +28,16 @@ impl Kind {
     }
 
     pub fn permits(self) -> u32 {
-        if let Self::Semaphore(permits) = self { permits } else { 1 }
+        match self {
+            Self::Unfair => 0,
+            Self::Semaphore(permits) => permits,
+            _ => 1,
+        }
+    }
+
+    /// An election does not, because its observers read who leads from the tree.
+    pub fn hands_off(self) -> bool {
+        matches!(self, Self::Mutex | Self::Write)
     }
 }
 

@@ -133,7 +133,8 @@ impl Lock {
         timeout(limit, self.lock()).await.unwrap_or(Err(LockError::TimedOut))
     }
 
-    /// Takes the lock if that needs no wait for another contender.
+    /// Takes the lock if that needs no wait for another contender. One whose release is still on its
+    /// way counts as a contender.
     ///
     /// # Errors
     /// [`Error::Deadline`] if the cluster does not answer, or as for [`Lock::lock`].

@@ -52,7 +52,12 @@ impl Barrier {
         let client = self.client.this_session().local_reads().with_deadline(FOREVER);
         let name = path::permits_marker(self.parties) + "party-";
         let prefix = path::join(&client.server_path(&self.path)?, &name);
-        let terms = Terms { permits: self.parties, tenure: Tenure::Unleased, passage: None };
+        let terms = Terms {
+            permits: self.parties,
+            hands_off: false,
+            tenure: Tenure::Unleased,
+            passage: None,
+        };
         let place =
             Claim::enqueue(&client, &prefix, client.session().settings.label.as_bytes(), terms)
                 .await?;

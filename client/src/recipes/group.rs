@@ -137,7 +137,7 @@ impl Group {
 
     async fn register(&self, data: &[u8]) -> Result<Claim, Error> {
         let prefix = path::join(&self.client.server_path(&self.path)?, "member-");
-        let terms = Terms { permits: 0, tenure: Tenure::Unleased, passage: None };
+        let terms = Terms { permits: 0, hands_off: false, tenure: Tenure::Unleased, passage: None };
         let made =
             Claim::make(&self.client, &prefix, data, CreateFlags::EPHEMERAL_SEQUENTIAL, terms)
                 .await?;

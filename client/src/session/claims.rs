@@ -56,6 +56,8 @@ pub enum Phase {
 pub struct Terms {
     /// As in [`WatchTurn::permits`].
     pub permits: u32,
+    /// Whether its successor may begin before its release has committed.
+    pub hands_off: bool,
     pub tenure: Tenure,
     /// Given up with the claim, so that a lost lock keeps no task of this client waiting either.
     #[expect(dead_code, reason = "it is only held")]
@@ -177,7 +179,12 @@ impl Claims {
 
     /// Ends a claim and deletes its node, if it has one yet.
     pub fn release(&mut self, id: ClaimId, calls: &mut Calls) -> Option<Pending> {
-        Some(release(self.remove(id)?.node?, calls))
+        let is_held = self.phase(id) == Some(Phase::Held);
+        let Claim { node, terms, .. } = self.remove(id)?;
+        if is_held && terms.hands_off {
+            return Some(calls.insist(Request::write(&Write::HandOff(node?)), Effect::Release));
+        }
+        Some(release(node?, calls))
     }
 
     /// When [`Claims::see_time`] next has something to do.

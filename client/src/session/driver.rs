@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Buf;
-use paddock_platform::Moment;
+use paddock_platform::{Moment, send_some};
 use paddock_proto::{Encode, OpCode, SessionId, Xid, wire};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncReadExt;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::codec::Decoder;
 
@@ -147,7 +147,7 @@ impl Driver {
             }
             tokio::select! {
                 biased;
-                written = stream.writer.write_buf(&mut output), if output.has_remaining() => drop(written?),
+                written = send_some(&mut stream.writer, &mut output), if output.has_remaining() => written?,
                 () = &mut tick => {
                     tick.as_mut().reset(Instant::now() + interval);
                     pulse.tick(self.now(), output.get_mut())?;

@@ -45,6 +45,11 @@ pub fn check(operations: &[&Operation], _: Duration) -> Verdict {
             return violation("a contender left a node behind", [leftovers]);
         }
     }
+    for read in successes(operations, "read-own") {
+        if read.output::<u64>()? != read.input::<u64>()? {
+            return violation("a holder's read showed what the next holder wrote", [read]);
+        }
+    }
     no_update_is_lost(operations)
 }
 

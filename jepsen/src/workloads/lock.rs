@@ -107,7 +107,7 @@ pub async fn conclude(process: &Process) {
     process.invoke("final", 0, ()).ok(process.persist(read).await);
 }
 
-async fn acquire(
+pub async fn acquire(
     process: &Process,
     lock: &Lock,
     request: Request,
@@ -128,7 +128,7 @@ async fn acquire(
 }
 
 /// The write comes without another look at the guard, as it would after a pause.
-async fn hold(
+pub async fn hold(
     process: &Process,
     guard: &LockGuard,
     counter: Option<Client>,

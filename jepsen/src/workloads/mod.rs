@@ -1,6 +1,7 @@
 //! The workloads. Each generates operations and performs them; its checker sees only the history.
 
 mod bank;
+mod hand_off;
 mod lock;
 mod register;
 mod sessions;
@@ -60,6 +61,7 @@ workloads! {
     "unfair-lock", Paddock, 4: lock::work, lock::Style::Unfair; lock::conclude; checkers::lock::check;
     "rw-lock", Paddock, 4: lock::work, lock::Style::ReadWrite; lock::conclude; checkers::lock::check;
     "semaphore", Paddock, 5: lock::work, lock::Style::Semaphore; lock::conclude; checkers::lock::check;
+    "hand-off", Paddock, 5: hand_off::work; lock::conclude; checkers::lock::check;
     "local-reads", ToBeCaught, 5: register::work, register::Reads::Local; nothing; checkers::register::check;
     "unfenced-counter", ToBeCaught, 3: lock::work, lock::Style::Unfenced; lock::conclude; checkers::lock::check;
 }

@@ -68,7 +68,7 @@ impl Replica {
     /// What this member holds now.
     pub fn status(&self) -> Status {
         let (role, term) = (self.role(), self.roster().term());
-        let load = (self.load)();
+        let load = self.host.load();
         let state = self.replicated.state.read();
         Status {
             role,

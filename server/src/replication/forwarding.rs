@@ -4,11 +4,12 @@ use std::convert::Infallible;
 use std::io;
 use std::time::Duration;
 
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Replica;
-use super::peer::Request;
-use super::types::{Batch, BatchId, Leadership, Proposal};
+use super::peer::{Link, Request};
+use super::succession::is_refusal;
+use super::types::{Batch, BatchId, Leadership, LogId, Proposal};
 
 /// A batch that is not applied within one or two of these is sent again. The wait doubles while the
 /// same batch is stuck, so that a slow cluster is not buried in repeats.
@@ -27,23 +28,30 @@ impl Replica {
                 biased;
                 () = replaced => stuck = (None, PATIENCE),
                 () = self.stall(&mut stuck) => {}
-                () = async {
-                    let Err(error) = self.send_batches(leader).await;
-                    tracing::debug!("cannot forward writes to {}: {error}", leader.node_id);
-                    sleep(REDIAL_AFTER).await;
-                } => {}
+                () = self.send_until_cut_off(leader) => {}
             }
         }
     }
 
-    async fn send_batches(&self, leader: Leadership) -> io::Result<Infallible> {
-        let proposer = &self.replicated.proposer;
+    async fn send_until_cut_off(&self, leader: Leadership) {
         if leader.node_id == self.id {
-            loop {
-                self.append(proposer.next_unsent().await).await?;
-            }
+            self.until_established().await;
+            while self.append(self.replicated.proposer.next_unsent().await).await.is_ok() {}
+            return sleep(REDIAL_AFTER).await;
         }
-        let mut link = self.peers.connect(leader.node_id).await?;
+        let began = Instant::now();
+        let ended = match self.peers.connect(leader.node_id).await {
+            Ok(link) => self.send_batches(link).await.map(drop),
+            Err(error) if is_refusal(&error) => self.campaign_against(leader).await.and(Err(error)),
+            Err(error) => Err(error),
+        };
+        tracing::debug!("cannot forward writes to {}: {ended:?}", leader.node_id);
+        // A link that has lasted is dialled again at once, to find out whether the leader is gone.
+        sleep_until(began + REDIAL_AFTER).await;
+    }
+
+    async fn send_batches(&self, mut link: Link) -> io::Result<Infallible> {
+        let proposer = &self.replicated.proposer;
         loop {
             tokio::select! {
                 biased;
@@ -65,6 +73,14 @@ impl Replica {
             }
             (*oldest, *patience) = (now, PATIENCE);
         }
+    }
+
+    /// A new leader drops what it is given until a quorum has answered it, and the sender would only
+    /// find that out by waiting.
+    pub(super) async fn until_established(&self) {
+        let established =
+            async { self.replicated.has_applied(LogId::new(self.leader().await.0, 0)).await };
+        timeout(PATIENCE, established).await.ok();
     }
 
     /// Stamps a batch and hands it to Raft, which drops it unless this member leads.

@@ -9,6 +9,7 @@ mod barrier;
 mod deadlines;
 mod formation;
 mod forwarding;
+mod hints;
 mod log_store;
 mod machine;
 mod opening;
@@ -20,6 +21,7 @@ mod runtime;
 mod snapshots;
 mod state_file;
 mod store;
+mod succession;
 #[cfg(test)]
 mod suite;
 mod sweeper;
@@ -43,10 +45,12 @@ use crate::config::Secret;
 use crate::{Config, ServerError, ServerId};
 pub use backup::{Restored, inspect_backup, recover, restore};
 use deadlines::Deadlines;
+pub use hints::Turn;
 use log_store::LogStore;
 use machine::Machine;
 pub use machine::{Observer, Replicated};
 use peer::Peers;
+pub use proposer::Haste;
 use runtime::Scope;
 use snapshots::Snapshots;
 pub use state_file::write_seed;
@@ -65,8 +69,13 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(100);
 /// How long a leader that is shutting down waits for its successor.
 const HAND_OVER_WITHIN: Duration = Duration::from_secs(1);
 
-/// The service's part of a [`Status`]: its connections and their traffic.
-pub type Load = Box<dyn Fn() -> Status + Send + Sync>;
+/// The side of a member that has its clients.
+pub trait Host: Send + Sync {
+    /// The parts of a status that concern connections.
+    fn load(&self) -> Status;
+
+    fn hear(&self, turn: Turn);
+}
 
 /// One member's part in the cluster.
 pub struct Replica {
@@ -78,7 +87,10 @@ pub struct Replica {
     peers: Arc<Peers>,
     deadlines: Mutex<Deadlines>,
     config: Config,
-    load: Load,
+    host: Arc<dyn Host>,
+    couriers: hints::Couriers,
+    /// When a leader last refused this member's connection.
+    last_refused: Mutex<Option<tokio::time::Instant>>,
     /// When this member first saw that the cluster was restored and not yet open.
     restored_by: OnceLock<Moment>,
     /// The administrator's credential, once the cluster is open to clients.
@@ -91,7 +103,8 @@ impl Replica {
     pub async fn start(
         config: &Config,
         Store { log, snapshots, replicated }: Store,
-        (observer, load): (Box<dyn Observer>, Load),
+        observer: Box<dyn Observer>,
+        host: Arc<dyn Host>,
         tasks: Tasks,
     ) -> Result<Arc<Self>, ServerError> {
         let id = snapshots.dir.member();
@@ -125,7 +138,9 @@ impl Replica {
             peers,
             deadlines: Mutex::default(),
             config: config.clone(),
-            load,
+            host,
+            couriers: Mutex::default(),
+            last_refused: Mutex::default(),
             restored_by: OnceLock::new(),
             token: SetOnce::new(),
             clock: config.platform.clock.clone(),

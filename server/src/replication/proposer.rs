@@ -5,6 +5,7 @@
 //! pause for this member's clients instead of a lost connection.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -23,6 +24,16 @@ const BATCHES_IN_FLIGHT: usize = 4;
 /// Past this, each connection submits one command at a time.
 const MAX_QUEUED_BYTES: usize = 32 << 20;
 
+/// How long commands that are in no hurry wait for others.
+const LINGER: Duration = Duration::from_millis(1);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Haste {
+    Now,
+    /// Nobody's progress waits for it, so it waits a moment to share a commit.
+    Soon,
+}
+
 pub struct Proposer {
     member: MemberId,
     queue: Mutex<Queue>,
@@ -32,6 +43,8 @@ pub struct Proposer {
 struct Queue {
     /// Batches that have no number yet. Only the last one is still growing.
     gathering: VecDeque<Vec<u8>>,
+    /// Whether any of those commands should not linger.
+    is_urgent: bool,
     /// Numbered batches that have not been applied.
     in_flight: VecDeque<Batch>,
     oldest_in_flight: BatchId,
@@ -45,6 +58,7 @@ impl Queue {
         let (gathering, in_flight) = Default::default();
         Self {
             gathering,
+            is_urgent: false,
             in_flight,
             oldest_in_flight: BatchId { start, number: 0 },
             sent: 0,
@@ -63,7 +77,14 @@ impl Proposer {
 
     /// Queues a command. Commands are applied in the order in which they were submitted.
     pub fn submit(&self, command: &Command<'_>) {
+        self.submit_with(Haste::Now, command);
+    }
+
+    pub fn submit_with(&self, haste: Haste, command: &Command<'_>) {
         let queue = &mut *self.queue.lock();
+        if haste == Haste::Now && !std::mem::replace(&mut queue.is_urgent, true) {
+            self.sendable.notify_one();
+        }
         if queue.gathering.back().is_none_or(|batch| batch.len() >= BATCH_BYTES) {
             queue.gathering.push_back(Vec::new());
             self.sendable.notify_one();
@@ -85,13 +106,23 @@ impl Proposer {
             if let Some(batch) = self.take_unsent() {
                 return batch;
             }
-            self.sendable.notified().await;
+            let lingers = {
+                let queue = self.queue.lock();
+                !queue.is_urgent && !queue.gathering.is_empty()
+            };
+            if !lingers {
+                self.sendable.notified().await;
+            } else if tokio::time::timeout(LINGER, self.sendable.notified()).await.is_err() {
+                self.queue.lock().is_urgent = true;
+            }
         }
     }
 
     fn take_unsent(&self) -> Option<Batch> {
         let queue = &mut *self.queue.lock();
-        if queue.sent == queue.in_flight.len() && queue.sent < BATCHES_IN_FLIGHT {
+        if queue.is_urgent && queue.sent == queue.in_flight.len() && queue.sent < BATCHES_IN_FLIGHT
+        {
+            queue.is_urgent = queue.gathering.len() > 1;
             let mut commands = queue.gathering.pop_front()?;
             // The log's cache counts a batch's length, not its spare capacity.
             commands.shrink_to_fit();
@@ -121,7 +152,7 @@ impl Proposer {
             queue.oldest_in_flight = queue.oldest_in_flight.next();
             queue.sent = queue.sent.saturating_sub(1);
             queue.bytes -= batch.commands.len();
-            if !queue.gathering.is_empty() {
+            if queue.is_urgent {
                 self.sendable.notify_one();
             }
         }

@@ -68,9 +68,9 @@ impl ApplicationStoreBuilder<Types, LogStore, Machine, TempDir> for Stores {
 
     fn entries(&self) -> Vec<Entry> {
         let entry = |((origin, _), index): (_, u64)| {
-            let (identities, password) = (Vec::new(), Password::default());
+            let (arrival, password) = (Default::default(), Password::default());
             let open =
-                Command::OpenSession { ticket: 0, timeout_ms: index as u32, identities, password };
+                Command::OpenSession { ticket: 0, timeout_ms: index as u32, arrival, password };
             let proposal = Proposal { time_ms: 0, batch: Batch::new(origin, [open]) };
             Entry {
                 log_id: LogId::new(leadership(2), index),

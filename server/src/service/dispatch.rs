@@ -121,6 +121,7 @@ impl Observer for Dispatcher {
     }
 
     fn after_batch(&mut self) {
+        self.service.grant_due_turns();
         (self.batch, self.event_bytes) = (self.batch + 1, 0);
         self.touched.drain(..).for_each(|connection| connection.wake.notify_one());
     }

@@ -16,7 +16,7 @@ use tokio::sync::oneshot;
 use super::traffic::Usage;
 use super::{Attached, Service};
 use crate::state::acl::SUPER;
-use crate::state::{Caller, Command};
+use crate::state::{Arrival, Caller, Command};
 
 /// A session outlives its connection, so the limit on connections does not bound them.
 const MAX_SESSIONS: usize = 500_000;
@@ -72,7 +72,7 @@ impl Service {
         let allowed = &self.config.session_timeouts;
         let wanted = Duration::from_millis(request.timeout_ms.max(0) as u64);
         let timeout = wanted.clamp(*allowed.start(), *allowed.end());
-        let (timeout_ms, identities) = (timeout.as_millis() as u32, self.identities(peer, subject));
+        let (timeout_ms, arrival) = (timeout.as_millis() as u32, self.arrival(peer, subject));
         let (attach, attached) = oneshot::channel();
         let ticket = {
             let mut arrivals = self.arrivals.lock();
@@ -82,8 +82,8 @@ impl Service {
             ticket
         };
         self.replicated.proposer.submit(&match previous {
-            Some(previous) => Command::ResumeSession { ticket, timeout_ms, identities, previous },
-            None => Command::OpenSession { ticket, timeout_ms, identities, password },
+            Some(previous) => Command::ResumeSession { ticket, timeout_ms, arrival, previous },
+            None => Command::OpenSession { ticket, timeout_ms, arrival, password },
         });
         let attached = attached.await.map_err(|_| Refusal::Overtaken)?;
 
@@ -101,15 +101,15 @@ impl Service {
         Ok(attached)
     }
 
-    fn identities(&self, peer: SocketAddr, subject: Option<String>) -> Vec<Identity> {
+    fn arrival(&self, peer: SocketAddr, subject: Option<String>) -> Arrival {
         let is_super = subject.is_some() && subject == self.config.super_subject;
         let address = Identity::new("ip", peer.ip().to_canonical().to_string());
         let certified = subject.map(|subject| Identity::new("x509", subject));
-        [address]
+        let identities = [address]
             .into_iter()
             .chain(certified)
-            .chain(is_super.then(|| Identity::new(SUPER, "")))
-            .collect()
+            .chain(is_super.then(|| Identity::new(SUPER, "")));
+        Arrival { server: self.config.id, identities: identities.collect() }
     }
 
     /// The connection that has the session now, if it is to be resumed, and the session's password.

@@ -9,6 +9,7 @@
 
 mod buffers;
 mod dispatch;
+mod hand_off;
 mod handshake;
 mod operator;
 mod outbox;
@@ -33,7 +34,7 @@ use parking_lot::Mutex;
 
 use crate::Config;
 use crate::accept::{Room, accept_all};
-use crate::replication::{Replica, Replicated};
+use crate::replication::{Host, Replica, Replicated, Turn};
 use crate::state::Caller;
 pub use dispatch::Dispatcher;
 use handshake::Arrivals;
@@ -47,6 +48,8 @@ pub struct Service {
     pub rounds: Rounds,
     connections: Mutex<HashMap<SessionId, Arc<Connection>>>,
     watches: Mutex<Watches>,
+    /// Hints that came before the state that they are about.
+    early_turns: Mutex<Vec<Turn>>,
     arrivals: Mutex<Arrivals>,
     traffic: Mutex<Traffic>,
     /// How many sockets each address has open.
@@ -67,6 +70,7 @@ impl Service {
             rounds: Rounds::default(),
             connections: Mutex::default(),
             watches: Watches::new(&config).into(),
+            early_turns: Mutex::default(),
             arrivals: Mutex::default(),
             traffic: Mutex::default(),
             sockets: Mutex::default(),
@@ -92,8 +96,23 @@ impl Service {
         .await;
     }
 
-    /// The parts of a status that concern connections.
-    pub fn load(&self) -> Status {
+    fn connection(&self, caller: Caller) -> Option<Arc<Connection>> {
+        self.connections.lock().get(&caller.session).filter(|found| found.caller == caller).cloned()
+    }
+
+    fn all_connections(&self) -> Vec<Arc<Connection>> {
+        let mut connections: Vec<_> = self.connections.lock().values().cloned().collect();
+        connections.sort_unstable_by_key(|connection| connection.caller);
+        connections
+    }
+
+    fn close_all_connections(&self) {
+        self.all_connections().iter().for_each(|connection| connection.close());
+    }
+}
+
+impl Host for Service {
+    fn load(&self) -> Status {
         let (connections, traffic) = (self.all_connections(), self.traffic.lock().clone());
         let outstanding = connections.iter().map(|one| one.pipeline.lock().unanswered()).sum();
         Status {
@@ -107,18 +126,8 @@ impl Service {
         }
     }
 
-    fn connection(&self, caller: Caller) -> Option<Arc<Connection>> {
-        self.connections.lock().get(&caller.session).filter(|found| found.caller == caller).cloned()
-    }
-
-    fn all_connections(&self) -> Vec<Arc<Connection>> {
-        let mut connections: Vec<_> = self.connections.lock().values().cloned().collect();
-        connections.sort_unstable_by_key(|connection| connection.caller);
-        connections
-    }
-
-    fn close_all_connections(&self) {
-        self.all_connections().iter().for_each(|connection| connection.close());
+    fn hear(&self, turn: Turn) {
+        self.hear_turn(turn);
     }
 }
 

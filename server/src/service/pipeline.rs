@@ -26,10 +26,14 @@ use super::buffers::{GRAIN_BYTES, HOLDS_MOST};
 use super::outbox::{NO_ZXID, Outbox};
 use super::reads::Reader;
 use super::traffic::Usage;
+use crate::replication::Haste;
 use crate::state::{Caller, Command, State, acl};
 
 const UNREAD: &str = "it has asked for 64 MiB of replies and events, and not read them";
 const UNRESTORED: &str = "its watches would pass `maxWatches` or `maxWatchesPerConnection`";
+
+/// Each hand-off looks through this many unanswered requests at most.
+const MOST_QUEUEING: usize = 256;
 
 pub struct Connection {
     pub caller: Caller,
@@ -85,6 +89,8 @@ struct Pending {
     xid: Xid,
     arrived: Moment,
     bytes: usize,
+    /// Of a numbered write that only joins a lock's queue or hands a lock off.
+    queueing_number: Option<u64>,
     step: Step,
 }
 
@@ -133,6 +139,7 @@ impl Connection {
     pub fn take_requests(
         self: &Arc<Self>,
         service: &Service,
+        haste: Haste,
         mut next_frame: impl FnMut() -> Result<Option<BytesMut>, BadFrame>,
     ) -> Result<bool, BadFrame> {
         let pipeline = &mut *self.pipeline.lock();
@@ -150,7 +157,7 @@ impl Connection {
                 }
                 now
             });
-            pipeline.take(self.caller, service, frame, now)?;
+            pipeline.take(self.caller, service, frame, now, haste)?;
         }
         Ok(false)
     }
@@ -214,6 +221,17 @@ impl Connection {
 impl Pipeline {
     pub fn unanswered(&self) -> usize {
         self.pending.len() + self.pings.len()
+    }
+
+    /// The number of the next write, if all that is unanswered only joins or leaves locks' queues, and
+    /// is numbered from `first` on. Those are of other tasks that share the session.
+    pub fn number_after_queueing(&self, first: u64) -> Option<u64> {
+        let mut pending = self.pending.iter().zip(first..).take(MOST_QUEUEING);
+        let is_queueing = |(one, number): (&Pending, u64)| one.queueing_number == Some(number);
+        let is_so = self.phase == Phase::Open
+            && self.pending.len() <= MOST_QUEUEING
+            && pending.all(is_queueing);
+        is_so.then_some(first + self.pending.len() as u64)
     }
 
     pub fn phase(&self) -> Phase {
@@ -326,11 +344,13 @@ impl Pipeline {
         service: &Service,
         mut frame: BytesMut,
         arrived: Moment,
+        haste: Haste,
     ) -> Result<(), BadFrame> {
         let (bytes, mut body) = (frame.len(), &frame[..]);
         let RequestHeader { xid, opcode } =
             Decode::decode(&mut body).map_err(|_| BadFrame::TooShort)?;
         self.usage.last_opcode = opcode;
+        let mut queueing_number = None;
         let step = match opcode {
             OpCode::PING => {
                 service.rounds.hurry();
@@ -357,14 +377,23 @@ impl Pipeline {
             }
             _ if Write::includes(opcode) || opcode == OpCode::NUMBERED => {
                 let request = &frame[size_of::<Xid>()..];
-                service.replicated.proposer.submit(&Command::Write { caller, request });
-                Step::Write(contender_permits(opcode, body).map_or(Logged::Plain, Logged::Contend))
+                let (number, opcode, body) = unnumbered(opcode, body);
+                queueing_number =
+                    number.filter(|_| matches!(opcode, OpCode::HAND_OFF | OpCode::CONTEND));
+                // What a holder sends along with its hand-off is urgent, unless it only joins the queue again.
+                let haste = queueing_number.map_or(Haste::Now, |_| haste);
+                service.replicated.proposer.submit_with(haste, &Command::Write { caller, request });
+                let contender =
+                    (opcode == OpCode::CONTEND).then(|| Contend::from_bytes(body).ok()).flatten();
+                Step::Write(
+                    contender.map_or(Logged::Plain, |contender| Logged::Contend(contender.permits)),
+                )
             }
             _ => Step::Fatal(ErrorCode::Unimplemented),
         };
         self.heard_last_request = matches!(step, Step::Fatal(_)) || opcode == OpCode::CLOSE_SESSION;
         self.pending_bytes += bytes;
-        self.pending.push_back(Pending { xid, arrived, bytes, step });
+        self.pending.push_back(Pending { xid, arrived, bytes, queueing_number, step });
         Ok(())
     }
 
@@ -459,9 +488,10 @@ fn authenticate(caller: Caller, service: &Service, body: &[u8]) -> Step {
     Step::Write(Logged::Credential)
 }
 
-fn contender_permits(mut opcode: OpCode, mut body: &[u8]) -> Option<u32> {
-    if opcode == OpCode::NUMBERED {
-        (_, opcode) = <(Numbered, OpCode)>::decode(&mut body).ok()?;
+/// A write's number, if it has one, and the write inside it.
+fn unnumbered(opcode: OpCode, mut body: &[u8]) -> (Option<u64>, OpCode, &[u8]) {
+    match (opcode == OpCode::NUMBERED).then(|| Decode::decode(&mut body)) {
+        Some(Ok((Numbered { number, .. }, inner))) => (Some(number), inner, body),
+        _ => (None, opcode, body),
     }
-    (opcode == OpCode::CONTEND).then(|| Contend::from_bytes(body).ok()).flatten().map(|c| c.permits)
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
-use paddock_platform::{Acceptor, Stream};
+use paddock_platform::{Acceptor, Stream, send_some};
 use paddock_proto::admin::GREETING;
 use paddock_proto::request::RequestHeader;
 use paddock_proto::{
@@ -83,18 +83,19 @@ impl Service {
         let Some(_counted) = self.count_socket(peer.ip()) else {
             return tracing::warn!("refused {peer}: its address has `maxClientCnxns` connections");
         };
-        let opened = timeout(HANDSHAKE_WITHIN, async {
+        // Boxed, like the operator's part, so that a session's task does not keep room for it.
+        let opened = Box::pin(timeout(HANDSHAKE_WITHIN, async {
             let mut socket = Socket::open(stream, tls).await?;
             Ok((self.welcome(&replica, &mut socket).await?, socket))
-        });
+        }));
         let opened = opened.await.unwrap_or(Err(Ending::Slow));
         drop(newcomer);
         let served = match opened {
             Ok((Purpose::Session(attached), mut socket)) => {
-                self.converse(&attached.connection, &mut socket).await
+                self.converse(&replica, &attached.connection, &mut socket).await
             }
             Ok((Purpose::Operator, mut socket)) => {
-                self.serve_operator(&replica, &mut socket).await.map_err(Ending::Io)
+                Box::pin(self.serve_operator(&replica, &mut socket)).await.map_err(Ending::Io)
             }
             other => other.map(drop),
         };
@@ -180,14 +181,16 @@ impl Service {
 
     async fn converse(
         &self,
+        replica: &Replica,
         connection: &Arc<Connection>,
         socket: &mut Socket,
     ) -> Result<(), Ending> {
         let mut output = Cursor::new(Vec::new());
         loop {
+            let haste = self.offer_hand_off(replica, connection, &socket.input);
             let is_restoring = connection.may_be_restoring();
-            let wants_bytes =
-                connection.take_requests(self, || next_request(&mut socket.input, is_restoring))?;
+            let wants_bytes = connection
+                .take_requests(self, haste, || next_request(&mut socket.input, is_restoring))?;
             let made_room = connection.answer_what_is_ready(self);
             if connection.pipeline.lock().has_done_much() && !output.has_remaining() {
                 tokio::task::yield_now().await;
@@ -214,7 +217,7 @@ impl Service {
             let Socket { stream: Stream { reader, writer, .. }, input, read_bytes, .. } = socket;
             tokio::select! {
                 biased;
-                written = writer.write_buf(&mut output), if output.has_remaining() => {
+                written = send_some(writer, &mut output), if output.has_remaining() => {
                     written?;
                     if !output.has_remaining() {
                         outbox::empty(output.get_mut());

@@ -167,6 +167,19 @@ impl Watches {
         Standing::Waiting
     }
 
+    /// Ends the wait of a contender that waits to be the only holder. Returns whether it did wait.
+    pub fn give_turn(&mut self, caller: Caller, path: &str) -> bool {
+        let Some((path, _)) = self.by_path.get_key_value(path) else { return false };
+        self.waiters.serve_alone(caller, path)
+    }
+
+    /// Whether [`Watches::give_turn`] has done that, and the node is still watched.
+    pub fn was_given_turn(&self, caller: Caller, path: &str) -> bool {
+        self.by_path
+            .get_key_value(path)
+            .is_some_and(|(path, _)| self.waiters.was_served_alone(caller, path))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.by_path.is_empty()
     }

@@ -66,9 +66,14 @@ impl Children {
         blockers.map(|(_, blocker)| *blocker).filter(move |blocker| *blocker != id)
     }
 
-    pub fn queue_head(&self, most: usize) -> Vec<NodeId> {
-        let both = self.exclusive.iter().take(most).chain(self.shared.iter().take(most));
-        BTreeSet::from_iter(both).into_iter().take(most).map(|(_, id)| *id).collect()
+    /// The contenders whose numbers are at least this, in their order.
+    pub fn queue_from(&self, number: u64) -> impl Iterator<Item = (u64, NodeId)> {
+        let [mut exclusive, mut shared] = [&self.exclusive, &self.shared]
+            .map(|queue| queue.range((number, NodeId::ROOT)..).peekable());
+        std::iter::from_fn(move || match (exclusive.peek(), shared.peek()) {
+            (Some(first), Some(other)) if other < first => shared.next().copied(),
+            _ => exclusive.next().or_else(|| shared.next()).copied(),
+        })
     }
 
     fn queue(&mut self, contender: Contender) -> &mut BTreeSet<(u64, NodeId)> {

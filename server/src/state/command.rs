@@ -11,6 +11,14 @@ pub struct Caller {
     pub connection: Zxid,
 }
 
+/// Where a connection is, and who it is known to be before it shows any credential.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Arrival {
+    /// The number of the server that has it.
+    pub server: u64,
+    pub identities: Vec<Identity>,
+}
+
 /// One step of the state machine. A `ticket` lets the proposing member find the handshake that
 /// waits for the step; the state ignores it.
 #[derive(Debug, Serialize, Deserialize)]
@@ -18,7 +26,7 @@ pub enum Command<'a> {
     OpenSession {
         ticket: u64,
         timeout_ms: u32,
-        identities: Vec<Identity>,
+        arrival: Arrival,
         password: Password,
     },
     /// Moves a session to a new connection. It is void if `previous` no longer has the session, so
@@ -26,7 +34,7 @@ pub enum Command<'a> {
     ResumeSession {
         ticket: u64,
         timeout_ms: u32,
-        identities: Vec<Identity>,
+        arrival: Arrival,
         previous: Caller,
     },
     /// Adds an identity that the member has already derived, so no password reaches the log.

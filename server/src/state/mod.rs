@@ -28,7 +28,7 @@ use paddock_proto::request::{Numbered, Write};
 use paddock_proto::{Decode, ErrorCode, EventKind, OpCode, SessionId, Zxid};
 
 pub use charter::Charter;
-pub use command::{Caller, Command};
+pub use command::{Arrival, Caller, Command};
 pub use image::{Image, Loader};
 pub use node::{Kind, Meta, NodeId};
 pub use outcome::{Change, Outcome, Verdict};
@@ -85,16 +85,16 @@ impl State {
         out: &mut Outcome,
     ) -> Option<Verdict> {
         match *command {
-            Command::OpenSession { timeout_ms, password, ref identities, .. } => {
+            Command::OpenSession { timeout_ms, password, ref arrival, .. } => {
                 // No zxid repeats, so neither does a session id.
                 let caller = Caller { session: SessionId(self.zxid.0), connection: self.zxid };
                 let mut session = Session::new(password);
-                session.attach(caller.connection, timeout_ms, identities);
+                session.attach(caller.connection, timeout_ms, arrival);
                 self.sessions.insert(caller.session, Arc::new(session));
                 Some(Verdict::Attached(caller))
             }
-            Command::ResumeSession { previous, timeout_ms, ref identities, .. } => {
-                session_of(&mut self.sessions, previous)?.attach(self.zxid, timeout_ms, identities);
+            Command::ResumeSession { previous, timeout_ms, ref arrival, .. } => {
+                session_of(&mut self.sessions, previous)?.attach(self.zxid, timeout_ms, arrival);
                 Some(Verdict::Attached(Caller { connection: self.zxid, ..previous }))
             }
             Command::Authenticate { caller, ref identity, is_super } => {

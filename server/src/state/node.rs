@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use paddock_proto::{SessionId, Zxid};
 use serde::{Deserialize, Serialize};
+use triomphe::ThinArc;
 
 use super::acl::AccessList;
 
@@ -63,7 +64,7 @@ pub struct Node {
     pub meta: Meta,
     pub acl: Arc<AccessList>,
     /// The name and then the data, in one allocation.
-    bytes: Arc<[u8]>,
+    bytes: ThinArc<(), u8>,
     name_len: u16,
     /// Null data differs from empty data.
     has_data: bool,
@@ -79,24 +80,28 @@ impl Node {
         acl: Arc<AccessList>,
         meta: Meta,
     ) -> Self {
-        let bytes = [name, data.unwrap_or_default()].concat().into();
+        let bytes = join(name, data.unwrap_or_default());
         Self { parent, meta, acl, bytes, name_len: name.len() as u16, has_data: data.is_some() }
     }
 
     pub fn name(&self) -> &[u8] {
-        &self.bytes[..self.name_len.into()]
+        &self.bytes.slice[..self.name_len.into()]
     }
 
     pub fn data(&self) -> Option<&[u8]> {
-        self.has_data.then(|| &self.bytes[self.name_len.into()..])
+        self.has_data.then(|| &self.bytes.slice[self.name_len.into()..])
     }
 
     pub(super) fn set_data(&mut self, data: Option<&[u8]>) {
         self.has_data = data.is_some();
         let data = data.unwrap_or_default();
-        match Arc::get_mut(&mut self.bytes).map(|bytes| &mut bytes[self.name_len.into()..]) {
-            Some(room) if room.len() == data.len() => room.copy_from_slice(data),
-            _ => self.bytes = [self.name(), data].concat().into(),
+        let name_len = usize::from(self.name_len);
+        let overwritten = self.bytes.with_arc_mut(|bytes| {
+            let room = &mut triomphe::Arc::get_mut(bytes)?.slice_mut()[name_len..];
+            (room.len() == data.len()).then(|| room.copy_from_slice(data))
+        });
+        if overwritten.is_none() {
+            self.bytes = join(self.name(), data);
         }
     }
 
@@ -104,4 +109,8 @@ impl Node {
     pub fn is_owned(&self, session: SessionId, czxid: Zxid) -> bool {
         self.meta.kind == Kind::Ephemeral(session) && self.meta.czxid == czxid
     }
+}
+
+fn join(name: &[u8], data: &[u8]) -> ThinArc<(), u8> {
+    ThinArc::from_header_and_slice((), &[name, data].concat())
 }

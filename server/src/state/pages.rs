@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use super::node::{Node, NodeId};
 
-const PAGE_NODES: usize = 64;
+/// With its reference counts, a page fills an allocation of 8 KiB.
+const PAGE_NODES: usize = ((8 << 10) - 2 * size_of::<usize>()) / size_of::<Option<Node>>();
 
 type Page = [Option<Node>; PAGE_NODES];
 

@@ -77,7 +77,8 @@ pub fn locks(tree: &Tree) -> Vec<LockView> {
         _ => queue_of(&own_name(tree, id)).map(|_| (tree[id].parent, true)),
     };
     let view = |(id, is_queue): (NodeId, bool)| {
-        let queue = if is_queue { tree.queue(id, MOST_CONTENDERS) } else { vec![id] };
+        let queue = tree.queue_from(id, 0).take(MOST_CONTENDERS).map(|(_, id)| id);
+        let queue = if is_queue { queue.collect() } else { vec![id] };
         let readable = queue.into_iter().filter(|id| tree[*id].acl.is_public());
         let queue = readable.map(|id| contender(tree, id, is_queue)).collect();
         LockView { path: tree.path(id), contenders: tree.child_count(id).max(1), queue }

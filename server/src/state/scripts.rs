@@ -115,19 +115,17 @@ impl goldenscript::Runner for Stage {
         let (line, name) = (Line(command), context.prefix.clone().unwrap_or_default());
         let caller = |name: &str| self.callers.get(name).copied().ok_or("no such session");
         let address = format!("10.0.0.{}", line.value("host").unwrap_or(1));
-        let (ticket, identities) = (0, vec![paddock_proto::Identity::new("ip", address)]);
+        let identities = vec![paddock_proto::Identity::new("ip", address)];
+        let (ticket, arrival) = (0, super::Arrival { server: 1, identities });
         let timeout_ms = line.value("timeout").unwrap_or(10_000);
         let command = match command.name.as_str() {
-            "open" => Command::OpenSession {
-                ticket,
-                timeout_ms,
-                identities,
-                password: Password::default(),
-            },
+            "open" => {
+                Command::OpenSession { ticket, timeout_ms, arrival, password: Password::default() }
+            }
             "resume" => Command::ResumeSession {
                 ticket,
                 timeout_ms,
-                identities,
+                arrival,
                 previous: caller(line.path())?,
             },
             "expire" => Command::ExpireSession(caller(&name)?.session),

@@ -8,6 +8,7 @@ use paddock_proto::{ErrorCode, Identity, Password, REPLY_WINDOW_BYTES, Zxid};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
 
+use super::Arrival;
 use super::acl::SUPER;
 
 /// More credentials than this on one connection are refused.
@@ -26,6 +27,7 @@ pub struct Session {
     password: Password,
     timeout_ms: u32,
     connection: Zxid,
+    server: u64,
     identities: Vec<Identity>,
     /// The number of the last numbered write.
     last_number: u64,
@@ -47,6 +49,7 @@ impl Session {
             password,
             timeout_ms: 0,
             connection: Zxid(0),
+            server: 0,
             identities: Vec::new(),
             last_number: 0,
             replies: VecDeque::new(),
@@ -71,16 +74,25 @@ impl Session {
         self.connection
     }
 
+    /// The number of the server that has that connection.
+    pub fn server(&self) -> u64 {
+        self.server
+    }
+
+    pub fn next_number(&self) -> u64 {
+        self.last_number + 1
+    }
+
     /// That connection's identities.
     pub fn identities(&self) -> &[Identity] {
         &self.identities
     }
 
-    pub(super) fn attach(&mut self, connection: Zxid, timeout_ms: u32, identities: &[Identity]) {
+    pub(super) fn attach(&mut self, connection: Zxid, timeout_ms: u32, arrival: &Arrival) {
         self.connection = connection;
         // The client may still be counting on a lease of the old length.
         self.timeout_ms = self.timeout_ms.max(timeout_ms);
-        self.identities = identities.into();
+        (self.server, self.identities) = (arrival.server, arrival.identities.clone());
     }
 
     pub(super) fn authenticate(
@@ -116,7 +128,7 @@ impl Session {
         } else {
             LEAST_WINDOW_BYTES
         };
-        if write.number == self.last_number + 1 && self.reply_bytes <= window {
+        if write.number == self.next_number() && self.reply_bytes <= window {
             return Numbering::Next;
         }
         let age = self.last_number.checked_sub(write.number);

@@ -50,6 +50,11 @@ impl Transaction<'_> {
                 let reply = self.multi(steps);
                 return self.outcome.answer(Ok(reply));
             }
+            Write::HandOff(node) => {
+                let delete =
+                    Write::Delete(Versioned { path: node.path.clone(), version: ANY_VERSION });
+                return self.run(&Write::Multi(Multi(vec![Write::Fence(node.clone()), delete])));
+            }
             Write::Check(_) | Write::CheckCzxid(_) | Write::Fence(_) => {
                 Err(ErrorCode::Unimplemented)
             }
@@ -119,7 +124,9 @@ impl Transaction<'_> {
             Write::Check(request) => return self.check(request),
             Write::CheckCzxid(request) => return self.check_czxid(request),
             Write::Fence(request) => return self.fence(request),
-            Write::Multi(_) | Write::CloseSession(()) => return Err(ErrorCode::Marshalling),
+            Write::Multi(_) | Write::HandOff(_) | Write::CloseSession(()) => {
+                return Err(ErrorCode::Marshalling);
+            }
         };
         Ok(Written::CreatedWithStat(path, self.tree.stat(id)))
     }

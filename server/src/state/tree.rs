@@ -3,10 +3,12 @@
 //! Only the pages are stored in a snapshot. Every index is derived, and rebuilt on load.
 
 use std::collections::BTreeSet;
+use std::collections::hash_map::Entry;
 use std::hash::BuildHasher;
 use std::ops::Index;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use paddock_proto::path::Contender;
 use paddock_proto::{Acl, Permissions, SessionId, Stat, Zxid};
@@ -30,7 +32,7 @@ pub struct Tree {
     /// Empty slots. The last one freed is the first reused, so a rollback restores every id.
     free: Vec<NodeId>,
     /// By the parent's id. A node without children has no entry.
-    children: Vec<Option<Box<Children>>>,
+    children: HashMap<NodeId, Box<Children>>,
     ephemerals: BTreeSet<(SessionId, NodeId)>,
     /// By the zxid at which each lost its last child.
     empty_containers: BTreeSet<(Zxid, NodeId)>,
@@ -147,9 +149,9 @@ impl Tree {
         self.ephemerals.iter().copied()
     }
 
-    /// The first of a node's children that are contenders, in their order.
-    pub fn queue(&self, id: NodeId, most: usize) -> Vec<NodeId> {
-        self.children_of(id).map(|children| children.queue_head(most)).unwrap_or_default()
+    /// The children that are contenders with at least this number, in their order, each with its number.
+    pub fn queue_from(&self, id: NodeId, number: u64) -> impl Iterator<Item = (u64, NodeId)> {
+        self.children_of(id).into_iter().flat_map(move |children| children.queue_from(number))
     }
 
     /// The containers that could be swept, each with the zxid at which it emptied, oldest first.
@@ -176,7 +178,7 @@ impl Tree {
     }
 
     fn children_of(&self, id: NodeId) -> Option<&Children> {
-        self.children.get(id.index())?.as_deref()
+        self.children.get(&id).map(Box::as_ref)
     }
 
     fn hash(&self, name: &[u8]) -> NameHash {
@@ -189,8 +191,8 @@ impl Tree {
     pub(super) fn from_pages(pages: Pages, acls: Interner) -> Self {
         let ids = (0..pages.capacity()).map(NodeId);
         let mut tree = Self {
-            free: ids.clone().rev().filter(|id| pages.get(*id).is_none()).collect(),
-            children: ids.map(|_| None).collect(),
+            free: ids.rev().filter(|id| pages.get(*id).is_none()).collect(),
+            children: HashMap::default(),
             pages: pages.clone(),
             ephemerals: BTreeSet::new(),
             empty_containers: BTreeSet::new(),
@@ -273,12 +275,11 @@ impl Tree {
 
     /// Adds a node, and leaves its parent's stat alone.
     pub(super) fn link(&mut self, node: Node) -> NodeId {
-        let id = self.free.pop().unwrap_or(NodeId(self.pages.capacity()));
-        let parent = node.parent;
+        let (capacity, parent) = (self.pages.capacity(), node.parent);
+        let id = self.free.pop().unwrap_or(NodeId(capacity));
         *self.pages.slot(id) = Some(node);
         // A new page brings more empty slots.
-        self.free.extend((self.children.len() as u32 + 1..self.pages.capacity()).rev().map(NodeId));
-        self.children.resize_with(self.pages.capacity() as usize, || None);
+        self.free.extend((capacity + 1..self.pages.capacity()).rev().map(NodeId));
 
         self.leave(parent);
         self.join_parent(id);
@@ -293,10 +294,12 @@ impl Tree {
         self.leave(id);
         self.leave(parent);
         self.count_in_ancestors(id, -1);
-        self.children[parent.index()].take_if(|siblings| {
-            siblings.remove(hash, self.pages[id].name(), id);
-            siblings.ids().len() == 0
-        });
+        if let Entry::Occupied(mut siblings) = self.children.entry(parent) {
+            siblings.get_mut().remove(hash, self.pages[id].name(), id);
+            if siblings.get().ids().len() == 0 {
+                siblings.remove();
+            }
+        }
         self.enter(parent);
         *self.pages.slot(id) = None;
         self.free.push(id);
@@ -305,13 +308,13 @@ impl Tree {
     fn join_parent(&mut self, id: NodeId) {
         let node = &self.pages[id];
         let hash = self.hash(node.name());
-        self.children[node.parent.index()].get_or_insert_default().insert(hash, node.name(), id);
+        self.children.entry(node.parent).or_default().insert(hash, node.name(), id);
     }
 
     fn count_in_ancestors(&mut self, mut id: NodeId, change: i32) {
         while id != NodeId::ROOT {
             id = self[id].parent;
-            if let Some(children) = &mut self.children[id.index()] {
+            if let Some(children) = self.children.get_mut(&id) {
                 children.descendants = children.descendants.wrapping_add_signed(change);
             }
         }

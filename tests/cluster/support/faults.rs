@@ -27,6 +27,8 @@ struct Settings {
     wall_offset_ms: Mutex<i64>,
     names: Mutex<BTreeMap<String, SocketAddr>>,
     last_listened: Mutex<String>,
+    /// An address that refuses this machine's connections, and how many it has refused.
+    refuser: Mutex<Option<(String, usize)>>,
     bytes_received: AtomicUsize,
     /// The directory of a disk with a size, and that size.
     capacity: Mutex<Option<(PathBuf, u64)>>,
@@ -61,6 +63,15 @@ impl Machine {
     /// Points a `host:port` at an address. Names that have none fail to resolve.
     pub fn point(&self, name: &str, address: &str) {
         self.0.names.lock().insert(name.into(), address.parse().unwrap());
+    }
+
+    pub fn be_refused_by(&self, address: &str) {
+        *self.0.refuser.lock() = Some((address.into(), 0));
+    }
+
+    /// Ends the refusals, if there have been this many.
+    pub fn stop_refusals_after(&self, least: usize) -> bool {
+        self.0.refuser.lock().take_if(|(_, refusals)| *refusals >= least).is_some()
     }
 
     pub fn last_listened(&self) -> String {
@@ -108,6 +119,12 @@ impl Network for Machine {
             _ = settings.bytes_received.fetch_add(bytes.len(), Ordering::Relaxed)
         };
         Box::pin(async move {
+            if let Some((refuser, refusals)) = &mut *self.0.refuser.lock()
+                && *refuser == address.to_string()
+            {
+                *refusals += 1;
+                return Err(io::ErrorKind::ConnectionRefused.into());
+            }
             let stream = SystemNetwork.connect(address).await?;
             let gate = Gate::default();
             let reader = gate.guard_reader(Box::new(InspectReader::new(stream.reader, count)));

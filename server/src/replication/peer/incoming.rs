@@ -51,23 +51,29 @@ impl Replica {
         }
         drop(newcomer);
         let (mut link, raft) = (link.trusted(), &self.raft);
-        let is_member = std::sync::LazyLock::new(|| {
-            self.roster().members_of(hello.from.server).contains(&hello.from)
-        });
+        let mut is_forwarding = false;
         loop {
             let sender = &mut link.sender;
             match within(IDLE_LIMIT, link.receiver.receive()).await? {
-                // One that was removed never sees its batches applied, and would send them for ever.
-                Request::Append(_) if !*is_member => return Ok(()),
-                Request::Append(batch) => self.append(batch).await?,
+                Request::Append(batch) => {
+                    if !std::mem::replace(&mut is_forwarding, true) {
+                        // One that was removed never sees its batches applied, and would send them for ever.
+                        if !self.roster().members_of(hello.from.server).contains(&hello.from) {
+                            return Ok(());
+                        }
+                        self.until_established().await;
+                    }
+                    self.append(batch).await?;
+                }
                 Request::Confirm(alive) => sender.send(&self.confirm(&alive).await).await?,
+                Request::Turn(turn) => self.host.hear(turn),
                 Request::Status => sender.send(&self.status()).await?,
                 Request::Digest(audit) => sender.send(&self.digest_at(audit).await).await?,
                 Request::Manage(order, seen) => {
                     sender.send(&self.decide(order, seen).await).await?
                 }
                 Request::Vote(request) => answer(sender, raft.vote(request)).await?,
-                Request::PreVote(request) => answer(sender, raft.pre_vote(request)).await?,
+                Request::PreVote(request) => answer(sender, self.pre_vote(request)).await?,
                 Request::Heartbeat(request) => {
                     answer(sender, raft.append_entries(request).map_ok(Appended::from)).await?
                 }

@@ -11,6 +11,7 @@ use paddock_proto::{ClusterId, SessionId};
 use serde::{Deserialize, Serialize};
 
 use crate::ServerId;
+use crate::replication::Turn;
 use crate::replication::state_file::Seed;
 use crate::replication::types::{Batch, LogId, SnapshotMeta, Types, Vote};
 use crate::storage::MemberId;
@@ -63,6 +64,8 @@ pub enum Request {
     Append(Batch),
     /// The leader's part of a barrier.
     Confirm(Vec<SessionId>),
+    /// It has no answer.
+    Turn(Turn),
     Status,
     /// The digest of the state at this audit.
     Digest(u64),

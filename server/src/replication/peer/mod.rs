@@ -25,7 +25,8 @@ use super::types::Seat;
 use crate::encoding::FORMAT_VERSION;
 use crate::storage::MemberId;
 use crate::{Config, ConfigError, ServerId};
-use link::{Link, within};
+pub use link::Link;
+use link::within;
 use message::{Hello, Welcome};
 pub use message::{Introduction, Request};
 
@@ -136,17 +137,17 @@ impl Peers {
     }
 
     async fn dial(&self, server: ServerId, disk: Option<u64>) -> io::Result<(Link, Introduction)> {
-        let mut failure = io::ErrorKind::NotFound.into();
+        let mut first_failure = None;
         for address in self.addresses_of(server) {
             match self.dial_at(&address, server, disk).await {
                 Ok(dialled) => {
                     self.last_reached.lock().insert(server, address);
                     return Ok(dialled);
                 }
-                Err(error) => failure = error,
+                Err(error) => _ = first_failure.get_or_insert(error),
             }
         }
-        Err(failure)
+        Err(first_failure.unwrap_or(io::ErrorKind::NotFound.into()))
     }
 
     async fn dial_at(

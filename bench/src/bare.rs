@@ -5,7 +5,8 @@ use std::net::SocketAddr;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use bytes::BytesMut;
+use bytes::{Buf, BytesMut};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use paddock_proto::reply::ReplyHeader;
 use paddock_proto::request::Write;
 use paddock_proto::{ConnectRequest, Decode, Encode, ErrorCode, Xid, wire};
@@ -13,9 +14,12 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_util::codec::{Decoder, LengthDelimitedCodec};
 
-use crate::measure::Meter;
+use crate::measure::{Meter, together};
 
 const READ_BYTES: usize = 64 << 10;
+const IN_FLIGHT: usize = 1000;
+
+pub type Answer = Result<BytesMut, ErrorCode>;
 
 pub struct Connection {
     socket: TcpStream,
@@ -24,6 +28,8 @@ pub struct Connection {
     output: Vec<u8>,
     last_xid: i32,
     sent_at: VecDeque<Instant>,
+    /// Watch events that nobody has waited for yet.
+    events: usize,
 }
 
 impl Connection {
@@ -31,9 +37,16 @@ impl Connection {
         let socket = TcpStream::connect(address).await?;
         socket.set_nodelay(true)?;
         let (input, output, sent_at) = Default::default();
-        let mut connection =
-            Self { socket, frames: wire::frames(16 << 20), input, output, last_xid: 0, sent_at };
-        let request = ConnectRequest { timeout_ms: 30_000, ..ConnectRequest::default() };
+        let mut connection = Self {
+            socket,
+            frames: wire::frames(16 << 20),
+            input,
+            output,
+            last_xid: 0,
+            sent_at,
+            events: 0,
+        };
+        let request = ConnectRequest { timeout_ms: 40_000, ..ConnectRequest::default() };
         wire::put_frame(&mut connection.output, |out| request.encode(out));
         while connection.frames.decode(&mut connection.input)?.is_none() {
             connection.exchange().await?;
@@ -41,12 +54,58 @@ impl Connection {
         Ok(connection)
     }
 
-    /// Sends one request, an opcode and its body, and waits for it to succeed.
-    pub async fn call(&mut self, request: &[u8]) -> Result<()> {
+    /// Gives the connections a member each, in turn.
+    pub async fn open_many(addresses: &[SocketAddr], count: usize) -> Result<Vec<Self>> {
+        // Any more at once could overflow the queue of a server's listening socket.
+        stream::iter(addresses.iter().cycle().take(count))
+            .map(|at| Self::open(*at))
+            .buffered(32)
+            .try_collect()
+            .await
+    }
+
+    pub async fn close_all(connections: Vec<Self>) -> Result<()> {
+        together(
+            connections
+                .into_iter()
+                .map(async |mut one| one.call(&Write::CloseSession(()).to_bytes()).await.map(drop)),
+        )
+        .await
+    }
+
+    /// Sends one request, an opcode and its body, and waits for its answer.
+    pub async fn ask(&mut self, request: &[u8]) -> Result<Answer> {
         self.queue(request, Instant::now());
-        while self.next_reply()?.is_none() {
+        loop {
+            match self.next_reply()? {
+                Some((_, answer)) => return Ok(answer),
+                None => self.exchange().await?,
+            }
+        }
+    }
+
+    pub async fn call(&mut self, request: &[u8]) -> Result<BytesMut> {
+        Ok(self.ask(request).await??)
+    }
+
+    /// Sends each of the requests once, many at a time.
+    pub async fn call_all(&mut self, mut requests: impl Iterator<Item = Vec<u8>>) -> Result<()> {
+        loop {
+            let room = IN_FLIGHT - self.sent_at.len();
+            requests.by_ref().take(room).for_each(|request| self.queue(&request, Instant::now()));
+            if self.sent_at.is_empty() {
+                return Ok(());
+            }
+            self.exchange().await?;
+            while self.next_reply()?.map(|(_, answer)| answer).transpose()?.is_some() {}
+        }
+    }
+
+    pub async fn event(&mut self) -> Result<()> {
+        while self.next_reply()?.is_none() && self.events == 0 {
             self.exchange().await?;
         }
+        self.events -= 1;
         Ok(())
     }
 
@@ -62,7 +121,8 @@ impl Connection {
         while !self.sent_at.is_empty() {
             self.exchange().await?;
             let now = Instant::now();
-            while let Some(sent_at) = self.next_reply()? {
+            while let Some((sent_at, answer)) = self.next_reply()? {
+                answer?;
                 if meter.record(sent_at, now)
                     && let Some(request) = requests.next()
                 {
@@ -71,10 +131,6 @@ impl Connection {
             }
         }
         Ok(())
-    }
-
-    pub async fn close(mut self) -> Result<()> {
-        self.call(&Write::CloseSession(()).to_bytes()).await
     }
 
     fn queue(&mut self, request: &[u8], now: Instant) {
@@ -90,7 +146,8 @@ impl Connection {
     async fn exchange(&mut self) -> Result<()> {
         self.socket.write_all(&self.output).await?;
         self.output.clear();
-        self.input.reserve(READ_BYTES);
+        // Thousands of quiet connections would take much memory otherwise.
+        self.input.reserve(READ_BYTES.min(1024 * (1 + self.sent_at.len())));
         ensure!(
             self.socket.read_buf(&mut self.input).await? > 0,
             "the server closed the connection"
@@ -98,17 +155,27 @@ impl Connection {
         Ok(())
     }
 
-    /// Checks the next reply, if it has come, and says when its request was sent.
-    fn next_reply(&mut self) -> Result<Option<Instant>> {
-        let Some(frame) = self.frames.decode(&mut self.input)? else { return Ok(None) };
-        let header = ReplyHeader::from_bytes(&frame)?;
-        ErrorCode::check(header.code)?;
-        let expected = Xid(self.last_xid + 1 - self.sent_at.len() as i32);
-        ensure!(
-            header.xid == expected,
-            "got the reply to {:?} in place of {expected:?}",
-            header.xid
-        );
-        Ok(self.sent_at.pop_front())
+    /// The next reply, if it has come, and when its request was sent.
+    fn next_reply(&mut self) -> Result<Option<(Instant, Answer)>> {
+        while let Some(mut frame) = self.frames.decode(&mut self.input)? {
+            let mut body = &frame[..];
+            let header = ReplyHeader::decode(&mut body)?;
+            if header.xid == Xid::NOTIFICATION {
+                self.events += 1;
+                continue;
+            }
+            let expected = Xid(self.last_xid + 1 - self.sent_at.len() as i32);
+            ensure!(
+                header.xid == expected,
+                "got the reply to {:?} in place of {expected:?}",
+                header.xid
+            );
+            frame.advance(frame.len() - body.len());
+            return Ok(self
+                .sent_at
+                .pop_front()
+                .zip(Some(ErrorCode::check(header.code).map(|()| frame))));
+        }
+        Ok(None)
     }
 }

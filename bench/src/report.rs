@@ -1,81 +1,139 @@
 //! The results, as a Markdown table or as JSON.
 
+use serde::Serialize;
 use serde_json::json;
 
 use crate::measure::Measurement;
 
-pub struct Row {
-    pub name: &'static str,
-    pub paddock: Vec<Measurement>,
-    pub zookeeper: Vec<Measurement>,
+/// Less is better in all but the first.
+#[derive(Clone, Copy, PartialEq, Eq, strum::Display)]
+pub enum Unit {
+    #[strum(to_string = "/s")]
+    PerSecond,
+    #[strum(to_string = " ms")]
+    Millis,
+    #[strum(to_string = " µs")]
+    Micros,
+    #[strum(to_string = " MB")]
+    Megabytes,
+    #[strum(to_string = " B")]
+    Bytes,
+    #[strum(to_string = "% of a core")]
+    PercentOfACore,
 }
 
-/// The medians of one system's rounds.
+pub struct Row {
+    pub name: String,
+    pub unit: Unit,
+    pub target: Option<f64>,
+    pub peer: Option<String>,
+    pub ours: Vec<Measurement>,
+    pub theirs: Vec<Measurement>,
+}
+
+/// One system's middle round.
+#[derive(Serialize)]
 struct Summary {
-    per_second: f64,
-    /// The range of the rates, as a share of their median.
+    median: f64,
+    /// The range of the rounds, as a share of the median.
     spread: f64,
-    p50_micros: f64,
-    p99_micros: f64,
+    p50_p99_longest_ms: Option<[f64; 3]>,
 }
 
 impl Summary {
     fn of(rounds: &[Measurement]) -> Option<Self> {
-        let sorted = |figure: fn(&Measurement) -> f64| {
-            let mut figures: Vec<_> = rounds.iter().map(figure).collect();
-            figures.sort_by(f64::total_cmp);
-            figures
-        };
-        let (rates, middle) = (sorted(|round| round.per_second), rounds.len() / 2);
+        let mut rounds = rounds.to_vec();
+        rounds.sort_by(|a, b| a.value.total_cmp(&b.value));
+        let Measurement { value: median, latencies } = *rounds.get(rounds.len() / 2)?;
         Some(Self {
-            spread: (rates.last()? - rates[0]) / rates[middle],
-            per_second: rates[middle],
-            p50_micros: sorted(|round| round.p50.as_secs_f64() * 1e6)[middle],
-            p99_micros: sorted(|round| round.p99.as_secs_f64() * 1e6)[middle],
+            median,
+            spread: (rounds.last()?.value - rounds[0].value) / median,
+            p50_p99_longest_ms: latencies,
         })
     }
 }
 
 impl Row {
-    fn summaries(&self) -> ([Option<Summary>; 2], Option<f64>) {
-        let (ours, theirs) = (Summary::of(&self.paddock), Summary::of(&self.zookeeper));
-        let ratio = ours
-            .as_ref()
-            .zip(theirs.as_ref())
-            .map(|(ours, theirs)| ours.per_second / theirs.per_second);
-        ([ours, theirs], ratio)
+    pub fn new(name: &str, unit: Unit) -> Self {
+        Self {
+            name: name.into(),
+            unit,
+            target: None,
+            peer: None,
+            ours: Vec::new(),
+            theirs: Vec::new(),
+        }
+    }
+
+    /// How many times better Paddock is.
+    pub fn ratio(&self) -> Option<f64> {
+        let (ours, theirs) = (Summary::of(&self.ours)?.median, Summary::of(&self.theirs)?.median);
+        Some(if self.unit == Unit::PerSecond { ours / theirs } else { theirs / ours })
+    }
+
+    fn cells(&self, rounds: &[Measurement]) -> String {
+        let Some(Summary { median, spread, p50_p99_longest_ms }) = Summary::of(rounds) else {
+            return " | ".into();
+        };
+        let spread =
+            if rounds.len() > 1 { format!(" ±{:.0}%", spread * 50.0) } else { String::new() };
+        let latencies =
+            p50_p99_longest_ms.map(|all| all.map(rounded).join(" / ")).unwrap_or_default();
+        format!("{}{}{spread} | {latencies}", rounded(median), self.unit)
     }
 }
 
-pub fn table(rows: &[Row]) -> String {
-    let cells = |summary: Option<Summary>| match summary {
-        Some(Summary { per_second, spread, p50_micros, p99_micros }) => {
-            format!(
-                "{per_second:>9.0} ±{:>2.0}% | {p50_micros:>6.0} / {p99_micros:>6.0}",
-                spread * 50.0
-            )
-        }
-        None => format!("{:14} | {:15}", "", ""),
-    };
-    let mut table = format!(
-        "| {:31} | Paddock, per s | p50 / p99, µs   | ZooKeeper, per s | p50 / p99, µs | ratio |\n\
-         |---|--:|--:|--:|--:|--:|\n",
-        "work"
+/// To three figures, with commas.
+fn rounded(value: f64) -> String {
+    let places = 2 - value.abs().max(0.1).log10().floor() as i32;
+    let mut text = format!(
+        "{:.*}",
+        places.max(0) as usize,
+        (value * 10f64.powi(places)).round() / 10f64.powi(places)
     );
+    if places < 0 {
+        (1..text.len()).rev().skip(2).step_by(3).for_each(|at| text.insert(at, ','));
+    }
+    text
+}
+
+pub fn table(rows: &[Row]) -> String {
+    let mut table = "| work | Paddock | p50 / p99 / longest, ms | peer | its figure | p50 / p99 / longest, ms | ratio | target |\n\
+                     |---|--:|--:|---|--:|--:|--:|--:|\n"
+        .to_owned();
     for row in rows {
-        let (summaries, ratio) = row.summaries();
-        let ratio = ratio.map(|ratio| format!("{ratio:.1}×")).unwrap_or_default();
-        table +=
-            &format!("| {:31} | {} | {ratio:>5} |\n", row.name, summaries.map(cells).join(" | "));
+        let peer = row.peer.as_ref().map(|peer| {
+            if row.theirs.is_empty() { format!("{peer}: not run") } else { peer.clone() }
+        });
+        let is_missed = row.ratio().zip(row.target).is_some_and(|(ratio, target)| ratio < target);
+        table += &format!(
+            "| {} | {} | {} | {} | {} | {}{} |\n",
+            row.name,
+            row.cells(&row.ours),
+            peer.unwrap_or_default(),
+            row.cells(&row.theirs),
+            row.ratio().map(|ratio| rounded(ratio) + "×").unwrap_or_default(),
+            row.target.map(|target| format!("{target}×")).unwrap_or_default(),
+            if is_missed { ", missed" } else { "" },
+        );
+    }
+    if rows.iter().any(|row| row.peer.as_deref() == Some("Redis")) {
+        table += "\nThe Redis figures are for one node that is neither replicated nor durable, and its lock is not fair.\n";
     }
     table
 }
 
-pub fn json(rows: &[Row]) -> String {
-    let fields = |Summary { per_second, spread, p50_micros, p99_micros }| json!({ "per_second": per_second, "spread": spread, "p50_us": p50_micros, "p99_us": p99_micros });
-    let rows = rows.iter().map(|row| {
-        let ([ours, theirs], ratio) = row.summaries();
-        json!({ "work": row.name, "paddock": ours.map(fields), "zookeeper": theirs.map(fields), "ratio": ratio })
-    });
-    format!("{:#}\n", json!(rows.collect::<Vec<_>>()))
+pub fn json(rows: &[Row]) -> serde_json::Result<String> {
+    let fields = |row: &Row| {
+        json!({
+            "work": row.name,
+            "unit": row.unit.to_string().trim(),
+            "paddock": Summary::of(&row.ours),
+            "peer_name": row.peer,
+            "peer": Summary::of(&row.theirs),
+            "ratio": row.ratio(),
+            "target": row.target,
+        })
+    };
+    Ok(serde_json::to_string_pretty(&Vec::from_iter(rows.iter().map(fields)))? + "\n")
 }

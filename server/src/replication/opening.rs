@@ -46,6 +46,8 @@ impl Replica {
             if let Some(token) = self.replicated.state.read().charter().token {
                 break token;
             }
+            // This starts the count, which a follower may later need as the leader.
+            self.wait_for_old_leases();
             applied.changed().await.map_err(io::Error::other)?;
         };
         let token = format!("{:032x}", u128::from_be_bytes(drawn));

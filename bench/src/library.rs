@@ -45,7 +45,7 @@ pub async fn run(call: Call, job: &Job<'_>, time: Duration) -> Result<Measuremen
         let (client, path) =
             (Client::connect(&address.to_string()).await?, format!("{root}-{index}"));
         client.create(&path, &value, CreateMode::Ephemeral).await?;
-        anyhow::Ok((client, path))
+        anyhow::Ok((if let Call::GetLocally = call { client.local_reads() } else { client }, path))
     }));
     let clients = clients.await?;
 
@@ -84,8 +84,7 @@ impl Run {
         let shared = &self.shared;
         match self.call {
             Call::Set => _ = client.set(own, &self.value).await?,
-            Call::Get => _ = client.get(own).await?,
-            Call::GetLocally => _ = client.local_reads().get(own).await?,
+            Call::Get | Call::GetLocally => _ = client.get(own).await?,
             Call::Lock(lock) => {
                 let _guard = lock(client, shared).lock().await?;
                 self.exclusion.hold().await?;

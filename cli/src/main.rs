@@ -99,6 +99,9 @@ async fn run(Arguments { command, connection, json }: Arguments) -> Result<ExitC
         if command.is_server() { "warn,paddock=info,openraft=off" } else { "warn" },
         json,
     );
+    if command.is_server() {
+        std::thread::spawn(return_freed_memory);
+    }
     let printer = output::Printer { json };
     match command {
         Command::Cluster(cluster) => cluster.run(printer).await?,
@@ -140,6 +143,14 @@ impl InSession {
             Self::Acl(command) => command.run(client, printer).await,
             Self::Locks(command) => command.run(client, printer).await,
         }
+    }
+}
+
+/// By itself the allocator does this only while it is busy, so a member would stay at its peak.
+fn return_freed_memory() {
+    loop {
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        mimalloc::collect(false);
     }
 }
 

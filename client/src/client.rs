@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use paddock_proto::path::{self, SEQUENCE_DIGITS};
 use paddock_proto::request::Owned;
 use paddock_proto::{ClusterId, SessionId};
@@ -170,8 +171,8 @@ impl Client {
         Self { fences: Arc::default(), ..self.clone() }
     }
 
-    pub(crate) async fn call(&self, request: Request) -> Result<Answer, Error> {
-        Ok(self.call_with(request, |_| (Effect::None, ())).await?.0)
+    pub(crate) fn call(&self, request: Request) -> impl Future<Output = Result<Answer, Error>> {
+        self.call_with(request, |_| (Effect::None, ())).map_ok(|(answer, ())| answer)
     }
 
     pub(crate) fn call_with<T>(

@@ -19,7 +19,8 @@ pub trait Encode {
 
     /// The wire form in a buffer of its own.
     fn to_bytes(&self) -> Vec<u8> {
-        let mut out = Vec::new();
+        // Enough for most messages, which would otherwise grow in several steps.
+        let mut out = Vec::with_capacity(128);
         self.encode(&mut out);
         out
     }

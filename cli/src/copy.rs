@@ -11,7 +11,7 @@ use crate::output::{Printer, Progress};
 
 #[derive(Args)]
 pub struct Command {
-    /// What to copy, as host:port[,host:port][/path]. With no path, the whole tree
+    /// What to copy, as `host:port[,host:port][/path]`. With no path, the whole tree
     source: String,
     /// Where to put it, likewise. That node must be missing, or have no data and no children
     destination: String,

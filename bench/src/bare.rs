@@ -65,12 +65,12 @@ impl Connection {
     }
 
     pub async fn close_all(connections: Vec<Self>) -> Result<()> {
-        together(
-            connections
-                .into_iter()
-                .map(async |mut one| one.call(&Write::CloseSession(()).to_bytes()).await.map(drop)),
-        )
-        .await
+        let close = async |mut one: Self| {
+            // ZooKeeper sometimes hangs up before it has sent this reply.
+            one.call(&Write::CloseSession(()).to_bytes()).await.ok();
+            Ok(())
+        };
+        together(connections.into_iter().map(close)).await
     }
 
     /// Sends one request, an opcode and its body, and waits for its answer.

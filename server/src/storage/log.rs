@@ -13,7 +13,7 @@ use serde::Serialize;
 use tokio::sync::oneshot;
 
 use super::record::HEADER_BYTES;
-use super::segment::{self, FIRST_RECORD, Tail};
+use super::segment::{self, FIRST_RECORD, Tail, Writer};
 use super::{DataDir, Doing, OpenFile, StorageError};
 use crate::encoding;
 
@@ -31,7 +31,7 @@ pub struct Log {
     dir: Arc<DataDir>,
     queue: Mutex<Queue>,
     /// The segment being written, or the failure that ended the log. Only `syncer` locks it.
-    active: Mutex<Result<OpenFile, StorageError>>,
+    active: Mutex<Result<Writer, StorageError>>,
     /// Every segment below this number has been made.
     made_below: Mutex<u64>,
     syncer: Arc<dyn Worker>,
@@ -93,7 +93,7 @@ impl Log {
             unsynced_bytes: 0,
         };
         let made_below = segment::list(&dir)?.last().map_or(0, |last| last + 1).into();
-        let active = Ok(file).into();
+        let active = Ok(Writer::new(segment, file)).into();
         let log = Arc::new(Self { dir, queue: queue.into(), active, made_below, syncer, janitor });
         log.prepare(segment + 1);
         Ok(log)
@@ -187,8 +187,8 @@ impl Log {
 
         let result = {
             let active = &mut *self.active.lock();
-            if let Ok(file) = active
-                && let Err(error) = self.write(file, &full, &last)
+            if let Ok(writer) = active
+                && let Err(error) = self.write(writer, &full, &last)
             {
                 *active = Err(error);
             }
@@ -209,17 +209,18 @@ impl Log {
 
     fn write(
         self: &Arc<Self>,
-        file: &mut OpenFile,
+        writer: &mut Writer,
         full: &[Run],
         last: &Run,
     ) -> Result<(), StorageError> {
         for run in full {
-            self.make(run.segment + 1)?;
-            write_run(file, run)?;
-            *file = self.dir.log.open_file(&segment::name(run.segment + 1))?;
-            self.prepare(run.segment + 2);
+            let next = run.segment + 1;
+            self.make(next)?;
+            writer.append(run.offset, &run.bytes)?;
+            *writer = Writer::new(next, self.dir.log.open_file(&segment::name(next))?);
+            self.prepare(next + 1);
         }
-        write_run(file, last)
+        writer.append(last.offset, &last.bytes)
     }
 
     /// Makes a segment ahead of its use. If that fails, the writer tries again and reports it.
@@ -236,14 +237,6 @@ impl Log {
         }
         Ok(())
     }
-}
-
-fn write_run(file: &OpenFile, run: &Run) -> Result<(), StorageError> {
-    if run.bytes.is_empty() {
-        return Ok(());
-    }
-    file.write(run.offset.into(), &run.bytes)?;
-    file.sync()
 }
 
 fn read_record<T: for<'a> serde::Deserialize<'a>>(

@@ -1,8 +1,8 @@
 //! The log's files, and how to read them back after a crash.
 //!
-//! A segment is a preamble, its member's id, and records. It is filled with zeros and synced before
-//! its first record, so later syncs have no metadata to write. A full segment ends with an empty
-//! record, which is written only once the next segment exists.
+//! A segment is a preamble, its member's id, and records. It has its whole length from the start,
+//! and is zero beyond its records. A full segment ends with an empty record, which is written only
+//! once the next segment exists.
 //!
 //! A crash can tear only the records after the last sync. Each record says how far the file was
 //! durable when it was written, so damage that a later record vouches for is no tear, and the log
@@ -21,6 +21,12 @@ pub const FIRST_RECORD: u32 = 512;
 
 const SMALLEST_BYTES: u32 = 128 << 10;
 const DOUBLINGS: u64 = 7;
+
+/// A sync that must allocate blocks takes twice as long, so a small write allocates this far ahead.
+const ALLOCATE_BYTES: u32 = 256 << 10;
+
+/// For writes this large, putting zeros on the disk first would cost more than it saves.
+const LARGE_WRITE_BYTES: usize = 64 << 10;
 
 /// The length at which a segment is full. The first ones are small, so a new member starts quickly.
 pub fn capacity(segment: u64) -> u32 {
@@ -43,16 +49,40 @@ pub fn place(dir: &DataDir, segment: u64, offset: u32) -> Place {
 
 pub fn create(dir: &DataDir, segment: u64) -> Result<OpenFile, StorageError> {
     let draft = dir.log.draft(&name(segment))?;
-    let zeros = vec![0; SMALLEST_BYTES as usize];
-    for offset in (0..capacity(segment)).step_by(zeros.len()) {
-        draft.write(offset.into(), &zeros)?;
-    }
+    draft.write((capacity(segment) - 1).into(), &[0])?;
     draft.write(0, &[record::preamble(), label(dir, segment)].concat())?;
     dir.log.publish(draft, &name(segment))
 }
 
 fn label(dir: &DataDir, segment: u64) -> Vec<u8> {
     encoding::encode(&(dir.member(), segment))
+}
+
+/// The segment that is being written.
+pub struct Writer {
+    file: OpenFile,
+    capacity: u32,
+    allocated_to: u32,
+}
+
+impl Writer {
+    pub fn new(segment: u64, file: OpenFile) -> Self {
+        Self { file, capacity: capacity(segment), allocated_to: 0 }
+    }
+
+    /// Writes records at the end of those that are there, and syncs them.
+    pub fn append(&mut self, offset: u32, records: &[u8]) -> Result<(), StorageError> {
+        if records.is_empty() {
+            return Ok(());
+        }
+        self.file.write(offset.into(), records)?;
+        let end = offset + records.len() as u32;
+        if records.len() < LARGE_WRITE_BYTES && (self.allocated_to..self.capacity).contains(&end) {
+            self.allocated_to = self.capacity.min(end + ALLOCATE_BYTES);
+            self.file.write(end.into(), &vec![0; (self.allocated_to - end) as usize])?;
+        }
+        self.file.sync()
+    }
 }
 
 /// Where the next record goes.

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
-use futures_util::{Stream, StreamExt};
+use futures_util::{FutureExt, Stream, StreamExt};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{RPCOption, stream_append_sequential};
 use openraft::raft::{
@@ -154,8 +154,13 @@ fn replicate(
     let (window, awaited) = mpsc::channel::<()>(WINDOW);
     let send = async move {
         sender.send(&Request::Replicate).await?;
-        let mut requests = requests.ready_chunks(WINDOW / 4);
-        while let Some(requests) = requests.next().await {
+        let mut chunks = requests.ready_chunks(WINDOW / 4);
+        while let Some(mut requests) = chunks.next().await {
+            if requests.iter().all(|request| request.entries.is_empty()) {
+                // Mere news of a commit lets replies to clients go first, and may share a write.
+                tokio::task::yield_now().await;
+                requests.extend(chunks.next().now_or_never().flatten().unwrap_or_default());
+            }
             for _ in &requests {
                 window.send(()).await.map_err(io::Error::other)?;
             }

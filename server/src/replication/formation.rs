@@ -11,6 +11,7 @@ use std::io;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use openraft::async_runtime::WatchReceiver;
 use openraft::{Membership, Snapshot, StoredMembership};
 use paddock_proto::ClusterId;
 use tokio::time::{Instant, sleep};
@@ -48,9 +49,19 @@ impl Replica {
                 }
                 others => others.err(),
             };
-            if let Some(obstacles) = obstacles.filter(|_| Instant::now() >= complain_at) {
-                complain_at = Instant::now() + COMPLAIN_EVERY;
-                tracing::warn!("server {} has no cluster yet: {obstacles}", self.id.server);
+            let (now, server) = (Instant::now(), self.id.server);
+            match obstacles {
+                None => complain_at = now + QUIET_AT_FIRST,
+                Some(_) if now < complain_at => {}
+                Some(obstacles) => {
+                    complain_at = now + COMPLAIN_EVERY;
+                    // Only a leader that has admitted this member can have given it such a vote.
+                    if self.raft.metrics().borrow_watched().vote.committed {
+                        tracing::info!("server {server} is waiting for its leader's snapshot");
+                    } else {
+                        tracing::warn!("server {server} has no cluster yet: {obstacles}");
+                    }
+                }
             }
             sleep(ASK_EVERY).await;
         }

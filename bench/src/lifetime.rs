@@ -41,8 +41,8 @@ pub async fn measure(
         row("gap in writes when the leader is killed", Unit::Millis, Some(4.0)),
         row("gap in writes when the leader freezes", Unit::Millis, Some(10.0)),
         row("memory for 1,000,000 nodes", Unit::Megabytes, None),
-        row("slowest write under load, with those", Unit::Millis, Some(5.0)),
-        row("restart of a member, with those", Unit::Millis, Some(6.0)),
+        row("slowest write under load, 1,000,000 nodes", Unit::Millis, Some(5.0)),
+        row("restart of a member, 1,000,000 nodes", Unit::Millis, Some(6.0)),
     ];
     for system in [paddock].into_iter().chain(peer) {
         eprintln!("the lifetime of {system}");

@@ -11,7 +11,6 @@ use std::io;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use openraft::async_runtime::WatchReceiver;
 use openraft::{Membership, Snapshot, StoredMembership};
 use paddock_proto::ClusterId;
 use tokio::time::{Instant, sleep};
@@ -55,8 +54,7 @@ impl Replica {
                 Some(_) if now < complain_at => {}
                 Some(obstacles) => {
                     complain_at = now + COMPLAIN_EVERY;
-                    // Only a leader that has admitted this member can have given it such a vote.
-                    if self.raft.metrics().borrow_watched().vote.committed {
+                    if self.role().is_some() {
                         tracing::info!("server {server} is waiting for its leader's snapshot");
                     } else {
                         tracing::warn!("server {server} has no cluster yet: {obstacles}");

@@ -11,6 +11,7 @@ use std::io;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use openraft::async_runtime::WatchReceiver;
 use openraft::{Membership, Snapshot, StoredMembership};
 use paddock_proto::ClusterId;
 use tokio::time::{Instant, sleep};
@@ -54,7 +55,8 @@ impl Replica {
                 Some(_) if now < complain_at => {}
                 Some(obstacles) => {
                     complain_at = now + COMPLAIN_EVERY;
-                    if self.role().is_some() {
+                    // Only a leader that has admitted this member can have given it such a vote.
+                    if self.raft.metrics().borrow_watched().vote.committed {
                         tracing::info!("server {server} is waiting for its leader's snapshot");
                     } else {
                         tracing::warn!("server {server} has no cluster yet: {obstacles}");

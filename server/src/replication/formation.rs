@@ -49,19 +49,13 @@ impl Replica {
                 }
                 others => others.err(),
             };
-            let (now, server) = (Instant::now(), self.id.server);
             match obstacles {
-                None => complain_at = now + QUIET_AT_FIRST,
-                Some(_) if now < complain_at => {}
-                Some(obstacles) => {
-                    complain_at = now + COMPLAIN_EVERY;
-                    // Only a leader that has admitted this member can have given it such a vote.
-                    if self.raft.metrics().borrow_watched().vote.committed {
-                        tracing::info!("server {server} is waiting for its leader's snapshot");
-                    } else {
-                        tracing::warn!("server {server} has no cluster yet: {obstacles}");
-                    }
+                None => complain_at = Instant::now() + QUIET_AT_FIRST,
+                Some(obstacles) if Instant::now() >= complain_at => {
+                    complain_at = Instant::now() + COMPLAIN_EVERY;
+                    tracing::warn!("server {} has no cluster yet: {obstacles}", self.id.server);
                 }
+                Some(_) => {}
             }
             sleep(ASK_EVERY).await;
         }
@@ -108,8 +102,13 @@ impl Replica {
             return Ok(self.introduction());
         }
         let own = (self.config.servers(), &self.config.observers);
+        // Only a leader that has admitted this member can have given it such a vote.
+        let is_admitted = || self.raft.metrics().borrow_watched().vote.committed;
         match self.peers.introduce(server).await {
             Err(error) => Err(format!("it waits for server {server} ({error})")),
+            Ok(Introduction { has_log: true, .. }) if is_admitted() => {
+                Err(format!("it waits for a snapshot from server {server}'s cluster"))
+            }
             Ok(Introduction { has_log: true, .. }) if self.snapshots.seed().is_some() => {
                 Err(format!(
                     "it has a seed, but server {server} is in a cluster already; remove the file \

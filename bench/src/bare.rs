@@ -66,8 +66,8 @@ impl Connection {
 
     pub async fn close_all(connections: Vec<Self>) -> Result<()> {
         let close = async |mut one: Self| {
-            // ZooKeeper sometimes hangs up before it has sent this reply.
-            one.call(&Write::CloseSession(()).to_bytes()).await.ok();
+            // ZooKeeper sometimes hangs up before it has sent this reply. A refusal still counts.
+            one.ask(&Write::CloseSession(()).to_bytes()).await.ok().transpose()?;
             Ok(())
         };
         together(connections.into_iter().map(close)).await

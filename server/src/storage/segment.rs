@@ -28,7 +28,7 @@ const ALLOCATE_BYTES: u32 = 256 << 10;
 /// For writes this large, putting zeros on the disk first would cost more than it saves.
 const LARGE_WRITE_BYTES: usize = 64 << 10;
 
-/// The length at which a segment is full. The first ones are small, so a new member starts quickly.
+/// The length at which a segment is full. The first ones are small, so a short log is read quickly.
 pub fn capacity(segment: u64) -> u32 {
     SMALLEST_BYTES << segment.min(DOUBLINGS)
 }

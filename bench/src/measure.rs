@@ -77,10 +77,11 @@ impl Meter {
 
     /// Runs an operation again and again until the time is up.
     pub async fn repeat(&self, mut operation: impl AsyncFnMut() -> Result<()>) -> Result<()> {
+        let mut began = Instant::now();
         loop {
-            let began = Instant::now();
             operation().await?;
-            if !self.record(began, Instant::now()) {
+            let finished = Instant::now();
+            if !self.record(std::mem::replace(&mut began, finished), finished) {
                 return Ok(());
             }
         }
@@ -99,5 +100,6 @@ impl Meter {
 
 /// Runs them all on this thread, and stops at the first failure.
 pub async fn together(works: impl IntoIterator<Item: Future<Output = Result<()>>>) -> Result<()> {
-    FuturesUnordered::from_iter(works).try_collect().await
+    // Sharing one task's budget would starve some of thousands of connections.
+    tokio::task::unconstrained(FuturesUnordered::from_iter(works).try_collect()).await
 }

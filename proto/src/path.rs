@@ -45,6 +45,10 @@ pub fn validate(path: &str) -> Result<(), PathError> {
             _ => {}
         }
     }
+    // Nearly every path is plain ASCII, which this checks many bytes at a time.
+    if path.bytes().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~')) {
+        return Ok(());
+    }
     let banned = |&character: &char| matches!(character, '\0'..='\u{1f}' | '\u{7f}'..='\u{9f}' | '\u{e000}'..='\u{f8ff}' | '\u{fff0}'..);
     path.chars().find(banned).map_or(Ok(()), |found| Err(PathError::BannedCharacter(found)))
 }

@@ -5,7 +5,6 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::TryFutureExt;
 use paddock_proto::path::{self, SEQUENCE_DIGITS};
 use paddock_proto::request::Owned;
 use paddock_proto::{ClusterId, SessionId};
@@ -171,16 +170,22 @@ impl Client {
         Self { fences: Arc::default(), ..self.clone() }
     }
 
-    pub(crate) fn call(&self, request: Request) -> impl Future<Output = Result<Answer, Error>> {
-        self.call_with(request, |_| (Effect::None, ())).map_ok(|(answer, ())| answer)
+    /// Queues the call at once, which keeps the request out of the future that waits.
+    pub(crate) fn call(
+        &self,
+        request: Request,
+    ) -> Result<impl Future<Output = Result<Answer, Error>>, Error> {
+        let (pending, ()) = self.session().ask(request, self.pinned_to, |_| (Effect::None, ()))?;
+        Ok(self.session().wait(pending, self.deadline))
     }
 
-    pub(crate) fn call_with<T>(
+    pub(crate) async fn call_with<T>(
         &self,
         request: Request,
         prepare: impl FnOnce(&mut Core) -> (Effect, T),
-    ) -> impl Future<Output = Result<(Answer, T), Error>> {
-        self.session().call(request, self.deadline, self.pinned_to, prepare)
+    ) -> Result<(Answer, T), Error> {
+        let (pending, prepared) = self.session().ask(request, self.pinned_to, prepare)?;
+        Ok((self.session().wait(pending, self.deadline).await?, prepared))
     }
 
     /// Validates a path, and puts the chroot before it.

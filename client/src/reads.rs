@@ -105,7 +105,7 @@ impl Client {
     /// # Errors
     /// [`Error::Deadline`] or [`Error::SessionEnded`].
     pub async fn sync(&self) -> Result<(), Error> {
-        let answer = self.call(Request::sync()).await?;
+        let answer = self.call(Request::sync())?.await?;
         answer.map(drop).map_err(Error::refused("/"))
     }
 
@@ -175,7 +175,7 @@ impl Client {
         read: impl FnOnce(std::borrow::Cow<'a, str>) -> Read<'a>,
     ) -> Result<Bytes, Error> {
         let request = Request::read(&read(self.server_path(path)?), self.reads_locally);
-        self.call(request).await?.map_err(Error::refused(path))
+        self.call(request)?.await?.map_err(Error::refused(path))
     }
 
     async fn read_and_watch<'a>(

@@ -213,7 +213,7 @@ impl Client {
                 self.multi(vec![write]).await?.map_err(|(_, code)| Error::refused(path)(code))?;
             return Ok(results.pop().ok_or(Malformed)?);
         }
-        let answer = self.call(Request::write(&write)).await?;
+        let answer = self.call(Request::write(&write))?.await?;
         let body = answer.map_err(Error::refused(path))?;
         Ok(self.step_result(match write {
             Write::Delete(_) => Written::Deleted,

@@ -102,25 +102,20 @@ impl Session {
         (core, now)
     }
 
-    /// Makes a call whose answer has an effect on the core. `prepare` runs in the same step as the
-    /// call is queued, so both belong to the same session.
-    pub async fn call<T>(
+    /// Queues a call whose answer has an effect on the core. `prepare` runs in the same step, so both
+    /// belong to the same session.
+    pub fn ask<T>(
         &self,
         request: Request,
-        deadline: Duration,
         pinned_to: Option<Generation>,
         prepare: impl FnOnce(&mut Core) -> (Effect, T),
-    ) -> Result<(Answer, T), Error> {
+    ) -> Result<(Pending, T), Error> {
         request.check_length()?;
-        // Nothing is awaited before this, so calls are queued in the order of their first polls.
-        let (pending, prepared) = {
-            let mut core = self.lock();
-            core.check_open(pinned_to)?;
-            core.calls.check_room()?;
-            let (effect, prepared) = prepare(&mut core);
-            (core.calls.ask(request, effect), prepared)
-        };
-        Ok((self.wait(pending, deadline).await?, prepared))
+        let mut core = self.lock();
+        core.check_open(pinned_to)?;
+        core.calls.check_room()?;
+        let (effect, prepared) = prepare(&mut core);
+        Ok((core.calls.ask(request, effect), prepared))
     }
 
     /// Waits for an answer. The call is withdrawn at the deadline, or if this future is dropped.

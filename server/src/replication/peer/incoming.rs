@@ -1,6 +1,7 @@
 //! Answers other members.
 
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use futures_util::{StreamExt, TryFutureExt, stream};
 use openraft::Snapshot;
 use paddock_platform::{Certificate, Listener, Stream};
 use serde::Serialize;
+use tokio::time::timeout;
 
 use super::link::{Link, Sender, within};
 use super::message::{Appended, Hello, Introduction, Request, Welcome};
@@ -22,6 +24,10 @@ const ROOM: Room = Room { connections: 1024, leaves_percent: 25 };
 
 /// A link whose member vanished would otherwise stay for ever. A live member dials again.
 const IDLE_LIMIT: Duration = Duration::from_secs(600);
+
+/// Mere news of a commit gets the same answer as the entries before it. The leader learns nothing
+/// from that, so it waits this long to share a write with the next.
+const REPEAT_WAITS: Duration = Duration::from_millis(100);
 
 impl Replica {
     pub(in crate::replication) async fn serve_peers(self: Arc<Self>, listener: Arc<dyn Listener>) {
@@ -146,12 +152,18 @@ impl Replica {
         let requests = stream::unfold(receiver, |mut receiver| async {
             Some((within(IDLE_LIMIT, receiver.receive()).await.ok()?, receiver))
         });
-        let mut results = Box::pin(self.raft.stream_append(requests)).ready_chunks(WINDOW);
-        while let Some(results) = results.next().await {
-            let answers = results.into_iter().map(|result| result.map(Appended::from));
-            sender
-                .send_all(&answers.collect::<Result<Vec<_>, _>>().map_err(io::Error::other)?)
-                .await?;
+        let mut results = pin!(self.raft.stream_append(requests).ready_chunks(WINDOW).peekable());
+        let (mut answers, mut last_sent) = (Vec::new(), None);
+        while let Some(ready) = results.next().await {
+            for result in ready {
+                answers.push(Appended::from(result.map_err(io::Error::other)?));
+            }
+            let can_wait = answers.last() == last_sent.as_ref() && answers.len() < WINDOW / 4;
+            if can_wait && let Ok(Some(_)) = timeout(REPEAT_WAITS, results.as_mut().peek()).await {
+                continue;
+            }
+            sender.send_all(&answers).await?;
+            last_sent = answers.drain(..).next_back();
         }
         // Closing with unread entries would reset the connection, and could lose the last answer.
         tokio::time::sleep(Duration::from_secs(1)).await;

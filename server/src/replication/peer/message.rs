@@ -74,7 +74,7 @@ pub enum Request {
 }
 
 /// openraft's [`AppendResult`], which has no serde form of its own.
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 pub enum Appended {
     UpTo(Option<LogId>),
     Conflict(LogId, Option<Vec<LogId>>),

@@ -98,6 +98,7 @@ pub fn all() -> Vec<Work> {
         work("semaphore of 4, 16 contenders", Recipe(Call::Share(|client, path| client.semaphore(path, 4))), 16, 1),
         work("election, 16 candidates", Recipe(Call::Lock(|client, path| client.election(path).candidate("me"))), 16, 1),
         work("counter, 16 clients", Recipe(Call::Count), 16, 1),
+        work("counter, 256 clients", Recipe(Call::Count), 256, 1),
         work("barrier of 2, 16 clients", Recipe(Call::MeetInPairs), 16, 1),
         work("joining a group, 16 clients", Recipe(Call::JoinGroup), 16, 1),
 

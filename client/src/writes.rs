@@ -220,15 +220,23 @@ impl Client {
             Write::SetData(_) | Write::SetAcl(_) => Written::Updated(Stat::from_bytes(&body)?),
             _ => Decode::from_bytes(&body)
                 .map(|(path, stat)| Written::CreatedWithStat(path, stat))?,
-        }))
+        })?)
     }
 
-    /// Makes the steps, behind this view's fences if it has any. A refusal gives the failed step's
-    /// index, which is zero for a fence.
     pub(crate) async fn multi(
         &self,
         steps: Vec<Write<'_>>,
     ) -> Result<Result<Vec<StepResult>, (usize, ErrorCode)>, Error> {
+        self.multi_with(steps, |written| self.step_result(written)).await
+    }
+
+    /// Makes the steps, behind this view's fences if it has any. A refusal gives the failed step's
+    /// index, which is zero for a fence.
+    pub(crate) async fn multi_with<T>(
+        &self,
+        steps: Vec<Write<'_>>,
+        result_of: impl Fn(Written<'_>) -> Result<T, Malformed>,
+    ) -> Result<Result<Vec<T>, (usize, ErrorCode)>, Error> {
         if self.fences.len() + steps.len() > MAX_MULTI_STEPS {
             return Err(Error::TooManySteps(self.fences.len() + steps.len()));
         }
@@ -246,24 +254,23 @@ impl Client {
             Err(code) => return Ok(Err((0, code))),
         };
         Ok(match MultiReply::from_bytes(&body)? {
-            MultiReply::Committed(results) => Ok(results
-                .into_iter()
-                .skip(fences)
-                .map(|result| self.step_result(result))
-                .collect()),
+            MultiReply::Committed(results) => {
+                Ok(results.into_iter().skip(fences).map(result_of).collect::<Result<_, _>>()?)
+            }
             MultiReply::Aborted { failed, code, .. } => Err((failed.saturating_sub(fences), code)),
         })
     }
 
-    fn step_result(&self, written: Written<'_>) -> StepResult {
+    fn step_result(&self, written: Written<'_>) -> Result<StepResult, Malformed> {
         let created =
             |path, stat| StepResult::Created(Created { path: self.user_path(path), stat });
-        match &written {
+        Ok(match &written {
             Written::Created(path) => created(path, Stat::default()),
             Written::CreatedWithStat(path, stat) => created(path, *stat),
             Written::Updated(stat) => StepResult::Set(*stat),
             Written::Deleted => StepResult::Deleted,
             Written::Checked => StepResult::Checked,
-        }
+            Written::Sum(_) => return Err(Malformed),
+        })
     }
 }

@@ -57,6 +57,12 @@ pub enum ErrorCode {
     /// Paddock's own code, likewise.
     #[error("the contenders that are there already have another number of permits")]
     OtherPermits = -1002,
+    /// Paddock's own code, likewise.
+    #[error("the node does not hold a whole number")]
+    NotANumber = -1003,
+    /// Paddock's own code, likewise.
+    #[error("the sum is out of range")]
+    OutOfRange = -1004,
 }
 numbered_enums!(ErrorCode);
 

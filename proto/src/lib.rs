@@ -5,6 +5,7 @@
 
 mod acl;
 pub mod admin;
+pub mod counter;
 mod error;
 mod event;
 mod handshake;

@@ -47,6 +47,7 @@ impl OpCode {
     pub const WATCH_TURN: Self = Self(1005);
     pub const CHECK_CZXID: Self = Self(1006);
     pub const HAND_OFF: Self = Self(1007);
+    pub const ADD: Self = Self(1008);
 }
 
 impl OpCode {

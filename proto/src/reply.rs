@@ -48,6 +48,8 @@ pub enum Written<'a> {
     Deleted,
     /// The condition held.
     Checked,
+    /// A counter's new value.
+    Sum(i64),
 }
 
 impl Written<'_> {
@@ -59,6 +61,7 @@ impl Written<'_> {
             Self::Updated(_) => OpCode::SET_DATA,
             Self::Deleted => OpCode::DELETE,
             Self::Checked => OpCode::CHECK,
+            Self::Sum(_) => OpCode::ADD,
         }
     }
 }
@@ -72,6 +75,7 @@ impl Encode for Written<'_> {
                 stat.encode(out);
             }
             Self::Updated(stat) => stat.encode(out),
+            Self::Sum(sum) => sum.encode(out),
             Self::Deleted | Self::Checked => {}
         }
     }
@@ -130,6 +134,7 @@ impl<'a> Decode<'a> for MultiReply<'a> {
                 OpCode::SET_DATA => results.push(Written::Updated(Stat::decode(input)?)),
                 OpCode::DELETE => results.push(Written::Deleted),
                 OpCode::CHECK => results.push(Written::Checked),
+                OpCode::ADD => results.push(Written::Sum(i64::decode(input)?)),
                 OpCode::ERROR => codes.push(ErrorCode::check(i32::decode(input)?)),
                 _ => return Err(Malformed),
             }

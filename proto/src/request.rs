@@ -102,6 +102,9 @@ operations! {
         /// Extension: a multi of a fence and a delete, from the holder of an exclusive lock that has
         /// finished with it for good. So the next in line need not wait for this to commit.
         HandOff(Owned<'a>) = HAND_OFF,
+        /// Extension: adds to a [`crate::counter`], and needs the right to read and to write it. The
+        /// reply is the sum.
+        Add(Add<'a>) = ADD,
     }
 }
 
@@ -268,6 +271,14 @@ records! {
         pub data: Option<&'a [u8]>,
         /// The data version that it must have, or [`ANY_VERSION`].
         pub version: i32,
+    }
+
+    /// A change to a counter.
+    pub struct Add<'a> {
+        /// The counter's node.
+        pub path: Cow<'a, str>,
+        /// What to add.
+        pub delta: i64,
     }
 
     /// A new ACL for a node.

@@ -46,6 +46,7 @@ fn request_samples() -> Vec<Vec<u8>> {
             containers: true,
         }),
         Write::SetData(SetData { path: "/a".into(), data: None, version: 0 }),
+        Write::Add(Add { path: "/a".into(), delta: i64::MAX }),
         Write::Delete(Versioned { path: "/b/c/d".into(), version: ANY_VERSION }),
     ];
     let others = [

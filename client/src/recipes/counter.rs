@@ -1,7 +1,8 @@
 //! A counter that many clients change atomically.
 
-use paddock_proto::request::{Owned, SetData, Write};
-use paddock_proto::{ErrorCode, Stat};
+use paddock_proto::reply::Written;
+use paddock_proto::request::{Add, Write};
+use paddock_proto::{ErrorCode, Malformed, counter};
 
 use crate::error::unless;
 use crate::{Client, CreateMode, Error};
@@ -39,10 +40,13 @@ impl Counter {
     /// # Errors
     /// [`Error::BadData`] if the node holds no number, or any other [`Error`].
     pub async fn get(&self) -> Result<i64, Error> {
-        Ok(self.read().await?.0)
+        let node = unless(ErrorCode::NoNode, self.client.get(&self.path).await)?;
+        let value = counter::parse(&node.unwrap_or_default().0);
+        value.ok_or_else(|| self.refused(ErrorCode::NotANumber))
     }
 
-    /// Adds `delta`, exactly once, and returns the new value.
+    /// Adds `delta`, exactly once, and returns the new value. It is one write, however many clients
+    /// add at once.
     ///
     /// # Errors
     /// [`Error::BadData`] if the node holds no number or the sum overflows, or any other [`Error`].
@@ -51,55 +55,30 @@ impl Counter {
     /// If this future is dropped, `delta` is added once or not at all.
     pub async fn add(&self, delta: i64) -> Result<i64, Error> {
         let Self { client, path } = self;
-        // This client's own tasks would only make each other's writes fail. No path has a NUL, so
-        // this is no lock's turnstile.
-        let _turn =
-            client.shared.turnstiles.pass(&format!("\0{}", client.server_path(path)?)).await;
+        let sum_of = |written: Written<'_>| {
+            if let Written::Sum(sum) = written { Ok(sum) } else { Err(Malformed) }
+        };
         loop {
-            let (value, stat) = self.read().await?;
-            let sum =
-                value.checked_add(delta).ok_or_else(|| self.bad("the sum is out of range"))?;
-            let written = match stat {
-                Some(stat) => self.replace(&stat, sum).await,
-                None => client
-                    .create(path, sum.to_string(), CreateMode::Persistent.with_parents())
-                    .await
-                    .map(drop),
-            };
-            match written.as_ref().map_err(Error::code) {
-                Err(Some(ErrorCode::BadVersion | ErrorCode::NodeExists | ErrorCode::NoNode)) => {}
-                _ => return written.map(|()| sum),
+            let add = Write::Add(Add { path: client.server_path(path)?, delta });
+            match client.multi_with(vec![add], sum_of).await? {
+                Ok(mut sums) => return Ok(sums.pop().ok_or(Malformed)?),
+                Err((_, ErrorCode::NoNode)) => {}
+                Err((_, code)) => return Err(self.refused(code)),
+            }
+            let created =
+                client.create(path, delta.to_string(), CreateMode::Persistent.with_parents());
+            if unless(ErrorCode::NodeExists, created.await)?.is_some() {
+                return Ok(delta);
             }
         }
     }
 
-    /// The version alone would not tell the node from one that was deleted and made again.
-    async fn replace(&self, read: &Stat, value: i64) -> Result<(), Error> {
-        let (path, text) = (self.client.server_path(&self.path)?, value.to_string());
-        let is_same = Write::CheckCzxid(Owned { path: path.clone(), czxid: read.czxid });
-        let set =
-            Write::SetData(SetData { path, data: Some(text.as_bytes()), version: read.version });
-        self.client
-            .multi(vec![is_same, set])
-            .await?
-            .map(drop)
-            .map_err(|(_, code)| Error::refused(&self.path)(code))
-    }
-
-    /// The value, and the node's stat if there is a node.
-    async fn read(&self) -> Result<(i64, Option<Stat>), Error> {
-        let Some((data, stat)) = unless(ErrorCode::NoNode, self.client.get(&self.path).await)?
-        else {
-            return Ok((0, None));
+    fn refused(&self, code: ErrorCode) -> Error {
+        let problem = match code {
+            ErrorCode::NotANumber => "the node does not hold a whole number",
+            ErrorCode::OutOfRange => "the sum is out of range",
+            _ => return Error::refused(&self.path)(code),
         };
-        let value = match String::from_utf8_lossy(&data).trim() {
-            "" => 0,
-            text => text.parse().map_err(|_| self.bad("the node does not hold a whole number"))?,
-        };
-        Ok((value, Some(stat)))
-    }
-
-    fn bad(&self, problem: &'static str) -> Error {
         Error::BadData { path: self.path.clone(), problem }
     }
 }

@@ -10,8 +10,8 @@ use std::fmt::Write as _;
 use goldenscript::{Argument, Context};
 use paddock_proto::reply::{MultiReply, Written};
 use paddock_proto::request::{
-    Contend, Create, CreateFlags, CreateTtl, CreateWithParents, Multi, Numbered, Owned, SetAcl,
-    SetData, Versioned, Write,
+    Add, Contend, Create, CreateFlags, CreateTtl, CreateWithParents, Multi, Numbered, Owned,
+    SetAcl, SetData, Versioned, Write,
 };
 use paddock_proto::{
     Acl, Decode, Encode, ErrorCode, Identity, OpCode, Password, Permissions, Stat, Zxid,
@@ -100,6 +100,7 @@ impl Line<'_> {
             "delete" => Write::Delete(Versioned { path, version }),
             "check" => Write::Check(Versioned { path, version }),
             "set" => Write::SetData(SetData { path, data: self.data(), version }),
+            "add" => Write::Add(Add { path, delta: self.value("delta")? }),
             "set_acl" => Write::SetAcl(SetAcl { path, acl: self.acl(), version }),
             "fence" => Write::Fence(Owned { path, czxid: Zxid(self.value("czxid")?) }),
             "close" => Write::CloseSession(()),
@@ -211,6 +212,7 @@ impl Stage {
                 Write::SetData(_) | Write::SetAcl(_) => {
                     describe(&Written::Updated(Stat::from_bytes(body)?))
                 }
+                Write::Add(_) => describe(&Written::Sum(i64::from_bytes(body)?)),
                 Write::Delete(_) => "ok".into(),
                 _ => String::from_bytes(body)?,
             })
@@ -296,6 +298,7 @@ fn describe(written: &Written) -> String {
     match written {
         Written::Created(path) | Written::CreatedWithStat(path, _) => path.to_string(),
         Written::Updated(stat) => format!("version {} aversion {}", stat.version, stat.aversion),
+        Written::Sum(sum) => format!("sum {sum}"),
         Written::Deleted | Written::Checked => "ok".into(),
     }
 }

@@ -7,11 +7,11 @@ use paddock_platform::Bug;
 use paddock_proto::path::{self, SEQUENCE_DIGITS};
 use paddock_proto::reply::{MultiReply, Written};
 use paddock_proto::request::{
-    ANY_VERSION, Contend, Create, CreateFlags, CreateTtl, CreateWithParents, MAX_TTL_MS, Multi,
-    Owned, SetAcl, SetData, Versioned, Write,
+    ANY_VERSION, Add, Contend, Create, CreateFlags, CreateTtl, CreateWithParents, MAX_TTL_MS,
+    Multi, Owned, SetAcl, SetData, Versioned, Write,
 };
 use paddock_proto::{
-    Acl, ErrorCode, EventKind, Identity, MAX_MULTI_STEPS, Permissions, SessionId, Zxid,
+    Acl, ErrorCode, EventKind, Identity, MAX_MULTI_STEPS, Permissions, SessionId, Zxid, counter,
 };
 
 use super::acl::{self, AccessList};
@@ -120,6 +120,7 @@ impl Transaction<'_> {
             Write::Contend(request) => self.contend(request)?,
             Write::Delete(request) => return self.delete(request),
             Write::SetData(request) => return self.set_data(request),
+            Write::Add(request) => return self.add(request),
             Write::SetAcl(request) => return self.set_acl(request),
             Write::Check(request) => return self.check(request),
             Write::CheckCzxid(request) => return self.check_czxid(request),
@@ -267,6 +268,16 @@ impl Transaction<'_> {
         });
         self.outcome.note(EventKind::DataChanged, &request.path, self.tree, id);
         Ok(Written::Updated(self.tree.stat(id)))
+    }
+
+    fn add(&mut self, Add { path, delta }: &Add<'_>) -> Result<Written<'static>, ErrorCode> {
+        let id = self.find(path, Permissions::READ)?;
+        let value = counter::parse(self.tree[id].data().unwrap_or_default());
+        let sum =
+            value.ok_or(ErrorCode::NotANumber)?.checked_add(*delta).ok_or(ErrorCode::OutOfRange)?;
+        let (path, text) = (Cow::from(&**path), sum.to_string());
+        self.set_data(&SetData { path, data: Some(text.as_bytes()), version: ANY_VERSION })?;
+        Ok(Written::Sum(sum))
     }
 
     fn set_acl(&mut self, request: &SetAcl<'_>) -> Result<Written<'static>, ErrorCode> {

@@ -6,6 +6,9 @@ use std::path::Path;
 use std::sync::Arc;
 use std::{fs, io};
 
+use rustix::buffer::spare_capacity;
+use rustix::io::{pread, retry_on_intr};
+
 use crate::worker::{Thread, Worker};
 
 /// Holds a lock taken by [`Disk::lock`] until it is dropped.
@@ -124,8 +127,15 @@ impl File for fs::File {
     }
 
     fn read(&self, offset: u64, len: usize) -> io::Result<Vec<u8>> {
-        let mut bytes = vec![0; len];
-        self.read_exact_at(&mut bytes, offset)?;
+        // `read_exact_at` would need the buffer zeroed first, which takes nearly as long as the read.
+        let mut bytes = Vec::with_capacity(len);
+        while bytes.len() < len {
+            let at = offset + bytes.len() as u64;
+            if retry_on_intr(|| pread(self, spare_capacity(&mut bytes), at))? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+        }
+        bytes.truncate(len);
         Ok(bytes)
     }
 

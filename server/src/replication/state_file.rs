@@ -3,7 +3,9 @@
 //! The first block holds a [`Label`], and the rest the state's records.
 
 use std::path::Path;
+use std::sync::mpsc;
 use std::time::Duration;
+use std::{panic, thread};
 
 use paddock_platform::Platform;
 use paddock_proto::{ClusterId, Zxid};
@@ -11,8 +13,13 @@ use serde::{Deserialize, Serialize};
 
 use super::machine::Progress;
 use crate::encoding;
-use crate::state::{Image, Loader, State};
-use crate::storage::{DataDir, Folder, OpenFile, SEED, SealedReader, SealedWriter, StorageError};
+use crate::state::{Image, Loader, Record, State};
+use crate::storage::{
+    DataDir, Doing, Folder, OpenFile, SEED, SealedReader, SealedWriter, StorageError,
+};
+
+/// With this many decoded blocks waiting, the reader waits too.
+const BLOCKS_AHEAD: usize = 8;
 
 #[derive(Serialize, Deserialize)]
 pub enum Label {
@@ -46,17 +53,36 @@ pub fn write_seed(data_dir: &Path, state: &State) -> Result<(), StorageError> {
     folder.publish(write(folder.draft(SEED)?, &Label::Seed(seed), image)?, SEED).map(drop)
 }
 
+/// The caller's thread reads and decodes, while another builds the state.
 pub fn read(file: &OpenFile) -> Result<(Label, State), StorageError> {
     let mut reader = SealedReader::new(file)?;
-    let (label, mut loader) = (reader.next_value()?, Loader::default());
-    while let Some(block) = reader.next_block()? {
-        let mut records = &block[..];
-        while !records.is_empty() {
-            let record = encoding::decode_next(&mut records).map_err(|e| reader.damaged(e))?;
-            loader.add(record).map_err(|error| reader.damaged(error))?;
-        }
+    let label = reader.next_value()?;
+    thread::scope(|scope| {
+        let (decoded, blocks) = mpsc::sync_channel::<Vec<Record>>(BLOCKS_AHEAD);
+        let build = || {
+            let mut loader = Loader::default();
+            blocks.into_iter().flatten().try_for_each(|record| loader.add(record))?;
+            loader.finish()
+        };
+        let builder = thread::Builder::new().spawn_scoped(scope, build);
+        let builder = builder.doing("start a thread for", &file.path)?;
+        // If the builder has given up, its result says why.
+        while let Some(records) = next_records(&mut reader)?
+            && decoded.send(records).is_ok()
+        {}
+        drop(decoded);
+        let built = builder.join().unwrap_or_else(|panic| panic::resume_unwind(panic));
+        Ok((label, built.map_err(|error| reader.damaged(error))?))
+    })
+}
+
+fn next_records(reader: &mut SealedReader) -> Result<Option<Vec<Record<'static>>>, StorageError> {
+    let Some(block) = reader.next_block()? else { return Ok(None) };
+    let (mut rest, mut records) = (&block[..], Vec::new());
+    while !rest.is_empty() {
+        records.push(encoding::decode_next(&mut rest).map_err(|error| reader.damaged(error))?);
     }
-    Ok((label, loader.finish().map_err(|error| reader.damaged(error))?))
+    Ok(Some(records))
 }
 
 /// The folder's seed, if it has one. All of it is checked, so that damage is named where it lies.

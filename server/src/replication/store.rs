@@ -9,6 +9,7 @@ use super::machine::Replicated;
 use super::proposer::Proposer;
 use super::snapshots::Snapshots;
 use crate::Config;
+use crate::state::State;
 use crate::storage::{DataDir, Doing, SNAPSHOT, StorageError};
 
 /// Three, so that a sync of the log never waits for a snapshot or for a segment being prepared.
@@ -47,16 +48,26 @@ pub struct Store {
 
 impl Store {
     pub async fn open(config: &Config, workers: &Workers) -> Result<Self, StorageError> {
-        let (owned_config, owned_workers) = (config.clone(), workers.clone());
-        let opened = workers.snapshots.run(move || Self::load(&owned_config, owned_workers));
-        opened.await.doing("open", &config.data_dir)?
+        let (path, owned) = (&config.data_dir, config.clone());
+        let dir = workers.snapshots.run(move || DataDir::open(&owned));
+        let dir = Arc::new(dir.await.doing("open", path)??);
+
+        // The snapshot and the log are read side by side.
+        let (files, worker, clock) =
+            (dir.clone(), workers.snapshots.clone(), config.platform.clock.clone());
+        let snapshots = workers.snapshots.run(move || Snapshots::open(files, worker, clock));
+        let Workers { syncer, janitor, .. } = workers.clone();
+        let log = workers.janitor.run(move || LogStore::open(&dir, syncer, janitor));
+        let (snapshots, log) =
+            (snapshots.await.doing("open", path)?, log.await.doing("open", path)?);
+        let ((snapshots, state), log) = (snapshots?, log?);
+
+        workers.snapshots.run(|| Self::join(snapshots, state, log)).await.doing("open", path)?
     }
 
-    fn load(config: &Config, workers: Workers) -> Result<Self, StorageError> {
-        let dir = Arc::new(DataDir::open(config)?);
-        let (snapshots, state) =
-            Snapshots::open(dir.clone(), workers.snapshots, config.platform.clock.clone())?;
-        let log = LogStore::open(&dir, workers.syncer, workers.janitor)?;
+    /// Checks that the log goes on where the snapshot ends. It blocks.
+    fn join(snapshots: Snapshots, state: State, log: LogStore) -> Result<Self, StorageError> {
+        let dir = &snapshots.dir;
         if snapshots.progress().last_entry < log.purged() {
             let problem = "it is missing, or older than the log needs";
             return Err(StorageError::damaged(&dir.files.path().join(SNAPSHOT), problem));

@@ -4,7 +4,7 @@ use std::fmt;
 
 use bytes::Bytes;
 use openraft::type_config::alias::{EntryOf, LeaderIdOf, LogIdOf, SnapshotMetaOf, VoteOf};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::machine::Machine;
 use super::runtime::ScopedRuntime;
@@ -51,7 +51,13 @@ pub struct Proposal {
 pub struct Batch {
     pub origin: Origin,
     /// Encoded [`Command`]s, back to back.
+    #[serde(deserialize_with = "copy_bytes")]
     pub commands: Bytes,
+}
+
+/// To give owned bytes, bincode would first fill a buffer with zeros.
+fn copy_bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Bytes, D::Error> {
+    <&[u8]>::deserialize(deserializer).map(Bytes::copy_from_slice)
 }
 
 /// Who made a batch. It decides whether the batch still counts when it is applied.

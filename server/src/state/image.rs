@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use paddock_platform::Bug;
-use paddock_proto::{Acl, SessionId, Zxid, path};
+use paddock_proto::{Acl, SessionId, Zxid};
 use serde::{Deserialize, Serialize};
 use sha1::{Digest, Sha1};
 
-use super::acl::{AccessList, Interner};
-use super::node::{Meta, Node, NodeId};
+use super::acl::AccessList;
+use super::node::{Contents, Meta, Node, NodeId};
 use super::pages::Pages;
-use super::{Charter, Session, State, Tree};
+use super::tree::{NotATree, Rebuilder};
+use super::{Charter, Session, State};
 use crate::encoding;
 
 /// A view that later commands do not change. Taking one copies pointers, not nodes.
@@ -30,10 +31,7 @@ pub enum Record<'a> {
     Node {
         id: NodeId,
         parent: NodeId,
-        #[serde(with = "serde_bytes")]
-        name: &'a [u8],
-        #[serde(with = "serde_bytes", borrow)]
-        data: Option<&'a [u8]>,
+        contents: Contents,
         meta: Meta,
         /// Left out when it is the same as the previous node's.
         acl: Option<Cow<'a, [Acl]>>,
@@ -59,8 +57,7 @@ impl Image {
             Record::Node {
                 id,
                 parent: node.parent,
-                name: node.name(),
-                data: node.data(),
+                contents: node.contents(),
                 meta: node.meta,
                 acl: (!same).then(|| node.acl.entries().into()),
             }
@@ -99,19 +96,13 @@ fn hash(value: &impl Serialize) -> u64 {
     digest[..8].iter().fold(0, |hash, byte| hash << 8 | u64::from(*byte))
 }
 
-/// The records passed their checksums, but are not those of an [`Image`].
-#[derive(Debug, thiserror::Error)]
-#[error("its nodes do not form a tree")]
-pub struct NotATree;
-
 /// Rebuilds a state from an image's records.
 #[derive(Default)]
 pub struct Loader {
     zxid: Zxid,
     charter: Charter,
-    pages: Pages,
+    tree: Rebuilder,
     sessions: HashMap<SessionId, Arc<Session>>,
-    acls: Interner,
     previous_acl: Option<Arc<AccessList>>,
 }
 
@@ -120,36 +111,27 @@ impl Loader {
         match record {
             Record::Head(zxid, charter) => (self.zxid, self.charter) = (zxid, charter),
             Record::Session(id, session) => _ = self.sessions.insert(id, session),
-            Record::Node { id, parent, name, data, mut meta, acl } => {
+            Record::Node { id, parent, contents, mut meta, acl } => {
                 if Bug::SnapshotLosesField.is_planted() {
                     meta.pzxid = meta.czxid;
                 }
                 if let Some(entries) = acl {
-                    self.previous_acl = Some(self.acls.intern(&entries));
+                    self.previous_acl = Some(self.tree.intern(&entries));
                 }
-                let is_sound = id < NodeId::LIMIT
-                    && name.len() <= path::MAX_BYTES
-                    && meta.children_created < 1 << 62;
-                let acl = self.previous_acl.clone().filter(|_| is_sound).ok_or(NotATree)?;
-                *self.pages.slot(id) = Some(Node::new(parent, name, data, acl, meta));
+                let acl = self.previous_acl.clone().ok_or(NotATree)?;
+                self.tree.add(id, Node::new(parent, contents, acl, meta))?;
             }
         }
         Ok(())
     }
 
     pub fn finish(self) -> Result<State, NotATree> {
-        let Self { zxid, charter, pages, sessions, acls, .. } = self;
-        let reaches_root = |id| {
-            let ancestors = std::iter::successors(Some(id), |id| Some(pages.get(*id)?.parent));
-            ancestors.take(path::MAX_DEPTH + 1).any(|id| id == NodeId::ROOT)
-        };
-        let is_tree = pages.get(NodeId::ROOT).is_some_and(|root| root.parent == NodeId::ROOT)
-            && pages.iter().all(|(id, node)| reaches_root(id) && pages.get(node.parent).is_some());
-        if !is_tree || zxid.0 >= 1 << 63 {
+        let Self { zxid, charter, tree, sessions, .. } = self;
+        if zxid.0 >= 1 << 63 {
             return Err(NotATree);
         }
         let reply_bytes =
             sessions.values().map(|session| session.reply_bytes()).fold(0, usize::saturating_add);
-        Ok(State { zxid, charter, tree: Tree::from_pages(pages, acls), sessions, reply_bytes })
+        Ok(State { zxid, charter, tree: tree.finish()?, sessions, reply_bytes })
     }
 }

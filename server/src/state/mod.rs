@@ -29,7 +29,7 @@ use paddock_proto::{Decode, ErrorCode, EventKind, OpCode, SessionId, Zxid};
 
 pub use charter::Charter;
 pub use command::{Arrival, Caller, Command};
-pub use image::{Image, Loader};
+pub use image::{Image, Loader, Record};
 pub use node::{Kind, Meta, NodeId};
 pub use outcome::{Change, Outcome, Verdict};
 use session::Numbering;

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use paddock_proto::{SessionId, Zxid};
-use serde::{Deserialize, Serialize};
+use paddock_proto::{SessionId, Zxid, path};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde_bytes::Bytes;
 use triomphe::ThinArc;
 
 use super::acl::AccessList;
@@ -63,6 +64,14 @@ pub struct Node {
     pub parent: NodeId,
     pub meta: Meta,
     pub acl: Arc<AccessList>,
+    // The fields of its `Contents`, which pack better here.
+    bytes: ThinArc<(), u8>,
+    name_len: u16,
+    has_data: bool,
+}
+
+/// A node's name and data.
+pub struct Contents {
     /// The name and then the data, in one allocation.
     bytes: ThinArc<(), u8>,
     name_len: u16,
@@ -70,18 +79,21 @@ pub struct Node {
     has_data: bool,
 }
 
-const _: () = assert!(paddock_proto::path::MAX_BYTES <= u16::MAX as usize);
+const _: () = assert!(path::MAX_BYTES <= u16::MAX as usize);
 
 impl Node {
     pub(super) fn new(
         parent: NodeId,
-        name: &[u8],
-        data: Option<&[u8]>,
+        contents: Contents,
         acl: Arc<AccessList>,
         meta: Meta,
     ) -> Self {
-        let bytes = join(name, data.unwrap_or_default());
-        Self { parent, meta, acl, bytes, name_len: name.len() as u16, has_data: data.is_some() }
+        let Contents { bytes, name_len, has_data } = contents;
+        Self { parent, meta, acl, bytes, name_len, has_data }
+    }
+
+    pub(super) fn contents(&self) -> Contents {
+        Contents { bytes: self.bytes.clone(), name_len: self.name_len, has_data: self.has_data }
     }
 
     pub fn name(&self) -> &[u8] {
@@ -108,6 +120,30 @@ impl Node {
     /// Whether this is the node that `session` created at `czxid`, and not a later one at its path.
     pub fn is_owned(&self, session: SessionId, czxid: Zxid) -> bool {
         self.meta.kind == Kind::Ephemeral(session) && self.meta.czxid == czxid
+    }
+}
+
+impl Contents {
+    pub(super) fn new(name: &[u8], data: Option<&[u8]>) -> Self {
+        let bytes = join(name, data.unwrap_or_default());
+        Self { bytes, name_len: name.len() as u16, has_data: data.is_some() }
+    }
+}
+
+impl Serialize for Contents {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (name, data) = self.bytes.slice.split_at(self.name_len.into());
+        (Bytes::new(name), self.has_data.then(|| Bytes::new(data))).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Contents {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (name, data) = <(&[u8], Option<&[u8]>)>::deserialize(deserializer)?;
+        if name.len() > path::MAX_BYTES {
+            return Err(de::Error::custom("a node's name is too long"));
+        }
+        Ok(Self::new(name, data))
     }
 }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::node::{Node, NodeId};
 
-/// With its reference counts, a page fills an allocation of 8 KiB.
-const PAGE_NODES: usize = ((8 << 10) - 2 * size_of::<usize>()) / size_of::<Option<Node>>();
+/// With its reference counts, a page fills an allocation of 16 KiB.
+const PAGE_NODES: usize = ((16 << 10) - 2 * size_of::<usize>()) / size_of::<Option<Node>>();
 
 type Page = [Option<Node>; PAGE_NODES];
 
@@ -35,12 +35,16 @@ impl Pages {
         (0..self.capacity()).map(NodeId).filter_map(|id| Some((id, self.get(id)?)))
     }
 
-    pub fn path(&self, mut id: NodeId) -> String {
-        let mut names = Vec::new();
-        while id != NodeId::ROOT {
-            names.push(String::from_utf8_lossy(self[id].name()));
-            id = self[id].parent;
-        }
+    /// The node itself, then its parent, and so on up to the root.
+    pub fn lineage(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
+        let parent = |id: &NodeId| Some(self.get(*id).filter(|_| *id != NodeId::ROOT)?.parent);
+        std::iter::successors(Some(id), parent)
+    }
+
+    pub fn path(&self, id: NodeId) -> String {
+        let below_root = self.lineage(id).take_while(|id| *id != NodeId::ROOT);
+        let mut names =
+            Vec::from_iter(below_root.map(|id| String::from_utf8_lossy(self[id].name())));
         names.reverse();
         format!("/{}", names.join("/"))
     }

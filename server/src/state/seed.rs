@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use paddock_proto::{Acl, Zxid, path};
 
-use super::node::{Meta, Node, NodeId};
+use super::node::{Contents, Meta, Node, NodeId};
 use super::{Charter, State, first_zxid};
 
 /// The old cluster may have gone on beyond the seed, and its clients have seen those zxids.
@@ -33,7 +33,7 @@ impl State {
         } else {
             let (parent, name) = path::split(path)?;
             let parent = self.tree.find(parent)?;
-            self.tree.link(Node::new(parent, name.as_bytes(), data, acl, meta));
+            self.tree.link(Node::new(parent, Contents::new(name.as_bytes(), data), acl, meta));
         }
         Some(())
     }

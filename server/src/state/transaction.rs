@@ -15,7 +15,7 @@ use paddock_proto::{
 };
 
 use super::acl::{self, AccessList};
-use super::node::{Kind, Meta, Node, NodeId};
+use super::node::{Contents, Kind, Meta, Node, NodeId};
 use super::tree::{NODE_BYTES, RESERVED};
 use super::{Outcome, Tree};
 
@@ -231,7 +231,7 @@ impl Transaction<'_> {
         }
         self.allow_growth(true)?;
         let meta = Meta::new(kind, self.zxid, self.time_ms);
-        let id = self.tree.insert(Node::new(parent, name, data, acl, meta));
+        let id = self.tree.insert(Node::new(parent, Contents::new(name, data), acl, meta));
         self.outcome.created(path, self.tree, id);
         Ok(id)
     }

@@ -2,6 +2,8 @@
 //!
 //! Only the pages are stored in a snapshot. Every index is derived, and rebuilt on load.
 
+mod rebuild;
+
 use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
 use std::hash::BuildHasher;
@@ -11,12 +13,13 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use paddock_proto::path::Contender;
-use paddock_proto::{Acl, Permissions, SessionId, Stat, Zxid};
+use paddock_proto::{Acl, SessionId, Stat, Zxid};
 
 use super::acl::{AccessList, Interner};
 use super::children::{Children, NameHash};
 use super::node::{Kind, Meta, Node, NodeId};
 use super::pages::Pages;
+pub use rebuild::{NotATree, Rebuilder};
 
 /// Where clients read the list of members.
 pub const CONFIG_NODE: &str = "/zookeeper/config";
@@ -50,26 +53,6 @@ enum Undo {
     Unlink(NodeId),
     Link(Node),
     Restore(NodeId, Node),
-}
-
-impl Default for Tree {
-    fn default() -> Self {
-        let mut acls = Interner::default();
-        let open = acls.intern(&Acl::open());
-        let read_only = acls.intern(&[Acl::anyone(Permissions::READ)]);
-        let mut pages = Pages::default();
-        for (id, parent, name, acl, aversion) in [
-            (0, 0, "", &open, 0),
-            (1, 0, "zookeeper", &open, 0),
-            (2, 1, "config", &read_only, -1),
-            (3, 1, "quota", &open, 0),
-        ] {
-            let meta = Meta { aversion, ..Meta::default() };
-            let node = Node::new(NodeId(parent), name.as_bytes(), Some(&[]), acl.clone(), meta);
-            *pages.slot(NodeId(id)) = Some(node);
-        }
-        Self::from_pages(pages, acls)
-    }
 }
 
 impl Index<NodeId> for Tree {
@@ -188,28 +171,6 @@ impl Tree {
 
 /// Changes.
 impl Tree {
-    pub(super) fn from_pages(pages: Pages, acls: Interner) -> Self {
-        let ids = (0..pages.capacity()).map(NodeId);
-        let mut tree = Self {
-            free: ids.rev().filter(|id| pages.get(*id).is_none()).collect(),
-            children: HashMap::default(),
-            pages: pages.clone(),
-            ephemerals: BTreeSet::new(),
-            empty_containers: BTreeSet::new(),
-            expiring: BTreeSet::new(),
-            acls,
-            hasher: RandomState::default(),
-            bytes: 0,
-            journal: None,
-        };
-        pages.iter().skip(1).for_each(|(id, _)| tree.join_parent(id));
-        for (id, _) in pages.iter() {
-            tree.count_in_ancestors(id, 1);
-            tree.enter(id);
-        }
-        tree
-    }
-
     pub(super) fn pages(&self) -> &Pages {
         &self.pages
     }
@@ -283,7 +244,7 @@ impl Tree {
 
         self.leave(parent);
         self.join_parent(id);
-        self.count_in_ancestors(id, 1);
+        self.count_descendants(parent, 1);
         self.enter(parent);
         self.enter(id);
         id
@@ -293,7 +254,7 @@ impl Tree {
         let (parent, hash) = (self[id].parent, self.hash(self[id].name()));
         self.leave(id);
         self.leave(parent);
-        self.count_in_ancestors(id, -1);
+        self.count_descendants(parent, -1);
         if let Entry::Occupied(mut siblings) = self.children.entry(parent) {
             siblings.get_mut().remove(hash, self.pages[id].name(), id);
             if siblings.get().ids().len() == 0 {
@@ -311,9 +272,9 @@ impl Tree {
         self.children.entry(node.parent).or_default().insert(hash, node.name(), id);
     }
 
-    fn count_in_ancestors(&mut self, mut id: NodeId, change: i32) {
-        while id != NodeId::ROOT {
-            id = self[id].parent;
+    /// Changes the count of a node and of its ancestors.
+    fn count_descendants(&mut self, id: NodeId, change: i32) {
+        for id in self.pages.lineage(id) {
             if let Some(children) = self.children.get_mut(&id) {
                 children.descendants = children.descendants.wrapping_add_signed(change);
             }

@@ -161,6 +161,7 @@ async fn the_files_of_every_released_format_open_whole() -> Result<()> {
         let (value, stat) = client.get("/app/mode").await?;
         assert_eq!((&value[..], stat.version), (&b"set after the snapshot"[..], 1));
         assert_eq!(client.get("/app/bytes").await?.0, Vec::from_iter(0..=255));
+        assert_eq!(client.counter("/count").get().await?, 100);
         let own = Identity::new("digest", "u:Jq7wMyA/w2Vd5WIDAKdu4OIIFEQ=");
         assert_eq!(
             client.acl("/app/secret").await?.0,

@@ -1,5 +1,7 @@
 //! Restarts, snapshots, and members that fall behind. Real kills are in the command's tests.
 
+use std::time::Duration;
+
 use futures_util::future::try_join_all;
 use paddock_client::{Client, CreateMode};
 use paddock_server::{LocalCluster, ServerError, StorageError};
@@ -24,7 +26,8 @@ fn files(cluster: &LocalCluster, member: u64) -> Vec<String> {
 async fn outgrow_the_log(cluster: &LocalCluster, client: &Client) -> Result<()> {
     let filler = client.create("/filler-", "", CreateMode::Sequential).await?.path;
     let running = || cluster.ids().filter(|id| cluster.server(*id).is_ok());
-    let oldest = |id| files(cluster, id).into_iter().filter(|name| name.starts_with("log-")).min();
+    let is_segment = |name: &String| name.starts_with("log-") && !name.ends_with(".draft");
+    let oldest = |id| files(cluster, id).into_iter().filter(is_segment).min();
     let before: Vec<_> = running().map(oldest).collect();
     until(async || {
         client.set(&filler, [0; 20_000]).await.unwrap();
@@ -144,5 +147,27 @@ async fn a_damaged_or_missing_snapshot_is_refused_by_name() -> Result<()> {
     std::fs::write(&path, whole)?;
     cluster.restart(2).await?;
     converge(&cluster).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_member_that_restarts_alone_applies_what_it_knew_committed_and_no_more() -> Result<()> {
+    let mut cluster = start(3).await?;
+    let [leader, others @ ..] = roles(&cluster).await;
+    let client = connect_to(&cluster, leader).await?;
+    put(&client, "/n", "").await?;
+    let mut zxids = Vec::new();
+    for _ in 0..300 {
+        zxids.push(client.set("/n", "").await?.mzxid);
+    }
+    let committed = cluster.server(leader)?.status().zxid;
+    for id in others {
+        cluster.kill(id).await?;
+    }
+    for _ in 0..3 {
+        client.with_deadline(Duration::from_millis(20)).set("/n", "stranded").await.unwrap_err();
+    }
+    cluster.restart(leader).await?;
+    assert!((zxids[200]..=committed).contains(&cluster.server(leader)?.status().zxid));
     Ok(())
 }

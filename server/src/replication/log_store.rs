@@ -3,8 +3,9 @@
 //! Truncating and purging append a record too, so the files are only ever added to. Recent entries
 //! are served from memory, and older ones read back by their position.
 //!
-//! The commit index is not stored. A restarted member therefore begins at its snapshot and catches
-//! up from the leader, and no client can see that: every handshake waits for a read barrier.
+//! The commit index is noted only now and then, behind the entries that it covers. A restarted member
+//! applies that much by itself, a piece at a time, and hears of the rest from the leader. No client
+//! can see it lag: every handshake waits for a read barrier.
 
 use std::collections::VecDeque;
 use std::fmt::Debug;
@@ -31,6 +32,9 @@ const READ_BYTES: usize = 1 << 20;
 /// When the disk falls this far behind, appends wait for it.
 const MAX_UNSYNCED_BYTES: usize = 64 << 20;
 
+/// The commit index is noted once it has moved by this many entries.
+const COMMIT_STRIDE: u64 = 64;
+
 #[derive(Serialize, Deserialize)]
 enum Record {
     Entry(Entry),
@@ -38,6 +42,7 @@ enum Record {
     TruncateAfter(Option<LogId>),
     /// It repeats the vote, whose own record may be in a segment that is about to go.
     Purge(LogId, Option<Vote>),
+    Committed(LogId),
 }
 
 /// What the records add up to.
@@ -45,6 +50,7 @@ enum Record {
 struct Index {
     vote: Option<Vote>,
     purged: Option<LogId>,
+    committed: Option<LogId>,
     last: Option<LogId>,
     /// Of the entries up to `last`.
     positions: VecDeque<Position>,
@@ -78,6 +84,7 @@ impl Index {
                 self.cache_bytes += cache_cost(position);
             }
             Record::Vote(vote) => self.vote = Some(vote),
+            Record::Committed(committed) => self.committed = Some(committed),
             Record::TruncateAfter(keep) => {
                 for _ in keep.next_index().max(self.indexes().start)..self.indexes().end {
                     let dropped = self.positions.pop_back().zip(self.cache.pop_back());
@@ -254,6 +261,17 @@ impl RaftLogStorage<Types> for LogStore {
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
         self.record(Record::Vote(*vote))?;
         Ok(self.log.durable().await?)
+    }
+
+    /// The record waits for the next sync, since losing it does no harm.
+    async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
+        let due = self.index.lock().committed.next_index() + COMMIT_STRIDE;
+        let committed = committed.filter(|committed| committed.index >= due);
+        committed.map_or(Ok(()), |committed| self.record(Record::Committed(committed)).map(drop))
+    }
+
+    async fn read_committed(&mut self) -> io::Result<Option<LogId>> {
+        Ok(self.index.lock().committed)
     }
 
     async fn append<I>(&mut self, entries: I, mut flushed: IOFlushed<Types>) -> io::Result<()>

@@ -72,6 +72,13 @@ impl Folder {
         Ok(OpenFile { file: self.disk.create(&path).doing("create", &path)?, path })
     }
 
+    /// Takes a file's name away, durably, and makes it a draft that still holds its old bytes.
+    pub fn withdraw(&self, name: &str) -> Result<OpenFile, StorageError> {
+        let (file, path) = (self.open_file(name)?, self.path.join([name, DRAFT].concat()));
+        self.disk.rename(&file.path, &path).doing("rename", &file.path)?;
+        self.sync().map(|()| OpenFile { path, ..file })
+    }
+
     /// Syncs a draft and gives it its name, durably.
     pub fn publish(&self, draft: OpenFile, name: &str) -> Result<OpenFile, StorageError> {
         let path = self.path.join(name);

@@ -17,6 +17,9 @@ use super::segment::{self, FIRST_RECORD, Tail, Writer};
 use super::{DataDir, Doing, OpenFile, StorageError};
 use crate::encoding;
 
+/// How many discarded segments are kept to be written again. It is what one purge frees by default.
+const MAX_SPARES: usize = 5;
+
 /// Where a record lies. Later records compare greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
@@ -34,6 +37,8 @@ pub struct Log {
     active: Mutex<Result<Writer, StorageError>>,
     /// Every segment below this number has been made.
     made_below: Mutex<u64>,
+    /// A sync takes about twice as long if the disk must find new blocks for it.
+    spares: Mutex<Vec<OpenFile>>,
     syncer: Arc<dyn Worker>,
     /// Makes, reads and removes segments, so that `syncer` never waits for that.
     janitor: Arc<dyn Worker>,
@@ -94,7 +99,8 @@ impl Log {
         };
         let made_below = segment::list(&dir)?.last().map_or(0, |last| last + 1).into();
         let active = Ok(Writer::new(segment, file)).into();
-        let log = Arc::new(Self { dir, queue: queue.into(), active, made_below, syncer, janitor });
+        let (queue, spares) = (queue.into(), Mutex::default());
+        let log = Arc::new(Self { dir, queue, active, made_below, spares, syncer, janitor });
         log.prepare(segment + 1);
         Ok(log)
     }
@@ -162,18 +168,25 @@ impl Log {
     }
 
     /// Removes the segments that lie wholly before `keep`, in the background.
-    pub fn discard_before(&self, keep: Position) {
-        let dir = self.dir.clone();
+    pub fn discard_before(self: &Arc<Self>, keep: Position) {
+        let log = self.clone();
         self.janitor.submit(Box::new(move || {
             // Oldest first and one by one, so that a crash leaves no gap.
-            let removed = segment::list(&dir).and_then(|segments| {
+            let removed = segment::list(&log.dir).and_then(|segments| {
                 let mut old = segments.into_iter().filter(|segment| *segment < keep.segment);
-                old.try_for_each(|segment| dir.log.remove(&segment::name(segment)))
+                old.try_for_each(|segment| log.discard(&segment::name(segment)))
             });
             if let Err(error) = removed {
                 tracing::warn!("an old part of the log stays until the next snapshot: {error}");
             }
         }));
+    }
+
+    fn discard(&self, name: &str) -> Result<(), StorageError> {
+        if self.spares.lock().len() >= MAX_SPARES {
+            return self.dir.log.remove(name);
+        }
+        self.dir.log.withdraw(name).map(|spare| self.spares.lock().push(spare))
     }
 
     /// Writes and syncs the queue. Returns whether to do so again.
@@ -232,7 +245,8 @@ impl Log {
     fn make(&self, segment: u64) -> Result<(), StorageError> {
         let mut made_below = self.made_below.lock();
         while *made_below <= segment {
-            segment::create(&self.dir, *made_below)?;
+            let spare = self.spares.lock().pop();
+            segment::create(&self.dir, *made_below, spare)?;
             *made_below += 1;
         }
         Ok(())

@@ -1,23 +1,25 @@
 //! The checksummed record that all files are made of, and the preamble that opens each file.
 //!
-//! A record is four little-endian `u32`s and a payload:
+//! A record is five little-endian `u32`s and a payload:
 //!
 //! | field | meaning |
 //! |---|---|
+//! | mark | the low half of the file's salt |
 //! | length | of the payload |
 //! | durable | the file was synced up to this offset before the record was written |
 //! | payload checksum | CRC-32 |
-//! | header checksum | CRC-32 of the file's salt, the record's offset and the three fields above |
+//! | header checksum | CRC-32 of the file's salt, the record's offset and the four fields above |
 //!
 //! The salt and offset tie a record to its place, so that a copy inside a client's data, or in
-//! another file, is never taken for one.
+//! another file, is never taken for one. The mark makes it quick and sure to search for headers
+//! among old bytes, where a checksum alone would now and then match by chance.
 
 use std::path::Path;
 
 use super::StorageError;
 use crate::encoding::FORMAT_VERSION;
 
-pub const HEADER_BYTES: usize = 16;
+pub const HEADER_BYTES: usize = 20;
 pub const PREAMBLE_BYTES: usize = 12;
 
 const MAGIC: &[u8; 8] = b"paddock\n";
@@ -61,19 +63,20 @@ impl Place {
         out.resize(start + HEADER_BYTES, 0);
         fill(out);
         let (header, payload) = out[start..].split_at_mut(HEADER_BYTES);
-        let fields =
-            [payload.len() as u32, durable, crc32fast::hash(payload)].map(u32::to_le_bytes);
-        header[..12].copy_from_slice(fields.as_flattened());
-        header[12..].copy_from_slice(&self.checksum(fields.as_flattened()).to_le_bytes());
+        let fields = [self.salt as u32, payload.len() as u32, durable, crc32fast::hash(payload)]
+            .map(u32::to_le_bytes);
+        header[..16].copy_from_slice(fields.as_flattened());
+        header[16..].copy_from_slice(&self.checksum(fields.as_flattened()).to_le_bytes());
     }
 
     /// The header at the front of `bytes`, if it was written for this place.
     pub fn header(self, bytes: &[u8]) -> Option<Header> {
         let (fields, _) = bytes.get(..HEADER_BYTES)?.as_chunks();
-        let [length, durable, payload_checksum, checksum] =
-            <[[u8; 4]; 4]>::try_from(fields).ok()?.map(u32::from_le_bytes);
+        let [mark, length, durable, payload_checksum, checksum] =
+            <[[u8; 4]; 5]>::try_from(fields).ok()?.map(u32::from_le_bytes);
         // Zeros are unwritten space, even at the rare place where their checksum is zero too.
-        let written = durable != 0 && checksum == self.checksum(&bytes[..12]);
+        let written =
+            mark == self.salt as u32 && durable != 0 && checksum == self.checksum(&bytes[..16]);
         written.then_some(Header { length: length as usize, durable, payload_checksum })
     }
 

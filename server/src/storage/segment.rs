@@ -1,8 +1,8 @@
 //! The log's files, and how to read them back after a crash.
 //!
-//! A segment is a preamble, its member's id, and records. It has its whole length from the start,
-//! and is zero beyond its records. A full segment ends with an empty record, which is written only
-//! once the next segment exists.
+//! A segment is a preamble, its member's id, and records. It has its whole length from the start.
+//! Beyond its records are zeros, or what the file held as an earlier segment, under another salt. A
+//! full segment ends with an empty record, which is written only once the next segment exists.
 //!
 //! A crash can tear only the records after the last sync. Each record says how far the file was
 //! durable when it was written, so damage that a later record vouches for is no tear, and the log
@@ -12,7 +12,7 @@
 
 use std::ops::Range;
 
-use super::record::{self, HEADER_BYTES, PREAMBLE_BYTES, Place};
+use super::record::{self, HEADER_BYTES, Header, PREAMBLE_BYTES, Place};
 use super::{DataDir, OpenFile, Position, StorageError};
 use crate::encoding;
 
@@ -47,8 +47,12 @@ pub fn place(dir: &DataDir, segment: u64, offset: u32) -> Place {
     Place { salt: dir.member().disk ^ segment, offset: offset.into() }
 }
 
-pub fn create(dir: &DataDir, segment: u64) -> Result<OpenFile, StorageError> {
-    let draft = dir.log.draft(&name(segment))?;
+pub fn create(
+    dir: &DataDir,
+    segment: u64,
+    spare: Option<OpenFile>,
+) -> Result<OpenFile, StorageError> {
+    let draft = spare.map_or_else(|| dir.log.draft(&name(segment)), Ok)?;
     draft.write((capacity(segment) - 1).into(), &[0])?;
     draft.write(0, &[record::preamble(), label(dir, segment)].concat())?;
     dir.log.publish(draft, &name(segment))
@@ -99,7 +103,7 @@ pub fn recover(
 ) -> Result<Tail, StorageError> {
     let segments = list(dir)?;
     if segments.is_empty() && dir.starts() == 0 {
-        return Ok(Tail { segment: 0, offset: FIRST_RECORD, file: create(dir, 0)? });
+        return Ok(Tail { segment: 0, offset: FIRST_RECORD, file: create(dir, 0, None)? });
     }
     let mut number = segments.first().copied().unwrap_or(0);
     let mut previous = None;
@@ -116,9 +120,10 @@ pub fn recover(
         number += 1;
     };
 
-    let mut vouched_for = segment.has_record_written_after(end);
+    let durable = segment.headers_from(end).map(|header| header.durable).max();
+    let mut vouched_for = durable > Some(end);
     for &later in segments.iter().filter(|later| **later > number) {
-        vouched_for |= Contents::read(dir, later)?.written_len() > FIRST_RECORD as usize;
+        vouched_for |= Contents::read(dir, later)?.headers_from(FIRST_RECORD).next().is_some();
     }
     if vouched_for {
         let problem = format!("the record at byte {end} fails its checksum, and later ones pass");
@@ -127,10 +132,13 @@ pub fn recover(
     if let Some((full, replayed)) = previous.filter(|_| end == FIRST_RECORD) {
         full.settle(replayed.last_sync..replayed.end)?;
     }
-    let torn_bytes = segment.written_len().saturating_sub(end as usize);
-    if torn_bytes > 0 {
+    if durable.is_some() {
         tracing::info!("cutting an unfinished write from the end of {:?}", segment.file.path);
-        segment.file.write(end.into(), &vec![0; torn_bytes])?;
+    }
+    // Whatever follows the records goes, because a later tear could complete what looks like no record now.
+    let leftover_bytes = segment.written_len().saturating_sub(end as usize);
+    if leftover_bytes > 0 {
+        segment.file.write(end.into(), &vec![0; leftover_bytes])?;
     }
     segment.settle(last_sync..end)?;
     Ok(Tail { segment: number, offset: end, file: segment.file })
@@ -196,11 +204,10 @@ impl Contents {
         self.file.sync()
     }
 
-    /// Whether some record says that the byte at `offset` had been synced.
-    fn has_record_written_after(&self, offset: u32) -> bool {
+    /// Searches for this segment's headers, whether or not their records are whole.
+    fn headers_from(&self, offset: u32) -> impl Iterator<Item = Header> {
         (offset as usize..self.written_len())
-            .filter_map(|later| self.place(later).header(&self.bytes[later..]).zip(Some(later)))
-            .any(|(header, later)| offset < header.durable && header.durable as usize <= later)
+            .filter_map(|at| self.place(at).header(&self.bytes[at..]))
     }
 
     /// The length without the zeros at the end.

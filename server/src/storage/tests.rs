@@ -10,6 +10,9 @@ use tempfile::TempDir;
 use super::{DataDir, Log, Position, StorageError, segment};
 use crate::{Config, encoding};
 
+/// Once a group that begins with this record is durable, the segments before it are discarded.
+const PURGE: &str = "purge";
+
 struct Bench(TempDir);
 
 impl Bench {
@@ -35,8 +38,12 @@ impl Bench {
         for group in groups {
             positions.extend(group.iter().map(|record| log.append(record)));
             log.durable().await?;
+            let added = positions[positions.len() - group.len()..].to_vec();
+            assert_eq!(log.read::<String>(added.clone()).await.unwrap(), *group);
+            if group[0] == PURGE {
+                log.discard_before(added[0]);
+            }
         }
-        assert_eq!(log.read::<String>(positions.clone()).await.unwrap(), groups.concat());
         for worker in workers {
             worker.stop().await;
         }
@@ -61,6 +68,19 @@ impl Bench {
         assert_eq!(fs::read(self.path(segment)).ok(), before);
     }
 
+    /// Leaves a log whose last segment is a file that an earlier one had filled. Returns where
+    /// `last` went.
+    async fn write_over_old_records(&self, last: &[&[&str]]) -> Vec<Position> {
+        let (old, large) = (vec!["old"; 40_000], "x".repeat(2 << 20));
+        let first = [&old[..], &[PURGE], &[&large], &[&large], &[PURGE]];
+        let groups = [&first, last].concat();
+        let mut positions = self.write(&groups).await;
+        let positions = positions.split_off(positions.len() - last.concat().len());
+        let file = fs::read(self.path(positions[0].segment)).unwrap();
+        assert!(file.windows(3).any(|bytes| bytes == b"old"), "no file was written again");
+        positions
+    }
+
     fn path(&self, segment: u64) -> PathBuf {
         self.0.path().join("paddock/log").join(segment::name(segment))
     }
@@ -82,10 +102,10 @@ async fn records_come_back_in_order_across_segments() {
 
 #[tokio::test]
 async fn a_write_that_was_torn_at_any_byte_is_cut() {
-    for kept_bytes in 0..28 {
+    for kept_bytes in 0..32 {
         let bench = Bench::new();
         let torn = bench.write(&[&["safe"], &["torn"]]).await[1];
-        assert_eq!(torn.len, 28);
+        assert_eq!(torn.len, 32);
         bench.overwrite(torn, kept_bytes, &vec![0; (torn.len - kept_bytes) as usize]);
         bench.write(&[&["next"]]).await;
         assert_eq!(bench.records().await, ["safe", "next"]);
@@ -104,7 +124,7 @@ async fn a_record_that_reached_the_disk_ahead_of_a_lost_one_never_comes_back() {
 
 #[tokio::test]
 async fn damage_to_a_synced_record_is_refused_wherever_it_falls() {
-    for byte in 0..28 {
+    for byte in 0..32 {
         let bench = Bench::new();
         let rotten = bench.write(&[&["safe", "rots"], &["later"]]).await[1];
         let old = fs::read(bench.path(0)).unwrap()[(rotten.offset + byte) as usize];
@@ -141,4 +161,37 @@ async fn another_members_segment_is_refused() {
     theirs.write(&[&["theirs"]]).await;
     fs::copy(theirs.path(0), ours.path(0)).unwrap();
     ours.assert_refused(0).await;
+}
+
+#[tokio::test]
+async fn what_a_file_held_as_an_earlier_segment_is_neither_replayed_nor_taken_for_damage() {
+    let bench = Bench::new();
+    bench.write_over_old_records(&[&["new"]]).await;
+    bench.write(&[&["next"]]).await;
+    assert_eq!(bench.records().await, [PURGE, "new", "next"]);
+}
+
+#[tokio::test]
+async fn a_tear_is_told_from_damage_among_old_records_too() {
+    let bench = Bench::new();
+    let lost = bench.write_over_old_records(&[&["lost", "ahead"]]).await[0];
+    bench.overwrite(lost, 0, b"old bytes");
+    bench.write(&[&["next"]]).await;
+    assert_eq!(bench.records().await, [PURGE, "next"]);
+
+    let bench = Bench::new();
+    let rotten = bench.write_over_old_records(&[&["rots"], &["later"]]).await[0];
+    bench.overwrite(rotten, 0, b"old bytes");
+    bench.assert_refused(rotten.segment).await;
+}
+
+#[tokio::test]
+async fn a_second_tear_cannot_complete_a_record_that_the_first_one_cut() {
+    let bench = Bench::new();
+    let torn = bench.write(&[&["safe"], &["torn"]]).await[1];
+    let mark = fs::read(bench.path(0)).unwrap()[torn.offset as usize..][..4].to_vec();
+    bench.overwrite(torn, 0, &[0; 4]);
+    assert_eq!(bench.records().await, ["safe"]);
+    bench.overwrite(torn, 0, &mark);
+    assert_eq!(bench.records().await, ["safe"]);
 }

@@ -119,13 +119,19 @@ impl Session {
     }
 
     /// Waits for an answer. The call is withdrawn at the deadline, or if this future is dropped.
-    pub async fn wait(&self, pending: Pending, deadline: Duration) -> Result<Answer, Error> {
+    pub fn wait(
+        &self,
+        pending: Pending,
+        deadline: Duration,
+    ) -> impl Future<Output = Result<Answer, Error>> {
         let mut pending = scopeguard::guard(pending, |mut pending| {
             drop(self.lock().calls.withdraw(&mut pending))
         });
-        let answer = timeout(deadline, pending.answer()).await;
-        let mut pending = ScopeGuard::into_inner(pending);
-        answer.unwrap_or_else(|_| self.lock().calls.withdraw(&mut pending))
+        async move {
+            let answer = timeout(deadline, pending.answer()).await;
+            let mut pending = ScopeGuard::into_inner(pending);
+            answer.unwrap_or_else(|_| self.lock().calls.withdraw(&mut pending))
+        }
     }
 
     pub fn begin_close(&self) {

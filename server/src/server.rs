@@ -64,7 +64,7 @@ impl Server {
     ///
     /// # Errors
     /// If the configuration is inconsistent, a port is taken, or the data directory is in use,
-    /// damaged or another member's. No stored data is changed then.
+    /// damaged or another member's. No stored data is lost then.
     pub async fn start(config: Config) -> Result<Self, ServerError> {
         config.validate()?;
         Self::start_on(Listeners::bind(&config).await?, &config).await

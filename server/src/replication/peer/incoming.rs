@@ -26,7 +26,7 @@ const ROOM: Room = Room { connections: 1024, leaves_percent: 25 };
 const IDLE_LIMIT: Duration = Duration::from_secs(600);
 
 /// Mere news of a commit gets the same answer as the entries before it. The leader learns nothing
-/// from that, so it waits this long to share a write with the next.
+/// from that, so a few such answers each wait this long to share a write with the next.
 const REPEAT_WAITS: Duration = Duration::from_millis(100);
 
 impl Replica {

@@ -21,6 +21,9 @@ const BATCH_BYTES: usize = 256 << 10;
 /// While this many batches are on their way, new commands gather into the next ones.
 const BATCHES_IN_FLIGHT: usize = 4;
 
+/// A shorter batch costs mostly its messages, so it is worth letting it grow.
+const SMALL_BYTES: usize = 8 << 10;
+
 /// Past this, each connection submits one command at a time.
 const MAX_QUEUED_BYTES: usize = 32 << 20;
 
@@ -103,6 +106,7 @@ impl Proposer {
     /// Waits for the next batch that the present leader has not been sent.
     pub(super) async fn next_unsent(&self) -> Batch {
         loop {
+            self.let_small_batch_grow().await;
             if let Some(batch) = self.take_unsent() {
                 return batch;
             }
@@ -115,6 +119,20 @@ impl Proposer {
             } else if tokio::time::timeout(LINGER, self.sendable.notified()).await.is_err() {
                 self.queue.lock().is_urgent = true;
             }
+        }
+    }
+
+    /// Looks at the sockets again for as long as each look brings more. A lone writer never waits.
+    async fn let_small_batch_grow(&self) {
+        let small_len = || {
+            let queue = self.queue.lock();
+            let is_busy = !queue.in_flight.is_empty();
+            queue.gathering.front().map(Vec::len).filter(|len| is_busy && *len < SMALL_BYTES)
+        };
+        let mut seen = None;
+        while small_len() > seen {
+            seen = small_len();
+            tokio::task::yield_now().await;
         }
     }
 

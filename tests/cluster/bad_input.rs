@@ -243,3 +243,18 @@ async fn an_address_gets_no_more_connections_than_it_is_allowed() -> Result<()> 
     until(async || Raw::open(&address).await.is_ok()).await;
     Ok(())
 }
+
+#[tokio::test]
+async fn a_retry_that_is_cut_short_does_not_hide_why_the_last_attempt_failed() -> Result<()> {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    let address = listener.local_addr()?.to_string();
+    let connecting = Client::builder().connect_timeout(Duration::from_secs(2)).connect(&address);
+    // Only the first connection is taken, so the next one waits in the listener's queue.
+    let (connected, first) = tokio::join!(connecting, async {
+        let (mut socket, _) = listener.accept().await?;
+        socket.shutdown().await.map(|()| socket)
+    });
+    let error = first.and(Ok(connected.unwrap_err()))?;
+    assert!(error.to_string().contains("it closed the connection"), "{error}");
+    Ok(())
+}

@@ -54,7 +54,10 @@ pub struct Dialer {
     addresses: Vec<SocketAddr>,
     /// How many hosts have been tried since a connection last worked.
     tried: usize,
+    /// Why each host's last finished attempt failed.
     failures: BTreeMap<String, String>,
+    /// Why the present attempt would have failed if its time ran out now.
+    lateness: &'static str,
 }
 
 impl Dialer {
@@ -62,7 +65,14 @@ impl Dialer {
         let mut hosts = VecDeque::from(settings.hosts.clone());
         // Clients spread over the members.
         hosts.rotate_left(settings.platform.random.u64() as usize % hosts.len());
-        Self { settings, hosts, addresses: Vec::new(), tried: 0, failures: BTreeMap::new() }
+        Self {
+            settings,
+            hosts,
+            addresses: Vec::new(),
+            tried: 0,
+            failures: BTreeMap::new(),
+            lateness: "",
+        }
     }
 
     pub async fn first_session(&mut self) -> Link {
@@ -89,11 +99,12 @@ impl Dialer {
             let passes = self.next_address(wanted.timeout).await;
             let limit =
                 doubled((wanted.timeout / 4).max(SHORTEST_ATTEMPT), passes).min(LONGEST_ATTEMPT);
-            match timeout(limit, self.attempt(&request)).await {
+            let failure = match timeout(limit, self.attempt(&request)).await {
                 Ok(Ok(link)) => return link,
-                Ok(Err(error)) => self.note(&error),
-                Err(_) => {}
-            }
+                Ok(Err(error)) => error.to_string(),
+                Err(_) => self.lateness.into(),
+            };
+            self.failures.insert(self.host().into(), failure);
         }
     }
 
@@ -107,7 +118,9 @@ impl Dialer {
         self.tried / self.hosts.len()
     }
 
-    pub fn failures(&self) -> String {
+    /// An attempt that was cut short may have only just begun, so it hides no known cause.
+    pub fn failures(mut self) -> String {
+        self.failures.entry(self.host().into()).or_insert_with(|| self.lateness.into());
         let failures = self.failures.iter().map(|(host, failure)| format!("{host}: {failure}"));
         failures.collect::<Vec<_>>().join("; ")
     }
@@ -132,18 +145,18 @@ impl Dialer {
     async fn attempt(&mut self, request: &ConnectRequest) -> io::Result<Link> {
         let platform = self.settings.platform.clone();
         if self.addresses.is_empty() {
-            self.note(&"its name was not resolved in time");
+            self.lateness = "its name was not resolved in time";
             self.addresses = platform.network.resolve(self.host()).await?;
             let start = platform.random.u64() as usize % self.addresses.len().max(1);
             self.addresses.rotate_left(start);
         }
         let address =
             self.addresses.pop().ok_or_else(|| io::Error::other("its name has no address"))?;
-        self.note(&"it did not accept the connection in time");
+        self.lateness = "it did not accept the connection in time";
         let stream = platform.network.connect(address).await?;
         let mut stream = self.settings.secure(stream, self.host()).await?;
 
-        self.note(&"it did not answer in time, so it may have no quorum");
+        self.lateness = "it did not answer in time, so it may have no quorum";
         let (asked_at, mut frame) = (platform.clock.now(), Vec::new());
         wire::put_frame(&mut frame, |out| request.encode(out));
         stream.writer.write_all(&frame).await?;
@@ -171,11 +184,6 @@ impl Dialer {
 
     fn host(&self) -> &str {
         &self.hosts[0]
-    }
-
-    /// Records why the present host has failed, or would have if the attempt ended now.
-    fn note(&mut self, failure: &dyn std::fmt::Display) {
-        self.failures.insert(self.host().into(), failure.to_string());
     }
 }
 

@@ -74,18 +74,13 @@ impl Folder {
 
     /// Takes a file's name away, durably, and makes it a draft that still holds its old bytes.
     pub fn withdraw(&self, name: &str) -> Result<OpenFile, StorageError> {
-        let (file, path) = (self.open_file(name)?, self.path.join([name, DRAFT].concat()));
-        self.disk.rename(&file.path, &path).doing("rename", &file.path)?;
-        self.sync().map(|()| OpenFile { path, ..file })
+        self.rename(self.open_file(name)?, &[name, DRAFT].concat())
     }
 
     /// Syncs a draft and gives it its name, durably.
     pub fn publish(&self, draft: OpenFile, name: &str) -> Result<OpenFile, StorageError> {
-        let path = self.path.join(name);
         draft.sync()?;
-        self.disk.rename(&draft.path, &path).doing("rename", &draft.path)?;
-        self.sync()?;
-        Ok(OpenFile { path, ..draft })
+        self.rename(draft, name)
     }
 
     /// An empty file with no name, which vanishes with its last handle.
@@ -100,6 +95,13 @@ impl Folder {
         let path = self.path.join(name);
         self.disk.remove(&path).doing("remove", &path)?;
         self.sync()
+    }
+
+    fn rename(&self, file: OpenFile, name: &str) -> Result<OpenFile, StorageError> {
+        let path = self.path.join(name);
+        self.disk.rename(&file.path, &path).doing("rename", &file.path)?;
+        self.sync()?;
+        Ok(OpenFile { path, ..file })
     }
 
     fn sync(&self) -> Result<(), StorageError> {

@@ -35,14 +35,17 @@ impl Bench {
             Ok(())
         })?;
         dir.count_start()?;
+        let mut first_kept = 0;
         for group in groups {
             positions.extend(group.iter().map(|record| log.append(record)));
             log.durable().await?;
-            let added = positions[positions.len() - group.len()..].to_vec();
-            assert_eq!(log.read::<String>(added.clone()).await.unwrap(), *group);
             if group[0] == PURGE {
-                log.discard_before(added[0]);
+                first_kept = positions.len() - group.len();
+                log.discard_before(positions[first_kept]);
             }
+            // The read queues behind the discard, so the next segment is sure to find its spare.
+            let kept = log.read::<String>(positions[first_kept..].to_vec()).await.unwrap();
+            assert_eq!(kept, groups.concat()[first_kept..positions.len()]);
         }
         for worker in workers {
             worker.stop().await;

@@ -148,12 +148,7 @@ async fn members_with_different_seeds_form_no_cluster() -> Result<()> {
 async fn the_files_of_every_released_format_open_whole() -> Result<()> {
     let (dir, fixtures) =
         (tempfile::tempdir()?, Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/format-1"));
-    let copied = std::process::Command::new("cp")
-        .arg("-R")
-        .arg(fixtures.join("data"))
-        .arg(dir.path())
-        .status()?;
-    assert!(copied.success());
+    copy_dir(&fixtures.join("data"), &dir.path().join("data"))?;
     restore(&fixtures.join("backup"), &dir.path().join("restored/1"))?;
     let (data, restored) = (dir.path().join("data"), dir.path().join("restored"));
     for cluster in <[_; 2]>::from(tokio::try_join!(start_in(&data, 1), start_in(&restored, 1))?) {

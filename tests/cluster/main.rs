@@ -18,6 +18,7 @@ mod recipes;
 mod sessions;
 mod support;
 mod tree;
+mod versions;
 mod watches;
 mod wire;
 mod words;

@@ -3,6 +3,7 @@
 pub mod faults;
 pub mod raw;
 
+use std::path::Path;
 use std::time::Duration;
 
 pub use anyhow::Result;
@@ -53,6 +54,13 @@ pub async fn connect_briefly(hosts: &str) -> Result<Client> {
 pub async fn roles(cluster: &LocalCluster) -> [ServerId; 3] {
     let leader = soon(cluster.leader()).await;
     [leader, leader % 3 + 1, (leader + 1) % 3 + 1]
+}
+
+/// Copies a directory to `to`, which must not exist.
+pub fn copy_dir(from: &Path, to: &Path) -> Result<()> {
+    let status = std::process::Command::new("cp").arg("-R").args([from, to]).status()?;
+    anyhow::ensure!(status.success(), "cannot copy {from:?}");
+    Ok(())
 }
 
 pub async fn put(client: &Client, path: &str, data: &str) -> Result<()> {

@@ -95,6 +95,9 @@ pub struct Status {
     pub role: Option<Role>,
     /// It rises with each election.
     pub term: u64,
+    /// The version of the rules that it applies. Release 0.1.0 does not say, and reads as zero.
+    #[serde(default)]
+    pub cluster_version: u32,
     /// The last write that it has applied.
     pub zxid: Zxid,
     /// The nodes in the tree, counting the four that are always there.

@@ -2,6 +2,10 @@
 //!
 //! Paddock's client asks for the extensions by appending a marker, which ZooKeeper ignores. Only a
 //! client that asked finds the marker, and the cluster's id, in the response.
+//!
+//! The marker never changes, and alone it means version 1 of the extensions. A client with a later
+//! version appends its number, and the response names the highest that both ends have. Each end
+//! ignores the bytes that follow what it knows.
 
 use std::fmt;
 
@@ -9,8 +13,22 @@ use crate::{ClusterId, Decode, Encode, Malformed, SessionId, Zxid};
 
 const PROTOCOL_VERSION: i32 = 0;
 
-/// Its last byte is the version of the extensions.
-const EXTENSIONS: u64 = u64::from_be_bytes(*b"paddock\x01");
+const MARKER: u64 = u64::from_be_bytes(*b"paddock\x01");
+
+/// A version of Paddock's extensions to the protocol. Each includes the ones before.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Extensions(pub u32);
+
+impl Extensions {
+    /// ZooKeeper's protocol alone.
+    pub const NONE: Self = Self(0);
+    /// Numbered writes, and the operations that locks and counters use.
+    pub const V1: Self = Self(1);
+    /// The handshake names the cluster's predecessors, and says when a closed cluster opens.
+    pub const V2: Self = Self(2);
+    /// The highest that this build has.
+    pub const LATEST: Self = Self::V2;
+}
 
 /// The secret that lets a client resume its session.
 #[derive(Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -49,8 +67,8 @@ pub struct ConnectRequest {
     pub password: Password,
     /// Whether a read-only server would do. Some clients leave the field out.
     pub read_only: Option<bool>,
-    /// Whether the client asks for Paddock's extensions. It needs `read_only` to be present.
-    pub extensions: bool,
+    /// The highest version that the client has. Any at all needs `read_only` to be present.
+    pub extensions: Extensions,
 }
 
 impl Encode for ConnectRequest {
@@ -58,8 +76,11 @@ impl Encode for ConnectRequest {
         (PROTOCOL_VERSION, self.last_zxid_seen).encode(out);
         (self.timeout_ms, (self.session, self.password)).encode(out);
         self.read_only.inspect(|read_only| read_only.encode(out));
-        if self.extensions {
-            EXTENSIONS.encode(out);
+        if self.extensions >= Extensions::V1 {
+            MARKER.encode(out);
+        }
+        if self.extensions >= Extensions::V2 {
+            self.extensions.0.encode(out);
         }
     }
 }
@@ -69,7 +90,10 @@ impl Decode<'_> for ConnectRequest {
         let (_version, last_zxid_seen) = <(i32, Zxid)>::decode(input)?;
         let (timeout_ms, (session, password)) = Decode::decode(input)?;
         let read_only = bool::decode(input).ok();
-        let extensions = u64::decode(input) == Ok(EXTENSIONS);
+        let extensions = match u64::decode(input) {
+            Ok(MARKER) => version_after_marker(input),
+            _ => Extensions::NONE,
+        };
         Ok(Self { last_zxid_seen, timeout_ms, session, password, read_only, extensions })
     }
 }
@@ -87,13 +111,25 @@ pub struct ConnectResponse {
     pub read_only: Option<bool>,
     /// Present only if the request asked for the extensions, and the server has them.
     pub cluster: Option<ClusterId>,
+    /// The highest version that both ends have. The fields below need [`Extensions::V2`].
+    pub extensions: Extensions,
+    /// The clusters whose data this one was restored or imported from, directly or in several steps.
+    pub predecessors: Vec<ClusterId>,
+    /// Unless this is zero, the cluster serves nobody for so much longer, and no session was looked at.
+    pub closed_for_ms: u32,
 }
 
 impl Encode for ConnectResponse {
     fn encode(&self, out: &mut Vec<u8>) {
         (PROTOCOL_VERSION, (self.timeout_ms, (self.session, self.password))).encode(out);
         self.read_only.inspect(|read_only| read_only.encode(out));
-        self.cluster.inspect(|cluster| (EXTENSIONS, *cluster).encode(out));
+        let Some(cluster) = self.cluster else { return };
+        (MARKER, cluster).encode(out);
+        if self.extensions >= Extensions::V2 {
+            self.extensions.0.encode(out);
+            self.predecessors.encode(out);
+            self.closed_for_ms.encode(out);
+        }
     }
 }
 
@@ -101,10 +137,19 @@ impl Decode<'_> for ConnectResponse {
     fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
         let (_version, (timeout_ms, (session, password))) = <(i32, _)>::decode(input)?;
         let read_only = bool::decode(input).ok();
-        let cluster = match Decode::decode(input) {
-            Ok((EXTENSIONS, cluster)) => Some(cluster),
-            _ => None,
-        };
-        Ok(Self { timeout_ms, session, password, read_only, cluster })
+        let mut response = Self { timeout_ms, session, password, read_only, ..Self::default() };
+        if let Ok((MARKER, cluster)) = Decode::decode(input) {
+            response.cluster = Some(cluster);
+            response.extensions = version_after_marker(input);
+        }
+        if response.extensions >= Extensions::V2 {
+            response.predecessors = Decode::decode(input)?;
+            response.closed_for_ms = Decode::decode(input)?;
+        }
+        Ok(response)
     }
+}
+
+fn version_after_marker(input: &mut &[u8]) -> Extensions {
+    u32::decode(input).map_or(Extensions::V1, Extensions)
 }

@@ -18,6 +18,11 @@ newtypes! {
     pub struct Xid(pub i32);
 }
 
+impl ClusterId {
+    /// Stands for ZooKeeper, which has no id, among a cluster's predecessors.
+    pub const ZOOKEEPER: Self = Self(0);
+}
+
 impl Xid {
     /// Marks a watch event, which answers no request.
     pub const NOTIFICATION: Self = Self(-1);

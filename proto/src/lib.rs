@@ -22,7 +22,7 @@ pub mod wire;
 pub use acl::{Acl, Identity, Permissions};
 pub use error::ErrorCode;
 pub use event::{EventKind, Notification};
-pub use handshake::{ConnectRequest, ConnectResponse, Password};
+pub use handshake::{ConnectRequest, ConnectResponse, Extensions, Password};
 pub use ids::{ClusterId, SessionId, Xid, Zxid};
 pub use opcode::OpCode;
 pub use stat::Stat;

@@ -1,15 +1,14 @@
 //! The encoding of the log, snapshots and peer messages: serde, through bincode.
 //!
 //! It has no field names or versions, so the order of fields and variants in every type that passes
-//! through here is part of a format. Files and the peer handshake carry [`FORMAT_VERSION`].
+//! through here is part of a format. Files carry the version of theirs, and members agree on the
+//! version of their protocol when they connect.
 
 use bincode::config::{self, Config};
 use bincode::enc::write::Writer;
 pub use bincode::error::DecodeError;
 use bincode::error::EncodeError;
 use serde::{Deserialize, Serialize};
-
-pub const FORMAT_VERSION: u32 = 1;
 
 /// No value is longer. Without a limit, a damaged length would be allocated.
 pub const MAX_VALUE_BYTES: usize = 64 << 20;

@@ -26,10 +26,11 @@ mod replication;
 
 mod storage;
 
+mod config;
+
 mod state;
 
 mod accept;
-mod config;
 mod encoding;
 mod error;
 #[cfg(any(test, fuzzing))]

@@ -8,8 +8,8 @@ use std::time::Duration;
 use bytes::BytesMut;
 use paddock_platform::{Moment, Stream};
 use paddock_proto::{
-    ClusterId, ConnectRequest, ConnectResponse, Decode, Encode, ErrorCode, Password, SessionId,
-    Zxid, wire,
+    ClusterId, ConnectRequest, ConnectResponse, Decode, Encode, ErrorCode, Extensions, Password,
+    SessionId, Zxid, wire,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
@@ -36,6 +36,8 @@ pub struct Grant {
     pub password: Password,
     pub timeout: Duration,
     pub cluster: Option<ClusterId>,
+    /// The version that the server of the latest connection shares with this client.
+    pub extensions: Extensions,
 }
 
 /// A connection whose handshake has been answered.
@@ -93,7 +95,7 @@ impl Dialer {
             session: wanted.session,
             password: wanted.password,
             read_only: Some(false),
-            extensions: true,
+            extensions: Extensions::LATEST,
         };
         loop {
             let passes = self.next_address(wanted.timeout).await;
@@ -172,14 +174,15 @@ impl Dialer {
                 ));
             }
         };
-        let ConnectResponse { timeout_ms, session, password, cluster, .. } = response;
+        let ConnectResponse { timeout_ms, session, password, cluster, extensions, .. } = response;
         if timeout_ms == ErrorCode::AuthRequired as i32 {
             return Err(io::Error::other(ErrorCode::AuthRequired));
         }
         let session = if timeout_ms > 0 { session } else { SessionId(0) };
         let timeout = Duration::from_millis(timeout_ms.max(0) as u64);
         self.addresses.clear();
-        Ok(Link { stream, input, grant: Grant { session, password, timeout, cluster }, asked_at })
+        let grant = Grant { session, password, timeout, cluster, extensions };
+        Ok(Link { stream, input, grant, asked_at })
     }
 
     fn host(&self) -> &str {

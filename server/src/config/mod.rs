@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use paddock_platform::{ClientAuth, Platform, Tls, TlsError};
 
+use crate::state::ClusterVersion;
 pub(crate) use security::Secret;
 #[cfg(any(test, fuzzing))]
 pub(crate) use server_line::ServerLine;
@@ -99,6 +100,7 @@ pub struct Config {
     pub(crate) connections_per_address: Option<usize>,
     pub(crate) session_timeouts: RangeInclusive<Duration>,
     pub(crate) snapshot_after_bytes: u64,
+    pub(crate) max_cluster_version: ClusterVersion,
     pub(crate) max_tree_bytes: usize,
     pub(crate) max_watches: usize,
     pub(crate) max_watches_per_connection: usize,
@@ -134,6 +136,7 @@ impl Config {
             connections_per_address: None,
             session_timeouts: Duration::from_secs(1)..=Duration::from_secs(60),
             snapshot_after_bytes: 64 << 20,
+            max_cluster_version: ClusterVersion::LATEST,
             max_tree_bytes: 4 << 30,
             max_watches: 8_000_000,
             max_watches_per_connection: 2_000_000,
@@ -250,6 +253,13 @@ impl Config {
     pub fn http_host(mut self, name: impl Into<String>) -> Self {
         self.http_hosts.insert(name.into());
         self
+    }
+
+    /// Follows no cluster version above this one, as an older release would. While any member does,
+    /// the cluster stays at that version. The default is the highest that this release has.
+    pub fn max_cluster_version(self, version: u32) -> Self {
+        let known = ClusterVersion(version).clamp(ClusterVersion::V1, ClusterVersion::LATEST);
+        Self { max_cluster_version: known, ..self }
     }
 
     /// Replaces the operating system's network, disk, clocks or randomness, as a test might.

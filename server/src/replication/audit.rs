@@ -73,6 +73,7 @@ impl Replica {
         Status {
             role,
             term,
+            cluster_version: state.version().0,
             zxid: state.zxid(),
             nodes: state.tree().node_count(),
             ephemerals: state.tree().all_ephemerals().len(),

@@ -145,6 +145,9 @@ impl Machine {
         let mut commands = &batch.commands[..];
         while !commands.is_empty() {
             let command = encoding::decode_next(&mut commands).map_err(io::Error::other)?;
+            if let Command::RaiseVersion(version) = command {
+                version.check_within(self.snapshots.max_version)?;
+            }
             if own {
                 self.observer.before_own(&state, &command);
             }

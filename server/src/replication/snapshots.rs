@@ -15,8 +15,9 @@ use tokio::sync::SetOnce;
 use super::machine::Progress;
 use super::state_file::{self, Label, Seed};
 use super::types::{SnapshotMeta, Types};
-use crate::state::{Image, State};
-use crate::storage::{DataDir, OpenFile, SEED, SNAPSHOT, StorageError};
+use crate::Config;
+use crate::state::{ClusterVersion, Image, State};
+use crate::storage::{DataDir, Doing, OpenFile, SEED, SNAPSHOT, StorageError};
 
 const CHUNK_BYTES: u64 = 1 << 20;
 
@@ -25,6 +26,8 @@ pub struct Snapshots {
     pub worker: Arc<dyn Worker>,
     /// Set if a snapshot from another member cannot be stored. Raft hears of every other failure itself.
     pub failure: SetOnce<StorageError>,
+    /// The highest cluster version that this member can follow.
+    pub max_version: ClusterVersion,
     clock: Arc<dyn Clock>,
     current: Mutex<Option<(Progress, OpenFile)>>,
     seed: Mutex<Option<(Seed, OpenFile)>>,
@@ -35,15 +38,22 @@ impl Snapshots {
     pub fn open(
         dir: Arc<DataDir>,
         worker: Arc<dyn Worker>,
-        clock: Arc<dyn Clock>,
+        config: &Config,
     ) -> Result<(Self, State), StorageError> {
         let seed = state_file::find_seed(&dir.files)?.into();
-        let snapshots =
-            Self { dir, worker, failure: SetOnce::new(), clock, current: Mutex::default(), seed };
+        let snapshots = Self {
+            dir,
+            worker,
+            failure: SetOnce::new(),
+            max_version: config.max_cluster_version,
+            clock: config.platform.clock.clone(),
+            current: Mutex::default(),
+            seed,
+        };
         let Some(file) = snapshots.dir.files.open_if_present(SNAPSHOT)? else {
             return Ok((snapshots, State::default()));
         };
-        let (label, state) = state_file::read(&file)?;
+        let (label, state) = snapshots.read(&file)?;
         *snapshots.current.lock() = Some((snapshots.own_progress(label, &file)?, file));
         Ok((snapshots, state))
     }
@@ -92,7 +102,7 @@ impl Snapshots {
     ) -> io::Result<(Progress, State)> {
         let snapshots = self.clone();
         let installed = self.worker.run(move || {
-            let (label, mut state) = state_file::read(&file)?;
+            let (label, mut state) = snapshots.read(&file)?;
             let progress = if let Label::Seed(_) = label {
                 state.begin_new_cluster(snapshots.clock.unix_millis());
                 let (last_entry, membership) = (meta.last_log_id, meta.last_membership);
@@ -116,6 +126,12 @@ impl Snapshots {
     /// Frees a state on the worker, since a large one takes a while.
     pub fn discard(&self, state: State) {
         self.worker.submit(Box::new(move || drop(state)));
+    }
+
+    fn read(&self, file: &OpenFile) -> Result<(Label, State), StorageError> {
+        let (label, state) = state_file::read(file)?;
+        state.version().check_within(self.max_version).doing("load", &file.path)?;
+        Ok((label, state))
     }
 
     fn save(&self, progress: Progress, image: Image) -> Result<(), StorageError> {

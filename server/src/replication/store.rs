@@ -53,9 +53,8 @@ impl Store {
         let dir = Arc::new(dir.await.doing("open", path)??);
 
         // The snapshot and the log are read side by side.
-        let (files, worker, clock) =
-            (dir.clone(), workers.snapshots.clone(), config.platform.clock.clone());
-        let snapshots = workers.snapshots.run(move || Snapshots::open(files, worker, clock));
+        let (files, worker, owned) = (dir.clone(), workers.snapshots.clone(), config.clone());
+        let snapshots = workers.snapshots.run(move || Snapshots::open(files, worker, &owned));
         let Workers { syncer, janitor, .. } = workers.clone();
         let log = workers.janitor.run(move || LogStore::open(&dir, syncer, janitor));
         let (snapshots, log) =

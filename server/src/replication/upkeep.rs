@@ -59,12 +59,19 @@ impl Replica {
                 .await?;
         }
         let members = self.roster().published(|server| self.peers.address_of(server));
-        for sweep in
-            sweeps.into_iter().chain(self.unless_published(&members)).chain(self.charter_due())
-        {
-            self.append(Batch::new(origin, [sweep])).await?;
+        // The version comes before the charter, so that a new cluster opens under the newest rules.
+        let changes = [self.unless_published(&members), self.raise_due(), self.charter_due()];
+        for command in sweeps.into_iter().chain(changes.into_iter().flatten()) {
+            self.append(Batch::new(origin, [command])).await?;
         }
         Ok(())
+    }
+
+    /// The command that raises the cluster version, once every member can follow a higher one.
+    fn raise_due(&self) -> Option<Command<'static>> {
+        let roster = self.roster();
+        let common = self.peers.common_version(roster.seats().map(|(member, _)| member.server))?;
+        (common > self.replicated.state.read().version()).then_some(Command::RaiseVersion(common))
     }
 
     fn unless_published<'a>(&self, members: &'a str) -> Option<Command<'a>> {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use paddock_proto::{
-    ClusterId, ConnectRequest, ConnectResponse, Identity, Password, SessionId, Zxid,
+    ClusterId, ConnectRequest, ConnectResponse, Extensions, Identity, Password, SessionId, Zxid,
 };
 use tokio::sync::oneshot;
 
@@ -116,7 +116,7 @@ impl Service {
     fn identify(&self, request: &ConnectRequest) -> Result<(Option<Caller>, Password), Refusal> {
         let state = self.replicated.state.read();
         // Paddock's own client tells clusters apart by their ids, so it gets an answer instead.
-        if request.last_zxid_seen > state.zxid() && !request.extensions {
+        if request.last_zxid_seen > state.zxid() && request.extensions == Extensions::NONE {
             return Err(Refusal::FromTheFuture(request.last_zxid_seen));
         }
         if request.session == SessionId(0) && state.sessions().len() >= MAX_SESSIONS {
@@ -132,9 +132,11 @@ impl Service {
 }
 
 pub fn expired_response(request: &ConnectRequest, cluster: Option<ClusterId>) -> ConnectResponse {
+    let extensions = request.extensions.min(Extensions::LATEST);
     ConnectResponse {
         read_only: request.read_only.map(|_| false),
-        cluster: cluster.filter(|_| request.extensions),
+        cluster: cluster.filter(|_| extensions >= Extensions::V1),
+        extensions,
         ..ConnectResponse::default()
     }
 }

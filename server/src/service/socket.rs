@@ -11,8 +11,8 @@ use paddock_platform::{Acceptor, Stream, send_some};
 use paddock_proto::admin::GREETING;
 use paddock_proto::request::RequestHeader;
 use paddock_proto::{
-    ConnectRequest, ConnectResponse, Decode, Encode, ErrorCode, MAX_REQUEST_BYTES, Malformed,
-    OpCode, wire,
+    ConnectRequest, ConnectResponse, Decode, Encode, ErrorCode, Extensions, MAX_REQUEST_BYTES,
+    Malformed, OpCode, wire,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
@@ -165,7 +165,7 @@ impl Service {
         };
         let (timeout_ms, ending) = match attached {
             Err(Refusal::Expired) => (0, Ok(Purpose::Nothing)),
-            Err(refusal @ Refusal::NoCertificate) if request.extensions => {
+            Err(refusal @ Refusal::NoCertificate) if request.extensions >= Extensions::V1 => {
                 (ErrorCode::AuthRequired as i32, Err(refusal.into()))
             }
             attached => return Ok(Purpose::Session(attached?)),

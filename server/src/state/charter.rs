@@ -1,6 +1,6 @@
 //! What the members agree on besides the tree and the sessions.
 
-use paddock_proto::Password;
+use paddock_proto::{ClusterId, Password};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -11,4 +11,14 @@ pub struct Charter {
     pub old_leases_ms: Option<u32>,
     /// It is the leader's setting, since every member must refuse the same writes.
     pub max_tree_bytes: Option<usize>,
+}
+
+/// What a restored or imported cluster knows of those that it replaces.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Predecessors {
+    /// Oldest first. Their clients may move to this cluster.
+    pub clusters: Vec<ClusterId>,
+    /// Whether no lease can be longer than [`Charter::old_leases_ms`]. A backup cannot tell, because
+    /// sessions were opened after it.
+    pub are_leases_known: bool,
 }

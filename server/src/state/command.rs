@@ -3,6 +3,8 @@
 use paddock_proto::{Identity, Password, SessionId, Zxid};
 use serde::{Deserialize, Serialize};
 
+use super::ClusterVersion;
+
 /// A session, as used by one connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Caller {
@@ -68,6 +70,8 @@ pub enum Command<'a> {
     },
     /// Changes nothing. Each member keeps its state as of this command, under this number, to compare.
     Audit(u64),
+    /// Puts later commands under the rules of this version. It never lowers the version.
+    RaiseVersion(ClusterVersion),
 }
 
 impl Command<'_> {

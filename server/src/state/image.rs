@@ -13,15 +13,24 @@ use super::acl::AccessList;
 use super::node::{Contents, Meta, Node, NodeId};
 use super::pages::Pages;
 use super::tree::{NotATree, Rebuilder};
-use super::{Charter, Session, State};
+use super::{Charter, ClusterVersion, Predecessors, Session, State};
 use crate::encoding;
 
 /// A view that later commands do not change. Taking one copies pointers, not nodes.
 pub struct Image {
     zxid: Zxid,
     charter: Charter,
+    history: History,
     pages: Pages,
     sessions: Vec<(SessionId, Arc<Session>)>,
+}
+
+/// The part of the state that format 2 added. A file of format 1 reads as the default.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct History {
+    version: ClusterVersion,
+    predecessors: Predecessors,
+    longest_timeout_ms: u32,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -36,12 +45,19 @@ pub enum Record<'a> {
         /// Left out when it is the same as the previous node's.
         acl: Option<Cow<'a, [Acl]>>,
     },
+    History(History),
 }
 
 impl State {
     pub fn image(&self) -> Image {
         let sessions = self.sessions.iter().map(|(id, session)| (*id, session.clone())).collect();
-        Image { zxid: self.zxid, charter: self.charter, pages: self.tree.pages().clone(), sessions }
+        let history = History {
+            version: self.version,
+            predecessors: self.predecessors.clone(),
+            longest_timeout_ms: self.longest_timeout_ms,
+        };
+        let pages = self.tree.pages().clone();
+        Image { zxid: self.zxid, charter: self.charter, history, pages, sessions }
     }
 }
 
@@ -62,7 +78,8 @@ impl Image {
                 acl: (!same).then(|| node.acl.entries().into()),
             }
         });
-        std::iter::once(Record::Head(self.zxid, self.charter)).chain(sessions).chain(nodes)
+        let head = [Record::Head(self.zxid, self.charter), Record::History(self.history.clone())];
+        head.into_iter().chain(sessions).chain(nodes)
     }
 
     /// The nodes alone, without the sessions' passwords or the administrator's credential.
@@ -77,7 +94,8 @@ impl Image {
 
     /// A hash of everything replicated. Members at the same zxid must have the same one.
     pub fn digest(&self) -> u64 {
-        let rest = self.sessions.iter().map(hash).chain([hash(&(self.zxid, self.charter))]);
+        let head = hash(&(self.zxid, self.charter, &self.history));
+        let rest = self.sessions.iter().map(hash).chain([head]);
         rest.fold(self.digest_of_nodes(), u64::wrapping_add)
     }
 
@@ -101,6 +119,7 @@ fn hash(value: &impl Serialize) -> u64 {
 pub struct Loader {
     zxid: Zxid,
     charter: Charter,
+    history: History,
     tree: Rebuilder,
     sessions: HashMap<SessionId, Arc<Session>>,
     previous_acl: Option<Arc<AccessList>>,
@@ -110,6 +129,7 @@ impl Loader {
     pub fn add(&mut self, record: Record<'_>) -> Result<(), NotATree> {
         match record {
             Record::Head(zxid, charter) => (self.zxid, self.charter) = (zxid, charter),
+            Record::History(history) => self.history = history,
             Record::Session(id, session) => _ = self.sessions.insert(id, session),
             Record::Node { id, parent, contents, mut meta, acl } => {
                 if Bug::SnapshotLosesField.is_planted() {
@@ -126,12 +146,23 @@ impl Loader {
     }
 
     pub fn finish(self) -> Result<State, NotATree> {
-        let Self { zxid, charter, tree, sessions, .. } = self;
+        let Self { zxid, charter, history, tree, sessions, .. } = self;
+        let History { version, predecessors, longest_timeout_ms } = history;
         if zxid.0 >= 1 << 63 {
             return Err(NotATree);
         }
         let reply_bytes =
             sessions.values().map(|session| session.reply_bytes()).fold(0, usize::saturating_add);
-        Ok(State { zxid, charter, tree: tree.finish()?, sessions, reply_bytes })
+        let tree = tree.finish()?;
+        Ok(State {
+            zxid,
+            version,
+            charter,
+            predecessors,
+            longest_timeout_ms,
+            tree,
+            sessions,
+            reply_bytes,
+        })
     }
 }

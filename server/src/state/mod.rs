@@ -19,15 +19,17 @@ mod seed;
 mod session;
 mod transaction;
 mod tree;
+mod version;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use paddock_platform::Bug;
 use paddock_proto::request::{Numbered, Write};
 use paddock_proto::{Decode, ErrorCode, EventKind, OpCode, SessionId, Zxid};
 
-pub use charter::Charter;
+pub use charter::{Charter, Predecessors};
 pub use command::{Arrival, Caller, Command};
 pub use image::{Image, Loader, Record};
 pub use node::{Kind, Meta, NodeId};
@@ -36,11 +38,16 @@ use session::Numbering;
 pub use session::Session;
 use transaction::Transaction;
 pub use tree::{CONFIG_NODE, Tree};
+pub use version::ClusterVersion;
 
 #[derive(Default)]
 pub struct State {
     zxid: Zxid,
+    version: ClusterVersion,
     charter: Charter,
+    predecessors: Predecessors,
+    /// The longest timeout that any session has had since the cluster reached version 2.
+    longest_timeout_ms: u32,
     tree: Tree,
     /// Shared with any [`Image`] until one of them changes.
     sessions: HashMap<SessionId, Arc<Session>>,
@@ -52,6 +59,14 @@ impl State {
     /// The last command applied.
     pub fn zxid(&self) -> Zxid {
         self.zxid
+    }
+
+    pub fn version(&self) -> ClusterVersion {
+        self.version
+    }
+
+    pub fn predecessors(&self) -> &Predecessors {
+        &self.predecessors
     }
 
     pub fn charter(&self) -> Charter {
@@ -91,10 +106,12 @@ impl State {
                 let mut session = Session::new(password);
                 session.attach(caller.connection, timeout_ms, arrival);
                 self.sessions.insert(caller.session, Arc::new(session));
+                self.note_timeout(timeout_ms);
                 Some(Verdict::Attached(caller))
             }
             Command::ResumeSession { previous, timeout_ms, ref arrival, .. } => {
                 session_of(&mut self.sessions, previous)?.attach(self.zxid, timeout_ms, arrival);
+                self.note_timeout(timeout_ms);
                 Some(Verdict::Attached(Caller { connection: self.zxid, ..previous }))
             }
             Command::Authenticate { caller, ref identity, is_super } => {
@@ -127,6 +144,11 @@ impl State {
                 Some(Verdict::Tended)
             }
             Command::Audit(_) => Some(Verdict::Tended),
+            Command::RaiseVersion(version) => {
+                self.version = self.version.max(version);
+                self.note_timeout(self.longest_live_timeout().as_millis() as u32);
+                Some(Verdict::Tended)
+            }
             Command::PublishMembers(text) => {
                 let id = self.tree.find(CONFIG_NODE)?;
                 self.tree.update(id, |node| {
@@ -184,6 +206,16 @@ impl State {
             session.record(outcome.answer_bytes(), &mut self.reply_bytes);
         }
         Some(Verdict::Answered)
+    }
+
+    fn note_timeout(&mut self, timeout_ms: u32) {
+        if self.version >= ClusterVersion::V2 {
+            self.longest_timeout_ms = self.longest_timeout_ms.max(timeout_ms);
+        }
+    }
+
+    fn longest_live_timeout(&self) -> Duration {
+        self.sessions.values().map(|session| session.timeout()).max().unwrap_or_default()
     }
 
     fn end_session(&mut self, session: SessionId, outcome: &mut Outcome) -> Option<Verdict> {

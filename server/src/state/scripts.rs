@@ -17,7 +17,7 @@ use paddock_proto::{
     Acl, Decode, Encode, ErrorCode, Identity, OpCode, Password, Permissions, Stat, Zxid,
 };
 
-use super::{Caller, Command, Loader, Outcome, State, Verdict, acl};
+use super::{Caller, ClusterVersion, Command, Loader, Outcome, State, Verdict, acl};
 use crate::encoding;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
@@ -32,12 +32,19 @@ fn stories() -> Result<()> {
         .try_for_each(|story| goldenscript::run(&mut Stage::default(), story.path()))?)
 }
 
-#[derive(Default)]
 struct Stage {
     state: State,
     callers: BTreeMap<String, Caller>,
     /// The steps since `multi`, until `commit`.
     steps: Option<Vec<Write<'static>>>,
+}
+
+/// A story runs under the latest rules, until a line `version N` puts it under others.
+impl Default for Stage {
+    fn default() -> Self {
+        let state = State { version: ClusterVersion::LATEST, ..State::default() };
+        Self { state, callers: BTreeMap::new(), steps: None }
+    }
 }
 
 struct Line<'a>(&'a goldenscript::Command);
@@ -143,6 +150,10 @@ impl goldenscript::Runner for Stage {
                     identity,
                     is_super: line.word(1) == Some("super"),
                 }
+            }
+            "version" => {
+                self.state.version = ClusterVersion(line.path().parse()?);
+                return Ok(String::new());
             }
             "multi" => {
                 self.steps = Some(Vec::new());

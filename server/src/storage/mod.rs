@@ -22,7 +22,7 @@ pub use log::{Log, Position};
 pub use sealed::{OpenFile, SealedReader, SealedWriter};
 
 use crate::ServerId;
-use crate::encoding::FORMAT_VERSION;
+use record::FORMAT_VERSION;
 
 /// Why a member cannot use its data directory.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -52,7 +52,7 @@ pub enum StorageError {
     #[error("the member in {path:?} never had any of its cluster's data; use another survivor")]
     NoData { path: PathBuf },
     #[error(
-        "{path:?} is in format {version}, but this server reads format {FORMAT_VERSION}; \
+        "{path:?} is in format {version}, but this server reads formats up to {FORMAT_VERSION}; \
          use the release that wrote it, or a later one"
     )]
     UnknownFormat { path: PathBuf, version: u32 },

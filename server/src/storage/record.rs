@@ -17,7 +17,9 @@
 use std::path::Path;
 
 use super::StorageError;
-use crate::encoding::FORMAT_VERSION;
+
+/// The format of the files that this build writes. Each only adds to the one before, so all are read.
+pub const FORMAT_VERSION: u32 = 2;
 
 pub const HEADER_BYTES: usize = 20;
 pub const PREAMBLE_BYTES: usize = 12;
@@ -31,7 +33,7 @@ pub fn preamble() -> Vec<u8> {
 pub fn check_preamble(path: &Path, bytes: &[u8]) -> Result<(), StorageError> {
     let version = bytes.strip_prefix(MAGIC).and_then(<[u8]>::first_chunk);
     match version.map(|version| u32::from_le_bytes(*version)) {
-        Some(FORMAT_VERSION) => Ok(()),
+        Some(1..=FORMAT_VERSION) => Ok(()),
         Some(version) => Err(StorageError::UnknownFormat { path: path.into(), version }),
         None => Err(StorageError::damaged(path, "it does not begin as Paddock's files do")),
     }

@@ -12,10 +12,9 @@ use serde::Serialize;
 use tokio::time::timeout;
 
 use super::link::{Link, Sender, within};
-use super::message::{Appended, Hello, Introduction, Request, Welcome};
+use super::message::{Appended, Hello, Introduction, PROTOCOLS, Request, Welcome};
 use super::outgoing::{PROGRESS_WITHIN, WINDOW};
 use crate::accept::{Newcomer, Room, accept_all};
-use crate::encoding::FORMAT_VERSION;
 use crate::replication::Replica;
 use crate::storage::MemberId;
 
@@ -107,8 +106,8 @@ impl Replica {
         certificate: Option<Certificate>,
     ) -> io::Result<Welcome> {
         let MemberId { server, disk } = self.id;
-        if hello.version != FORMAT_VERSION {
-            return Ok(Err(format!("it speaks format {FORMAT_VERSION}, not {}", hello.version)));
+        if hello.protocol < *PROTOCOLS.start() || hello.oldest_protocol > *PROTOCOLS.end() {
+            return Ok(Err(format!("it speaks the members' protocols {PROTOCOLS:?}")));
         }
         // One authority may have signed for clients too, and they must not pass for members.
         let caller = hello.from.server;
@@ -134,11 +133,15 @@ impl Replica {
                 _ => return Ok(Err(format!("server {server} belongs to another cluster"))),
             }
         }
-        Ok(Ok(self.introduction()))
+        self.peers.note_version(caller, hello.max_cluster_version);
+        let protocol = hello.protocol.min(*PROTOCOLS.end());
+        Ok(Ok(Introduction { protocol, ..self.introduction() }))
     }
 
     pub(in crate::replication) fn introduction(&self) -> Introduction {
         Introduction {
+            protocol: *PROTOCOLS.end(),
+            max_cluster_version: self.config.max_cluster_version,
             member: self.id,
             cluster: self.cluster(),
             has_log: !self.log.is_empty(),

@@ -1,6 +1,7 @@
 //! What members say to each other.
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
 use openraft::raft::{
     AppendEntriesRequest, AppendError, AppendResult, ConflictHint, TransferLeaderRequest,
@@ -14,17 +15,26 @@ use crate::ServerId;
 use crate::replication::Turn;
 use crate::replication::state_file::Seed;
 use crate::replication::types::{Batch, LogId, SnapshotMeta, Types, Vote};
+use crate::state::ClusterVersion;
 use crate::storage::MemberId;
 
+/// The versions of the members' protocol that this build speaks. A release must keep the newest one
+/// of the release before it, so that upgrades can roll.
+pub const PROTOCOLS: RangeInclusive<u32> = 2..=2;
+
+/// Later versions only add fields at the end, so every release can read enough of it to refuse.
 #[derive(Serialize, Deserialize)]
 pub struct Hello {
-    pub version: u32,
+    /// The newest protocol that the caller speaks. The callee chooses the highest that both have.
+    pub protocol: u32,
     pub cluster: Option<ClusterId>,
     pub from: MemberId,
     /// Whom the caller wants.
     pub server: ServerId,
     /// The rest of that member's id. A caller without it gets an introduction and nothing more.
     pub disk: Option<u64>,
+    pub oldest_protocol: u32,
+    pub max_cluster_version: ClusterVersion,
 }
 
 /// An introduction, or why the caller is turned away.
@@ -32,6 +42,9 @@ pub type Welcome = Result<Introduction, String>;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Introduction {
+    /// The protocol that this connection speaks from here on.
+    pub protocol: u32,
+    pub max_cluster_version: ClusterVersion,
     pub member: MemberId,
     pub cluster: Option<ClusterId>,
     pub has_log: bool,

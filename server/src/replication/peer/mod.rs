@@ -22,12 +22,12 @@ use tokio_util::task::TaskTracker;
 
 use super::snapshots::Snapshots;
 use super::types::Seat;
-use crate::encoding::FORMAT_VERSION;
+use crate::state::ClusterVersion;
 use crate::storage::MemberId;
 use crate::{Config, ConfigError, ServerId};
 pub use link::Link;
 use link::within;
-use message::{Hello, Welcome};
+use message::{Hello, PROTOCOLS, Welcome};
 pub use message::{Introduction, Request};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(1);
@@ -40,6 +40,8 @@ pub struct Peers {
     /// The addresses of members that joined after the cluster formed.
     seated: Mutex<BTreeMap<MemberId, String>>,
     last_reached: Mutex<BTreeMap<ServerId, String>>,
+    /// The highest cluster version that each server said it can follow, when last in touch.
+    versions: Mutex<BTreeMap<ServerId, ClusterVersion>>,
     network: Arc<dyn Network>,
     tls: Option<(Tls, Acceptor)>,
     snapshots: Arc<Snapshots>,
@@ -55,6 +57,7 @@ impl Peers {
             listed: config.members.clone(),
             seated: Mutex::default(),
             last_reached: Mutex::default(),
+            versions: Mutex::new([(config.id, config.max_cluster_version)].into()),
             network: config.platform.network.clone(),
             snapshots,
             idle: Mutex::default(),
@@ -64,6 +67,19 @@ impl Peers {
 
     pub fn is_sending_snapshot(&self) -> bool {
         !self.transfers.is_empty()
+    }
+
+    /// The highest cluster version that all these servers can follow, if each has said.
+    pub fn common_version(
+        &self,
+        servers: impl Iterator<Item = ServerId>,
+    ) -> Option<ClusterVersion> {
+        let versions = self.versions.lock();
+        servers.map(|server| versions.get(&server).copied()).min().flatten()
+    }
+
+    fn note_version(&self, server: ServerId, version: ClusterVersion) {
+        self.versions.lock().insert(server, version);
     }
 
     pub fn learn_addresses<'a>(&self, seats: impl IntoIterator<Item = (MemberId, &'a Seat)>) {
@@ -158,11 +174,13 @@ impl Peers {
     ) -> io::Result<(Link, Introduction)> {
         let dir = &self.snapshots.dir;
         let hello = Hello {
-            version: FORMAT_VERSION,
+            protocol: *PROTOCOLS.end(),
             cluster: dir.cluster(),
             from: dir.member(),
             server,
             disk,
+            oldest_protocol: *PROTOCOLS.start(),
+            max_cluster_version: self.snapshots.max_version,
         };
         let dialled = within(CONNECT_WITHIN, async {
             let stream = self.network.dial(address).await?;
@@ -171,7 +189,9 @@ impl Peers {
                 None => stream,
             });
             let welcome: Welcome = link.exchange(&hello).await?;
-            Ok((link.trusted(), welcome.map_err(io::Error::other)?))
+            let introduction = welcome.map_err(io::Error::other)?;
+            self.note_version(server, introduction.max_cluster_version);
+            Ok((link.trusted(), introduction))
         });
         dialled.await.map_err(|error| io::Error::new(error.kind(), format!("{address}: {error}")))
     }

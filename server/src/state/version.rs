@@ -1,0 +1,47 @@
+//! The cluster version: which rules apply follows.
+//!
+//! Requests are decoded and judged when they are applied. A build with a new operation, limit or rule
+//! would therefore diverge from an older one, and would replay an old log to another tree. So the
+//! version is part of the replicated state, each command is applied under the version in force when
+//! its turn comes, and every change to a result goes behind a new version.
+//!
+//! The leader raises the version through the log, once every member has said that it can follow.
+
+use std::{fmt, io};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ClusterVersion(pub u32);
+
+impl ClusterVersion {
+    /// The rules of release 0.1.0. Every log begins under them.
+    pub const V1: Self = Self(1);
+    /// The state records the longest session timeout that was granted.
+    pub const V2: Self = Self(2);
+    /// The highest that this build can follow.
+    pub const LATEST: Self = Self::V2;
+
+    /// Refuses this version if it is higher than the member can follow.
+    pub fn check_within(self, highest: Self) -> io::Result<()> {
+        if self <= highest {
+            return Ok(());
+        }
+        Err(io::Error::other(format!(
+            "the cluster is at version {self}, but this server can follow only up to version \
+             {highest}; upgrade it to the release that the other members run"
+        )))
+    }
+}
+
+impl Default for ClusterVersion {
+    fn default() -> Self {
+        Self::V1
+    }
+}
+
+impl fmt::Display for ClusterVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -32,6 +32,8 @@ pub struct Link {
     pub reset: Notify,
     /// Closes each new one, so that the other end seems to be gone.
     pub refuses: Mutex<bool>,
+    /// One for each connection, so that one can stall while the others flow.
+    connections: Mutex<Vec<Weak<Gate>>>,
 }
 
 type Links = BTreeMap<(Node, Node), Arc<Link>>;
@@ -71,7 +73,21 @@ impl Fabric {
 }
 
 impl Link {
+    /// The gate of each connection that is open now.
+    pub fn connections(&self) -> Vec<Arc<Gate>> {
+        self.connections.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
+    fn add_connection(&self) -> Arc<Gate> {
+        let gate = Arc::default();
+        let mut connections = self.connections.lock();
+        connections.retain(|open| open.strong_count() > 0);
+        connections.push(Arc::downgrade(&gate));
+        gate
+    }
+
     async fn carry(&self, mut reader: Reader, mut writer: Writer) -> io::Result<()> {
+        let own_gate = self.add_connection();
         let mut chunk = Vec::with_capacity(CHUNK_BYTES);
         loop {
             chunk.clear();
@@ -81,6 +97,7 @@ impl Link {
             if !delay.is_zero() {
                 tokio::time::sleep(delay).await;
             }
+            own_gate.hold(std::future::ready(())).await;
             self.gate.hold(std::future::ready(())).await;
             if read? == 0 {
                 return Ok(());

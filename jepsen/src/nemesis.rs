@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use paddock_platform::Gate;
-use tokio::time::sleep;
+use tokio::sync::Mutex;
+use tokio::time::{Instant, sleep};
 
 use crate::fabric::{Link, Node};
 use crate::process::{Process, SESSION_TIMEOUT};
 use crate::runner::RECOVER_WITHIN;
-use crate::world::{Affliction, Done, Order, World};
+use crate::world::{Affliction, Done, Order, Tampering, World};
 
 /// Two clocks that drift this far in opposite directions are still inside the lease's margin.
 pub const MOST_DRIFT: f64 = 0.08;
@@ -30,7 +31,10 @@ pub enum Kind {
     Snapshot,
     LeaderTransfer,
     WipeMember,
+    ReplaceDisks,
     RemoveMember,
+    RevertDisk,
+    FlipBit,
     FullDisk,
     StalledSyncs,
     FailedSyncs,
@@ -40,6 +44,7 @@ pub enum Kind {
     OneWay,
     RefuseDials,
     Delay,
+    StallConnections,
     ClockJump,
     ClockDrift,
     PauseClients,
@@ -61,21 +66,25 @@ impl Kind {
             KillOne | KillMajority | KillAll | PauseMember | Snapshot | LeaderTransfer => {
                 Lane::Members
             }
-            WipeMember | RemoveMember | FullDisk | StalledSyncs | FailedSyncs => Lane::Members,
+            WipeMember | ReplaceDisks | RemoveMember | RevertDisk | FlipBit => Lane::Members,
+            FullDisk | StalledSyncs | FailedSyncs => Lane::Members,
             IsolateLeader | Halves | Bridge | OneWay | RefuseDials => Lane::Network,
-            Delay | ClockJump | ClockDrift => Lane::Network,
+            Delay | StallConnections | ClockJump | ClockDrift => Lane::Network,
             PauseClients | CutClients | LoseReplies => Lane::Clients,
         }
     }
 
     pub fn needs_paddock(self) -> bool {
         use Kind::*;
-        matches!(self, Snapshot | LeaderTransfer | WipeMember | RemoveMember)
+        matches!(self, Snapshot | LeaderTransfer | WipeMember | ReplaceDisks | RemoveMember)
     }
 
     pub fn needs_simulation(self) -> bool {
         use Kind::*;
-        matches!(self, FullDisk | StalledSyncs | FailedSyncs | ClockJump | ClockDrift)
+        matches!(
+            self,
+            RevertDisk | FlipBit | FullDisk | StalledSyncs | FailedSyncs | ClockJump | ClockDrift
+        )
     }
 }
 
@@ -84,6 +93,9 @@ enum Fault {
     Kill(Vec<usize>),
     /// It is killed, and comes back with an empty disk.
     Wipe(usize),
+    /// Each is wiped as soon as the one before says that it is ready.
+    WipeInTurn(Vec<usize>),
+    Tamper(usize, Tampering),
     /// It is removed and later added again, with its old disk or an empty one.
     Remove {
         member: usize,
@@ -100,6 +112,13 @@ enum Fault {
     /// Connections that are dialled in these directions are closed, old and new.
     Refuse(Vec<(Node, Node)>),
     Delay(Vec<(Node, Node)>, Duration),
+    /// These directions are slow, and each connection on them stalls on its own now and then, as
+    /// when TCP has to resend. A stall lasts about `stall`.
+    Congest {
+        links: Vec<(Node, Node)>,
+        delay: Duration,
+        stall: Duration,
+    },
     PauseClients(Vec<u64>),
 }
 
@@ -108,6 +127,8 @@ pub struct Nemesis<'a, W> {
     pub process: Process,
     /// Each client, and the gate that pauses it.
     pub clients: &'a [(u64, Gate)],
+    /// Held during each fault between members.
+    pub network: &'a Mutex<()>,
 }
 
 impl<W: World> Nemesis<'_, W> {
@@ -124,6 +145,8 @@ impl<W: World> Nemesis<'_, W> {
         let mut quiet = process.up_to(SESSION_TIMEOUT);
         while !kinds.is_empty() && self.wait(quiet).await {
             let kind = kinds[process.below(kinds.len() as u64) as usize];
+            let network =
+                if kind.lane() == Lane::Network { Some(self.network.lock().await) } else { None };
             let (name, fault, time) = (kind.to_string(), self.choose(kind).await, spell());
             let call = process.invoke(&name, 0, describe(&fault));
             if self.inflict(&fault, time).await {
@@ -131,16 +154,16 @@ impl<W: World> Nemesis<'_, W> {
             } else {
                 call.fail("no effect")
             }
+            drop(network);
             quiet = process.up_to(SESSION_TIMEOUT + 2 * time);
         }
     }
 
     /// Returns whether the run goes on. It returns early if not.
     async fn wait(&self, time: Duration) -> bool {
-        let (end, is_running) =
-            (tokio::time::Instant::now() + time, || self.process.recorder.is_running.get());
-        while is_running() && tokio::time::Instant::now() < end {
-            sleep((end - tokio::time::Instant::now()).min(Duration::from_millis(100))).await;
+        let (end, is_running) = (Instant::now() + time, || self.process.recorder.is_running.get());
+        while is_running() && Instant::now() < end {
+            sleep((end - Instant::now()).min(Duration::from_millis(100))).await;
         }
         is_running()
     }
@@ -165,6 +188,13 @@ impl<W: World> Nemesis<'_, W> {
             Kind::KillMajority => Fault::Kill(members[..size / 2 + 1].into()),
             Kind::KillAll => Fault::Kill(members),
             Kind::WipeMember => Fault::Wipe(first),
+            Kind::ReplaceDisks => Fault::WipeInTurn(members),
+            Kind::RevertDisk => Fault::Tamper(first, Tampering::Revert),
+            // After a crash, only another member can tell a damaged last write from a torn one.
+            Kind::FlipBit => {
+                let after_clean_stop = size == 1 || process.below(2) == 0;
+                Fault::Tamper(first, Tampering::FlipBit { after_clean_stop })
+            }
             Kind::RemoveMember => Fault::Remove { member: first, is_wiped: process.below(2) == 0 },
             Kind::PauseMember => Fault::Pause(first),
             Kind::Snapshot => Fault::Order(first, Order::Snapshot),
@@ -187,6 +217,11 @@ impl<W: World> Nemesis<'_, W> {
                 both_ways(&nodes[..1], &nodes[1..]),
                 process.up_to(Duration::from_millis(150)),
             ),
+            Kind::StallConnections => Fault::Congest {
+                links: one_way(&nodes, &nodes).into_iter().filter(|(a, b)| a != b).collect(),
+                delay: process.up_to(Duration::from_millis(40)),
+                stall: Duration::from_millis(50) + process.up_to(Duration::from_millis(400)),
+            },
             Kind::ClockJump => Fault::Afflict(
                 first,
                 Affliction::ClockJump(process.below(7_200_000) as i64 - 3_600_000),
@@ -211,7 +246,32 @@ impl<W: World> Nemesis<'_, W> {
                 killed.contains(&true)
             }
             // Losing two disks before the first is made good may rightly lose the quorum for ever.
-            Fault::Wipe(_) | Fault::Remove { .. } if !self.is_whole().await => false,
+            Fault::Wipe(_) | Fault::WipeInTurn(_) | Fault::Remove { .. }
+                if !self.is_whole().await =>
+            {
+                false
+            }
+            Fault::WipeInTurn(members) => {
+                for member in members {
+                    self.wipe(*member, Duration::ZERO).await;
+                    if !self.insist(|| *member, Order::IsReady).await {
+                        break;
+                    }
+                }
+                true
+            }
+            Fault::Tamper(member, tampering) => {
+                world.copy_disk(*member);
+                self.wait(time).await;
+                // Only a member that is within reach can tell another what it has forgotten.
+                let _no_partition = self.network.lock().await;
+                let is_alone = world.addresses().len() == 1;
+                let is_fair = match tampering {
+                    Tampering::FlipBit { .. } if is_alone => true,
+                    _ => self.is_whole().await,
+                };
+                is_fair && world.tamper(*member, *tampering).await
+            }
             Fault::Wipe(member) => {
                 self.wipe(*member, time).await;
                 true
@@ -224,12 +284,7 @@ impl<W: World> Nemesis<'_, W> {
                     self.wait(time).await;
                 }
                 // Even if the removal seemed to fail, since it may only be late.
-                let give_up_at = tokio::time::Instant::now() + RECOVER_WITHIN;
-                while world.order(self.any_member(), Order::Add(*member)).await != Some(Done::Yes)
-                    && tokio::time::Instant::now() < give_up_at
-                {
-                    sleep(Duration::from_millis(100)).await;
-                }
+                self.insist(|| self.any_member(), Order::Add(*member)).await;
                 removed == Some(Done::Yes) || *is_wiped
             }
             Fault::Pause(member) => {
@@ -259,10 +314,12 @@ impl<W: World> Nemesis<'_, W> {
                 !pairs.is_empty()
             }
             Fault::Delay(pairs, delay) => {
-                links(pairs).iter().for_each(|link| *link.delay.lock() = *delay);
-                self.wait(time).await;
-                links(pairs).iter().for_each(|link| *link.delay.lock() = Duration::ZERO);
+                delayed(&links(pairs), *delay, self.wait(time)).await;
                 !pairs.is_empty()
+            }
+            Fault::Congest { links: pairs, delay, stall } => {
+                let links = links(pairs);
+                delayed(&links, *delay, self.stall_at_random(&links, *stall, time)).await
             }
             Fault::PauseClients(ids) => {
                 let paused = self.clients.iter().filter(|(id, _)| ids.contains(id));
@@ -277,6 +334,38 @@ impl<W: World> Nemesis<'_, W> {
             }
         }
         had_effect
+    }
+
+    /// Gives an order until it is obeyed, or for as long as a recovery may take.
+    async fn insist(&self, member: impl Fn() -> usize, order: Order) -> bool {
+        let give_up_at = Instant::now() + RECOVER_WITHIN;
+        while Instant::now() < give_up_at {
+            if self.world.order(member(), order).await == Some(Done::Yes) {
+                return true;
+            }
+            sleep(Duration::from_millis(100)).await;
+        }
+        false
+    }
+
+    /// Keeps about a fifth of the connections stalled. Returns whether that held anything back.
+    async fn stall_at_random(&self, links: &[Arc<Link>], stall: Duration, time: Duration) -> bool {
+        const STEPS_PER_STALL: u64 = 10;
+        let connections = || links.iter().flat_map(|link| link.connections());
+        let end = Instant::now() + time;
+        let mut held_back = false;
+        while Instant::now() < end && self.wait(stall / STEPS_PER_STALL as u32).await {
+            for gate in connections() {
+                held_back |= gate.holds_back();
+                match self.process.below(4 * STEPS_PER_STALL) {
+                    0 => gate.shut(),
+                    1..=4 => gate.open(),
+                    _ => {}
+                }
+            }
+        }
+        connections().for_each(|gate| gate.open());
+        held_back
     }
 
     fn any_member(&self) -> usize {
@@ -305,6 +394,13 @@ impl<W: World> Nemesis<'_, W> {
         gates.iter().for_each(Gate::open);
         held_back
     }
+}
+
+async fn delayed<T>(links: &[Arc<Link>], delay: Duration, during: impl Future<Output = T>) -> T {
+    links.iter().for_each(|link| *link.delay.lock() = delay);
+    let result = during.await;
+    links.iter().for_each(|link| *link.delay.lock() = Duration::ZERO);
+    result
 }
 
 fn one_way(from: &[Node], to: &[Node]) -> Vec<(Node, Node)> {

@@ -83,7 +83,7 @@ pub struct Shape {
     #[arg(long, value_delimiter = ',')]
     fault: Vec<Kind>,
     /// How many members
-    #[arg(long, value_parser = clap::value_parser!(u8).range(3..=7))]
+    #[arg(long, value_parser = clap::value_parser!(u8).range(1..=7))]
     nodes: Option<u8>,
     /// How long the faults go on
     #[arg(long, default_value = "20s", value_parser = bounded_time)]

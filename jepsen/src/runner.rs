@@ -74,10 +74,13 @@ pub async fn run(world: &impl World, plan: &Plan, recorder: Rc<Recorder>) -> Rec
         clients.push((process.id, gate.clone()));
         workers.spawn_local(gate.hold(Box::pin(async move { (workload.work)(&process).await })));
     }
-    let nemeses =
-        Vec::from_iter(Lane::VARIANTS.iter().map(|lane| {
-            (Nemesis { world, process: process(NEMESIS, 0), clients: &clients }, lane)
-        }));
+    let network = tokio::sync::Mutex::default();
+    let nemeses = Vec::from_iter(Lane::VARIANTS.iter().map(|lane| {
+        (
+            Nemesis { world, process: process(NEMESIS, 0), clients: &clients, network: &network },
+            lane,
+        )
+    }));
     let faults = nemeses.iter().map(|(nemesis, lane)| {
         nemesis.run(plan.faults.iter().copied().filter(|kind| kind.lane() == **lane).collect())
     });

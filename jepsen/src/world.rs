@@ -40,6 +40,15 @@ pub trait World {
         false
     }
 
+    /// Copies a member's disk as it is now, for [`Tampering::Revert`]. It needs a simulation.
+    fn copy_disk(&self, _member: usize) {}
+
+    /// Stops a member, changes its disk, and starts it again. If the member then refuses its data,
+    /// does what the message says. It needs a simulation. Returns whether the disk was changed.
+    async fn tamper(&self, _member: usize, _tampering: Tampering) -> bool {
+        false
+    }
+
     /// Why members have stopped when nothing was done to them.
     fn unexpected_stops(&self) -> Vec<String>;
 
@@ -74,6 +83,14 @@ pub enum Affliction {
     FailedSyncs,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub enum Tampering {
+    /// The disk goes back to its last copy, as a reverted volume does.
+    Revert,
+    /// One bit of a file changes.
+    FlipBit { after_clean_stop: bool },
+}
+
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Order {
     Snapshot,
@@ -82,6 +99,8 @@ pub enum Order {
     Add(usize),
     /// Whether the cluster has this many members, all of which vote and answer.
     SeesAllVote(usize),
+    /// Whether it says that it is ready, or does within a second.
+    IsReady,
     Digest,
 }
 
@@ -113,6 +132,10 @@ impl Order {
                 (members.len() == size
                     && members.iter().all(|one| one.votes && one.status.is_some()))
                 .into()
+            }
+            Self::IsReady => {
+                let ready = tokio::time::timeout(Duration::from_secs(1), server.ready()).await;
+                matches!(ready, Ok(Ok(()))).into()
             }
             Self::Digest => {
                 let (zxid, digest) = server.digest();

@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,11 +32,13 @@ pub enum Health {
     FailingSyncs,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Contents {
     bytes: Vec<u8>,
     /// What the disk itself holds, for each sector that differs, and whether a sync would store it.
     stored: BTreeMap<usize, (Vec<u8>, bool)>,
+    /// The last write that was not all zeros.
+    last_write: Range<usize>,
 }
 
 type Inode = Arc<Mutex<Contents>>;
@@ -44,6 +47,7 @@ type Inode = Arc<Mutex<Contents>>;
 struct State {
     names: BTreeMap<PathBuf, Inode>,
     synced_names: BTreeMap<PathBuf, Inode>,
+    copy: BTreeMap<PathBuf, Contents>,
     /// Counts crashes. Handles from before one no longer work.
     boot: u64,
     health: Health,
@@ -99,6 +103,32 @@ impl FakeDisk {
         (state.names, state.synced_names) = Default::default();
     }
 
+    /// Keeps a copy of every file, as `cp` would make it.
+    pub fn take_copy(&self) {
+        let State { names, copy, .. } = &mut *self.state.lock();
+        let copied = |inode: &Inode| Contents { stored: BTreeMap::new(), ..inode.lock().clone() };
+        *copy = names.iter().map(|(path, inode)| (path.clone(), copied(inode))).collect();
+    }
+
+    pub fn revert_to_copy(&self) {
+        let state = &mut *self.state.lock();
+        let copy = std::mem::take(&mut state.copy).into_iter();
+        state.names = copy.map(|(path, contents)| (path, Arc::new(contents.into()))).collect();
+        state.synced_names = state.names.clone();
+    }
+
+    /// Flips one bit of any file, as often as not in its last write.
+    pub fn flip_bit(&self) {
+        let state = self.state.lock();
+        let written = state.names.values().filter(|inode| !inode.lock().last_write.is_empty());
+        let written = Vec::from_iter(written);
+        let pick =
+            |range: Range<usize>| range.start + self.machine.below(range.len() as u64) as usize;
+        let Contents { bytes, last_write, .. } = &mut *written[pick(0..written.len())].lock();
+        let first = if self.machine.below(2) == 0 { last_write.start } else { 0 };
+        bytes[pick(first..last_write.end)] ^= 1 << self.machine.below(8);
+    }
+
     /// Makes every step after so many more fail, as if the process had died there.
     #[cfg(test)]
     pub fn die_after(&self, steps: u64) {
@@ -132,7 +162,7 @@ impl FakeDisk {
         }
     }
 
-    fn lose_power(&self, Contents { bytes, stored }: &mut Contents) {
+    fn lose_power(&self, Contents { bytes, stored, .. }: &mut Contents) {
         for (sector, (old, is_dirty)) in std::mem::take(stored) {
             if !is_dirty || self.machine.below(2) == 0 {
                 bytes
@@ -239,7 +269,8 @@ impl File for FakeFile {
     }
 
     fn write(&self, offset: u64, new: &[u8]) -> io::Result<()> {
-        let (Contents { bytes, stored }, start) = (&mut *self.inode.lock(), offset as usize);
+        let (Contents { bytes, stored, last_write }, start) =
+            (&mut *self.inode.lock(), offset as usize);
         let end = start + new.len();
         self.disk.step((end > bytes.len()).then_some(Health::Full), |_| Ok(()))?;
         for sector in start / SECTOR..end.div_ceil(SECTOR) {
@@ -251,6 +282,9 @@ impl File for FakeFile {
         }
         bytes.resize(bytes.len().max(end), 0);
         bytes[start..end].copy_from_slice(new);
+        if new.iter().any(|byte| *byte != 0) {
+            *last_write = start..end;
+        }
         Ok(())
     }
 

@@ -8,7 +8,7 @@ mod long_hold;
 mod machine;
 mod network;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -20,13 +20,13 @@ use futures_util::FutureExt;
 use paddock_platform::{Gate, Platform};
 use paddock_server::{Config, Server};
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use crate::checkers::violation;
 use crate::fabric::{Fabric, Node};
 use crate::process::Recorder;
 use crate::runner::{self, Plan, Record};
-use crate::world::{Affliction, Done, Order, World};
+use crate::world::{Affliction, Done, Order, Tampering, World};
 use disk::{FakeDisk, Health};
 use machine::Machine;
 use network::SimulatedNetwork;
@@ -36,6 +36,12 @@ const PEER_PORT: u16 = 2888;
 
 /// Tiny, so that even a short run takes snapshots, purges its log and sends snapshots around.
 const SNAPSHOT_AFTER_BYTES: u64 = 16 << 10;
+
+/// Part of every message with which a member refuses its data.
+const ADVICE_TO_WIPE: &str = "`paddock` folders away";
+
+/// Longer than a member takes to hear from the others when it starts.
+const REFUSES_WITHIN: Duration = Duration::from_millis(1500);
 
 /// Runs a plan. Returns its record, and how much time was simulated.
 pub fn run(plan: &Plan) -> (Record, Duration) {
@@ -103,6 +109,8 @@ struct Seat {
     machine: Machine,
     disk: FakeDisk,
     scheduler: Gate,
+    /// Whether it has yet to be upgraded from a build that has only cluster version 1.
+    runs_old_build: Cell<bool>,
     inbox: mpsc::Sender<(Command, oneshot::Sender<Done>)>,
 }
 
@@ -111,6 +119,7 @@ type Inbox = mpsc::Receiver<(Command, oneshot::Sender<Done>)>;
 enum Command {
     Start,
     Kill,
+    ShutDown,
     Obey(Order),
 }
 
@@ -124,6 +133,7 @@ impl Seat {
                 disk: FakeDisk::new(machine.clone(), scheduler.clone()),
                 machine,
                 scheduler,
+                runs_old_build: seed.is_multiple_of(4).into(),
                 inbox,
             },
             receiver,
@@ -154,6 +164,13 @@ impl Simulation {
                     disk.crash();
                     Done::Yes
                 }
+                (Command::ShutDown, Some(_)) => {
+                    if let Some(server) = running.take() {
+                        server.shutdown().await;
+                    }
+                    disk.crash();
+                    Done::Yes
+                }
                 (Command::Obey(order), Some(server)) => {
                     timeout(Duration::from_secs(2), order.obey(server)).await.unwrap_or(Done::No)
                 }
@@ -170,7 +187,7 @@ impl Simulation {
     }
 
     fn config(&self, member: usize) -> Config {
-        let Seat { machine, disk, scheduler, .. } = &self.seats[member];
+        let Seat { machine, disk, scheduler, runs_old_build, .. } = &self.seats[member];
         let peers: BTreeMap<_, _> =
             self.hosts.iter().map(|host| SocketAddr::new(*host, PEER_PORT)).zip(0..).collect();
         let network =
@@ -187,6 +204,7 @@ impl Simulation {
         let config = peers.iter().fold(config, |config, (address, peer)| {
             config.member(*peer as u64 + 1, address.to_string())
         });
+        let config = if runs_old_build.take() { config.max_cluster_version(1) } else { config };
         config
             .allow_unauthenticated_peers()
             .snapshot_after_bytes(SNAPSHOT_AFTER_BYTES)
@@ -257,6 +275,44 @@ impl World for Simulation {
             Affliction::FullDisk => return health(Health::Full),
             Affliction::StalledSyncs => return health(Health::Stalled),
             Affliction::FailedSyncs => return health(Health::FailingSyncs),
+        }
+        true
+    }
+
+    fn copy_disk(&self, member: usize) {
+        self.seats[member].disk.take_copy();
+    }
+
+    async fn tamper(&self, member: usize, tampering: Tampering) -> bool {
+        let disk = &self.seats[member].disk;
+        let stop = match tampering {
+            Tampering::FlipBit { after_clean_stop: true } => Command::ShutDown,
+            _ => Command::Kill,
+        };
+        if self.command(member, stop).await != Some(Done::Yes) {
+            return false;
+        }
+        match tampering {
+            Tampering::Revert => disk.revert_to_copy(),
+            Tampering::FlipBit { .. } => {
+                disk.take_copy();
+                disk.flip_bit();
+            }
+        }
+        let earlier_stops = self.stops.borrow().len();
+        self.start(member).await;
+        sleep(REFUSES_WITHIN).await;
+        // Its host notes a stop when it is next spoken to.
+        self.order(member, Order::Digest).await;
+        let is_advice = |stop: &mut String| stop.contains(ADVICE_TO_WIPE);
+        if self.stops.borrow_mut().extract_if(earlier_stops.., is_advice).count() > 0 {
+            // A single node has only its backup.
+            if self.seats.len() == 1 {
+                disk.revert_to_copy()
+            } else {
+                disk.erase()
+            }
+            self.start(member).await;
         }
         true
     }

@@ -54,7 +54,7 @@ workloads! {
     "register", PlainOperations, 4: register::work, register::Reads::Linearizable; nothing; checkers::register::check;
     "set", PlainOperations, 3: set::work; set::conclude; checkers::set::check;
     "bank", PlainOperations, 3: bank::work; bank::conclude; checkers::bank::check;
-    "sessions", PlainOperations, 3: sessions::work; sessions::conclude; checkers::sessions::check;
+    "sessions", PlainOperations, 12: sessions::work; sessions::conclude; checkers::sessions::check;
     "watches", PlainOperations, 3: watches::work; nothing; checkers::watches::check;
     "stock", PlainOperations, 3: stock::work; nothing; checkers::stock::check;
     "fair-lock", Paddock, 4: lock::work, lock::Style::Fair; lock::conclude; checkers::lock::check;

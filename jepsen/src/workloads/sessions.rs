@@ -1,6 +1,8 @@
 //! Stock clients keep an ephemeral node each for a while, and then close or fall silent. One process
 //! lists the nodes. An operation's key is its session.
 
+use std::time::Duration;
+
 use paddock_client::Error;
 use paddock_proto::request::{Create, CreateFlags, Write};
 use paddock_proto::{Acl, Encode, OpCode};
@@ -60,9 +62,15 @@ async fn live_once(process: &Process) {
             Ok(_) => call.fail("refused"),
             Err(failure) => call.info(failure),
         }
-        sleep(process.up_to(SESSION_TIMEOUT / 4)).await;
+        sleep(silence(process)).await;
         if !process.recorder.is_running.get() {
             return;
         }
     }
+}
+
+/// Now and then a client is silent for about its whole timeout, so that it races its expiry.
+fn silence(process: &Process) -> Duration {
+    let jitter = process.up_to(SESSION_TIMEOUT / 4);
+    if process.below(4) == 0 { SESSION_TIMEOUT * 7 / 8 + jitter } else { jitter }
 }

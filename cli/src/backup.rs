@@ -3,10 +3,11 @@
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use clap::Subcommand;
-use paddock_server::Restored;
+use clap::{Args, Subcommand};
+use paddock_server::{NewCluster, Restored, Survivor};
 use serde_json::json;
 use tempfile::NamedTempFile;
 
@@ -25,59 +26,113 @@ pub enum Command {
     /// Make the data of a new cluster from a backup
     Restore {
         file: PathBuf,
-        /// The `dataDir` of any one member of the new cluster
-        #[arg(long, value_name = "DIR")]
-        data_dir: PathBuf,
+        #[command(flatten)]
+        target: Target,
     },
-    /// Make the data of a new cluster from one stopped member, once the quorum is lost for good
+    /// Make the data of a new cluster from the stopped members that are left, once the quorum is lost for good
     Recover {
-        /// The survivor's `dataDir`
+        /// A survivor's `dataDir`. Name every survivor, and the most up-to-date one is used
+        #[arg(long, value_name = "DIR", required = true)]
+        from: Vec<PathBuf>,
+        /// Their `dataLogDir`s, if they have them: one for each --from, in the same order
         #[arg(long, value_name = "DIR")]
-        from: PathBuf,
-        /// Its `dataLogDir`, if it has one
-        #[arg(long, value_name = "DIR")]
-        from_logs: Option<PathBuf>,
-        /// The `dataDir` of any one member of the new cluster
-        #[arg(long, value_name = "DIR")]
-        data_dir: PathBuf,
+        from_logs: Vec<PathBuf>,
+        #[command(flatten)]
+        target: Target,
     },
+}
+
+/// The new cluster that `restore`, `recover` and `import` make.
+#[derive(Args)]
+pub struct Target {
+    /// The `dataDir` of any one member of the new cluster
+    #[arg(long, value_name = "DIR")]
+    pub data_dir: PathBuf,
+    /// Keep the new cluster closed for this long, such as 30s or 0, instead of until every lease of
+    /// the old one must have lapsed. A holder that is still at work by then shares its lock
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    lease_wait: Option<Duration>,
+}
+
+impl Target {
+    pub fn new_cluster(&self) -> NewCluster {
+        let cluster = NewCluster::new(&self.data_dir);
+        match self.lease_wait {
+            Some(wait) => cluster.lease_wait(wait),
+            None => cluster,
+        }
+    }
+
+    /// What to do next. Unless `is_exact`, the new cluster's settings can make its wait longer.
+    pub fn next_steps(&self, lease_wait_ms: u64, is_exact: bool) -> [String; 2] {
+        let wait = humantime::format_duration(Duration::from_millis(lease_wait_ms));
+        let at_least = if is_exact { "" } else { "at least " };
+        let opening = match self.lease_wait {
+            Some(_) => format!("They serve after {wait}, as you asked."),
+            None => format!(
+                "They serve after {at_least}{wait}, when the old cluster's locks have lapsed. \
+                 --lease-wait changes that."
+            ),
+        };
+        [
+            format!(
+                "Now start one member on {:?}, and the others on empty directories.",
+                self.data_dir
+            ),
+            opening,
+        ]
+    }
 }
 
 impl Command {
     pub async fn run(self, connection: &connect::Options, printer: Printer) -> Result<()> {
-        let (restored, caveat, data_dir) = match self {
+        let (restored, caveat, target) = match self {
             Self::Backup { file, force } => {
                 let saved = save(connection, &file, force).await?;
                 return Ok(printer
                     .print(json!(saved), [format!("Saved {} to {file:?}.", extent(&saved))])?);
             }
-            Self::Restore { file, data_dir } => {
+            Self::Restore { file, target } => {
                 eprintln!("reading {file:?}");
                 (
-                    paddock_server::restore(&file, &data_dir)?,
-                    "Every later write is missing.",
-                    data_dir,
+                    target.new_cluster().restore(&file)?,
+                    "Every later write is missing.".into(),
+                    target,
                 )
             }
-            Self::Recover { from, from_logs, data_dir } => {
+            Self::Recover { from, from_logs, target } => {
                 eprintln!("reading {from:?}");
-                let caveat = "Any later write that the other members acknowledged is missing, \
-                              and the last few here may never have been acknowledged.";
-                (
-                    paddock_server::recover(&from, from_logs.as_deref(), &data_dir).await?,
-                    caveat,
-                    data_dir,
-                )
+                let restored = target.new_cluster().recover(&survivors(&from, &from_logs)?).await?;
+                let caveat = format!(
+                    "They are from {:?}. Any write that only other members had is missing, and the \
+                     last few may never have been acknowledged.",
+                    from[restored.survivor.unwrap_or(0)]
+                );
+                (restored, caveat, target)
             }
         };
         let lines = [
             format!("Kept {}. {caveat}", extent(&restored)),
-            format!("Ended every session, and dropped {} ephemeral node(s).", restored.dropped_ephemerals),
-            format!("Now start one member on {data_dir:?}, and the others on empty directories."),
-            "They serve once the longest session timeout has passed, so that no old lock is still trusted.".into(),
+            format!(
+                "Ended every session, and dropped {} ephemeral node(s).",
+                restored.dropped_ephemerals
+            ),
         ];
+        let lines = lines.into_iter().chain(target.next_steps(restored.lease_wait_ms, false));
         Ok(printer.print(json!(restored), lines)?)
     }
+}
+
+fn survivors(data_dirs: &[PathBuf], log_dirs: &[PathBuf]) -> Result<Vec<Survivor>> {
+    ensure!(
+        log_dirs.is_empty() || log_dirs.len() == data_dirs.len(),
+        "give one --from-logs for each --from, or none; for a survivor without a `dataLogDir`, repeat its `dataDir`"
+    );
+    let survivor = |(index, data_dir): (usize, &PathBuf)| Survivor {
+        data_dir: data_dir.clone(),
+        log_dir: log_dirs.get(index).cloned(),
+    };
+    Ok(data_dirs.iter().enumerate().map(survivor).collect())
 }
 
 /// The file gets its name only once it is durable and has been read back. Only its owner can read it.

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Subcommand;
-use paddock_client::{Admin, ClusterStatus, MemberStatus, SessionInfo};
+use paddock_client::{Admin, ClusterStatus, MemberStatus, SessionInfo, Status};
 use serde_json::json;
 
 use crate::exit::UNHEALTHY;
@@ -23,14 +23,19 @@ impl Command {
         match self {
             Self::Status => {
                 let cluster = admin.status().await?;
-                let is_healthy =
-                    cluster.members.iter().all(|member| member.digest_agrees == Some(true));
+                let is_healthy = cluster
+                    .members
+                    .iter()
+                    .all(|member| member.is_ready() && member.digest_agrees == Some(true));
                 let mut fields = json!(cluster);
                 (fields["leader"], fields["is_healthy"]) =
                     (json!(cluster.leader()), json!(is_healthy));
                 printer.print_aside(
                     fields,
-                    table(&cluster).into_iter().chain([String::new(), verdict(&cluster)]),
+                    table(&cluster)
+                        .into_iter()
+                        .chain([String::new(), verdict(&cluster)])
+                        .chain(notes(&cluster)),
                 )?;
                 Ok(if is_healthy { ExitCode::SUCCESS } else { UNHEALTHY.into() })
             }
@@ -57,11 +62,12 @@ impl Command {
 
 pub fn table(cluster: &ClusterStatus) -> Vec<String> {
     let row = |member: &MemberStatus| {
-        let role = match member.status.as_ref().map(|status| status.role) {
+        let role = match &member.status {
             None => "no answer".into(),
-            Some(None) => "no leader".into(),
-            Some(_) if !member.votes && !member.is_observer => "catching up".into(),
-            Some(Some(role)) => role.to_string(),
+            Some(Status { role: None, .. }) => "no leader".into(),
+            Some(Status { closed_for_ms: Some(_), .. }) => "closed".into(),
+            Some(Status { unready: Some(_), .. }) => "catching up".into(),
+            Some(Status { role: Some(role), .. }) => role.to_string(),
         };
         let figures = member.status.as_ref().zip(member.lag).map(|(status, lag)| {
             [
@@ -88,6 +94,19 @@ pub fn table(cluster: &ClusterStatus) -> Vec<String> {
         ["SERVER", "ADDRESS", "VOTES", "ROLE", "ZXID", "LAG", "NODES", "CLIENTS"],
         cluster.members.iter().map(row),
     )
+}
+
+/// The cluster version, and why members are not ready.
+fn notes(cluster: &ClusterStatus) -> Vec<String> {
+    let statuses = || cluster.members.iter().filter_map(|one| Some((one.id, one.status.as_ref()?)));
+    let version = statuses().map(|(_, status)| status.cluster_version).max();
+    let version = version
+        .filter(|version| *version > 0)
+        .map(|version| format!("The cluster version is {version}."));
+    let unready = statuses().filter_map(|(id, status)| {
+        Some(format!("Server {id} is not ready: {}.", status.unready.as_ref()?))
+    });
+    version.into_iter().chain(unready).collect()
 }
 
 fn verdict(cluster: &ClusterStatus) -> String {

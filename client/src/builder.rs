@@ -29,6 +29,7 @@ impl Default for ClientBuilder {
             acl: Acl::open(),
             label: format!("{host}:{}", std::process::id()),
             tls: None,
+            follows_any_cluster: false,
             platform: Platform::default(),
         };
         Self {
@@ -87,6 +88,15 @@ impl ClientBuilder {
     /// Sets the name under which this client holds and waits for locks. The default is `host:pid`.
     pub fn label(mut self, label: impl Into<String>) -> Self {
         self.settings.label = label.into();
+        self
+    }
+
+    /// Lets the client move to an unrelated cluster, once its own has been out of reach for a whole
+    /// session timeout. That suits a cluster that is often wiped, as in development. With one stray
+    /// address in the connect string, it can give a lock two holders. By default the client moves only
+    /// to a cluster that was restored, recovered or imported from its own.
+    pub fn follow_any_cluster(mut self) -> Self {
+        self.settings.follows_any_cluster = true;
         self
     }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use rustix::buffer::spare_capacity;
+use rustix::fs::OFlags;
 use rustix::io::{pread, retry_on_intr};
 
 use crate::worker::{Thread, Worker};
@@ -104,6 +105,15 @@ impl Disk for SystemDisk {
     fn worker(&self, name: &str) -> io::Result<Arc<dyn Worker>> {
         Ok(Arc::new(Thread::start(name)?))
     }
+}
+
+/// Reads the start of a file whose path came from someone who is not yet trusted. It blocks, but it
+/// follows no link at the end of the path, and waits for no pipe.
+pub fn read_secret<const N: usize>(path: &Path) -> io::Result<[u8; N]> {
+    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK;
+    let file = fs::OpenOptions::new().read(true).custom_flags(flags.bits() as i32).open(path)?;
+    let mut secret = [0; N];
+    file.read_exact_at(&mut secret, 0).map(|()| secret)
 }
 
 fn private() -> fs::OpenOptions {

@@ -18,7 +18,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use clock::{Clock, Moment, SystemClock};
-pub use disk::{Disk, DiskLock, File, SystemDisk};
+pub use disk::{Disk, DiskLock, File, SystemDisk, read_secret};
 pub use gate::Gate;
 pub use network::{Listener, Network, Reader, Stream, SystemNetwork, Writer, host_of, send_some};
 pub use planted::Bug;

@@ -43,6 +43,14 @@ pub enum Bug {
     SnapshotLosesField,
     /// A member that comes back with an empty disk votes as its old self.
     WipedMemberVotes,
+    /// A member that comes back with an old copy of its disk votes as if it had forgotten nothing.
+    RevertedMemberVotes,
+    /// A member that replaces a voter says that it is ready before it has the vote.
+    ReadyWithoutVote,
+    /// Damage to the last write before a clean stop is cut off as a torn write.
+    DamageCutAsTornWrite,
+    /// The leader confirms a session whose expiry it has just applied.
+    ExpiredSessionConfirmed,
     /// A lock is handed off while its holder's earlier requests are unanswered.
     HandOffBeforeAnswers,
     /// A lock is handed off although a write that its holder numbered earlier has not come.

@@ -93,6 +93,10 @@ pub enum Role {
 pub struct Status {
     /// `None` while it is out of touch with a leader that has a quorum.
     pub role: Option<Role>,
+    /// Why it is not ready, if it is not. Once it is, the next member may be stopped.
+    pub unready: Option<String>,
+    /// How much longer the cluster serves nobody, while it waits for an earlier cluster's leases.
+    pub closed_for_ms: Option<u64>,
     /// It rises with each election.
     pub term: u64,
     /// The version of the rules that it applies. Release 0.1.0 does not say, and reads as zero.
@@ -152,6 +156,13 @@ pub struct MemberStatus {
     pub digest_agrees: Option<bool>,
     /// `None` if it did not answer.
     pub status: Option<Status>,
+}
+
+impl MemberStatus {
+    /// Whether it answered, and said that it is ready.
+    pub fn is_ready(&self) -> bool {
+        self.status.as_ref().is_some_and(|status| status.role.is_some() && status.unready.is_none())
+    }
 }
 
 impl ClusterStatus {

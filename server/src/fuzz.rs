@@ -129,7 +129,7 @@ fn state_samples() -> Vec<Vec<u8>> {
 /// What lies behind the checksums of a snapshot or a backup.
 fn state_records(records: &[u8]) {
     if let Some(mut state) = load(records) {
-        state.leave_old_cluster(std::time::Duration::ZERO);
+        state.leave_old_cluster();
         assert_survives_a_snapshot(&state);
     }
 }

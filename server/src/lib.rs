@@ -44,6 +44,6 @@ pub use import::{ImportError, ImportStep, Imported, import};
 pub use local::{ClientLink, LocalCluster, LocalClusterBuilder};
 pub use paddock_platform::{ClientAuth, Tls, TlsError};
 pub use paddock_proto::admin::{ClusterStatus, MemberStatus, Order, Refusal, Role, Status};
-pub use replication::{Restored, inspect_backup, recover, restore};
+pub use replication::{NewCluster, Restored, Survivor, inspect_backup, recover, restore};
 pub use server::Server;
 pub use storage::StorageError;

@@ -53,8 +53,9 @@ impl Listeners {
 }
 
 pub async fn check_exposure(config: &Config) -> Result<(), ServerError> {
-    let is_accepted = config.peer_tls.is_some() || config.allows_unauthenticated_peers;
-    let Some(address) = config.peer_address().filter(|_| !is_accepted) else { return Ok(()) };
+    let Some(address) = config.peer_address().filter(|_| config.proves_by_key()) else {
+        return Ok(());
+    };
     let resolved =
         config.platform.network.resolve(&address).await.map_err(cannot_listen(PEERS, &address))?;
     if resolved.iter().all(|one| one.ip().to_canonical().is_loopback()) {

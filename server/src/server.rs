@@ -35,7 +35,7 @@ use crate::{Config, ServerError, admin};
 pub struct Server {
     address: SocketAddr,
     http_address: Option<SocketAddr>,
-    replica: Arc<Replica>,
+    pub(crate) replica: Arc<Replica>,
     service: Arc<Service>,
     failure: Arc<SetOnce<ServerError>>,
     resources: Resources,
@@ -129,15 +129,20 @@ impl Server {
         Ok(Self { address, http_address, replica, service, failure, resources })
     }
 
-    /// Waits until the cluster has a leader and this member has caught up with it. Cancel safe.
+    /// Waits until this member serves clients and, unless it is an observer, has its vote. The next
+    /// member may then be stopped. Cancel safe.
     ///
     /// # Errors
     /// If the member fails first.
     pub async fn ready(&self) -> Result<(), ServerError> {
+        let ready = async {
+            self.service.rounds.serving().await;
+            self.replica.until_ready().await;
+        };
         tokio::select! {
             biased;
             error = self.failed() => Err(error),
-            () = self.service.rounds.serving() => Ok(()),
+            () = ready => Ok(()),
         }
     }
 
@@ -160,7 +165,10 @@ impl Server {
     /// What this member holds now.
     pub fn status(&self) -> Status {
         let status = self.replica.status();
-        Status { role: status.role.filter(|_| !self.failure.initialized()), ..status }
+        match self.failure.get() {
+            Some(failure) => Status { role: None, unready: Some(failure.to_string()), ..status },
+            None => status,
+        }
     }
 
     /// Asks every member for its status. Cancel safe.
@@ -198,10 +206,21 @@ impl Server {
     /// left when it returns, and the data directory is free.
     pub async fn shutdown(self) {
         self.hand_over().await;
+        self.close().await;
+    }
+
+    /// Stops cleanly, but without a word to the other members.
+    pub(crate) async fn close(self) {
+        self.resources.tasks.stop().await;
+        if !self.failure.initialized()
+            && let Err(error) = self.replica.close().await
+        {
+            tracing::warn!("the next start will take this stop for a crash: {error}");
+        }
         self.halt().await;
     }
 
-    /// Stops without a word to the other members.
+    /// Stops as a crash would.
     pub(crate) async fn halt(self) {
         self.resources.release().await;
     }

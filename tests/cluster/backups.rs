@@ -4,10 +4,14 @@ use std::fs;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use paddock_client::{Acl, Client, CreateMode, ErrorCode, Identity, Permissions};
-use paddock_server::{Config, LocalCluster, Server, StorageError, recover, restore};
+use futures_util::future::join_all;
+use paddock_client::{Acl, Client, CreateMode, ErrorCode, Identity, Permissions, SessionEvent};
+use paddock_server::{
+    Config, LocalCluster, NewCluster, Server, StorageError, Survivor, recover, restore,
+};
 
 use crate::support::faults::Machine;
+use crate::support::raw::word;
 use crate::support::*;
 
 const LONGEST_SESSION: Duration = Duration::from_secs(2);
@@ -207,5 +211,106 @@ async fn the_wait_counts_from_when_the_seed_came_even_if_an_observer_brought_it(
     let (began, observer) = (Instant::now(), start(2).await?);
     soon(observer.ready()).await?;
     assert!(began.elapsed() >= LONGEST_SESSION);
+    Ok(())
+}
+
+#[tokio::test]
+async fn recovery_prefers_a_later_term_to_a_deposed_leaders_higher_zxid() -> Result<()> {
+    let dir = tempfile::tempdir()?;
+    let old = start_in(&dir.path().join("old"), 3).await?;
+    let [deposed, follower, _] = roles(&old).await;
+    let (near, far) = (connect_to(&old, deposed).await?, connect_to(&old, follower).await?);
+    old.isolate(deposed)?;
+    let impatient = near.with_deadline(Duration::from_millis(100));
+    let stranded = join_all((0..50).map(|_| impatient.set("/", "never acknowledged"))).await;
+    assert!(stranded.iter().all(|result| result.is_err()));
+    put(&far, "/acknowledged", "").await?;
+    old.shutdown().await;
+
+    let survivor = |id| Survivor { data_dir: dir.path().join(format!("old/{id}")), log_dir: None };
+    let into =
+        |name: &str| NewCluster::new(dir.path().join(name).join("1")).lease_wait(Duration::ZERO);
+    let by_zxid = into("wrong").recover(&[survivor(deposed)]).await?;
+    for (name, order) in [("a", [deposed, follower]), ("b", [follower, deposed])] {
+        let restored = into(name).recover(&order.map(survivor)).await?;
+        assert!(order[restored.survivor.unwrap()] == follower && restored.zxid < by_zxid.zxid);
+        let new = start_in(&dir.path().join(name), 1).await?;
+        assert!(connect(&new).await?.exists("/acknowledged").await?.is_some());
+        new.shutdown().await;
+    }
+
+    let unrelated = Survivor { data_dir: dir.path().join("a/1"), log_dir: None };
+    let mixed = into("mixed").recover(&[survivor(follower), unrelated]).await;
+    assert!(matches!(mixed, Err(StorageError::OtherCluster { .. })), "{mixed:?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_wait_follows_the_timeouts_that_were_granted_and_everything_says_so() -> Result<()> {
+    const GRANTED: Duration = Duration::from_secs(90);
+    let (dir, machine) = (tempfile::tempdir()?, Machine::default());
+    let configure = |config: Config| {
+        config
+            .session_timeouts(LONGEST_SESSION..=Duration::from_secs(60_000))
+            .http_address("127.0.0.1:0")
+    };
+    let old =
+        LocalCluster::builder(1).configure(move |_, config| configure(config)).start().await?;
+    let file = dir.path().join("backup");
+    back_up(&old, &file).await?;
+    // Sessions may be opened after the backup, so the usual ones are waited for in any case.
+    assert_eq!(paddock_server::inspect_backup(&file)?.lease_wait_ms, 60_000);
+    Client::builder()
+        .session_timeout(GRANTED)
+        .connect(&old.connect_string())
+        .await?
+        .close()
+        .await?;
+    back_up(&old, &file).await?;
+    assert_eq!(restore(&file, dir.path())?.lease_wait_ms, GRANTED.as_millis() as u64);
+
+    let config = Config::new(dir.path()).client_address("127.0.0.1:0").platform(machine.platform());
+    let new = Server::start(configure(config)).await?;
+    until(async || new.status().closed_for_ms.is_some()).await;
+    let impatient = Client::builder().connect_timeout(Duration::from_millis(500));
+    let hosts = new.connect_string();
+    let messages = [
+        new.status().unready.unwrap(),
+        word(&new.http_address().unwrap().to_string(), "GET /readyz HTTP/1.1\r\n\r\n").await?,
+        impatient.clone().connect(&hosts).await.unwrap_err().to_string(),
+        impatient.admin(&hosts)?.backup(|_, _| Ok(())).await.unwrap_err().to_string(),
+    ];
+    for message in messages {
+        assert!(
+            message.contains("the cluster is closed for ") && message.contains("lapsed"),
+            "{message}"
+        );
+    }
+    machine.skip(GRANTED / 2);
+    assert!((1..=45_000).contains(&new.status().closed_for_ms.unwrap()));
+    machine.skip(GRANTED / 2);
+    Ok(soon(new.ready()).await?)
+}
+
+#[tokio::test]
+async fn a_client_follows_its_cluster_through_two_restores() -> Result<()> {
+    let (dir, machine) = (tempfile::tempdir()?, Machine::default());
+    let (mut cluster, file) =
+        (start_in(&dir.path().join("old"), 1).await?, dir.path().join("backup"));
+    machine.point("paddock:2181", &cluster.connect_string());
+    let client = Client::builder().platform(machine.platform()).connect("paddock").await?;
+    let mut events = client.events();
+    put(&client, "/kept", "").await?;
+    for name in ["new", "newer"] {
+        back_up(&cluster, &file).await?;
+        NewCluster::new(dir.path().join(name).join("1"))
+            .lease_wait(Duration::ZERO)
+            .restore(&file)?;
+        let new = start_in(&dir.path().join(name), 1).await?;
+        std::mem::replace(&mut cluster, new).shutdown().await;
+    }
+    machine.point("paddock:2181", &cluster.connect_string());
+    while !matches!(soon(events.recv()).await.unwrap(), SessionEvent::NewSession(_)) {}
+    assert!(client.exists("/kept").await?.is_some());
     Ok(())
 }

@@ -15,6 +15,7 @@ mod locks;
 mod members;
 mod outages;
 mod recipes;
+mod replacement;
 mod sessions;
 mod support;
 mod tree;

@@ -1,5 +1,6 @@
 //! Members that observe, join, leave, or come back with an empty disk.
 
+use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
 use paddock_client::{Admin, AdminError, Client, Order, Refusal};
@@ -15,8 +16,7 @@ async fn wipe(cluster: &mut LocalCluster, member: ServerId) -> Result<()> {
 }
 
 async fn until_it_votes(cluster: &LocalCluster, member: ServerId) {
-    let role = || cluster.server(member).unwrap().status().role;
-    until(async || matches!(role(), Some(Role::Follower | Role::Leader))).await;
+    soon(cluster.server(member).unwrap().ready()).await.unwrap();
 }
 
 #[tokio::test]
@@ -44,8 +44,6 @@ async fn every_member_in_turn_can_lose_its_disk() -> Result<()> {
         put(&client, &format!("/kept/{member}"), "").await?;
         wipe(&mut cluster, member).await?;
         until_it_votes(&cluster, member).await;
-        // Its vote counts once the change is committed, which a later write shows.
-        client.set("/kept", "").await?;
     }
     assert_eq!(client.children("/kept").await?, ["1", "2", "3"]);
     assert_eq!((client.session_id(), client.cluster_id()), (session, id));
@@ -231,4 +229,28 @@ async fn followers_that_the_leader_seems_to_refuse_one_at_a_time_start_no_electi
         throughout(Duration::from_millis(300), async || assert_eq!(term_now(), term)).await;
     }
     Ok(())
+}
+
+#[tokio::test]
+async fn on_loopback_only_those_that_can_read_the_members_keys_are_let_in() -> Result<()> {
+    let mut cluster = start(3).await?;
+    let [leader, other, stranger] = roles(&cluster).await;
+    // From here on, whoever reads these files does not learn the keys, as another user would not.
+    let mut keys = Vec::new();
+    for member in [leader, other] {
+        let path = cluster.data_dir().join(format!("{member}/paddock/peer-key"));
+        assert_eq!(path.metadata()?.permissions().mode() & 0o077, 0);
+        keys.push((std::fs::read(&path)?, path.clone()));
+        std::fs::write(path, [0; 16])?;
+    }
+    wipe(&mut cluster, stranger).await?;
+    throughout(Duration::from_secs(1), async || {
+        assert_eq!(cluster.server(stranger).unwrap().status().zxid.0, 0);
+    })
+    .await;
+
+    for (key, path) in keys {
+        std::fs::write(path, key)?;
+    }
+    Ok(soon(cluster.server(stranger)?.ready()).await?)
 }

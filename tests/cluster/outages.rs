@@ -188,7 +188,7 @@ async fn names_are_resolved_again_at_each_attempt_and_one_that_fails_is_skipped(
 }
 
 #[tokio::test]
-async fn another_cluster_is_reported_and_joined_only_when_the_own_one_is_gone() -> Result<()> {
+async fn an_unrelated_cluster_is_reported_and_never_joined() -> Result<()> {
     let (own, other, machine) = (start(1).await?, start(1).await?, Machine::default());
     let link = own.link().await?;
     machine.point("a:1", &link.connect_string());
@@ -211,11 +211,31 @@ async fn another_cluster_is_reported_and_joined_only_when_the_own_one_is_gone() 
     );
 
     drop(link);
-    for expected in [SessionEvent::Disconnected, stray, SessionEvent::Expired(session)] {
+    for expected in [SessionEvent::Disconnected, stray] {
         assert_eq!(soon(events.recv()).await, Some(expected));
     }
-    assert!(matches!(soon(events.recv()).await, Some(SessionEvent::NewSession(_))));
-    assert_eq!((client.cluster_id(), guard.is_held()), (other_id, false));
+    throughout(2 * SHORT_SESSION, async || assert_eq!(client.session_id(), session)).await;
+    assert!(!guard.is_held());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_holder_whose_member_is_replaced_by_an_unrelated_one_hears_at_once() -> Result<()> {
+    let mut cluster = start(1).await?;
+    let hosts = cluster.connect_string();
+    let holder = Client::builder().session_timeout(Duration::from_secs(60)).connect(&hosts).await?;
+    let eager = Client::builder().session_timeout(SHORT_SESSION).follow_any_cluster();
+    let eager = eager.connect(&hosts).await?;
+    let guard = holder.fair_lock("/lock").lock().await?;
+    let (old_id, mut events) = (holder.cluster_id(), holder.events());
+
+    cluster.kill(1).await?;
+    std::fs::remove_dir_all(cluster.data_dir().join("1"))?;
+    cluster.restart(1).await?;
+    while !matches!(soon(events.recv()).await.unwrap(), SessionEvent::OtherCluster { .. }) {}
+    assert!(!guard.is_held());
+    until(async || eager.cluster_id() != old_id).await;
+    assert_eq!(holder.cluster_id(), old_id);
     Ok(())
 }
 

@@ -232,6 +232,11 @@ impl Claims {
         }
     }
 
+    pub fn shorten_lease(&mut self, until: Moment) {
+        self.lease_until = self.lease_until.min(Some(until));
+        self.alarm_moved.notify_one();
+    }
+
     /// The session is over or about to be, and takes the nodes with it.
     pub fn lose_all(&mut self, reason: LossReason) {
         self.lease_until = None;

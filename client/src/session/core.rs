@@ -97,6 +97,12 @@ impl Core {
         self.claims.extend_lease(sent_at + (self.grant.timeout - margin(self.grant.timeout)));
     }
 
+    /// Ends the lease now. A later confirmation begins a new one.
+    pub fn give_up_lease(&mut self, now: Moment) {
+        self.claims.shorten_lease(now);
+        self.see_time(now);
+    }
+
     pub fn release(&mut self, claim: ClaimId) -> Option<Pending> {
         self.claims.release(claim, &mut self.calls)
     }

@@ -46,6 +46,8 @@ pub struct Link {
     pub input: BytesMut,
     pub grant: Grant,
     pub asked_at: Moment,
+    /// The clusters that the server's was restored or imported from.
+    pub predecessors: Vec<ClusterId>,
 }
 
 pub struct Dialer {
@@ -174,7 +176,22 @@ impl Dialer {
                 ));
             }
         };
-        let ConnectResponse { timeout_ms, session, password, cluster, extensions, .. } = response;
+        if response.closed_for_ms > 0 {
+            return Err(io::Error::other(format!(
+                "the cluster is closed for {} s more, until the locks of the cluster that it \
+                 replaces have lapsed",
+                response.closed_for_ms.div_ceil(1000)
+            )));
+        }
+        let ConnectResponse {
+            timeout_ms,
+            session,
+            password,
+            cluster,
+            extensions,
+            predecessors,
+            ..
+        } = response;
         if timeout_ms == ErrorCode::AuthRequired as i32 {
             return Err(io::Error::other(ErrorCode::AuthRequired));
         }
@@ -182,7 +199,7 @@ impl Dialer {
         let timeout = Duration::from_millis(timeout_ms.max(0) as u64);
         self.addresses.clear();
         let grant = Grant { session, password, timeout, cluster, extensions };
-        Ok(Link { stream, input, grant, asked_at })
+        Ok(Link { stream, input, grant, asked_at, predecessors })
     }
 
     fn host(&self) -> &str {

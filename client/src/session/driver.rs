@@ -1,13 +1,14 @@
 //! The session's one task: it keeps a connection, pings over it, and watches the clock.
 
 use std::io::{self, Cursor};
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Buf;
 use paddock_platform::{Moment, send_some};
-use paddock_proto::{Encode, OpCode, SessionId, Xid, wire};
+use paddock_proto::{ClusterId, Encode, OpCode, SessionId, Xid, wire};
 use tokio::io::AsyncReadExt;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::codec::Decoder;
@@ -75,7 +76,7 @@ impl Driver {
             let Err(error) = self.converse(link, &mut dialer).await else { return };
             tracing::info!("lost the connection to {server}: {error}");
             self.session.lock().disconnected();
-            let Some(next) = self.reconnect(&mut dialer).await else { return };
+            let Some(next) = self.reconnect(&mut dialer, server).await else { return };
             link = next;
             let (mut core, _) = self.session.lock_now();
             core.reconnected(link.grant, link.stream.peer);
@@ -84,7 +85,7 @@ impl Driver {
     }
 
     /// Resumes the session, or replaces it if it has expired. Gives nothing if it was being closed.
-    async fn reconnect(&self, dialer: &mut Dialer) -> Option<Link> {
+    async fn reconnect(&self, dialer: &mut Dialer, last_server: SocketAddr) -> Option<Link> {
         let (mut wanted, last_zxid) = {
             let core = self.session.lock();
             (core.grant, core.last_zxid)
@@ -101,8 +102,17 @@ impl Driver {
                     );
                     core.report(SessionEvent::OtherCluster { server, cluster });
                 }
-                // One stray address must not lure the client away from a cluster that still works.
-                if dialer.passes() < 2 || self.now().since(since) < wanted.timeout {
+                if server == last_server {
+                    // The member has been replaced, by a cluster that may know nothing of this lease.
+                    core.give_up_lease(self.now());
+                }
+                // Clients on two unrelated clusters would each hold the same lock.
+                let own = wanted.cluster.unwrap_or(ClusterId::ZOOKEEPER);
+                let may_follow =
+                    link.predecessors.contains(&own) || self.session.settings.follows_any_cluster;
+                // A copy that was restored elsewhere must not lure it from a cluster that still works.
+                let is_own_gone = dialer.passes() >= 2 && self.now().since(since) >= wanted.timeout;
+                if !(may_follow && is_own_gone) {
                     continue;
                 }
             }

@@ -32,7 +32,8 @@ pub enum SessionEvent {
     /// The client has a new session in place of the one that expired.
     NewSession(SessionId),
     /// A server in the connect string belongs to another cluster. The client moves there, with a
-    /// new session, only if it cannot reach its own cluster for a whole session timeout.
+    /// new session, only if that was restored from its own, and its own has been out of reach for a
+    /// whole session timeout.
     OtherCluster {
         /// The server.
         server: SocketAddr,

@@ -47,6 +47,7 @@ pub struct Settings {
     pub acl: Vec<Acl>,
     pub label: String,
     pub tls: Option<Tls>,
+    pub follows_any_cluster: bool,
     pub platform: Platform,
 }
 

@@ -32,7 +32,8 @@ impl Member {
             .fold(config, |config, id| config.member(id, format!("127.0.0.1:{}", 2880 + id)));
         let machine = Machine::new(seed << 8 | id);
         Self {
-            config: config.snapshot_after_bytes(1),
+            // Each has a disk of its own, so none can read another's key.
+            config: config.allow_unauthenticated_peers().snapshot_after_bytes(1),
             disk: FakeDisk::new(machine.clone(), Gate::default()),
             machine,
         }

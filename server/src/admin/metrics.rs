@@ -21,7 +21,21 @@ pub(super) async fn render(
     let (voters, (open_files, file_limit)) =
         (roster.voters(), paddock_platform::file_descriptors());
     let mut gauges = vec![
-        ("ready", "Whether this member serves clients", member.is_ready().into()),
+        (
+            "ready",
+            "Whether this member serves clients and has any vote that is due to it",
+            status.unready.is_none().into(),
+        ),
+        (
+            "closed_seconds",
+            "How much longer the cluster waits for an earlier cluster's leases",
+            status.closed_for_ms.unwrap_or(0).div_ceil(1000),
+        ),
+        (
+            "cluster_version",
+            "The version of the rules that the cluster applies",
+            status.cluster_version.into(),
+        ),
         ("term", "The Raft term, which rises with each election", status.term),
         ("zxid", "The last write applied", status.zxid.0),
         ("voters", "The members that vote", voters.len() as u64),

@@ -65,19 +65,9 @@ pub async fn serve(
     .await;
 }
 
-async fn readiness(State(member): State<Member>) -> (StatusCode, &'static str) {
-    if member.is_ready() {
-        (StatusCode::OK, "ready\n")
-    } else {
-        (
-            StatusCode::SERVICE_UNAVAILABLE,
-            "not in touch with a leader that has a quorum, or not caught up\n",
-        )
-    }
-}
-
-impl Member {
-    fn is_ready(&self) -> bool {
-        self.service.rounds.is_serving() && self.replica.role().is_some()
+async fn readiness(State(member): State<Member>) -> (StatusCode, String) {
+    match member.replica.readiness() {
+        Ok(()) => (StatusCode::OK, "ready\n".into()),
+        Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {reason}\n")),
     }
 }

@@ -34,8 +34,8 @@ impl Config {
         Self { peer_tls: Some(tls), ..self }
     }
 
-    /// Lets the port for other members be off loopback without TLS. Whoever reaches it can then read
-    /// and change anything.
+    /// Lets members connect without proving themselves, and their port be off loopback without TLS.
+    /// Whoever reaches it can then read and change anything. Set it on all members or on none.
     pub fn allow_unauthenticated_peers(self) -> Self {
         Self { allows_unauthenticated_peers: true, ..self }
     }
@@ -59,6 +59,13 @@ impl Config {
     /// Names the certificate's subject that passes every ACL, such as `CN=admin`.
     pub fn super_subject(self, subject: impl Into<String>) -> Self {
         Self { super_subject: Some(subject.into()), ..self }
+    }
+
+    /// Whether members prove themselves by reading each other's key files, as they do on loopback.
+    pub(crate) fn proves_by_key(&self) -> bool {
+        self.peer_address().is_some()
+            && self.peer_tls.is_none()
+            && !self.allows_unauthenticated_peers
     }
 
     pub(crate) fn client_acceptor(&self) -> Result<Option<Acceptor>, ConfigError> {

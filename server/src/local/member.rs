@@ -79,7 +79,7 @@ impl Member {
     }
 
     pub async fn dismantle(mut self) {
-        self.stop(Server::halt).await.ok();
+        self.stop(Server::close).await.ok();
         self.doormen.stop().await;
     }
 

@@ -69,9 +69,13 @@ impl Replica {
     pub fn status(&self) -> Status {
         let (role, term) = (self.role(), self.roster().term());
         let load = self.host.load();
+        let unready = self.readiness().err().map(|reason| reason.to_string());
+        let closed_for_ms = self.closed().map(|closed| closed.time_left.as_millis() as u64);
         let state = self.replicated.state.read();
         Status {
             role,
+            unready,
+            closed_for_ms,
             term,
             cluster_version: state.version().0,
             zxid: state.zxid(),

@@ -76,8 +76,9 @@ impl Replica {
                 .iter()
                 .map(|(seed, at)| format!("server {}'s ends at {}", at.server, seed.zxid));
             return Err(format!(
-                "the members' seeds differ ({}); stop all but the one with the highest zxid, remove \
-                 their files `paddock/seed`, and start them again",
+                "the members' seeds differ ({}); stop the members, and remove every file \
+                 `paddock/seed` but one. If they came from survivors of one cluster, remove them all \
+                 and name every survivor to one `paddock recover`, which finds the right one",
                 held.collect::<Vec<_>>().join(", ")
             ));
         }

@@ -6,12 +6,16 @@
 //! The commit index is noted only now and then, behind the entries that it covers. A restarted member
 //! applies that much by itself, a piece at a time, and hears of the rest from the leader. No client
 //! can see it lag: every handshake waits for a read barrier.
+//!
+//! Damage to the very last sync would look like a torn write, and be cut off. So a checkpoint record
+//! follows it soon, in a sync of its own. That also stores the other members' watermarks.
 
 use std::collections::VecDeque;
 use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogIdOptionExt, LogState, OptionalSend, RaftLogReader};
@@ -20,6 +24,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::types::{Entry, LogId, Types, Vote};
+use super::watermarks::{Seen, Watermarks};
 use crate::encoding;
 use crate::storage::{DataDir, Log, Position, StorageError};
 
@@ -43,6 +48,7 @@ enum Record {
     /// It repeats the vote, whose own record may be in a segment that is about to go.
     Purge(LogId, Option<Vote>),
     Committed(LogId),
+    Checkpoint(Seen),
 }
 
 /// What the records add up to.
@@ -52,6 +58,8 @@ struct Index {
     purged: Option<LogId>,
     committed: Option<LogId>,
     last: Option<LogId>,
+    /// What the last checkpoint holds.
+    seen: Seen,
     /// Of the entries up to `last`.
     positions: VecDeque<Position>,
     /// The newest of those entries.
@@ -85,6 +93,7 @@ impl Index {
             }
             Record::Vote(vote) => self.vote = Some(vote),
             Record::Committed(committed) => self.committed = Some(committed),
+            Record::Checkpoint(seen) => self.seen = seen,
             Record::TruncateAfter(keep) => {
                 for _ in keep.next_index().max(self.indexes().start)..self.indexes().end {
                     let dropped = self.positions.pop_back().zip(self.cache.pop_back());
@@ -128,6 +137,9 @@ fn cache_cost(position: Position) -> usize {
 pub struct LogStore {
     log: Arc<Log>,
     index: Arc<Mutex<Index>>,
+    pub watermarks: Arc<Watermarks>,
+    /// The watermark's offset when the last checkpoint was begun.
+    checkpointed_to: Arc<AtomicU64>,
 }
 
 impl LogStore {
@@ -148,11 +160,38 @@ impl LogStore {
             let problem = format!("the log files with entries {expected} to {first} are missing");
             return Err(StorageError::damaged(dir.log.path(), problem));
         }
-        Ok(Self { log, index: Arc::new(index.into()) })
+        let watermarks = Watermarks::new(dir.clone(), index.seen.clone()).into();
+        Ok(Self { log, index: Arc::new(index.into()), watermarks, checkpointed_to: Arc::default() })
+    }
+
+    /// The log is durable up to this offset.
+    pub fn synced_to(&self) -> u64 {
+        self.log.durable_before().log_offset()
+    }
+
+    pub async fn sync(&self) -> io::Result<()> {
+        Ok(self.log.durable().await?)
+    }
+
+    /// Appends a checkpoint and waits for its sync, unless nothing has changed since the last one.
+    pub async fn checkpoint(&self) -> io::Result<()> {
+        // These records have been synced, so the checkpoint's header says that they were.
+        let log_offset = self.watermarks.log_offset();
+        let has_grown = self.checkpointed_to.swap(log_offset, Ordering::Relaxed) < log_offset;
+        let seen = self.watermarks.seen();
+        if has_grown || seen != self.index.lock().seen {
+            self.record(Record::Checkpoint(seen))?;
+            self.log.durable().await?;
+        }
+        Ok(())
+    }
+
+    pub fn last(&self) -> Option<LogId> {
+        self.index.lock().last
     }
 
     pub fn is_empty(&self) -> bool {
-        self.index.lock().last.is_none()
+        self.last().is_none()
     }
 
     pub fn purged(&self) -> Option<LogId> {
@@ -170,8 +209,22 @@ impl LogStore {
         let vote = self.index.lock().vote;
         let marker = self.record(Record::Purge(purged, vote))?;
         let keep = self.index.lock().positions.front().copied().unwrap_or(marker);
-        let log = self.log.clone();
-        self.log.on_durable(move |synced| _ = synced.inspect(|()| log.discard_before(keep)));
+        // The last checkpoint may be in a segment that is about to go.
+        self.record(Record::Checkpoint(self.watermarks.seen()))?;
+        let (log, watermarks) = (self.log.clone(), self.watermarks.clone());
+        self.log.on_durable(move |synced| {
+            if synced.is_ok() {
+                watermarks.advance(marker);
+                log.discard_before(keep);
+            }
+        });
+        Ok(())
+    }
+
+    async fn record_durably(&self, record: Record) -> io::Result<()> {
+        let position = self.record(record)?;
+        self.log.durable().await?;
+        self.watermarks.advance(position);
         Ok(())
     }
 
@@ -259,8 +312,7 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        self.record(Record::Vote(*vote))?;
-        Ok(self.log.durable().await?)
+        self.record_durably(Record::Vote(*vote)).await
     }
 
     /// The record waits for the next sync, since losing it does no harm.
@@ -278,13 +330,20 @@ impl RaftLogStorage<Types> for LogStore {
     where
         I: IntoIterator<Item = Entry, IntoIter: OptionalSend> + OptionalSend,
     {
+        let mut last = None;
         for entry in entries {
-            self.record(Record::Entry(entry))?;
+            last = Some(self.record(Record::Entry(entry))?);
         }
         if Bug::AckBeforeSync.is_planted() {
             std::mem::replace(&mut flushed, IOFlushed::noop()).io_completed(Ok(()));
         }
-        self.log.on_durable(|synced| flushed.io_completed(synced.map_err(Into::into)));
+        let watermarks = self.watermarks.clone();
+        self.log.on_durable(move |synced| {
+            if let (Ok(()), Some(last)) = (&synced, last) {
+                watermarks.advance(last);
+            }
+            flushed.io_completed(synced.map_err(Into::into));
+        });
         self.index.lock().trim_cache(self.log.durable_before());
         if self.log.unsynced_bytes() > MAX_UNSYNCED_BYTES {
             self.log.durable().await?;
@@ -294,8 +353,7 @@ impl RaftLogStorage<Types> for LogStore {
 
     /// It waits for the sync: a snapshot may be installed next, and must not meet the old entries.
     async fn truncate_after(&mut self, keep: Option<LogId>) -> io::Result<()> {
-        self.record(Record::TruncateAfter(keep))?;
-        Ok(self.log.durable().await?)
+        self.record_durably(Record::TruncateAfter(keep)).await
     }
 
     async fn purge(&mut self, purged: LogId) -> io::Result<()> {

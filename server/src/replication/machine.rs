@@ -18,7 +18,7 @@ use super::proposer::Proposer;
 use super::snapshots::{Builder, Snapshots};
 use super::types::{BatchId, Entry, LogId, Origin, Proposal, SnapshotMeta, Types};
 use crate::encoding;
-use crate::state::{Command, Outcome, State};
+use crate::state::{ClusterVersion, Command, Outcome, State};
 use crate::storage::{MemberId, OpenFile};
 
 /// While it catches up, the apply loop lets other tasks run after this many bytes.
@@ -144,7 +144,12 @@ impl Machine {
         let mut state = self.replicated.state.write();
         let mut commands = &batch.commands[..];
         while !commands.is_empty() {
-            let command = encoding::decode_next(&mut commands).map_err(io::Error::other)?;
+            let command = match encoding::decode_next(&mut commands) {
+                Ok(command) => command,
+                // Release 0.1.0 logged forwarded batches unread, and could apply nothing beyond one.
+                Err(_) if state.version() == ClusterVersion::V1 => break,
+                Err(error) => return Err(io::Error::other(error)),
+            };
             if let Command::RaiseVersion(version) = command {
                 version.check_within(self.snapshots.max_version)?;
             }

@@ -7,6 +7,7 @@ mod audit;
 mod backup;
 mod barrier;
 mod deadlines;
+mod durability;
 mod formation;
 mod forwarding;
 mod hints;
@@ -16,6 +17,8 @@ mod opening;
 mod orders;
 mod peer;
 mod proposer;
+mod readiness;
+mod recovery;
 mod roster;
 mod runtime;
 mod snapshots;
@@ -27,6 +30,7 @@ mod suite;
 mod sweeper;
 mod types;
 mod upkeep;
+mod watermarks;
 
 use std::collections::BTreeSet;
 use std::io;
@@ -43,7 +47,6 @@ use tokio::sync::SetOnce;
 
 use crate::config::Secret;
 use crate::{Config, ServerError, ServerId};
-pub use backup::{Restored, inspect_backup, recover, restore};
 use deadlines::Deadlines;
 pub use hints::Turn;
 use log_store::LogStore;
@@ -51,6 +54,7 @@ use machine::Machine;
 pub use machine::{Observer, Replicated};
 use peer::Peers;
 pub use proposer::Haste;
+pub use recovery::{NewCluster, Restored, Survivor, inspect_backup, recover, restore};
 use runtime::Scope;
 use snapshots::Snapshots;
 pub use state_file::write_seed;
@@ -73,6 +77,9 @@ const HAND_OVER_WITHIN: Duration = Duration::from_secs(1);
 pub trait Host: Send + Sync {
     /// The parts of a status that concern connections.
     fn load(&self) -> Status;
+
+    /// Whether it has caught up with a leader, and takes clients.
+    fn is_serving(&self) -> bool;
 
     fn hear(&self, turn: Turn);
 }
@@ -102,14 +109,17 @@ pub struct Replica {
 impl Replica {
     pub async fn start(
         config: &Config,
-        Store { log, snapshots, replicated }: Store,
+        Store { log, snapshots, key, replicated }: Store,
         observer: Box<dyn Observer>,
         host: Arc<dyn Host>,
         tasks: Tasks,
     ) -> Result<Arc<Self>, ServerError> {
         let id = snapshots.dir.member();
         let scope = Scope { tasks, random: config.platform.random.clone() };
-        let peers = Arc::new(Peers::new(config, snapshots.clone())?);
+        let peers = Arc::new(Peers::new(config, snapshots.clone(), log.watermarks.clone(), key)?);
+        if snapshots.dir.has_served {
+            peers.note_leases();
+        }
         let machine = Machine::new(replicated.clone(), snapshots.clone(), observer);
         let raft = Raft::new(id, raft_config().into(), peers.clone(), log.clone(), machine);
         let raft = scope.enter(raft).await.map_err(ServerError::failed)?;
@@ -158,9 +168,20 @@ impl Replica {
         let forwarding = self.scope.spawn(async move { replica.forward_batches().await });
         let duties = async {
             let forwarding = async { Ok(forwarding.await?) };
-            let (form, open, roster) = (self.form(), self.open(), self.keep_roster());
             let disk = async { Err::<(), _>(self.snapshots.failure.wait().await.clone().into()) };
-            tokio::try_join!(biased; self.watch_raft(), disk, forwarding, form, open, roster, self.keep_up())
+            tokio::try_join!(
+                biased;
+                self.watch_raft(),
+                disk,
+                self.watch_for_revert(),
+                forwarding,
+                self.form(),
+                self.open(),
+                self.report_while_closed(),
+                self.keep_roster(),
+                self.keep_checkpoints(),
+                self.keep_up(),
+            )
         };
         let Err(error) = self.scope.enter(duties).await;
         error

@@ -1,18 +1,50 @@
 //! A new cluster opens to clients when its leader has drawn the administrator's credential.
 //!
-//! A restored cluster's leader first waits out the longest session timeout, since holders of the old
-//! cluster's locks may trust their leases until then.
+//! A cluster that replaces another stays closed until the old one's leases have lapsed, since holders
+//! of its locks trust them until then. It knows that it replaces one from its seed, or else from any
+//! member that has served before or has met an open cluster.
 
-use std::io;
 use std::time::Duration;
+use std::{fmt, io};
 
 use paddock_proto::Password;
 use sha1::{Digest, Sha1};
 use subtle::ConstantTimeEq;
 
 use super::Replica;
+use crate::Config;
 use crate::config::Secret;
 use crate::state::Command;
+
+/// The default `maxSessionTimeout`. Clients that ask for more are rare, and show in the old state.
+const LONGEST_USUAL_LEASE: Duration = Duration::from_secs(60);
+
+/// How long to wait for sessions of which nothing is known.
+pub fn unknown_leases(config: &Config) -> Duration {
+    LONGEST_USUAL_LEASE.min(*config.session_timeouts.end())
+}
+
+/// Why a cluster serves nobody yet, and for how much longer.
+#[derive(Debug)]
+pub struct Closed {
+    pub time_left: Duration,
+    has_seed: bool,
+}
+
+impl fmt::Display for Closed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let seconds = self.time_left.as_millis().div_ceil(1000);
+        write!(
+            f,
+            "the cluster is closed for {seconds} s more, until the old cluster's locks have lapsed: "
+        )?;
+        f.write_str(if self.has_seed {
+            "it was restored, recovered or imported. To wait less, do that again with `--lease-wait`"
+        } else {
+            "it has formed from members that were emptied, and has none of the old data"
+        })
+    }
+}
 
 impl Replica {
     /// Waits until the cluster is open, and this member has the credential in its file.
@@ -24,13 +56,29 @@ impl Replica {
         self.token.initialized()
     }
 
-    /// How much longer this member would keep a restored cluster closed.
-    pub fn wait_for_old_leases(&self) -> Option<Duration> {
-        let old =
-            Duration::from_millis(self.replicated.state.read().charter().old_leases_ms?.into());
-        let now = self.clock.now();
-        old.max(*self.config.session_timeouts.end())
-            .checked_sub(now.since(*self.restored_by.get_or_init(|| now)))
+    /// Whether the cluster waits for old leases. Only a member that is in touch with a leader can tell,
+    /// since the opening may be in a part of the log that it has yet to apply.
+    pub fn closed(&self) -> Option<Closed> {
+        self.wait_for_old_leases().filter(|_| self.role().is_some())
+    }
+
+    fn wait_for_old_leases(&self) -> Option<Closed> {
+        let state = self.replicated.state.read();
+        let (charter, now) = (state.charter(), self.clock.now());
+        if charter.token.is_some() || self.replicated.applied.borrow().is_none() {
+            return None;
+        }
+        let seeded_wait = charter.old_leases_ms.map(|millis| Duration::from_millis(millis.into()));
+        let since = match seeded_wait {
+            Some(_) => self.restored_by.get_or_init(|| now),
+            None => self.peers.leases_known_since.get()?,
+        };
+        let mut wait = seeded_wait.unwrap_or_default();
+        if !state.predecessors().are_leases_known {
+            wait = wait.max(unknown_leases(&self.config));
+        }
+        let time_left = wait.checked_sub(now.since(*since)).filter(|left| !left.is_zero())?;
+        Some(Closed { time_left, has_seed: seeded_wait.is_some() })
     }
 
     pub fn is_admin_token(&self, shown: &str) -> bool {
@@ -55,7 +103,30 @@ impl Replica {
             let (dir, token) = (self.snapshots.dir.clone(), token.clone());
             self.snapshots.worker.run(move || dir.keep_admin_token(&token)).await??;
         }
-        self.token.set(Secret(token)).map_err(io::Error::other)
+        self.peers.note_leases();
+        self.token.set(Secret(token)).map_err(io::Error::other)?;
+
+        let dir = self.snapshots.dir.clone();
+        if !dir.has_served
+            && let Err(error) = self.snapshots.worker.run(move || dir.mark_served()).await?
+        {
+            tracing::warn!(
+                "if every member is emptied, old leases will not be waited out: {error}"
+            );
+        }
+        Ok(())
+    }
+
+    /// Says in the log, now and then, why the cluster is closed.
+    pub(super) async fn report_while_closed(&self) -> io::Result<()> {
+        let mut pause = Duration::from_millis(250);
+        while tokio::time::timeout(pause, self.opened()).await.is_err() {
+            if let Some(closed) = self.closed() {
+                tracing::warn!("{closed}");
+                pause = (closed.time_left / 2).max(Duration::from_secs(10));
+            }
+        }
+        Ok(())
     }
 
     /// The leader's command that opens the cluster or changes the tree's limit, if one is due.

@@ -53,6 +53,14 @@ impl Roster {
             || self.0.membership_config.get_joint_config().len() > 1
     }
 
+    /// Whether this member has the place that it is meant to have, in a committed membership. During
+    /// joint consensus a new voter's old self still counts, so it must be in both configurations.
+    pub fn is_settled(&self) -> bool {
+        let (own, membership) = (self.0.id, self.0.committed_membership_config.membership());
+        let votes = membership.get_joint_config().iter().all(|voters| voters.contains(&own));
+        membership.get_node(&own).is_some_and(|seat| seat.is_observer || votes)
+    }
+
     /// The most up-to-date other voter that is in touch and wanted.
     pub fn successor(&self, is_wanted: impl Fn(ServerId) -> bool) -> Option<MemberId> {
         let others =

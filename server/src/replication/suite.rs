@@ -123,3 +123,16 @@ async fn a_crash_between_an_install_and_its_purge_leaves_a_log_that_goes_on() ->
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_log_that_release_0_1_0_could_not_apply_opens() -> io::Result<()> {
+    let (_dir, _log, mut machine) = Stores.build().await.map_err(io::Error::other)?;
+    let origin = Origin::Leader(leadership(1));
+    let garbage = Batch { origin, commands: vec![255; 4].into() };
+    for (batch, index) in [garbage, Batch::new(origin, [Command::Audit(0)])].into_iter().zip(0..) {
+        let payload = EntryPayload::Normal(Proposal { time_ms: 0, batch });
+        machine.apply_entry(Entry { log_id: LogId::new(leadership(1), index), payload })?;
+    }
+    assert_eq!(machine.replicated.state.read().zxid(), Zxid(1));
+    Ok(())
+}

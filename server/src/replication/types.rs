@@ -98,6 +98,25 @@ impl Batch {
         commands.into_iter().for_each(|command| encoding::encode_into(&mut bytes, &command));
         Self { origin, commands: bytes.into() }
     }
+
+    /// An entry that cannot be applied would stop every member, and again at each start. So the leader
+    /// reads what it is sent before it appends it.
+    pub fn check_forwarded_by(&self, member: MemberId) -> Result<(), &'static str> {
+        if !matches!(self.origin, Origin::Member(origin, _) if origin == member) {
+            return Err("they are in the name of another member");
+        }
+        let mut commands = &self.commands[..];
+        while !commands.is_empty() {
+            match encoding::decode_next::<Command>(&mut commands) {
+                Ok(command) if command.is_leaders_own() => {
+                    return Err("only a leader may make one of them");
+                }
+                Ok(_) => {}
+                Err(_) => return Err("they cannot be decoded"),
+            }
+        }
+        Ok(())
+    }
 }
 
 /// Leaves out the commands, which hold clients' data and session passwords.

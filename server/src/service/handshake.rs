@@ -9,17 +9,21 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 use paddock_proto::{
-    ClusterId, ConnectRequest, ConnectResponse, Extensions, Identity, Password, SessionId, Zxid,
+    ConnectRequest, ConnectResponse, Extensions, Identity, Password, SessionId, Zxid,
 };
 use tokio::sync::oneshot;
 
 use super::traffic::Usage;
 use super::{Attached, Service};
+use crate::replication::Replica;
 use crate::state::acl::SUPER;
 use crate::state::{Arrival, Caller, Command};
 
 /// A session outlives its connection, so the limit on connections does not bound them.
 const MAX_SESSIONS: usize = 500_000;
+
+/// A handshake waits this long for a closed cluster to open. If that takes longer, it is refused at once.
+const WAIT_FOR_OPENING: Duration = Duration::from_millis(200);
 
 /// The handshakes whose commands are in the log, by ticket.
 #[derive(Default)]
@@ -48,6 +52,8 @@ pub enum Refusal {
     TooManySessions,
     #[error("this member is not in touch with a leader")]
     NotServing,
+    #[error("the cluster is closed for {0:?} more")]
+    Closed(Duration),
     #[error("it has seen zxid {0}, which is later than any in this cluster")]
     FromTheFuture(Zxid),
     #[error("its session ended or moved during the handshake")]
@@ -60,10 +66,14 @@ impl Service {
         self: &Arc<Self>,
         request: &ConnectRequest,
         (peer, subject): (SocketAddr, Option<String>),
-        cluster: impl Fn() -> Option<ClusterId>,
+        replica: &Replica,
     ) -> Result<Attached, Refusal> {
         if self.config.requires_certificate && subject.is_none() {
             return Err(Refusal::NoCertificate);
+        }
+        if let Some(closed) = replica.closed().filter(|closed| closed.time_left > WAIT_FOR_OPENING)
+        {
+            return Err(Refusal::Closed(closed.time_left));
         }
         let arrived = self.platform.clock.now();
         self.rounds.barrier().await.ok_or(Refusal::NotServing)?;
@@ -92,7 +102,7 @@ impl Service {
             timeout_ms: connection.timeout.as_millis() as i32,
             session: connection.caller.session,
             password,
-            ..expired_response(request, cluster())
+            ..self.expired_response(request, replica)
         };
         // A new session's timeout began after the client asked. An old one may be about to expire,
         // so its response is withheld, like any reply, until the leader confirms it.
@@ -129,14 +139,19 @@ impl Service {
         let connection = session.ok_or(Refusal::Expired)?.connection();
         Ok((Some(Caller { session: request.session, connection }), request.password))
     }
-}
 
-pub fn expired_response(request: &ConnectRequest, cluster: Option<ClusterId>) -> ConnectResponse {
-    let extensions = request.extensions.min(Extensions::LATEST);
-    ConnectResponse {
-        read_only: request.read_only.map(|_| false),
-        cluster: cluster.filter(|_| extensions >= Extensions::V1),
-        extensions,
-        ..ConnectResponse::default()
+    pub(super) fn expired_response(
+        &self,
+        request: &ConnectRequest,
+        replica: &Replica,
+    ) -> ConnectResponse {
+        let extensions = request.extensions.min(Extensions::LATEST);
+        ConnectResponse {
+            read_only: request.read_only.map(|_| false),
+            cluster: replica.cluster().filter(|_| extensions >= Extensions::V1),
+            extensions,
+            predecessors: self.replicated.state.read().predecessors().clusters.clone(),
+            ..ConnectResponse::default()
+        }
     }
 }

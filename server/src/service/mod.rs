@@ -126,6 +126,10 @@ impl Host for Service {
         }
     }
 
+    fn is_serving(&self) -> bool {
+        self.rounds.is_serving()
+    }
+
     fn hear(&self, turn: Turn) {
         self.hear_turn(turn);
     }

@@ -46,6 +46,9 @@ impl Service {
                 frame_of(replica.manage(order).await)?
             }
             Request::Backup if is_admin => return self.send_backup(replica, socket).await,
+            _ if let Some(closed) = replica.closed() => {
+                refusal(Refusal::Impossible(closed.to_string()))?
+            }
             // Until then it does not know the credential that its cluster drew.
             _ if !replica.is_open() && self.config.admin_token.is_none() => {
                 refusal(Refusal::NoQuorum)?

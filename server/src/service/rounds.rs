@@ -104,13 +104,8 @@ impl Service {
                 continue;
             }
             match (self.rounds.availability.send_replace(now), now) {
-                (_, Availability::CutOff) if let Some(wait) = replica.wait_for_old_leases() => {
-                    tracing::warn!(
-                        "this cluster was restored, and serves nobody for about {} s more, \
-                         until the old one's locks have lapsed",
-                        wait.as_secs()
-                    );
-                }
+                // The replica has said why.
+                (_, Availability::CutOff) if replica.closed().is_some() => {}
                 (_, Availability::CutOff) => {
                     tracing::warn!(
                         "no leader for {GIVE_UP_AFTER:?}, so clients are turned away; \
@@ -120,7 +115,7 @@ impl Service {
                     self.close_all_connections();
                 }
                 (Availability::CutOff, _) => {
-                    tracing::warn!("there is a leader, so clients are served again")
+                    tracing::warn!("clients are served again")
                 }
                 _ => {}
             }
@@ -132,12 +127,13 @@ impl Service {
         replica.opened().await;
         let began = self.platform.clock.now();
         let alive = connections.iter().map(|connection| connection.caller.session).collect();
-        let mut expiring = replica.barrier(alive).await;
-        expiring.sort_unstable();
-        // A session that has ended has had its connection closed by now, as the log was applied.
+        let unconfirmed = replica.barrier(alive).await;
         for connection in connections {
-            if expiring.binary_search(&connection.caller.session).is_ok() {
+            let session = connection.caller.session;
+            if unconfirmed.expiring.contains(&session) {
                 connection.close();
+            } else if unconfirmed.ended.contains(&session) {
+                // Applying its end closes the connection, after the reply to a close.
             } else if connection.pipeline.lock().confirm(begun, began) {
                 connection.wake.notify_one();
             }

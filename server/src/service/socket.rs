@@ -11,14 +11,14 @@ use paddock_platform::{Acceptor, Stream, send_some};
 use paddock_proto::admin::GREETING;
 use paddock_proto::request::RequestHeader;
 use paddock_proto::{
-    ConnectRequest, ConnectResponse, Decode, Encode, ErrorCode, Extensions, MAX_REQUEST_BYTES,
-    Malformed, OpCode, wire,
+    ConnectRequest, Decode, Encode, ErrorCode, Extensions, MAX_REQUEST_BYTES, Malformed, OpCode,
+    wire,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 use tokio_util::codec::Decoder;
 
-use super::handshake::{Refusal, expired_response};
+use super::handshake::Refusal;
 use super::pipeline::{BadFrame, Connection, Phase};
 use super::{Attached, Service, outbox, words};
 use crate::accept::Newcomer;
@@ -161,19 +161,23 @@ impl Service {
             biased;
             // A client that has given up may have resumed elsewhere, and must keep that connection.
             Err(error) = socket.closed() => return Err(error.into()),
-            attached = self.attach(&request, caller, || replica.cluster()) => attached,
+            attached = self.attach(&request, caller, replica) => attached,
         };
-        let (timeout_ms, ending) = match attached {
-            Err(Refusal::Expired) => (0, Ok(Purpose::Nothing)),
+        let mut response = self.expired_response(&request, replica);
+        // ZooKeeper's protocol can only say "expired". Other refusals just close its connections.
+        let ending = match attached {
+            Err(Refusal::Expired) => Ok(Purpose::Nothing),
             Err(refusal @ Refusal::NoCertificate) if request.extensions >= Extensions::V1 => {
-                (ErrorCode::AuthRequired as i32, Err(refusal.into()))
+                response.timeout_ms = ErrorCode::AuthRequired as i32;
+                Err(refusal.into())
+            }
+            Err(refusal @ Refusal::Closed(time_left)) if request.extensions >= Extensions::V2 => {
+                response.closed_for_ms = time_left.as_millis().try_into().unwrap_or(u32::MAX);
+                Err(refusal.into())
             }
             attached => return Ok(Purpose::Session(attached?)),
         };
-        let (response, mut frame) = (
-            ConnectResponse { timeout_ms, ..expired_response(&request, replica.cluster()) },
-            Vec::new(),
-        );
+        let mut frame = Vec::new();
         wire::put_frame(&mut frame, |out| response.encode(out));
         socket.finish(&frame).await?;
         ending

@@ -22,3 +22,13 @@ pub struct Predecessors {
     /// sessions were opened after it.
     pub are_leases_known: bool,
 }
+
+impl Predecessors {
+    /// They all go into the response to a handshake, which is short.
+    const MOST: usize = 32;
+
+    pub fn add(&mut self, cluster: ClusterId) {
+        self.clusters.push(cluster);
+        self.clusters.drain(..self.clusters.len().saturating_sub(Self::MOST));
+    }
+}

@@ -83,6 +83,23 @@ impl Command<'_> {
         }
     }
 
+    /// Whether only the leader decides on it, so that no member forwards it.
+    pub fn is_leaders_own(&self) -> bool {
+        match self {
+            Self::SweepContainers { .. }
+            | Self::SweepTtlNodes { .. }
+            | Self::PublishMembers(_)
+            | Self::Charter { .. }
+            | Self::RaiseVersion(_) => true,
+            Self::OpenSession { .. }
+            | Self::ResumeSession { .. }
+            | Self::Authenticate { .. }
+            | Self::Write { .. }
+            | Self::ExpireSession(_)
+            | Self::Audit(_) => false,
+        }
+    }
+
     /// The handshake that waits for this command.
     pub fn ticket(&self) -> Option<u64> {
         match self {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use paddock_platform::Bug;
-use paddock_proto::{Acl, SessionId, Zxid};
+use paddock_proto::{Acl, ClusterId, SessionId, Zxid};
 use serde::{Deserialize, Serialize};
 use sha1::{Digest, Sha1};
 
@@ -82,8 +82,11 @@ impl Image {
         head.into_iter().chain(sessions).chain(nodes)
     }
 
-    /// The nodes alone, without the sessions' passwords or the administrator's credential.
-    pub fn without_secrets(self) -> Self {
+    /// For a backup of `cluster`: without the sessions' passwords or the administrator's credential.
+    pub fn for_backup(mut self, cluster: Option<ClusterId>) -> Self {
+        if let Some(cluster) = cluster {
+            self.history.predecessors.add(cluster);
+        }
         Self { sessions: Vec::new(), charter: Charter::default(), ..self }
     }
 

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use paddock_proto::{Acl, Zxid, path};
+use paddock_proto::{Acl, ClusterId, Zxid, path};
 
 use super::node::{Contents, Meta, Node, NodeId};
-use super::{Charter, State, first_zxid};
+use super::{Charter, ClusterVersion, State, first_zxid};
 
 /// The old cluster may have gone on beyond the seed, and its clients have seen those zxids.
 const ZXID_MARGIN: u64 = 1 << 32;
@@ -38,14 +38,36 @@ impl State {
         Some(())
     }
 
-    /// Ends every session, and leaves word that the new cluster must wait until their leases are over.
-    /// Returns how many ephemeral nodes went.
-    pub fn leave_old_cluster(&mut self, longest_timeout: Duration) -> usize {
-        let timeouts = self.sessions.drain().map(|(_, session)| session.timeout());
-        let longest = timeouts.fold(longest_timeout, Duration::max).as_millis();
-        let old_leases_ms =
-            self.charter.old_leases_ms.max(Some(longest.try_into().unwrap_or(u32::MAX)));
-        (self.charter, self.reply_bytes) = (Charter { old_leases_ms, ..Charter::default() }, 0);
+    /// The longest timeout that any session has had. Cluster version 1 kept no record of that.
+    pub fn longest_timeout(&self) -> Option<Duration> {
+        (self.version >= ClusterVersion::V2)
+            .then(|| Duration::from_millis(self.longest_timeout_ms.into()))
+    }
+
+    /// Lets the clients of `cluster` move to the one that starts from this state.
+    pub fn succeed(&mut self, cluster: ClusterId) {
+        self.predecessors.add(cluster);
+    }
+
+    /// How long the new cluster stays closed. Unless the leases are `known` to be no longer, that is
+    /// only the least.
+    pub fn set_lease_wait(&mut self, wait: Duration, are_leases_known: bool) {
+        self.charter.old_leases_ms = Some(wait.as_millis().try_into().unwrap_or(u32::MAX));
+        self.predecessors.are_leases_known = are_leases_known;
+    }
+
+    /// The longest lease that this state knows of, counting those that it was itself waiting out.
+    pub fn longest_lease(&self) -> Duration {
+        let own = self.longest_timeout().unwrap_or_else(|| self.longest_live_timeout());
+        own.max(Duration::from_millis(self.charter.old_leases_ms.unwrap_or(0).into()))
+    }
+
+    /// Ends every session, and forgets the credential. Returns how many ephemeral nodes went.
+    pub fn leave_old_cluster(&mut self) -> usize {
+        self.sessions.clear();
+        self.reply_bytes = 0;
+        self.longest_timeout_ms = 0;
+        self.charter = Charter::default();
         let mut ephemerals = Vec::from_iter(self.tree.all_ephemerals().map(|(_, id)| id));
         ephemerals.retain(|id| *id != NodeId::ROOT && self.tree.child_count(*id) == 0);
         ephemerals.iter().for_each(|id| self.tree.remove(*id, self.zxid));

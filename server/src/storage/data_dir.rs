@@ -3,17 +3,18 @@
 //! Everything lives in a `paddock` folder inside the configured directory, beside `myid`. The log
 //! has a folder of its own, which may be on another disk.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::{fmt, io};
 
 use paddock_platform::{Bug, Disk};
 use paddock_proto::ClusterId;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::incarnation::{Incarnations, Watermark};
 use super::{Doing, Folder, OpenFile, SealedReader, SealedWriter, StorageError, segment};
-use crate::{Config, ServerId};
+use crate::{Config, ServerId, encoding};
 
 const FOLDER: &str = "paddock";
 const LOG_FOLDER: &str = "paddock/log";
@@ -22,7 +23,13 @@ const ZOOKEEPER_FOLDER: &str = "version-2";
 const IDENTITY: &str = "identity";
 pub const SNAPSHOT: &str = "snapshot";
 pub const SEED: &str = "seed";
+pub const PEER_KEY: &str = "peer-key";
 const ADMIN_TOKEN: &str = "admin-token";
+
+/// It lies beside the `paddock` folder, so that it is still there when that has been moved away.
+const HAS_SERVED: &str = "paddock.served";
+const HAS_SERVED_TEXT: &str = "A Paddock member has served clients from this directory. If a new \
+                               cluster forms here, it waits until the old one's locks have lapsed.\n";
 
 /// A server together with one data directory. A server that comes back with an empty disk is a new
 /// member, so it can never cast a second vote, or deny a write, in its old self's name.
@@ -41,18 +48,34 @@ impl fmt::Display for MemberId {
     }
 }
 
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Identity {
     member: MemberId,
     cluster: Option<ClusterId>,
     /// How often the member has started.
     starts: u32,
+    /// It is stored in a block of its own, which format 1 lacks.
+    #[serde(skip)]
+    history: History,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct History {
+    incarnations: Incarnations,
+    /// The log's offset at the last start or clean stop. No record before it can be a torn write.
+    log_synced_to: u64,
+    /// The server that showed this directory to be an old copy. It may be away at the next start.
+    reverted_witness: Option<ServerId>,
 }
 
 /// All its methods block, except the getters.
 pub struct DataDir {
     pub files: Folder,
     pub log: Folder,
+    disk: Arc<dyn Disk>,
+    root: PathBuf,
+    /// Whether a member had served clients from here before this start.
+    pub has_served: bool,
     identity: Mutex<Identity>,
 }
 
@@ -64,10 +87,13 @@ impl DataDir {
         let dir = Self {
             files: Folder::open(disk, config.data_dir.join(FOLDER))?,
             log: Folder::open(disk, config.log_dir().join(LOG_FOLDER))?,
+            disk: disk.clone(),
+            root: config.data_dir.clone(),
+            has_served: !matches!(open_if_found(disk, config.data_dir.join(HAS_SERVED)), Ok(None)),
             identity: Mutex::default(),
         };
         if let Some(file) = dir.files.open_if_present(IDENTITY)? {
-            *dir.identity.lock() = read_identity(&file, config)?;
+            *dir.identity.lock() = read_own_identity(&file, config)?;
         } else if !segment::list(&dir)?.is_empty() || dir.files.open_if_present(SNAPSHOT)?.is_some()
         {
             let problem = format!("it is missing, but {:?} is not empty", dir.log.path());
@@ -84,14 +110,17 @@ impl DataDir {
     /// Refuses directories that are ZooKeeper's or another server's. It takes no lock and writes nothing.
     pub fn inspect(config: &Config) -> Result<(), StorageError> {
         let (disk, path) = (&config.platform.disk, config.data_dir.join(FOLDER));
-        let names = |dir: &Path| disk.list(dir).unwrap_or_default();
-        if let Ok(file) = disk.open(&path.join(IDENTITY)) {
-            return read_identity(&OpenFile { path: path.join(IDENTITY), file }, config).map(drop);
+        if let Some(file) = open_if_found(disk, path.join(IDENTITY))? {
+            return read_own_identity(&file, config).map(drop);
         }
-        let is_zookeepers = |root: &Path| !names(&root.join(ZOOKEEPER_FOLDER)).is_empty();
-        if (is_zookeepers(&config.data_dir) || is_zookeepers(config.log_dir()))
-            && !names(&path).iter().any(|name| name == SEED)
-        {
+        let names = |dir: &Path| unless_not_found(disk.list(dir)).doing("list", dir);
+        let is_zookeepers = |root: &Path| {
+            names(&root.join(ZOOKEEPER_FOLDER))
+                .map(|names| names.is_some_and(|all| !all.is_empty()))
+        };
+        // With a seed, ZooKeeper's files have been imported, and need not even be readable.
+        let has_seed = open_if_found(disk, path.join(SEED))?.is_some();
+        if !has_seed && (is_zookeepers(&config.data_dir)? || is_zookeepers(config.log_dir())?) {
             let (path, logs) = (config.data_dir.clone(), config.log_dir.clone());
             return Err(StorageError::ZooKeeperData { path, logs });
         }
@@ -102,7 +131,7 @@ impl DataDir {
     pub fn owner(disk: &Arc<dyn Disk>, root: &Path) -> Result<ServerId, StorageError> {
         let path = root.join(FOLDER).join(IDENTITY);
         let file = OpenFile { file: disk.open(&path).doing("open", &path)?, path };
-        Ok(SealedReader::new(&file)?.next_value::<Identity>()?.member.server)
+        Ok(read_identity(&file)?.member.server)
     }
 
     pub fn admin_token_path(root: &Path) -> PathBuf {
@@ -118,6 +147,11 @@ impl DataDir {
         Ok(folder)
     }
 
+    /// The configured `dataDir`.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
     pub fn member(&self) -> MemberId {
         self.identity.lock().member
     }
@@ -130,8 +164,50 @@ impl DataDir {
         self.identity.lock().starts
     }
 
-    pub fn count_start(&self) -> Result<(), StorageError> {
-        self.update_identity(|identity| identity.starts += 1)
+    pub fn log_synced_to(&self) -> u64 {
+        self.identity.lock().history.log_synced_to
+    }
+
+    /// Begins an incarnation. The log must be durable up to `log_offset`, and end there.
+    pub fn count_start(&self, nonce: u64, log_offset: u64) -> Result<(), StorageError> {
+        self.update_identity(|identity| {
+            identity.starts += 1;
+            identity.history.incarnations.begin(identity.starts, nonce, log_offset);
+            identity.history.log_synced_to = log_offset;
+        })
+    }
+
+    pub fn note_clean_stop(&self, log_offset: u64) -> Result<(), StorageError> {
+        self.update_identity(|identity| identity.history.log_synced_to = log_offset)
+    }
+
+    /// See [`Incarnations::current`].
+    pub fn watermark(&self, log_offset: u64) -> Watermark {
+        self.identity.lock().history.incarnations.current(log_offset)
+    }
+
+    /// See [`Incarnations::include`].
+    pub fn has_reached(&self, seen: Watermark, log_offset: u64) -> bool {
+        self.identity.lock().history.incarnations.include(seen, log_offset)
+    }
+
+    pub fn mark_reverted(&self, witness: ServerId) -> Result<(), StorageError> {
+        self.update_identity(|identity| identity.history.reverted_witness = Some(witness))
+    }
+
+    pub fn check_not_reverted(&self) -> Result<(), StorageError> {
+        match self.identity.lock().history.reverted_witness {
+            Some(witness) => Err(StorageError::Reverted { path: self.root.clone(), witness }),
+            None => Ok(()),
+        }
+    }
+
+    /// Leaves the file from which a later start gets [`DataDir::has_served`].
+    pub fn mark_served(&self) -> Result<(), StorageError> {
+        let path = self.root.join(HAS_SERVED);
+        let file = OpenFile { file: self.disk.create(&path).doing("create", &path)?, path };
+        file.write(0, HAS_SERVED_TEXT.as_bytes())?;
+        self.disk.sync_dir(&self.root).doing("sync", &self.root)
     }
 
     pub fn join_cluster(&self, cluster: ClusterId) -> Result<(), StorageError> {
@@ -152,18 +228,42 @@ impl DataDir {
 
     /// Callers take turns. The change shows only once it is durable.
     fn update_identity(&self, change: impl FnOnce(&mut Identity)) -> Result<(), StorageError> {
-        let mut identity = *self.identity.lock();
+        let mut identity = self.identity.lock().clone();
         change(&mut identity);
         let mut writer = SealedWriter::new(self.files.draft(IDENTITY)?)?;
         writer.push(&identity)?;
+        writer.end_block()?;
+        writer.push(&identity.history)?;
         self.files.publish(writer.seal()?, IDENTITY)?;
         *self.identity.lock() = identity;
         Ok(())
     }
 }
 
-fn read_identity(file: &OpenFile, config: &Config) -> Result<Identity, StorageError> {
-    let identity: Identity = SealedReader::new(file)?.next_value()?;
+/// Only "not found" shows that something is absent. A missing permission shows nothing.
+fn unless_not_found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        result => result.map(Some),
+    }
+}
+
+fn open_if_found(disk: &Arc<dyn Disk>, path: PathBuf) -> Result<Option<OpenFile>, StorageError> {
+    let file = unless_not_found(disk.open(&path)).doing("open", &path)?;
+    Ok(file.map(|file| OpenFile { path, file }))
+}
+
+fn read_identity(file: &OpenFile) -> Result<Identity, StorageError> {
+    let mut reader = SealedReader::new(file)?;
+    let mut identity: Identity = reader.next_value()?;
+    if let Some(block) = reader.next_block()? {
+        identity.history = encoding::decode(&block).map_err(|error| reader.damaged(error))?;
+    }
+    Ok(identity)
+}
+
+fn read_own_identity(file: &OpenFile, config: &Config) -> Result<Identity, StorageError> {
+    let identity = read_identity(file)?;
     let (owner, id) = (identity.member.server, config.id);
     if owner != id {
         return Err(StorageError::WrongServer { path: config.data_dir.clone(), owner, id });

@@ -83,6 +83,13 @@ impl Folder {
         self.rename(draft, name)
     }
 
+    /// Replaces a file that no later start needs, and so syncs nothing.
+    pub fn write_transient(&self, name: &str, bytes: &[u8]) -> Result<(), StorageError> {
+        let draft = self.draft(name)?;
+        draft.write(0, bytes)?;
+        self.disk.rename(&draft.path, &self.path.join(name)).doing("rename", &draft.path)
+    }
+
     /// An empty file with no name, which vanishes with its last handle.
     pub fn scratch(&self, name: &str) -> Result<OpenFile, StorageError> {
         let file = self.draft(name)?;

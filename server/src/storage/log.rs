@@ -28,6 +28,13 @@ pub struct Position {
     pub len: u32,
 }
 
+impl Position {
+    /// Where the record ends, as one number that rises through the whole log.
+    pub fn log_offset(self) -> u64 {
+        self.segment << 32 | u64::from(self.offset + self.len)
+    }
+}
+
 type OnDurable = Box<dyn FnOnce(Result<(), StorageError>) + Send>;
 
 pub struct Log {

@@ -5,6 +5,7 @@
 
 mod data_dir;
 mod folder;
+mod incarnation;
 mod log;
 mod record;
 mod sealed;
@@ -16,13 +17,17 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use data_dir::{DataDir, MemberId, SEED, SNAPSHOT};
+pub use data_dir::{DataDir, MemberId, PEER_KEY, SEED, SNAPSHOT};
 pub use folder::Folder;
+pub use incarnation::Watermark;
 pub use log::{Log, Position};
 pub use sealed::{OpenFile, SealedReader, SealedWriter};
 
 use crate::ServerId;
 use record::FORMAT_VERSION;
+
+const REJOIN: &str = "move this member's `paddock` folders away and start it again, and it rejoins; \
+                      with no other member, restore a backup";
 
 /// Why a member cannot use its data directory.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -53,14 +58,25 @@ pub enum StorageError {
     NoData { path: PathBuf },
     #[error(
         "{path:?} is in format {version}, but this server reads formats up to {FORMAT_VERSION}; \
-         use the release that wrote it, or a later one"
+         use the release that wrote it, or a later one. If no release did, it is damaged: {REJOIN}"
     )]
     UnknownFormat { path: PathBuf, version: u32 },
-    #[error(
-        "{path:?} is damaged: {problem}; it has been left as it is. Move this member's `paddock` \
-         folders away and start it again, and it rejoins; with no other member, restore a backup"
-    )]
+    #[error("{path:?} is damaged: {problem}; it has been left as it is. To go on, {REJOIN}")]
     Damaged { path: PathBuf, problem: String },
+    #[error(
+        "data directory {path:?} is an old copy, or has lost the end of its log: server {witness} saw \
+         this member acknowledge more than it holds, so its vote could lose committed writes. To go \
+         on, {REJOIN}. If most members say this, use `paddock recover`"
+    )]
+    Reverted { path: PathBuf, witness: ServerId },
+    #[error(
+        "the leader, server {leader}, lacks writes that the member in {path:?} has committed, so some \
+         member has voted from an old copy of its directory. To keep them, and lose what was written \
+         since, stop the cluster and use `paddock recover` from here. Otherwise {REJOIN}"
+    )]
+    Diverged { path: PathBuf, leader: ServerId },
+    #[error("{path:?} is from another cluster than {other:?}; name the survivors of only one")]
+    OtherCluster { path: PathBuf, other: PathBuf },
     #[error("{path:?} is no whole backup: {problem}; use another one")]
     BadBackup { path: PathBuf, problem: String },
 }

@@ -4,9 +4,9 @@
 //! Beyond its records are zeros, or what the file held as an earlier segment, under another salt. A
 //! full segment ends with an empty record, which is written only once the next segment exists.
 //!
-//! A crash can tear only the records after the last sync. Each record says how far the file was
-//! durable when it was written, so damage that a later record vouches for is no tear, and the log
-//! refuses to open. Rot inside the very last sync looks the same as a tear, and is cut like one.
+//! A crash can tear only the records after the last sync, so a bad record before it is damage, and
+//! the log refuses to open. Two things show where that sync was. Each record says how far the file was
+//! durable when it was written, and the identity file says so for each start and each clean stop.
 //! A write shares its first sector with earlier records, so the disk must leave the bytes that a
 //! torn write did not change as they were.
 
@@ -121,12 +121,13 @@ pub fn recover(
     };
 
     let durable = segment.headers_from(end).map(|header| header.durable).max();
-    let mut vouched_for = durable > Some(end);
+    let log_offset = Position { segment: number, offset: end, len: 0 }.log_offset();
+    let mut vouched_for = durable > Some(end) || dir.log_synced_to() > log_offset;
     for &later in segments.iter().filter(|later| **later > number) {
         vouched_for |= Contents::read(dir, later)?.headers_from(FIRST_RECORD).next().is_some();
     }
     if vouched_for {
-        let problem = format!("the record at byte {end} fails its checksum, and later ones pass");
+        let problem = format!("the record at byte {end} fails its checksum, though it was synced");
         return Err(StorageError::damaged(&segment.file.path, problem));
     }
     if let Some((full, replayed)) = previous.filter(|_| end == FIRST_RECORD) {

@@ -34,7 +34,7 @@ impl Bench {
             found.push(encoding::decode(payload).map_err(|error| error.to_string())?);
             Ok(())
         })?;
-        dir.count_start()?;
+        dir.count_start(0, log.durable_before().log_offset())?;
         let mut first_kept = 0;
         for group in groups {
             positions.extend(group.iter().map(|record| log.append(record)));

@@ -58,19 +58,22 @@ async function showMembers() {
   const latency = (micros, replies) => (replies ? micros / replies / 1000 : 0);
 
   const rows = members.map((member) => {
-    const { id, address, status, lag, votes, is_observer } = member;
+    const { id, address, status, lag } = member;
     const name = id === asked ? `${id} (this one)` : `${id}`;
     if (!status) return [name, address ?? "", flag(false, "no answer"), ...Array(6).fill("")];
-    const role = status.role && !votes && !is_observer ? "catching up" : status.role;
+    const waitsFor = status.closed_for_ms === null ? "catching up" : "closed";
+    const role = status.role && status.unready ? waitsFor : status.role;
     const replies = gain(member, "replies");
     const figures = [lag, status.connections, status.watches, replies / seconds].map(number);
     const mean = `${number(latency(gain(member, "latency_micros"), replies))} ms`;
-    return [name, address ?? "", flag(role, role ?? "no leader"), hex(status.zxid), ...figures, mean];
+    return [name, address ?? "", flag(!status.unready, role ?? "no leader"), hex(status.zxid), ...figures, mean];
   });
   show("members", table(["Server", "Address", "Role", "Zxid", "Writes behind", "Clients", "Watches", "Requests/s", "Latency"], rows));
 
-  const serving = members.filter(({ status }) => status?.role).length;
-  show("health", flag(serving === members.length, `${serving} of ${members.length} members are serving`));
+  const ready = members.filter(({ status }) => status && !status.unready).length;
+  const closed = members.find(({ status }) => status?.closed_for_ms)?.status.unready;
+  const health = `${ready} of ${members.length} members are ready`;
+  show("health", flag(ready === members.length, closed ? `${health}: ${closed}` : health));
   const own = members.find(({ id, status }) => id === asked && status)?.status;
   if (own) {
     show("tree-size", `${number(own.nodes)} nodes, ${size(own.tree_bytes)} of ${size(own.max_tree_bytes)}`);

@@ -7,16 +7,18 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, TryFutureExt, stream};
 use openraft::Snapshot;
-use paddock_platform::{Certificate, Listener, Stream};
+use openraft::raft::AppendEntriesRequest;
+use paddock_platform::{Listener, Stream};
 use serde::Serialize;
 use tokio::time::timeout;
 
 use super::link::{Link, Sender, within};
-use super::message::{Appended, Hello, Introduction, PROTOCOLS, Request, Welcome};
+use super::message::{Appended, Request};
 use super::outgoing::{PROGRESS_WITHIN, WINDOW};
 use crate::accept::{Newcomer, Room, accept_all};
 use crate::replication::Replica;
-use crate::storage::MemberId;
+use crate::replication::types::{LogId, Types};
+use crate::storage::StorageError;
 
 /// Each member needs about six links. They may use most of the reserved descriptors.
 const ROOM: Room = Room { connections: 1024, leaves_percent: 25 };
@@ -43,19 +45,11 @@ impl Replica {
     }
 
     async fn serve_peer(&self, stream: Stream, newcomer: Newcomer) -> io::Result<()> {
-        let (stream, certificate) = match &self.peers.tls {
-            Some((_, acceptor)) => within(PROGRESS_WITHIN, acceptor.accept(stream)).await?,
-            None => (stream, None),
-        };
-        let mut link = Link::new(stream);
-        let hello: Hello = within(PROGRESS_WITHIN, link.receiver.receive()).await?;
-        let welcome = self.welcome(&hello, certificate).await?;
-        link.sender.send(&welcome).await?;
-        if welcome.is_err() || hello.disk.is_none() {
-            return Ok(());
-        }
+        let accepted = within(PROGRESS_WITHIN, self.accept_link(stream)).await?;
+        let Some((mut link, caller)) = accepted else { return Ok(()) };
         drop(newcomer);
-        let (mut link, raft) = (link.trusted(), &self.raft);
+        self.peers.is_cleared.wait().await;
+        let raft = &self.raft;
         let mut is_forwarding = false;
         loop {
             let sender = &mut link.sender;
@@ -63,10 +57,14 @@ impl Replica {
                 Request::Append(batch) => {
                     if !std::mem::replace(&mut is_forwarding, true) {
                         // One that was removed never sees its batches applied, and would send them for ever.
-                        if !self.roster().members_of(hello.from.server).contains(&hello.from) {
+                        if !self.roster().members_of(caller.server).contains(&caller) {
                             return Ok(());
                         }
                         self.until_established().await;
+                    }
+                    if let Err(problem) = batch.check_forwarded_by(caller) {
+                        tracing::warn!("refused writes from server {}: {problem}", caller.server);
+                        return Ok(());
                     }
                     self.append(batch).await?;
                 }
@@ -100,60 +98,19 @@ impl Replica {
         }
     }
 
-    async fn welcome(
-        &self,
-        hello: &Hello,
-        certificate: Option<Certificate>,
-    ) -> io::Result<Welcome> {
-        let MemberId { server, disk } = self.id;
-        if hello.protocol < *PROTOCOLS.start() || hello.oldest_protocol > *PROTOCOLS.end() {
-            return Ok(Err(format!("it speaks the members' protocols {PROTOCOLS:?}")));
-        }
-        // One authority may have signed for clients too, and they must not pass for members.
-        let caller = hello.from.server;
-        if certificate
-            .is_some_and(|shown| !self.peers.addresses_of(caller).iter().any(|at| shown.names(at)))
-        {
-            return Ok(Err(format!(
-                "it lists no host for server {caller} that this certificate names"
-            )));
-        }
-        if hello.server != server {
-            return Ok(Err(format!("that address is server {server}'s")));
-        }
-        if hello.disk.is_some_and(|expected| expected != disk) {
-            return Ok(Err(format!("server {server} has another data directory now")));
-        }
-        if hello.disk.is_some() && hello.cluster != self.cluster() {
-            // Only a cluster that lists this member knows its whole id.
-            match hello.cluster {
-                Some(cluster) if self.log.is_empty() => {
-                    self.snapshots.join_cluster(cluster).await?
-                }
-                _ => return Ok(Err(format!("server {server} belongs to another cluster"))),
-            }
-        }
-        self.peers.note_version(caller, hello.max_cluster_version);
-        let protocol = hello.protocol.min(*PROTOCOLS.end());
-        Ok(Ok(Introduction { protocol, ..self.introduction() }))
-    }
-
-    pub(in crate::replication) fn introduction(&self) -> Introduction {
-        Introduction {
-            protocol: *PROTOCOLS.end(),
-            max_cluster_version: self.config.max_cluster_version,
-            member: self.id,
-            cluster: self.cluster(),
-            has_log: !self.log.is_empty(),
-            seed: self.snapshots.seed().map(|(seed, _)| seed),
-            servers: self.config.servers(),
-            observers: self.config.observers.clone(),
-        }
-    }
-
     async fn follow(&self, Link { mut sender, receiver }: Link) -> io::Result<()> {
         let requests = stream::unfold(receiver, |mut receiver| async {
             Some((within(IDLE_LIMIT, receiver.receive()).await.ok()?, receiver))
+        });
+        let (replicated, snapshots) = (self.replicated.clone(), self.snapshots.clone());
+        let requests = requests.take_while(move |request| {
+            let applied = *replicated.applied.borrow();
+            if overwrites(request, applied) {
+                let leader = request.vote.leader_id.node_id.server;
+                let path = snapshots.dir.root().into();
+                snapshots.failure.set(StorageError::Diverged { path, leader }).ok();
+            }
+            std::future::ready(!snapshots.failure.initialized())
         });
         let mut results = pin!(self.raft.stream_append(requests).ready_chunks(WINDOW).peekable());
         let (mut answers, mut last_sent) = (Vec::new(), None);
@@ -172,6 +129,14 @@ impl Replica {
         tokio::time::sleep(Duration::from_secs(1)).await;
         Ok(())
     }
+}
+
+/// Whether a leader has later entries where this member has applied earlier ones. Raft rules that out,
+/// and so does not look, but a member that votes from an old copy of its directory can bring it about.
+fn overwrites(request: &AppendEntriesRequest<Types>, applied: Option<LogId>) -> bool {
+    let mut ids =
+        request.prev_log_id.iter().chain(request.entries.iter().map(|entry| &entry.log_id));
+    applied.is_some_and(|applied| ids.any(|id| id.index <= applied.index && *id > applied))
 }
 
 /// The caller soon gives up and dials again, so while Raft is held up, waiting would pile up links.

@@ -1,8 +1,12 @@
 //! One connection between members, carrying framed values.
+//!
+//! After the handshake, each frame also says how far its sender's log is durable.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::BytesMut;
 use futures_util::StreamExt;
 use paddock_platform::{Reader, Stream, Writer};
 use paddock_proto::wire;
@@ -12,6 +16,8 @@ use tokio::io::AsyncWriteExt;
 use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
 
 use crate::encoding;
+use crate::replication::watermarks::Watermarks;
+use crate::storage::{MemberId, Watermark};
 
 /// Until the other end has named itself, it cannot make this one allocate more.
 const MAX_HANDSHAKE_BYTES: usize = 64 << 10;
@@ -24,14 +30,24 @@ pub struct Link {
 impl Link {
     pub fn new(Stream { reader, writer, .. }: Stream) -> Self {
         Self {
-            sender: Sender { writer, buffer: Vec::new() },
-            receiver: Receiver(FramedRead::new(reader, wire::frames(MAX_HANDSHAKE_BYTES))),
+            sender: Sender { writer, buffer: Vec::new(), watermarks: None },
+            receiver: Receiver {
+                frames: FramedRead::new(reader, wire::frames(MAX_HANDSHAKE_BYTES)),
+                other: None,
+            },
         }
     }
 
-    /// Allows messages of any length that a member sends.
-    pub fn trusted(mut self) -> Self {
-        self.receiver.0.decoder_mut().set_max_frame_length(encoding::MAX_VALUE_BYTES);
+    /// Ends the handshake with `member`, which was at `watermark`. It may now send messages of any length.
+    pub fn established(
+        mut self,
+        watermarks: &Arc<Watermarks>,
+        member: MemberId,
+        watermark: Watermark,
+    ) -> Self {
+        self.receiver.frames.decoder_mut().set_max_frame_length(encoding::MAX_VALUE_BYTES);
+        self.receiver.other = Some((watermarks.clone(), member, watermark));
+        self.sender.watermarks = Some(watermarks.clone());
         self
     }
 
@@ -47,6 +63,7 @@ impl Link {
 pub struct Sender {
     writer: Writer,
     buffer: Vec<u8>,
+    watermarks: Option<Arc<Watermarks>>,
 }
 
 impl Sender {
@@ -58,20 +75,37 @@ impl Sender {
     pub async fn send_all(&mut self, messages: &[impl Serialize]) -> io::Result<()> {
         self.buffer.clear();
         for message in messages {
-            wire::put_frame(&mut self.buffer, |out| encoding::encode_into(out, message));
+            wire::put_frame(&mut self.buffer, |out| match &self.watermarks {
+                Some(watermarks) => encoding::encode_into(out, &(watermarks.log_offset(), message)),
+                None => encoding::encode_into(out, message),
+            });
         }
         self.writer.write_all(&self.buffer).await
     }
 }
 
-pub struct Receiver(FramedRead<Reader, LengthDelimitedCodec>);
+pub struct Receiver {
+    frames: FramedRead<Reader, LengthDelimitedCodec>,
+    other: Option<(Arc<Watermarks>, MemberId, Watermark)>,
+}
 
 impl Receiver {
     /// Cancel safe.
     pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        let frame = self.0.next().await.ok_or(io::ErrorKind::UnexpectedEof)??;
-        encoding::decode(&frame).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
+        let frame = self.receive_frame().await?;
+        let Some((watermarks, member, at_handshake)) = &self.other else { return decode(&frame) };
+        let (log_offset, message) = decode(&frame)?;
+        watermarks.observe(*member, Watermark { log_offset, ..*at_handshake });
+        Ok(message)
     }
+
+    pub async fn receive_frame(&mut self) -> io::Result<BytesMut> {
+        self.frames.next().await.ok_or(io::ErrorKind::UnexpectedEof)?
+    }
+}
+
+pub fn decode<T: DeserializeOwned>(frame: &[u8]) -> io::Result<T> {
+    encoding::decode(frame).map_err(|error| io::Error::new(io::ErrorKind::InvalidData, error))
 }
 
 pub async fn within<T>(

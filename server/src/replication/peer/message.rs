@@ -11,18 +11,20 @@ use paddock_proto::admin::Order;
 use paddock_proto::{ClusterId, SessionId};
 use serde::{Deserialize, Serialize};
 
+use super::key::Claim;
 use crate::ServerId;
 use crate::replication::Turn;
 use crate::replication::state_file::Seed;
 use crate::replication::types::{Batch, LogId, SnapshotMeta, Types, Vote};
+use crate::replication::watermarks::Seen;
 use crate::state::ClusterVersion;
-use crate::storage::MemberId;
+use crate::storage::{MemberId, Watermark};
 
 /// The versions of the members' protocol that this build speaks. A release must keep the newest one
 /// of the release before it, so that upgrades can roll.
 pub const PROTOCOLS: RangeInclusive<u32> = 2..=2;
 
-/// Later versions only add fields at the end, so every release can read enough of it to refuse.
+/// Later versions only add fields at the end, so that every release can read it.
 #[derive(Serialize, Deserialize)]
 pub struct Hello {
     /// The newest protocol that the caller speaks. The callee chooses the highest that both have.
@@ -34,7 +36,19 @@ pub struct Hello {
     /// The rest of that member's id. A caller without it gets an introduction and nothing more.
     pub disk: Option<u64>,
     pub oldest_protocol: u32,
+    pub claim: Option<Claim>,
+    pub standing: Standing,
+}
+
+/// What each end tells the other of itself in the handshake.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Standing {
     pub max_cluster_version: ClusterVersion,
+    pub watermark: Watermark,
+    /// How far it has seen the other members come.
+    pub seen: Seen,
+    /// Whether it knows that some cluster of these servers has served clients.
+    pub knows_of_leases: bool,
 }
 
 /// An introduction, or why the caller is turned away.
@@ -44,7 +58,7 @@ pub type Welcome = Result<Introduction, String>;
 pub struct Introduction {
     /// The protocol that this connection speaks from here on.
     pub protocol: u32,
-    pub max_cluster_version: ClusterVersion,
+    pub standing: Standing,
     pub member: MemberId,
     pub cluster: Option<ClusterId>,
     pub has_log: bool,

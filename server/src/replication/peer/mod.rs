@@ -1,36 +1,40 @@
 //! Connections between members.
 //!
-//! The member that dials sends a [`Hello`] and gets an [`Introduction`] or a refusal. Then it sends
+//! After the [handshake], the member that dialled sends
 //! [`Request`]s, one at a time. Each use has a connection to itself, so a heartbeat never waits
 //! behind entries or a snapshot, and idle connections are kept for the next use.
 
 mod files;
+mod handshake;
 mod incoming;
+mod key;
 mod link;
 mod message;
 mod outgoing;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use paddock_platform::{Acceptor, Network, Tls};
+use paddock_platform::{Acceptor, Moment, Platform, Tls};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
+use tokio::sync::SetOnce;
 use tokio_util::task::TaskTracker;
 
 use super::snapshots::Snapshots;
 use super::types::Seat;
+use super::watermarks::Watermarks;
 use crate::state::ClusterVersion;
 use crate::storage::MemberId;
 use crate::{Config, ConfigError, ServerId};
+pub use key::PeerKey;
 pub use link::Link;
 use link::within;
-use message::{Hello, PROTOCOLS, Welcome};
 pub use message::{Introduction, Request};
-
-const CONNECT_WITHIN: Duration = Duration::from_secs(1);
 
 /// More idle connections to one member than this are closed.
 const IDLE_LINKS: usize = 4;
@@ -42,8 +46,17 @@ pub struct Peers {
     last_reached: Mutex<BTreeMap<ServerId, String>>,
     /// The highest cluster version that each server said it can follow, when last in touch.
     versions: Mutex<BTreeMap<ServerId, ClusterVersion>>,
-    network: Arc<dyn Network>,
+    watermarks: Arc<Watermarks>,
+    /// The server that has shown this member's directory to be an old copy.
+    pub reverted_witness: SetOnce<ServerId>,
+    /// Set once every member within reach has had the chance to show that.
+    pub is_cleared: SetOnce<()>,
+    /// When this member first knew that some cluster of these servers has served clients.
+    pub leases_known_since: OnceLock<Moment>,
+    has_met_old_release: OnceLock<()>,
+    platform: Platform,
     tls: Option<(Tls, Acceptor)>,
+    key: Option<PeerKey>,
     snapshots: Arc<Snapshots>,
     idle: Mutex<BTreeMap<MemberId, Vec<Link>>>,
     /// Holds a token for each snapshot that is being sent.
@@ -51,14 +64,25 @@ pub struct Peers {
 }
 
 impl Peers {
-    pub fn new(config: &Config, snapshots: Arc<Snapshots>) -> Result<Self, ConfigError> {
+    pub fn new(
+        config: &Config,
+        snapshots: Arc<Snapshots>,
+        watermarks: Arc<Watermarks>,
+        key: Option<PeerKey>,
+    ) -> Result<Self, ConfigError> {
         Ok(Self {
             tls: config.peer_tls.clone().zip(config.peer_acceptor()?),
             listed: config.members.clone(),
             seated: Mutex::default(),
             last_reached: Mutex::default(),
             versions: Mutex::new([(config.id, config.max_cluster_version)].into()),
-            network: config.platform.network.clone(),
+            watermarks,
+            reverted_witness: SetOnce::new(),
+            is_cleared: SetOnce::new(),
+            leases_known_since: OnceLock::new(),
+            has_met_old_release: OnceLock::new(),
+            platform: config.platform.clone(),
+            key,
             snapshots,
             idle: Mutex::default(),
             transfers: TaskTracker::new(),
@@ -78,8 +102,8 @@ impl Peers {
         servers.map(|server| versions.get(&server).copied()).min().flatten()
     }
 
-    fn note_version(&self, server: ServerId, version: ClusterVersion) {
-        self.versions.lock().insert(server, version);
+    pub fn note_leases(&self) {
+        self.leases_known_since.get_or_init(|| self.platform.clock.now());
     }
 
     pub fn learn_addresses<'a>(&self, seats: impl IntoIterator<Item = (MemberId, &'a Seat)>) {
@@ -117,6 +141,7 @@ impl Peers {
     }
 
     pub async fn connect(&self, member: MemberId) -> io::Result<Link> {
+        self.is_cleared.wait().await;
         Ok(self.dial(member.server, Some(member.disk)).await?.0)
     }
 
@@ -164,35 +189,5 @@ impl Peers {
             }
         }
         Err(first_failure.unwrap_or(io::ErrorKind::NotFound.into()))
-    }
-
-    async fn dial_at(
-        &self,
-        address: &str,
-        server: ServerId,
-        disk: Option<u64>,
-    ) -> io::Result<(Link, Introduction)> {
-        let dir = &self.snapshots.dir;
-        let hello = Hello {
-            protocol: *PROTOCOLS.end(),
-            cluster: dir.cluster(),
-            from: dir.member(),
-            server,
-            disk,
-            oldest_protocol: *PROTOCOLS.start(),
-            max_cluster_version: self.snapshots.max_version,
-        };
-        let dialled = within(CONNECT_WITHIN, async {
-            let stream = self.network.dial(address).await?;
-            let mut link = Link::new(match &self.tls {
-                Some((tls, _)) => tls.connect(stream, address).await?,
-                None => stream,
-            });
-            let welcome: Welcome = link.exchange(&hello).await?;
-            let introduction = welcome.map_err(io::Error::other)?;
-            self.note_version(server, introduction.max_cluster_version);
-            Ok((link.trusted(), introduction))
-        });
-        dialled.await.map_err(|error| io::Error::new(error.kind(), format!("{address}: {error}")))
     }
 }

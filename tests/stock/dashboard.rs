@@ -43,7 +43,7 @@ async fn it_shows_members_nodes_and_locks_and_keeps_clients_text_as_text() -> Re
     let page = page(&format!("http://{address}/#/a%2Bb%20%26c%23")).await?;
     let escaped = "&lt;img src=x onerror=alert(1)&gt;";
     for expected in [
-        "2 of 3 members are serving",
+        "2 of 3 members are ready",
         ">leader<",
         ">no answer<",
         "ms now, ",

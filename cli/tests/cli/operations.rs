@@ -120,3 +120,40 @@ async fn a_backup_is_private_and_it_or_a_survivor_makes_a_new_cluster() -> Resul
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_cluster_from_several_survivors_is_closed_for_the_time_asked_and_says_so() -> Result<()> {
+    let ensemble = Ensemble::new()?;
+    let mut members = ensemble.start_all().await?;
+    let run = async |line: &str| operate(&ensemble, line).await;
+    for index in [2, 1, 0] {
+        if index == 1 {
+            run("create /kept one").await?.text();
+        }
+        members[index].signal(Signal::SIGKILL)?;
+        members[index].wait().await?;
+        let old = ensemble.data_dir(0).join(format!("old-{index}"));
+        std::fs::create_dir(&old)?;
+        std::fs::rename(ensemble.data_dir(index).join("paddock"), old.join("paddock"))?;
+    }
+    let recover = "recover --from old-1 --from old-2 --data-dir . --lease-wait 1h";
+    run(&format!("{recover} --from-logs old-1"))
+        .await?
+        .assert_failed(1, "one --from-logs for each");
+    assert!(run(recover).await?.text().contains("They are from \"old-1\""));
+
+    for (index, member) in members.iter_mut().enumerate() {
+        *member = Running::start(&mut serve(&ensemble.config(index)))?;
+    }
+    let status = soon(async {
+        loop {
+            let status = run("status").await?;
+            if String::from_utf8_lossy(&status.stdout).matches(" closed for 3").count() == 3 {
+                return anyhow::Ok(status);
+            }
+        }
+    });
+    assert_eq!(status.await??.code, Some(5));
+    run("get /kept --timeout 1s").await?.assert_failed(3, "the cluster is closed for 3");
+    Ok(())
+}

@@ -34,7 +34,7 @@ const REJOIN: &str = "move this member's `paddock` folders away and start it aga
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each variant's message describes it")]
 pub enum StorageError {
-    #[error("cannot {action} {path:?}: {cause}")]
+    #[error("cannot {action} {path:?}: {cause}{}", advice(cause))]
     Io { action: &'static str, path: PathBuf, cause: Arc<io::Error> },
     #[error(
         "data directory {path:?} is in use by another server; stop it, or use another directory"
@@ -79,6 +79,15 @@ pub enum StorageError {
     OtherCluster { path: PathBuf, other: PathBuf },
     #[error("{path:?} is no whole backup: {problem}; use another one")]
     BadBackup { path: PathBuf, problem: String },
+}
+
+fn advice(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::PermissionDenied => {
+            "; run this as the owner of the files, or give them to this user with `chown -R`"
+        }
+        _ => "",
+    }
 }
 
 impl StorageError {

@@ -1,5 +1,7 @@
 //! Files that a real ZooKeeper wrote under load become Paddock clusters.
 
+mod ensemble;
+
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,9 +17,10 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use tempfile::TempDir;
 
+use self::ensemble::Ensemble;
 use crate::dump::*;
 use crate::generator::Generator;
-use crate::support::raw::{Raw, create};
+use crate::support::raw::{Raw, create, set};
 use crate::support::*;
 use crate::zookeeper::ZooKeeper;
 
@@ -61,10 +64,7 @@ impl Legacy {
 
     /// The snapshots or logs, oldest first.
     fn list(&self, folder: &str) -> Vec<PathBuf> {
-        let entries = fs::read_dir(self.files.path().join(folder).join("version-2")).unwrap();
-        let mut paths: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
-        paths.sort_by_key(|path| (path.as_os_str().len(), path.clone()));
-        paths
+        list(&self.files.path().join(folder), "")
     }
 
     fn import(&self, data_dir: &Path) -> Result<Imported, ImportError> {
@@ -126,11 +126,21 @@ impl Legacy {
 
         let ephemerals = self.tree.values().filter(|node| node.stat.is_ephemeral()).count();
         assert!(ephemerals > 1 && imported.dropped_ephemerals == ephemerals, "{imported:?}");
+        assert_eq!(imported.longest_session_ms, 30_000);
         assert!(has_null_data(&cluster.server(1)?.connect_string(), "/null").await?);
         let next = client.create("/queue/", "", CreateMode::Sequential).await?;
         assert!(next.path == "/queue/0000000001" && next.stat.czxid > imported.zxid);
         Ok(())
     }
+}
+
+/// The files in a `version-2` whose names begin with `prefix`, oldest first.
+fn list(dir: &Path, prefix: &str) -> Vec<PathBuf> {
+    let entries = fs::read_dir(dir.join("version-2")).unwrap().map(|entry| entry.unwrap());
+    let named = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix));
+    let mut paths: Vec<_> = named.map(|entry| entry.path()).collect();
+    paths.sort_by_key(|path| (path.as_os_str().len(), path.clone()));
+    paths
 }
 
 /// Sends bursts of random writes, each from a new session. Returns the last, which is still open.
@@ -254,5 +264,94 @@ async fn damaged_or_missing_files_are_refused_by_name() -> Result<()> {
     assert_refused(next);
     logs.iter().filter(|log| *log != middle).try_for_each(fs::remove_file)?;
     assert_refused(&legacy.files.path().join("logs"));
+    Ok(())
+}
+
+fn import_from(dir: &Path) -> Result<Imported, ImportError> {
+    paddock_server::import(dir, None, TempDir::new().unwrap().path(), |_| {})
+}
+
+/// Imports from each snapshot in turn, newest first, and removes all but the oldest.
+fn assert_every_snapshot_is_accepted(dir: &Path) -> Result<Imported> {
+    let mut imports = Vec::new();
+    for (age, snapshot) in list(dir, "snapshot.").iter().enumerate().rev() {
+        match import_from(dir) {
+            // A kill left it unfinished.
+            Err(ImportError::BadSnapshot { .. }) if age > 0 => {}
+            imported => imports.push(imported?),
+        }
+        if age > 0 {
+            fs::remove_file(snapshot)?;
+        }
+    }
+    let outcome = |it: &Imported| (it.zxid, it.nodes, it.dropped_ephemerals, it.longest_session_ms);
+    assert!(imports.iter().all(|it| outcome(it) == outcome(&imports[0])), "{imports:?}");
+    Ok(imports.pop().unwrap())
+}
+
+/// Removes the last log of the epoch before the last, and returns why the import refuses the rest.
+fn refusal_without_the_end_of_an_epoch(dir: &Path, last_epoch: u64) -> Result<String> {
+    let lost = list(dir, &format!("log.{}0000", last_epoch - 1)).pop().unwrap();
+    fs::remove_file(&lost)?;
+    let error = import_from(dir).unwrap_err().to_string();
+    assert!(error.contains("transactions are missing"), "{error}");
+    assert!(error.contains(&format!("log.{last_epoch}00000001")), "{error}");
+    assert!(error.contains(lost.file_name().unwrap().to_str().unwrap()), "{error}");
+    Ok(error)
+}
+
+#[tokio::test]
+async fn epochs_written_under_load_are_accepted_whole_and_refused_without_a_log() -> Result<()> {
+    for (setting, has_digests) in
+        [("", true), ("closeSessionTxn.enabled=false", true), ("digest.enabled=false", false)]
+    {
+        let mut ensemble = Ensemble::new(&format!("snapCount=2000\n{setting}"), "UTF-8")?;
+        for _ in 0..2 {
+            ensemble.start().await?;
+            let client = connect_as_super(&ensemble.address).await?;
+            // These make each snapshot slow enough for many changes to overtake it.
+            try_join_all((0..1000).map(|_| client.create("/n", [7; 200], CreateMode::Sequential)))
+                .await?;
+            let _sessions = try_join_all((0..4).map(|seed| churn(&ensemble.address, seed))).await?;
+            client.create("/n", "", CreateMode::Sequential).await?;
+            ensemble.kill().await?;
+        }
+        let imported = assert_every_snapshot_is_accepted(ensemble.dir())?;
+        assert_eq!(imported.possible_gaps_after.is_empty(), has_digests, "{imported:?}");
+        let error = refusal_without_the_end_of_an_epoch(ensemble.dir(), 2)?;
+        assert!(has_digests || !error.contains("digest"), "{error}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn digests_depend_on_the_charset_of_the_jvm() -> Result<()> {
+    for (charset, is_known) in [("UTF-8", true), ("US-ASCII", true), ("ISO-8859-1", false)] {
+        let mut ensemble = Ensemble::new("", charset)?;
+        for path in ["/café", "/naïve", "/日本"] {
+            ensemble.start().await?;
+            let mut raw = Raw::open(&ensemble.address).await?;
+            assert_eq!(raw.code(create(path, CreateFlags::PERSISTENT)).await?, 0);
+            ensemble.kill().await?;
+        }
+        let imported = assert_every_snapshot_is_accepted(ensemble.dir())?;
+        assert_eq!(imported.possible_gaps_after.is_empty(), is_known, "{imported:?}");
+        let error = refusal_without_the_end_of_an_epoch(ensemble.dir(), 3)?;
+        assert_eq!(error.contains("digest"), is_known, "{error}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_wrong_digest_that_zookeeper_logs_for_two_changes_to_the_root_is_accepted() -> Result<()>
+{
+    let zookeeper = ZooKeeper::start().await?;
+    let mut raw = Raw::open(&zookeeper.address).await?;
+    raw.call(Write::Multi(Multi(vec![set("/", b"x"), create("/a", CreateFlags::PERSISTENT)])))
+        .await?;
+    let files = zookeeper.kill().await?;
+    let (from, logs) = (files.path().join("data"), files.path().join("logs"));
+    let imported = paddock_server::import(&from, Some(&logs), TempDir::new()?.path(), |_| {})?;
+    assert_eq!(imported.transactions, 2);
     Ok(())
 }

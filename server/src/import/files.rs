@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use paddock_proto::{Decode, Zxid};
@@ -16,19 +17,25 @@ pub struct Files {
     pub snapshot: (Zxid, PathBuf),
     /// Those that may hold later transactions, oldest first.
     pub logs: Vec<PathBuf>,
+    /// The latest epoch that the server took part in. A standalone one has none.
+    pub latest_epoch: Option<u64>,
 }
 
 impl Files {
     pub fn find(snapshots: &Path, logs: &Path) -> Result<Self, ImportError> {
-        let snapshot = named("snapshot.", snapshots)?.pop_last();
+        let snapshot_dir = version_dir(snapshots)?;
+        let snapshot = named("snapshot.", &snapshot_dir)?.pop_last();
         let snapshot = snapshot.ok_or_else(|| ImportError::NoSnapshot { dir: snapshots.into() })?;
-        let mut all = named("log.", logs)?;
+        let mut all = named("log.", &version_dir(logs)?)?;
         if all.is_empty() {
             return Err(ImportError::NoLogs { dir: logs.into() });
         }
         // A log is named after its first transaction.
         let first = all.range(..=snapshot.0).next_back().map_or(Zxid(0), |(first, _)| *first);
-        Ok(Self { snapshot, logs: all.split_off(&first).into_values().collect() })
+        let logs = all.split_off(&first).into_values().collect();
+        let current_epoch = read_epoch(&snapshot_dir.join("currentEpoch"))?;
+        let accepted_epoch = read_epoch(&snapshot_dir.join("acceptedEpoch"))?;
+        Ok(Self { snapshot, logs, latest_epoch: current_epoch.max(accepted_epoch) })
     }
 }
 
@@ -41,12 +48,28 @@ pub fn after_header<'a>(magic: &[u8; 4], bytes: &'a [u8]) -> Result<&'a [u8], &'
     }
 }
 
-/// The files whose names are `prefix` and a zxid, in `dir` or its `version-2`.
+/// The `version-2` in `dir`, or `dir` itself if it has none.
+fn version_dir(dir: &Path) -> Result<PathBuf, ImportError> {
+    let inner = dir.join("version-2");
+    match fs::symlink_metadata(&inner) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(dir.into()),
+        found => Ok(found.doing("look into", dir).map(|_| inner)?),
+    }
+}
+
+/// An epoch is only ever grounds for a warning, so a file that holds no number counts as absent.
+fn read_epoch(path: &Path) -> Result<Option<u64>, ImportError> {
+    match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        bytes => Ok(String::from_utf8_lossy(&bytes.doing("read", path)?).trim().parse().ok()),
+    }
+}
+
+/// The files in `dir` whose names are `prefix` and a zxid.
 fn named(prefix: &str, dir: &Path) -> Result<BTreeMap<Zxid, PathBuf>, ImportError> {
-    let dir = Some(dir.join("version-2")).filter(|inner| inner.is_dir()).unwrap_or(dir.into());
     let mut files = BTreeMap::new();
-    for entry in fs::read_dir(&dir).doing("list", &dir)? {
-        let path = entry.doing("list", &dir)?.path();
+    for entry in fs::read_dir(dir).doing("list", dir)? {
+        let path = entry.doing("list", dir)?.path();
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let digits = name
             .strip_prefix(prefix)

@@ -6,6 +6,7 @@ use paddock_proto::Decode;
 
 use super::log::Transaction;
 use super::nodes::Nodes;
+use super::snapshot::Snapshot;
 use super::{Imported, log, snapshot};
 
 const SNAPSHOT: &[u8] = include_bytes!("samples/snapshot");
@@ -23,7 +24,8 @@ pub fn files(bytes: &[u8]) {
         snapshot::read(Path::new(name), bytes.into()).ok();
     }
     let mut nodes = Nodes::default();
-    log::read(Path::new("log.1"), bytes, |_, transaction| transaction.replay(&mut nodes)).ok();
+    log::read(Path::new("log.1"), bytes, |_, transaction| transaction.replay(&mut nodes).map(drop))
+        .ok();
 }
 
 pub fn content_samples() -> Vec<Vec<u8>> {
@@ -39,7 +41,7 @@ pub fn content_samples() -> Vec<Vec<u8>> {
 
 /// What lies behind the checksums: a snapshot's nodes, or one transaction.
 pub fn contents(bytes: &[u8]) {
-    let Ok(mut nodes) =
+    let Ok(Snapshot { mut nodes, .. }) =
         snapshot::parse(bytes).or_else(|_| snapshot::parse(&SNAPSHOT[HEADER_BYTES..]))
     else {
         unreachable!("the sample is whole");

@@ -6,6 +6,7 @@ use std::path::Path;
 use paddock_proto::{Acl, Decode, Malformed, OpCode, SessionId, Zxid};
 
 use super::ImportError;
+use super::digest::Digest;
 use super::files::after_header;
 use super::nodes::{Node, Nodes};
 use crate::state::{Kind, Meta};
@@ -83,17 +84,19 @@ impl<'a> Transaction<'a> {
         Ok(Self { log, session, zxid, time_ms, opcode, body: payload })
     }
 
-    pub fn replay(self, nodes: &mut Nodes) -> Result<(), ImportError> {
-        let (zxid, OpCode(kind)) = (self.zxid, self.opcode);
-        let unreadable = |Malformed| {
-            damaged(self.log, format!("transaction {zxid}, of type {kind}, cannot be read"))
-        };
-        self.apply(nodes).map_err(unreadable)
+    /// Returns ZooKeeper's digest of the tree after this transaction, if it was logged.
+    pub fn replay(mut self, nodes: &mut Nodes) -> Result<Option<Digest>, ImportError> {
+        let Self { log, zxid, opcode: OpCode(kind), .. } = self;
+        let unreadable =
+            |Malformed| damaged(log, format!("transaction {zxid}, of type {kind}, cannot be read"));
+        self.apply(nodes).map_err(unreadable)?;
+        Ok(Digest::parse(self.body))
     }
 
-    fn apply(self, nodes: &mut Nodes) -> Result<(), Malformed> {
-        let Self { session, zxid, time_ms, mut body, .. } = self;
-        let input = &mut body;
+    /// Leaves in `body` what follows the transaction.
+    fn apply(&mut self, nodes: &mut Nodes) -> Result<(), Malformed> {
+        let Self { session, zxid, time_ms, .. } = *self;
+        let input = &mut self.body;
         match self.opcode {
             OpCode::CREATE | OpCode::CREATE2 | OpCode::CREATE_CONTAINER | OpCode::CREATE_TTL => {
                 self.create(nodes)?
@@ -102,39 +105,39 @@ impl<'a> Transaction<'a> {
             OpCode::SET_DATA | OpCode::RECONFIG => {
                 let (path, (data, version)): (Cow<str>, (Option<&[u8]>, i32)) =
                     Decode::decode(input)?;
-                if let Some(Node { data: old, meta, .. }) = nodes.get_mut(&path) {
-                    (*old, meta.version) = (data.map(Box::from), version);
-                    (meta.mzxid, meta.mtime) = (zxid, time_ms);
-                }
+                nodes.set_data(&path, data, version, zxid, time_ms);
             }
             OpCode::SET_ACL => {
                 let (path, (acl, version)): (Cow<str>, (Vec<Acl>, i32)) = Decode::decode(input)?;
-                let acl = nodes.share(acl);
-                if let Some(node) = nodes.get_mut(&path) {
-                    (node.acl, node.meta.aversion) = (Some(acl), version);
-                }
+                nodes.set_acl(&path, acl, version);
             }
+            CREATE_SESSION => nodes.open_session(session, i32::decode(input)?),
             OpCode::CLOSE_SESSION => {
-                // Older logs do not list the session's nodes.
-                let listed = Vec::<Cow<str>>::decode(input).unwrap_or_default();
-                nodes.close(session, &listed, zxid);
+                // Before 3.6, or with `closeSessionTxn.enabled=false`, no list precedes the digest.
+                let mut after_list = *input;
+                let listed = Vec::<Cow<str>>::decode(&mut after_list).ok();
+                if listed.is_some() {
+                    *input = after_list;
+                }
+                nodes.close_session(session, listed.as_deref(), zxid);
             }
             OpCode::MULTI => {
                 let steps = Vec::<(OpCode, Option<&[u8]>)>::decode(input)?;
                 if steps.iter().all(|(opcode, _)| *opcode != OpCode::ERROR) {
                     for (opcode, body) in steps {
                         let body = body.filter(|_| opcode != OpCode::MULTI).ok_or(Malformed)?;
-                        Transaction { opcode, body, ..self }.apply(nodes)?;
+                        Transaction { opcode, body, ..*self }.apply(nodes)?;
                     }
                 }
             }
-            CREATE_SESSION | OpCode::CHECK | OpCode::ERROR => {}
+            OpCode::CHECK => _ = <(Cow<str>, i32)>::decode(input)?,
+            OpCode::ERROR => _ = i32::decode(input)?,
             _ => return Err(Malformed),
         }
         Ok(())
     }
 
-    fn create(mut self, nodes: &mut Nodes) -> Result<(), Malformed> {
+    fn create(&mut self, nodes: &mut Nodes) -> Result<(), Malformed> {
         let input = &mut self.body;
         let (path, data): (Cow<str>, Option<&[u8]>) = Decode::decode(input)?;
         let acl = Vec::<Acl>::decode(input)?;

@@ -2,13 +2,21 @@
 //!
 //! The newest snapshot is loaded, and every later transaction replayed over it. The files are only
 //! read, and nothing is written until all of them have been. Sessions are not carried over.
+//! [`history`] decides whether any transaction is missing.
 
+mod digest;
 mod files;
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
+mod history;
 mod log;
 mod nodes;
+mod owner;
+mod sessions;
 mod snapshot;
+#[cfg(test)]
+mod tests;
+mod zxid;
 
 use std::path::{Path, PathBuf};
 
@@ -18,6 +26,8 @@ use crate::StorageError;
 use crate::replication::write_seed;
 use crate::storage::Doing;
 use files::Files;
+use history::History;
+use snapshot::Snapshot;
 
 /// Why ZooKeeper's files were not converted. No seed has been written.
 #[derive(Debug, thiserror::Error)]
@@ -35,6 +45,11 @@ pub enum ImportError {
          move it away to import from the one before, or use another server's files"
     )]
     BadSnapshot { path: PathBuf, problem: String },
+    #[error(
+        "snapshot {path:?} is damaged or unfinished: {problem}; no log holds transaction {zxid}, \
+         so the snapshot before would lose data; find that log, or use another server's files"
+    )]
+    BadSnapshotAndNoLog { path: PathBuf, problem: String, zxid: Zxid },
     #[error("log {path:?} is damaged: {problem}; use another server's files")]
     BadLog { path: PathBuf, problem: String },
     #[error(
@@ -42,6 +57,25 @@ pub enum ImportError {
          find the log that has them, or use another server's files"
     )]
     Gap { path: PathBuf, after: Zxid, until: Zxid },
+    #[error(
+        "transactions are missing where the epoch changes, between {after} and {until}, which is in \
+         {path:?}: {evidence}; find the log that has them, which may be named {}, \
+         or use the last leader's files",
+        likely_logs.join(" or ")
+    )]
+    GapBetweenEpochs {
+        path: PathBuf,
+        after: Zxid,
+        until: Zxid,
+        evidence: String,
+        likely_logs: Vec<String>,
+    },
+    #[error(
+        "the tree at transaction {zxid} does not match ZooKeeper's digest in {path:?}, so the files \
+         are not all from one server, or its tree differed from its leader's; \
+         use the last leader's files"
+    )]
+    DigestMismatch { path: PathBuf, zxid: Zxid },
     #[error("node {node:?} cannot be imported from {path:?} and its logs: {problem}")]
     BadNode { path: PathBuf, node: String, problem: String },
 }
@@ -81,55 +115,62 @@ pub struct Imported {
     pub quotas: usize,
     /// The logs that end in a write that was never finished, and so never acknowledged by that server.
     pub torn_logs: Vec<PathBuf>,
+    /// The longest timeout among the sessions that were still open, or 0 if none was.
+    pub longest_session_ms: u32,
+    /// The transactions after which a log could be missing, with no file to prove or disprove it: the
+    /// end of an epoch that no later digest confirms, and the very last if the server knew of an
+    /// epoch with no logged transaction.
+    pub possible_gaps_after: Vec<Zxid>,
 }
 
 /// Reads a stopped ZooKeeper's `dataDir` and `dataLogDir`, and leaves a seed in `data_dir`. A new
 /// cluster starts from it if any one member has that directory. It blocks.
 ///
 /// # Errors
-/// If a file is damaged or missing, or `data_dir` has Paddock's data already.
+/// If a file is damaged, missing or unreadable, if the tree fails ZooKeeper's digests, or if
+/// `data_dir` has Paddock's data already.
 pub fn import(
     from: &Path,
     from_logs: Option<&Path>,
     data_dir: &Path,
     mut progress: impl FnMut(ImportStep<'_>),
 ) -> Result<Imported, ImportError> {
-    let Files { snapshot: (start, snapshot), logs } = Files::find(from, from_logs.unwrap_or(from))?;
-    let mut report = Imported { zxid: start, ..Imported::default() };
+    let Files { snapshot: (start, snapshot), logs, latest_epoch } =
+        Files::find(from, from_logs.unwrap_or(from))?;
     let of = 1 + logs.len();
     progress(ImportStep::Reading { path: &snapshot, number: 1, of });
-    let mut nodes = snapshot::read(&snapshot, contents(&snapshot)?)?;
-    let latest_in_snapshot = nodes.latest_zxid();
+    let Snapshot { mut nodes, latest, digest: snapshot_digest } =
+        read_snapshot(&snapshot, start, &logs)?;
 
-    let mut last_logged = Zxid(0);
+    let mut report = Imported::default();
+    let mut history = History::new(&snapshot, start, latest);
+    let check_snapshot_digest = |history: &mut History, tree| {
+        if let Some((zxid, digest)) = snapshot_digest
+            && zxid == history.last()
+        {
+            history.check_digest(&snapshot, digest, tree);
+        }
+    };
+    check_snapshot_digest(&mut history, nodes.digest());
     for (path, number) in logs.iter().zip(2..) {
         progress(ImportStep::Reading { path, number, of });
         let is_torn = log::read(path, &contents(path)?, |zxid, transaction| {
-            last_logged = last_logged.max(zxid);
-            if zxid <= report.zxid {
+            if !history.advance(path, zxid)? {
                 return Ok(());
             }
-            if !follows(zxid, report.zxid) {
-                return Err(ImportError::Gap {
-                    path: path.clone(),
-                    after: report.zxid,
-                    until: zxid,
-                });
+            let logged_digest = transaction.replay(&mut nodes)?;
+            report.transactions += 1;
+            history.check_remarks(nodes.take_remarks());
+            check_snapshot_digest(&mut history, nodes.digest());
+            if let Some(digest) = logged_digest {
+                history.check_digest(path, digest, nodes.digest());
             }
-            (report.zxid, report.transactions) = (zxid, report.transactions + 1);
-            transaction.replay(&mut nodes)
+            Ok(())
         })?;
         report.torn_logs.extend(is_torn.then(|| path.clone()));
     }
-    // A snapshot is written while changes go on, so it is whole only with the log of that time.
-    let needed = if count(start) == 0 && latest_in_snapshot <= start {
-        Zxid(0)
-    } else {
-        start.max(latest_in_snapshot)
-    };
-    if last_logged < needed {
-        return Err(ImportError::Gap { path: snapshot, after: last_logged, until: needed });
-    }
+    report.zxid = history.last();
+    report.possible_gaps_after = history.finish(latest_epoch)?;
 
     let state = nodes.into_state(&mut report).map_err(|(node, problem)| ImportError::BadNode {
         path: snapshot.clone(),
@@ -141,15 +182,29 @@ pub fn import(
     Ok(report)
 }
 
+/// The name of a damaged snapshot may be the only sign of a missing log, so the advice to move the
+/// snapshot away is given only if the logs hold that transaction.
+fn read_snapshot(path: &Path, start: Zxid, logs: &[PathBuf]) -> Result<Snapshot, ImportError> {
+    match snapshot::read(path, contents(path)?) {
+        Err(ImportError::BadSnapshot { path, problem })
+            if zxid::is_of_transaction(start) && !first_log_holds(logs, start)? =>
+        {
+            Err(ImportError::BadSnapshotAndNoLog { path, problem, zxid: start })
+        }
+        result => result,
+    }
+}
+
+fn first_log_holds(logs: &[PathBuf], wanted: Zxid) -> Result<bool, ImportError> {
+    let Some(path) = logs.first() else { return Ok(false) };
+    let mut is_found = false;
+    log::read(path, &contents(path)?, |zxid, _| {
+        is_found |= zxid == wanted;
+        Ok(())
+    })?;
+    Ok(is_found)
+}
+
 fn contents(path: &Path) -> Result<Vec<u8>, StorageError> {
     std::fs::read(path).doing("read", path)
-}
-
-/// A ZooKeeper zxid is an epoch, and then a count that starts again at 1 in each.
-fn count(zxid: Zxid) -> u32 {
-    zxid.0 as u32
-}
-
-fn follows(zxid: Zxid, previous: Zxid) -> bool {
-    zxid.0 - 1 == previous.0 || count(zxid) == 1
 }

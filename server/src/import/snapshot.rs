@@ -7,23 +7,23 @@ use std::path::Path;
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use paddock_proto::{Acl, Decode, Malformed, SessionId};
+use paddock_proto::{Acl, Decode, Malformed, SessionId, Zxid};
 
-use super::ImportError;
+use super::digest::Digest;
 use super::files::after_header;
 use super::nodes::{Node, Nodes};
-use crate::state::{Kind, Meta};
+use super::{ImportError, owner, zxid};
+use crate::state::Meta;
 
 /// The key that stands for the open ACL, which is not in the table.
 const OPEN_ACL: i64 = -1;
 
-/// What the owner field holds for the kinds of node that have no owner.
-const CONTAINER: u64 = 1 << 63;
-const TTL_MARK: u64 = 0xff_0000;
-const TTL_BITS: u32 = 40;
-
 /// The string "/", which follows each checksum.
 const SEAL_END: &[u8] = b"\0\0\0\x01/";
+const SEAL_BYTES: usize = size_of::<u64>() + SEAL_END.len();
+
+/// A zxid, a version and the digest itself.
+const DIGEST_BYTES: usize = 20;
 
 /// The Java library's own framing: this, two version numbers, and blocks that each have a length.
 const SNAPPY_MAGIC: &[u8] = b"\x82SNAPPY\0";
@@ -33,10 +33,19 @@ const MAX_SNAPPY_BLOCK_BYTES: usize = 16 << 20;
 
 type Problem = Box<dyn Error>;
 
-pub fn read(path: &Path, bytes: Vec<u8>) -> Result<Nodes, ImportError> {
-    let nodes = decompress(path, bytes)
+pub struct Snapshot {
+    pub nodes: Nodes,
+    /// The last transaction that the file shows to have happened.
+    pub latest: Zxid,
+    /// The last transaction that had been applied when the nodes were all written, and the digest of
+    /// ZooKeeper's tree at that point.
+    pub digest: Option<(Zxid, Digest)>,
+}
+
+pub fn read(path: &Path, bytes: Vec<u8>) -> Result<Snapshot, ImportError> {
+    let snapshot = decompress(path, bytes)
         .and_then(|bytes| Ok(parse(after_header(b"ZKSN", unsealed(&bytes)?)?)?));
-    nodes.map_err(|problem| ImportError::BadSnapshot {
+    snapshot.map_err(|problem| ImportError::BadSnapshot {
         path: path.into(),
         problem: problem.to_string(),
     })
@@ -71,16 +80,18 @@ fn unsealed(bytes: &[u8]) -> Result<&[u8], &'static str> {
     is_intact.then_some(contents).ok_or("it fails its checksum")
 }
 
-pub fn parse(mut input: &[u8]) -> Result<Nodes, Malformed> {
+pub fn parse(mut input: &[u8]) -> Result<Snapshot, Malformed> {
     let input = &mut input;
-    let _sessions_and_timeouts = Vec::<(SessionId, i32)>::decode(input)?;
+    let mut nodes = Nodes::default();
+    for (session, timeout_ms) in Vec::<(SessionId, i32)>::decode(input)? {
+        nodes.open_session(session, timeout_ms);
+    }
     let acls = Vec::<(i64, Vec<Acl>)>::decode(input)?.into_iter().chain([(OPEN_ACL, Acl::open())]);
     let acls: HashMap<i64, Arc<[Acl]>> = acls.map(|(key, acl)| (key, acl.into())).collect();
-    let mut nodes = Nodes::default();
     loop {
         // The root is written as the empty path, and its usual one ends the list.
         let path = match Cow::<str>::decode(input)? {
-            path if path == "/" => return Ok(nodes),
+            path if path == "/" => return Ok(with_trailer(nodes, input)),
             path if path.is_empty() => "/".into(),
             path => path,
         };
@@ -94,20 +105,27 @@ pub fn parse(mut input: &[u8]) -> Result<Nodes, Malformed> {
             version: Decode::decode(input)?,
             children_created: u32::decode(input)?.into(),
             aversion: Decode::decode(input)?,
-            kind: kind(Decode::decode(input)?),
+            kind: owner::to_kind(Decode::decode(input)?),
             pzxid: Decode::decode(input)?,
         };
         nodes.insert(&path, Node { data, acl, meta });
     }
 }
 
-fn kind(owner: u64) -> Kind {
-    match owner {
-        0 => Kind::Persistent,
-        CONTAINER => Kind::Container,
-        _ if owner >> TTL_BITS == TTL_MARK => {
-            Kind::Ttl { millis: (owner % (1 << TTL_BITS)) as i64 }
-        }
-        _ => Kind::Ephemeral(SessionId(owner)),
+/// Reads what follows the nodes: a digest since ZooKeeper 3.6, and then the last zxid since 3.9.
+/// Each follows a seal, and each can be turned off, so only their lengths tell them apart.
+fn with_trailer(nodes: Nodes, trailer: &[u8]) -> Snapshot {
+    let mut rest = trailer.get(SEAL_BYTES..).unwrap_or_default();
+    let mut digest = None;
+    let mut zxids = Vec::new();
+    if let Some(mut field) = rest.split_off(..DIGEST_BYTES) {
+        // The zxid is 0 if the server had applied nothing since it loaded its tree.
+        let zxid = Zxid::decode(&mut field).ok().filter(|zxid| *zxid > Zxid(0));
+        digest = zxid.zip(Digest::parse(field));
+        zxids.extend(zxid);
+        rest = rest.get(SEAL_BYTES..).unwrap_or_default();
     }
+    zxids.extend(Zxid::from_bytes(rest).ok().filter(|last| zxid::is_of_transaction(*last)));
+    let latest = zxids.into_iter().fold(nodes.latest_zxid(), Zxid::max);
+    Snapshot { nodes, latest, digest }
 }

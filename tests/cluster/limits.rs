@@ -3,8 +3,10 @@
 use std::net::TcpStream;
 
 use paddock_client::{CreateMode, Error, ErrorCode};
-use paddock_proto::request::{Multi, MultiRead, Read, SetWatches, Versioned, Write};
-use paddock_proto::{Encode, MAX_MULTI_STEPS, Zxid};
+use paddock_proto::request::{
+    CreateFlags, Multi, MultiRead, Numbered, Read, SetWatches, Versioned, Write,
+};
+use paddock_proto::{Encode, MAX_MULTI_STEPS, OpCode, REPLY_WINDOW_BYTES, Zxid};
 use paddock_server::{Config, LocalCluster};
 use tokio::io::AsyncWriteExt;
 
@@ -183,5 +185,36 @@ async fn a_greedy_client_leaves_others_some_watches() -> Result<()> {
         }
     }
     assert_eq!((greedy.len(), modest.len()), (20, 2));
+    Ok(())
+}
+
+/// The window is overrun here by never acknowledging. A client that does acknowledge overruns it in
+/// the same way once all sessions keep so much that it shrinks.
+#[tokio::test]
+async fn a_client_that_overruns_its_reply_window_gets_its_replies_and_goes_on() -> Result<()> {
+    let cluster = start(1).await?;
+    let address = cluster.connect_string();
+    let mut raw = Raw::open(&address).await?;
+    let frame = |number: u64, acknowledged: u64, write: &Write| {
+        let envelope = (number as i32, (OpCode::NUMBERED, Numbered { number, acknowledged }));
+        [envelope.to_bytes(), write.to_bytes()].concat()
+    };
+    // A reply is kept with 40 bytes beside its path. These leave room for one more at least.
+    let path = format!("/{}", "p".repeat(16_000));
+    let long_reply = raw::create(&path, CreateFlags::SEQUENTIAL);
+    let filled = (REPLY_WINDOW_BYTES / (path.len() + 10 + 40)) as u64;
+    for number in 1..=filled {
+        raw.send_frames(&[frame(number, 0, &long_reply)]).await?;
+        raw.receive().await?;
+    }
+
+    let numbers = filled + 1..=filled + 3;
+    raw.send_frames(&Vec::from_iter(numbers.map(|number| frame(number, 0, &long_reply)))).await?;
+    assert_eq!(raw.receive().await?.header.xid.0 as u64, filled + 1);
+    assert!(raw.is_closed_next().await);
+
+    let mut raw = Raw::resume(&address, &raw.session).await?;
+    raw.send_frames(&[frame(filled + 2, filled + 1, &long_reply)]).await?;
+    assert_eq!(raw.receive().await?.header.code, 0);
     Ok(())
 }

@@ -50,6 +50,7 @@ impl Dispatcher {
                 pipeline.after_write(caller, &self.service, state, outcome.answer_bytes())
             }
             Verdict::Ended(_) => pipeline.after_last_write(state, outcome.answer_bytes()),
+            Verdict::OutsideWindow => pipeline.after_write_outside_window(),
             // ZooKeeper has no code for this. It closes the connection, and clients rely on that.
             _ => pipeline.end(Phase::Closed),
         }

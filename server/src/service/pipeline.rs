@@ -31,6 +31,8 @@ use crate::state::{Caller, Command, State, acl};
 
 const UNREAD: &str = "it has asked for 64 MiB of replies and events, and not read them";
 const UNRESTORED: &str = "its watches would pass `maxWatches` or `maxWatchesPerConnection`";
+const OUTSIDE_WINDOW: &str =
+    "its numbered writes are out of order, or have overrun the replies that are kept for it";
 
 /// Each hand-off looks through this many unanswered requests at most.
 const MOST_QUEUEING: usize = 256;
@@ -311,6 +313,13 @@ impl Pipeline {
         if let Some(Pending { xid, arrived, .. }) = self.pop() {
             self.outbox.put_reply(xid, state.zxid(), arrived, |out| out.extend_from_slice(answer));
         }
+        self.end(Phase::Finishing);
+    }
+
+    /// Ends the connection, but only after its replies are sent. The client makes room in its window
+    /// by acknowledging them, so without them every later connection would end in the same way.
+    pub fn after_write_outside_window(&mut self) {
+        self.passed_limit.get_or_insert(OUTSIDE_WINDOW);
         self.end(Phase::Finishing);
     }
 

@@ -173,7 +173,7 @@ impl State {
             let (_, numbered) = <(OpCode, Numbered)>::decode(&mut request).ok()?;
             match session.admit(numbered, &mut self.reply_bytes) {
                 Numbering::Next => true,
-                Numbering::Invalid => return None,
+                Numbering::Invalid => return Some(Verdict::OutsideWindow),
                 Numbering::Repeat(_) if Bug::RepeatAppliedTwice.is_planted() => false,
                 Numbering::Repeat(answer) => {
                     outcome.repeat(answer);

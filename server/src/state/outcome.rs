@@ -13,9 +13,12 @@ const KEPT_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Verdict {
-    /// Nothing happened: the session is gone or has moved, or its client broke the numbering.
+    /// Nothing happened: the session is gone or has moved.
     #[default]
     Void,
+    /// Nothing happened: a numbered write skips a number, repeats one that was acknowledged, or finds
+    /// its session's window full of replies. The connection's earlier replies still hold.
+    OutsideWindow,
     /// The session now belongs to this connection, and any older one must close.
     Attached(Caller),
     /// The request has an answer, which may be a refusal.

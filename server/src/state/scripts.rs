@@ -259,7 +259,7 @@ impl Stage {
             }
             Verdict::Ended(_) => output += "ended",
             Verdict::Tended => output += "swept",
-            Verdict::Void => output += "void",
+            Verdict::Void | Verdict::OutsideWindow => output += "void",
         }
         let changes: Vec<_> =
             outcome.changes().map(|change| format!("{:?} {}", change.kind, change.path)).collect();

@@ -18,7 +18,7 @@ const MAX_IDENTITIES: usize = 64;
 const REPLY_OVERHEAD_BYTES: usize = 32;
 
 /// Once all sessions together keep this much, each has only the least window. A client that overruns
-/// that is disconnected, and goes on when it has been sent its replies again.
+/// that is sent its replies and disconnected. Its next connection acknowledges them, and so has room.
 const MAX_REPLY_BYTES_OF_ALL: usize = 1 << 30;
 const LEAST_WINDOW_BYTES: usize = 4 << 10;
 

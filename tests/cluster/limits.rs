@@ -4,9 +4,9 @@ use std::net::TcpStream;
 
 use paddock_client::{CreateMode, Error, ErrorCode};
 use paddock_proto::request::{
-    CreateFlags, Multi, MultiRead, Numbered, Read, SetWatches, Versioned, Write,
+    Contend, Create, CreateFlags, Multi, MultiRead, Numbered, Read, SetWatches, Versioned, Write,
 };
-use paddock_proto::{Encode, MAX_MULTI_STEPS, OpCode, REPLY_WINDOW_BYTES, Zxid};
+use paddock_proto::{Acl, Encode, MAX_MULTI_STEPS, OpCode, REPLY_WINDOW_BYTES, Zxid};
 use paddock_server::{Config, LocalCluster};
 use tokio::io::AsyncWriteExt;
 
@@ -216,5 +216,47 @@ async fn a_client_that_overruns_its_reply_window_gets_its_replies_and_goes_on() 
     let mut raw = Raw::resume(&address, &raw.session).await?;
     raw.send_frames(&[frame(filled + 2, filled + 1, &long_reply)]).await?;
     assert_eq!(raw.receive().await?.header.code, 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_list_of_ephemerals_that_is_far_larger_than_the_tree_is_refused() -> Result<()> {
+    let cluster = start(1).await?;
+    let client = connect(&cluster).await?;
+    let parent = format!("/{}", "p".repeat(16_000));
+    put(&client, &parent, "").await?;
+    let child = format!("{parent}/");
+    for _ in 0..71 {
+        let steps = (0..60).fold(client.transaction(), |all, _| {
+            all.create(&child, "", CreateMode::EphemeralSequential)
+        });
+        steps.commit().await?;
+    }
+    client.create("/short", "", CreateMode::Ephemeral).await?;
+    let listed = client.ephemerals("/").await.map(|paths| paths.len());
+    assert_eq!(listed.unwrap_err().code(), Some(ErrorCode::BadArguments));
+    assert_eq!(client.ephemerals("/short").await?, ["/short"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn contenders_with_long_paths_count_towards_the_limit_on_watches() -> Result<()> {
+    let cluster = start_with(1, |config| config.max_watches(4, 100)).await?;
+    let address = cluster.connect_string();
+    let contend = |path: &str| {
+        let flags = CreateFlags::EPHEMERAL_SEQUENTIAL;
+        let node = Create { path: path.into(), data: None, acl: Acl::open(), flags };
+        Write::Contend(Contend { node, permits: 1 }).to_bytes()
+    };
+    let mut modest = Raw::open(&address).await?;
+    for _ in 0..10 {
+        modest.send_frames(&[[1.to_bytes(), contend("/short/lock-")].concat()]).await?;
+        assert_eq!(modest.receive().await?.header.code, 0);
+    }
+    let mut greedy = Raw::open(&address).await?;
+    let long = [1.to_bytes(), contend(&format!("/{}/lock-", "p".repeat(1000)))].concat();
+    greedy.send_frames(&[long.clone(), long]).await?;
+    assert_eq!(greedy.receive().await?.header.code, 0);
+    assert!(greedy.is_closed_next().await);
     Ok(())
 }

@@ -6,6 +6,7 @@ mod disks;
 mod durability;
 mod hand_off;
 mod http;
+mod implicit_parents;
 mod lifecycle;
 mod limits;
 mod lock_cleanup;

@@ -6,7 +6,7 @@ use paddock_platform::Bug;
 use paddock_proto::{EventKind, SessionId};
 
 use super::pipeline::{Connection, Phase};
-use super::watches::Event;
+use super::watches::{Event, FiringCache};
 use super::{Attached, Service};
 use crate::replication::Observer;
 use crate::state::{Caller, Command, Outcome, State, Verdict};
@@ -20,6 +20,8 @@ pub struct Dispatcher {
     /// to its socket once.
     touched: Vec<Arc<Connection>>,
     events: Vec<Event>,
+    /// Where the path of each change is built.
+    path: String,
     /// Counts the batches.
     batch: u64,
     /// What this batch's events take. Their connections cannot count them until it is over.
@@ -28,7 +30,14 @@ pub struct Dispatcher {
 
 impl Dispatcher {
     pub fn new(service: Arc<Service>) -> Self {
-        Self { service, touched: Vec::new(), events: Vec::new(), batch: 1, event_bytes: 0 }
+        Self {
+            service,
+            touched: Vec::new(),
+            events: Vec::new(),
+            path: String::new(),
+            batch: 1,
+            event_bytes: 0,
+        }
     }
 
     fn attach(&mut self, state: &State, ticket: u64, verdict: Verdict) {
@@ -57,15 +66,24 @@ impl Dispatcher {
     }
 
     fn fire_watches(&mut self, state: &State, outcome: &Outcome) {
-        for change in outcome.changes() {
-            self.service.watches.lock().fire(state, &change, &mut self.events);
+        let mut path = std::mem::take(&mut self.path);
+        let mut cache = FiringCache::default();
+        let mut has_deleted = false;
+        outcome.for_each_change(&mut path, |change| {
+            has_deleted |= change.kind == EventKind::Deleted;
+            self.service.watches.lock().fire(state, change, &mut cache, &mut self.events);
+            self.deliver_events(state);
+        });
+        // Only the command's end result counts, so a multi can swap a node without letting anyone in.
+        if has_deleted {
+            outcome.for_each_change(&mut path, |change| {
+                if change.kind == EventKind::Deleted {
+                    self.service.watches.lock().advance(state, change.path, &mut self.events);
+                }
+            });
             self.deliver_events(state);
         }
-        // Only the command's end result counts, so a multi can swap a node without letting anyone in.
-        for change in outcome.changes().filter(|change| change.kind == EventKind::Deleted) {
-            self.service.watches.lock().advance(state.tree(), change.path, &mut self.events);
-        }
-        self.deliver_events(state);
+        self.path = path;
     }
 
     fn deliver_events(&mut self, state: &State) {

@@ -30,7 +30,7 @@ use crate::replication::Haste;
 use crate::state::{Caller, Command, State, acl};
 
 const UNREAD: &str = "it has asked for 64 MiB of replies and events, and not read them";
-const UNRESTORED: &str = "its watches would pass `maxWatches` or `maxWatchesPerConnection`";
+const TOO_MANY_WATCHES: &str = "its watches would pass `maxWatches` or `maxWatchesPerConnection`";
 const OUTSIDE_WINDOW: &str =
     "its numbered writes are out of order, or have overrun the replies that are kept for it";
 
@@ -289,20 +289,24 @@ impl Pipeline {
         // Credentials come before a client's watches are restored, so their replies must not move
         // the zxid from which it restores them.
         let zxid = if logged == Logged::Credential { Zxid(0) } else { state.zxid() };
+        let mut standing = None;
+        if let Logged::Contend(permits) = logged
+            && let Ok((0, (path, stat))) = <(i32, (Cow<str>, Stat))>::from_bytes(answer)
+        {
+            // A repeated request may find its node gone.
+            let watched =
+                service.watches.lock().watch_turn(state.tree(), caller, &path, stat.czxid, permits);
+            // The node has been made, so the reply cannot be a refusal.
+            let Ok(watched) = watched else {
+                self.passed_limit = Some(TOO_MANY_WATCHES);
+                return self.end(Phase::Finishing);
+            };
+            standing = Some(watched);
+        }
         self.outbox.put_reply(xid, zxid, arrived, |out| {
             out.extend_from_slice(answer);
-            if let Logged::Contend(permits) = logged
-                && let Ok((0, (path, stat))) = <(i32, (Cow<str>, Stat))>::from_bytes(answer)
-            {
-                // A repeated request may find its node gone.
-                let watched = service.watches.lock().watch_turn(
-                    state.tree(),
-                    caller,
-                    &path,
-                    stat.czxid,
-                    permits,
-                );
-                watched.encode(out);
+            if let Some(standing) = standing {
+                standing.encode(out);
             }
         });
         self.answer_while(caller, service, state, Self::is_next_ready);
@@ -457,7 +461,7 @@ impl Pipeline {
                         reader.get_or_insert_with(|| Reader::new(caller, state, &service.watches));
                     // Clients ignore a refusal to restore watches, and would wait on them for ever.
                     if reader.answer(xid, arrived, &request, outbox).is_err() {
-                        self.passed_limit = Some(UNRESTORED);
+                        self.passed_limit = Some(TOO_MANY_WATCHES);
                         self.end(Phase::Closed);
                     }
                 }

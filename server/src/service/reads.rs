@@ -2,7 +2,7 @@
 //! setting a watch on it are one step.
 
 use std::borrow::Cow;
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 
 use paddock_platform::Moment;
 use paddock_proto::reply::{Found, MultiReadReply};
@@ -17,10 +17,11 @@ use parking_lot::Mutex;
 
 use super::outbox::{NO_ZXID, Outbox};
 use super::watches::{Interest, Watches};
-use crate::state::{Caller, NodeId, State, Tree, acl};
+use crate::state::{AclCache, Branches, Caller, NodeId, State, Tree, acl};
 
-/// A short request can name one large node many times. Past this, it is refused.
-const MAX_MULTI_READ_BYTES: usize = 64 << 20;
+/// A multiRead can name one large node many times, and a list of ephemeral nodes can repeat one long
+/// parent. Past this, they are refused.
+const MAX_GATHERED_BYTES: usize = 64 << 20;
 
 pub struct Reader<'a> {
     caller: Caller,
@@ -28,6 +29,7 @@ pub struct Reader<'a> {
     tree: &'a Tree,
     zxid: Zxid,
     watches: &'a Mutex<Watches>,
+    acl_cache: RefCell<AclCache>,
     /// What the last read gathered and did not send, in bytes.
     unseen_work: Cell<usize>,
 }
@@ -42,11 +44,13 @@ impl<'a> Reader<'a> {
             tree: state.tree(),
             zxid: state.zxid(),
             watches,
+            acl_cache: RefCell::default(),
             unseen_work: Cell::new(0),
         }
     }
 
     /// It fails, and does not answer, if the request was to restore more watches than there is room for.
+    /// A turn watch is one of those.
     pub fn answer(
         &self,
         xid: Xid,
@@ -55,7 +59,18 @@ impl<'a> Reader<'a> {
         outbox: &mut Outbox,
     ) -> Result<(), ErrorCode> {
         let read = Read::from_bytes(request);
+        let mut standing = None;
         match &read {
+            Ok(Read::WatchTurn(WatchTurn { node, permits })) => {
+                let mut watches = self.watches.lock();
+                standing = Some(watches.watch_turn(
+                    self.tree,
+                    self.caller,
+                    &node.path,
+                    node.czxid,
+                    *permits,
+                )?);
+            }
             Ok(Read::SetWatches(watches)) => self.restore_one_shot(watches, outbox)?,
             Ok(Read::SetWatches2(watches)) => self.restore_all(watches, outbox)?,
             _ => {}
@@ -63,6 +78,9 @@ impl<'a> Reader<'a> {
         outbox.put_reply(xid, self.zxid, asked, |out| {
             let start = out.len();
             0.encode(out);
+            if let Some(standing) = standing {
+                standing.encode(out);
+            }
             if let Err(code) =
                 read.map_err(ErrorCode::from).and_then(|read| self.put_body(&read, out))
             {
@@ -101,15 +119,7 @@ impl<'a> Reader<'a> {
                     .encode(out);
             }
             Read::MultiRead(MultiRead(steps)) => self.read_all(steps)?.encode(out),
-            Read::GetEphemerals(prefix) => {
-                let paths = tree.ephemerals(self.caller.session).map(|id| tree.path(id));
-                let paths =
-                    paths.inspect(|path| self.unseen_work.update(|work| work + size_of_val(path)));
-                Vec::from_iter(
-                    paths.filter(|path| prefix.trim().is_empty() || path.starts_with(&**prefix)),
-                )
-                .encode(out);
-            }
+            Read::GetEphemerals(prefix) => self.put_ephemerals(prefix, out)?,
             Read::GetAllChildrenNumber(path) => {
                 tree.descendant_count(self.find(path, Permissions::READ)?).encode(out)
             }
@@ -118,7 +128,7 @@ impl<'a> Reader<'a> {
             }
             Read::Reconfig(()) => return Err(ErrorCode::ReconfigDisabled),
             Read::Sasl(()) => None::<&[u8]>.encode(out),
-            Read::SetWatches(_) | Read::SetWatches2(_) => {}
+            Read::SetWatches(_) | Read::SetWatches2(_) | Read::WatchTurn(_) => {}
             Read::AddWatch(watch) => {
                 let is_recursive = watch.mode == WatchMode::Recursive;
                 self.watch(
@@ -129,11 +139,32 @@ impl<'a> Reader<'a> {
             }
             Read::CheckWatches(selection) => self.select(selection, |w, c, p, i| w.has(c, p, i))?,
             Read::RemoveWatches(selection) => self.select(selection, Watches::remove)?,
-            Read::WatchTurn(WatchTurn { node, permits }) => {
-                let mut watches = self.watches.lock();
-                watches.watch_turn(tree, self.caller, &node.path, node.czxid, *permits).encode(out);
-            }
         }
+        Ok(())
+    }
+
+    /// Measures the list before it builds any of it.
+    fn put_ephemerals(&self, prefix: &str, out: &mut Vec<u8>) -> Result<(), ErrorCode> {
+        let prefix = if prefix.trim().is_empty() { "" } else { prefix };
+        let branches = Branches::to(self.tree.ephemerals(self.caller.session), self.tree);
+        let mut count = 0u32;
+        let mut bytes = 0;
+        branches.for_each_leaf(self.tree, |leaf| {
+            self.unseen_work.update(|work| work + size_of_val(&leaf));
+            if leaf.path.starts_with(prefix) {
+                count += 1;
+                bytes += size_of::<u32>() + leaf.path.len();
+            }
+        });
+        if bytes > MAX_GATHERED_BYTES {
+            return Err(ErrorCode::BadArguments);
+        }
+        count.encode(out);
+        branches.for_each_leaf(self.tree, |leaf| {
+            if leaf.path.starts_with(prefix) {
+                leaf.path.as_bytes().encode(out);
+            }
+        });
         Ok(())
     }
 
@@ -160,7 +191,7 @@ impl<'a> Reader<'a> {
                     )
                 }
             });
-            if bytes > MAX_MULTI_READ_BYTES {
+            if bytes > MAX_GATHERED_BYTES {
                 self.unseen_work.set(bytes);
                 return Err(ErrorCode::BadArguments);
             }
@@ -189,7 +220,9 @@ impl<'a> Reader<'a> {
 
     fn find(&self, path: &str, permission: Permissions) -> Result<NodeId, ErrorCode> {
         let id = self.tree.find(path).ok_or(ErrorCode::NoNode)?;
-        self.tree[id].acl.check(self.identities, permission).map(|()| id)
+        let mut cache = self.acl_cache.borrow_mut();
+        cache.check(&self.tree[id].acl, self.caller.session, self.identities, permission)?;
+        Ok(id)
     }
 
     fn watch(&self, path: &str, interest: Interest) -> Result<(), ErrorCode> {

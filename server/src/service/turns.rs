@@ -6,79 +6,111 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use paddock_platform::Bug;
-use paddock_proto::EventKind;
 use paddock_proto::path::{self, Contender};
+use paddock_proto::{EventKind, Zxid};
 
 use super::watches::Event;
-use crate::state::{Caller, Tree};
+use crate::state::{Caller, State};
 
 /// A waiter's sequence number, its path and its connection.
 type Line = BTreeSet<(u64, Arc<str>, Caller)>;
 
 #[derive(Default)]
+struct Lock {
+    /// By permits. None is empty.
+    lines: BTreeMap<u32, Line>,
+    /// The last command after which the lines were advanced. Once is enough, however many it deleted.
+    advanced_at: Zxid,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Status {
+    Waiting {
+        permits: u32,
+    },
+    /// It has its turn by a hand-off, which the tree may not show yet.
+    Served,
+}
+
+#[derive(Default)]
 pub struct Waiters {
-    /// By the lock's path, and then by permits.
-    lines: HashMap<Box<str>, BTreeMap<u32, Line>>,
-    /// Those that have their turn by a hand-off, which the tree may not show yet.
-    served: HashSet<(Arc<str>, Caller)>,
+    /// By the lock's path.
+    locks: HashMap<Box<str>, Lock>,
+    statuses: HashMap<(Arc<str>, Caller), Status>,
 }
 
 impl Waiters {
     pub fn add(&mut self, caller: Caller, path: Arc<str>, permits: u32) {
-        if let Some((lock, number)) = place(&path) {
-            let line = self.lines.entry(lock.into()).or_default().entry(permits).or_default();
-            line.insert((number, path.clone(), caller));
-        }
+        let Some((lock, number)) = place(&path) else { return };
+        let line = self.locks.entry(lock.into()).or_default().lines.entry(permits).or_default();
+        line.insert((number, path.clone(), caller));
+        let earlier = self.statuses.insert((path, caller), Status::Waiting { permits });
+        debug_assert!(earlier.is_none(), "a waiter stands in one line");
     }
 
     pub fn remove(&mut self, caller: Caller, path: &Arc<str>) {
-        self.served.remove(&(path.clone(), caller));
-        if let Some((lock, number)) = place(path) {
-            self.edit(lock, |_, line| _ = line.remove(&(number, path.clone(), caller)));
+        if let Some(Status::Waiting { permits }) = self.statuses.remove(&(path.clone(), caller)) {
+            self.leave_line(caller, path, permits);
         }
     }
 
     /// Takes a waiter out of the line for a single permit. Returns whether it was there.
     pub fn serve_alone(&mut self, caller: Caller, path: &Arc<str>) -> bool {
-        let (Some((lock, number)), mut was_waiting) = (place(path), false) else { return false };
-        self.edit(lock, |permits, line| {
-            was_waiting |= permits == 1 && line.remove(&(number, path.clone(), caller))
-        });
-        was_waiting && self.served.insert((path.clone(), caller))
+        match self.statuses.get_mut(&(path.clone(), caller)) {
+            Some(status @ Status::Waiting { permits: 1 }) => *status = Status::Served,
+            _ => return false,
+        }
+        self.leave_line(caller, path, 1);
+        true
     }
 
     pub fn was_served_alone(&self, caller: Caller, path: &Arc<str>) -> bool {
-        self.served.contains(&(path.clone(), caller))
+        self.statuses.get(&(path.clone(), caller)) == Some(&Status::Served)
     }
 
-    /// Tells those whose turn has come now that the node at `deleted` is gone.
-    pub fn advance(&mut self, tree: &Tree, deleted: &str, events: &mut Vec<Event>) {
-        let Some((lock, _)) = place(deleted) else { return };
-        self.edit(lock, |permits, line| {
-            while let Some((_, path, _)) = line.first()
-                && tree.find(path).is_some_and(|id| {
-                    tree.has_turn(id, permits + u32::from(Bug::GrantWhenWaiterLeaves.is_planted()))
-                })
+    /// Tells those whose turn has come now that the node at `deleted` is gone. The waiters whose own
+    /// nodes the command deleted must have been removed.
+    pub fn advance(&mut self, state: &State, deleted: &str, events: &mut Vec<Event>) {
+        let Some((lock_path, _)) = place(deleted) else { return };
+        let Some(lock) = self.locks.get_mut(lock_path) else { return };
+        if std::mem::replace(&mut lock.advanced_at, state.zxid()) == state.zxid() {
+            return;
+        }
+        let planted = u32::from(Bug::GrantWhenWaiterLeaves.is_planted());
+        let most_permits = lock.lines.keys().next_back().map_or(0, |permits| permits + planted);
+        let tree = state.tree();
+        let front = tree.find(lock_path).and_then(|id| tree.queue_front(id, most_permits));
+        let Some(front) = front else { return };
+        lock.lines.retain(|permits, line| {
+            let has_turn = |path: &str| {
+                Contender::parse(path.as_bytes())
+                    .is_some_and(|waiter| front.has_turn(waiter, permits + planted))
+            };
+            while line.first().is_some_and(|(_, path, _)| has_turn(path))
+                && let Some((_, path, to)) = line.pop_first()
             {
-                events.extend(line.pop_first().map(|(_, path, to)| Event {
-                    to,
-                    kind: EventKind::Turn,
-                    path,
-                }));
+                self.statuses.remove(&(path.clone(), to));
+                events.push(Event { to, kind: EventKind::Turn, path });
             }
-        });
-    }
-
-    fn edit(&mut self, lock: &str, mut change: impl FnMut(u32, &mut Line)) {
-        let Some(lines) = self.lines.get_mut(lock) else { return };
-        lines.retain(|permits, line| {
-            change(*permits, line);
             !line.is_empty()
         });
-        if lines.is_empty() {
-            self.lines.remove(lock);
+        if lock.lines.is_empty() {
+            self.locks.remove(lock_path);
+        }
+    }
+
+    fn leave_line(&mut self, caller: Caller, path: &Arc<str>, permits: u32) {
+        let (lock_path, number) = place(path).expect("only contenders wait");
+        let lock = self.locks.get_mut(lock_path).expect("a waiter's lock is known");
+        let line = lock.lines.get_mut(&permits).expect("a waiter stands in a line");
+        line.remove(&(number, path.clone(), caller));
+        if line.is_empty() {
+            lock.lines.remove(&permits);
+        }
+        if lock.lines.is_empty() {
+            self.locks.remove(lock_path);
         }
     }
 }

@@ -2,17 +2,17 @@
 //!
 //! Watches belong to a connection and are not replicated: a client that moves sets them again.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 use paddock_proto::reply::Standing;
 use paddock_proto::request::WatchType;
-use paddock_proto::{ErrorCode, EventKind, Zxid, path};
+use paddock_proto::{ErrorCode, EventKind, Permissions, Zxid};
 
 use super::turns::Waiters;
 use crate::Config;
-use crate::state::{Caller, Change, State, Tree};
+use crate::state::{AclCache, Caller, Change, State, Tree};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Interest {
@@ -41,6 +41,17 @@ pub struct Event {
     pub to: Caller,
     pub kind: EventKind,
     pub path: Arc<str>,
+}
+
+/// What one command's earlier changes have found out. A session's end can make millions of changes,
+/// with long paths and ACLs that are mostly the same.
+#[derive(Default)]
+pub struct FiringCache {
+    acls: AclCache,
+    /// The last path whose recursive watchers were looked up.
+    path: String,
+    /// Those watchers, each with the length of the shortest path at which it watches.
+    recursive: BTreeMap<Caller, usize>,
 }
 
 /// The watchers of one path, by [`Interest`].
@@ -95,13 +106,18 @@ impl Watches {
     }
 
     pub fn add(&mut self, caller: Caller, path: &str, interest: Interest) -> Result<(), ErrorCode> {
+        self.check_room(caller, path, interest)?;
+        self.insert(caller, path, interest);
+        Ok(())
+    }
+
+    fn check_room(&self, caller: Caller, path: &str, interest: Interest) -> Result<(), ErrorCode> {
         let own = self.by_caller.get(&caller).map_or(0, |watched| watched.weight);
         let is_full = own >= self.max_weight_per_caller
             || self.weight >= self.max_weight && own >= self.assured_weight;
         if is_full && !self.has(caller, path, interest) {
             return Err(ErrorCode::QuotaExceeded);
         }
-        self.insert(caller, path, interest);
         Ok(())
     }
 
@@ -154,17 +170,20 @@ impl Watches {
         path: &str,
         czxid: Zxid,
         permits: u32,
-    ) -> Standing {
+    ) -> Result<Standing, ErrorCode> {
         let owned = tree.find(path).filter(|id| tree[*id].is_owned(caller.session, czxid));
-        let Some(id) = owned else { return Standing::Gone };
-        // It needs a node, so the limit on the tree bounds these.
+        let Some(id) = owned else { return Ok(Standing::Gone) };
+        // It needs a node, so the limit on the tree bounds these. But a node does not pay for its path.
+        if weight(path) > 1 {
+            self.check_room(caller, path, Interest::Turn)?;
+        }
         let path = self.insert(caller, path, Interest::Turn);
         self.waiters.remove(caller, &path);
         if tree.has_turn(id, permits) {
-            return Standing::HasTurn;
+            return Ok(Standing::HasTurn);
         }
         self.waiters.add(caller, path, permits);
-        Standing::Waiting
+        Ok(Standing::Waiting)
     }
 
     /// Ends the wait of a contender that waits to be the only holder. Returns whether it did wait.
@@ -185,33 +204,47 @@ impl Watches {
     }
 
     /// Adds the events that a change causes to `events`, and uses up their one-shot watches.
-    pub fn fire(&mut self, state: &State, change: &Change<'_>, events: &mut Vec<Event>) {
-        if self.recursive_count == 0 && !self.by_path.contains_key(change.path) {
+    pub fn fire(
+        &mut self,
+        state: &State,
+        &Change { kind, path, readers }: &Change<'_>,
+        cache: &mut FiringCache,
+        events: &mut Vec<Event>,
+    ) {
+        let is_watched = self.by_path.contains_key(path);
+        // Each gets one event, however many of its watches match.
+        let mut told = if is_watched { self.trigger(kind, path) } else { BTreeSet::new() };
+        if self.recursive_count > 0 && kind != EventKind::ChildrenChanged {
+            self.find_recursive_watchers(path, cache);
+            told.extend(cache.recursive.keys());
+        }
+        if let Some(acl) = readers {
+            told.retain(|Caller { session, .. }| {
+                let identities = state.session(*session).map_or(&[][..], |own| own.identities());
+                cache.acls.check(acl, *session, identities, Permissions::READ).is_ok()
+            });
+        }
+        let evicted = if is_watched && kind == EventKind::Deleted {
+            self.use_up(path, Interest::Turn)
+        } else {
+            BTreeSet::new()
+        };
+        if told.is_empty() && evicted.is_empty() {
             return;
         }
-        let may_read = |caller: &Caller| {
-            let identities = state.session(caller.session).map(|session| session.identities());
-            change.is_visible_to(identities.unwrap_or_default())
-        };
-        let path = Arc::<str>::from(change.path);
-        let told = self.trigger(change.kind, change.path).into_iter().filter(may_read);
-        events.extend(told.map(|to| Event { to, kind: change.kind, path: path.clone() }));
-        if change.kind == EventKind::Deleted {
-            let evicted = self.use_up(change.path, Interest::Turn).into_iter();
-            events.extend(evicted.map(|to| Event {
-                to,
-                kind: EventKind::Evicted,
-                path: path.clone(),
-            }));
-        }
+        let path = Arc::<str>::from(path);
+        let event = |to, kind| Event { to, kind, path: path.clone() };
+        events.extend(told.into_iter().map(|to| event(to, kind)));
+        events.extend(evicted.into_iter().map(|to| event(to, EventKind::Evicted)));
     }
 
-    /// Adds the events for those whose turn has come now that the node at `deleted` is gone.
-    pub fn advance(&mut self, tree: &Tree, deleted: &str, events: &mut Vec<Event>) {
-        self.waiters.advance(tree, deleted, events);
+    /// Adds the events for those whose turn has come now that the node at `deleted` is gone. Call it
+    /// after [`Watches::fire`] has seen all of the command's changes.
+    pub fn advance(&mut self, state: &State, deleted: &str, events: &mut Vec<Event>) {
+        self.waiters.advance(state, deleted, events);
     }
 
-    /// Everyone who gets an event, once each, however many of their watches match.
+    /// Those whose watches on this very path report the change.
     fn trigger(&mut self, kind: EventKind, path: &str) -> BTreeSet<Caller> {
         let mut told = self.watchers(path, Interest::Persistent).cloned().unwrap_or_default();
         if matches!(kind, EventKind::Deleted | EventKind::ChildrenChanged) {
@@ -219,13 +252,24 @@ impl Watches {
         }
         if kind != EventKind::ChildrenChanged {
             told.append(&mut self.use_up(path, Interest::Data));
-            if self.recursive_count > 0 {
-                let above =
-                    path::ancestors(path).filter_map(|at| self.watchers(at, Interest::Recursive));
-                told.extend(above.flatten());
-            }
         }
         told
+    }
+
+    /// Leaves in the cache those who watch `path` or an ancestor recursively. Looking up every ancestor
+    /// of a deep path hashes megabytes, so those that it shares with the last path are skipped.
+    fn find_recursive_watchers(&self, path: &str, cache: &mut FiringCache) {
+        let shared = common_prefix_bytes(path.as_bytes(), cache.path.as_bytes());
+        cache.recursive.retain(|_, length| *length < shared);
+        let root = (shared <= 1).then_some(1);
+        let between = (shared.max(1)..path.len()).filter(|at| path.as_bytes()[*at] == b'/');
+        for length in root.into_iter().chain(between).chain([path.len()]) {
+            for caller in self.watchers(&path[..length], Interest::Recursive).into_iter().flatten()
+            {
+                cache.recursive.entry(*caller).or_insert(length);
+            }
+        }
+        path.clone_into(&mut cache.path);
     }
 
     fn use_up(&mut self, path: &str, interest: Interest) -> BTreeSet<Caller> {
@@ -243,4 +287,50 @@ impl Watches {
 
 fn weight(path: &str) -> usize {
     1 + path.len() / BYTES_PER_WEIGHT
+}
+
+fn common_prefix_bytes(a: &[u8], b: &[u8]) -> usize {
+    /// Runs of bytes compare many times faster than single ones.
+    const RUN_BYTES: usize = 128;
+    let runs = a.chunks_exact(RUN_BYTES).zip(b.chunks_exact(RUN_BYTES));
+    let start = RUN_BYTES * runs.take_while(|(a, b)| a == b).count();
+    start + a[start..].iter().zip(&b[start..]).take_while(|(a, b)| a == b).count()
+}
+
+#[cfg(test)]
+mod tests {
+    use paddock_proto::{SessionId, path};
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn any_path() -> impl Strategy<Value = String> {
+        let names = ["a", "ab", "é", "è"].map(String::from).into_iter().chain(["a".repeat(200)]);
+        let names = vec(proptest::sample::select(Vec::from_iter(names)), 0..4);
+        names.prop_map(|names| format!("/{}", names.join("/")))
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn the_cache_finds_the_recursive_watchers_of_every_ancestor(
+            watched in vec((0..4u64, any_path()), 0..10),
+            changed in vec(any_path(), 1..10),
+        ) {
+            let caller = |number| Caller { session: SessionId(number), connection: Zxid(number) };
+            let mut watches = Watches::default();
+            for (number, path) in &watched {
+                watches.insert(caller(*number), path, Interest::Recursive);
+            }
+            let mut cache = FiringCache::default();
+            for path in changed {
+                watches.find_recursive_watchers(&path, &mut cache);
+                let above = watched.iter().filter(|(_, at)| path::ancestors(&path).any(|a| a == at));
+                let expected = BTreeSet::from_iter(above.map(|(number, _)| caller(*number)));
+                prop_assert_eq!(BTreeSet::from_iter(cache.recursive.keys().copied()), expected);
+            }
+        }
+    }
 }

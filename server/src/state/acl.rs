@@ -1,9 +1,8 @@
 //! Who may do what to a node. Nothing is inherited: only the node's own list counts.
 
-use std::borrow::{Borrow, Cow};
-use std::hash::{Hash, Hasher};
+use std::borrow::Cow;
+use std::cmp::Ordering;
 use std::net::IpAddr;
-use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use foldhash::HashSet;
@@ -11,7 +10,7 @@ use ipnet::IpNet;
 use paddock_proto::{Acl, ErrorCode, Identity, Permissions};
 use sha1::{Digest, Sha1};
 
-/// A longer list is refused, because every request on its node walks it.
+/// A longer list is refused, which bounds the cost of checking one.
 const MAX_ENTRIES: usize = 1024;
 
 /// A longer user name is refused, because an `auth` entry copies it into the node's list.
@@ -23,16 +22,50 @@ const FREE_BYTES: usize = 512;
 /// The scheme of an identity that passes every check. No list can name it.
 pub const SUPER: &str = "super";
 
-/// A valid list of entries.
+/// A valid list of entries, indexed so that a check need not compare each with each identity.
 #[derive(Debug)]
 pub struct AccessList {
     entries: Vec<Acl>,
     /// What the entries give to anyone, which settles nearly every check.
     public: Permissions,
+    /// For each user or certificate, the index of an entry that names it and all that the list gives
+    /// it. Sorted by [`compare`].
+    named: Box<[(u32, Permissions)]>,
+    /// The `ip` entries, parsed.
+    networks: Box<[(IpNet, Permissions)]>,
     bytes: usize,
 }
 
 impl AccessList {
+    pub(super) fn new(entries: &[Acl]) -> Self {
+        let mut public = Permissions(0);
+        let mut named = Vec::new();
+        let mut networks = Vec::new();
+        for (index, Acl { permissions, identity }) in (0u32..).zip(entries) {
+            match identity.scheme.as_str() {
+                "world" => public = public | *permissions,
+                "ip" => networks.extend(network(&identity.id).map(|net| (net, *permissions))),
+                _ => named.push((index, *permissions)),
+            }
+        }
+        let identity = |index: u32| &entries[index as usize].identity;
+        named.sort_unstable_by(|(a, _), (b, _)| compare(identity(*a), identity(*b)));
+        named.dedup_by(|(later, more), (first, all)| {
+            let is_repeat = identity(*later) == identity(*first);
+            if is_repeat {
+                *all = *all | *more;
+            }
+            is_repeat
+        });
+        Self {
+            entries: entries.to_vec(),
+            public,
+            named: named.into(),
+            networks: networks.into(),
+            bytes: entries.iter().map(|entry| entry_bytes(&entry.identity)).sum(),
+        }
+    }
+
     pub fn entries(&self) -> &[Acl] {
         &self.entries
     }
@@ -43,19 +76,43 @@ impl AccessList {
     }
 
     pub fn is_public(&self) -> bool {
-        self.public.overlaps(Permissions::READ)
+        self.allows_anyone(Permissions::READ)
     }
 
-    /// Passes if one of the identities has any of the permissions.
+    pub(super) fn allows_anyone(&self, wanted: Permissions) -> bool {
+        self.public.overlaps(wanted)
+    }
+
+    /// Passes if one of the identities has any of the permissions. A request that can make many checks
+    /// goes through an [`AclCache`](super::AclCache).
     pub fn check(&self, identities: &[Identity], wanted: Permissions) -> Result<(), ErrorCode> {
-        let grants = |entry: &Acl| {
-            entry.permissions.overlaps(wanted)
-                && identities.iter().any(|identity| covers(&entry.identity, identity))
-        };
-        let allowed = self.public.overlaps(wanted)
-            || self.entries.iter().any(grants)
-            || identities.iter().any(|identity| identity.scheme == SUPER);
-        if allowed { Ok(()) } else { Err(ErrorCode::NoAuth) }
+        let is_allowed = self.allows_anyone(wanted) || self.granted_to(identities).overlaps(wanted);
+        if is_allowed { Ok(()) } else { Err(ErrorCode::NoAuth) }
+    }
+
+    /// All that a client with these identities may do.
+    pub(super) fn granted_to(&self, identities: &[Identity]) -> Permissions {
+        let granted = identities.iter().map(|identity| match identity.scheme.as_str() {
+            SUPER => Permissions::ALL,
+            "ip" => self.granted_to_address(&identity.id),
+            _ => self.granted_by_name(identity),
+        });
+        granted.fold(self.public, |all, more| all | more)
+    }
+
+    fn granted_by_name(&self, identity: &Identity) -> Permissions {
+        let named = |index: u32| &self.entries[index as usize].identity;
+        let found = self.named.binary_search_by(|(index, _)| compare(named(*index), identity));
+        found.map_or(Permissions(0), |position| self.named[position].1)
+    }
+
+    fn granted_to_address(&self, address: &str) -> Permissions {
+        if self.networks.is_empty() {
+            return Permissions(0);
+        }
+        let Ok(address) = address.parse::<IpAddr>() else { return Permissions(0) };
+        let covering = self.networks.iter().filter(|(network, _)| network.contains(&address));
+        covering.fold(Permissions(0), |all, (_, more)| all | *more)
     }
 
     /// The entries without their password hashes, for a reader who may not change them.
@@ -70,14 +127,16 @@ impl AccessList {
     }
 }
 
-fn covers(named: &Identity, identity: &Identity) -> bool {
-    if named.scheme == "ip" && identity.scheme == "ip" {
-        let address = identity.id.parse::<IpAddr>().ok();
-        return network(&named.id)
-            .zip(address)
-            .is_some_and(|(net, address)| net.contains(&address));
-    }
-    named == identity
+#[cfg(test)]
+thread_local! {
+    /// Counts the calls of [`compare`], so that tests can bound work without a clock.
+    pub(super) static COMPARISONS: std::cell::Cell<usize> = const { std::cell::Cell::new(0) };
+}
+
+fn compare(a: &Identity, b: &Identity) -> Ordering {
+    #[cfg(test)]
+    COMPARISONS.set(COMPARISONS.get() + 1);
+    (&a.id, &a.scheme).cmp(&(&b.id, &b.scheme))
 }
 
 /// Reads `address` or `address/bits`.
@@ -98,6 +157,22 @@ pub fn digest_identity(secret: &[u8]) -> Option<Identity> {
     Some(Identity::new("digest", format!("{}:{hash}", String::from_utf8_lossy(user))))
 }
 
+/// The size of the entries that a list's `auth` entries stand for, found without making them.
+pub(super) fn auth_bytes(requested: &[Acl], identities: &[Identity]) -> usize {
+    match requested.iter().filter(|entry| entry.identity.scheme == "auth").count() {
+        0 => 0,
+        count => count * named_by_auth(identities).map(entry_bytes).sum::<usize>(),
+    }
+}
+
+fn named_by_auth(identities: &[Identity]) -> impl Iterator<Item = &Identity> {
+    identities.iter().filter(|own| ["digest", "x509"].contains(&&*own.scheme))
+}
+
+fn entry_bytes(identity: &Identity) -> usize {
+    ENTRY_BYTES + identity.id.len()
+}
+
 /// Validates a client's list, expands `auth` into the client's identities and drops repeats.
 pub(super) fn resolve<'a>(
     requested: &'a [Acl],
@@ -111,9 +186,7 @@ pub(super) fn resolve<'a>(
     let (mut entries, mut seen, mut considered) = (Vec::new(), HashSet::default(), 0);
     for Acl { permissions, identity } in requested {
         let named: Vec<_> = match identity.scheme.as_str() {
-            "auth" => {
-                identities.iter().filter(|own| ["digest", "x509"].contains(&&*own.scheme)).collect()
-            }
+            "auth" => named_by_auth(identities).collect(),
             _ => Vec::from_iter(is_storable(identity).then_some(identity)),
         };
         considered += named.len();
@@ -139,51 +212,50 @@ pub fn is_storable(Identity { scheme, id }: &Identity) -> bool {
     }
 }
 
-/// Keeps one copy of each distinct list, since most nodes have the same one.
-#[derive(Default)]
-pub(super) struct Interner {
-    lists: HashSet<Interned>,
-    /// When there are more lists than this, those that no node uses are dropped.
-    prune_above: usize,
-}
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::select;
 
-impl Interner {
-    pub fn intern(&mut self, entries: &[Acl]) -> Arc<AccessList> {
-        if let Some(Interned(list)) = self.lists.get(entries) {
-            return list.clone();
+    use super::*;
+
+    /// The rule of release 0.1.0, which the index must not change.
+    fn covers(named: &Identity, identity: &Identity) -> bool {
+        if named.scheme == "ip" && identity.scheme == "ip" {
+            let pair = network(&named.id).zip(identity.id.parse::<IpAddr>().ok());
+            return pair.is_some_and(|(network, address)| network.contains(&address));
         }
-        if self.lists.len() > self.prune_above {
-            self.lists.retain(|Interned(list)| Arc::strong_count(list) > 1);
-            self.prune_above = 2 * self.lists.len();
+        named == identity
+    }
+
+    fn identity() -> impl Strategy<Value = Identity> {
+        let schemes =
+            select(&["digest", "digest", "ip", "ip", "ip", "x509", "sasl", "world", SUPER]);
+        let ids = select(&["a:1", "b:1", "10.0.0.1", "10.0.0.2", "10.0.0.0/31", "::1", "::/0"]);
+        (schemes, ids).prop_map(|(scheme, id)| Identity::new(scheme, id))
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn the_index_grants_what_a_search_of_every_entry_does(
+            entries in vec((identity(), 0..32), 0..12),
+            identities in vec(identity(), 0..4),
+        ) {
+            let entry = |(identity, bits)| Acl { permissions: Permissions(bits), identity };
+            let entries = Vec::from_iter(entries.into_iter().map(entry));
+            let list = AccessList::new(&entries);
+            for wanted in [1, 2, 4, 8, 16, 17].map(Permissions) {
+                let grants = |Acl { permissions, identity: named }: &Acl| {
+                    permissions.overlaps(wanted)
+                        && (named.scheme == "world" || identities.iter().any(|own| covers(named, own)))
+                };
+                let is_super = identities.iter().any(|own| own.scheme == SUPER);
+                let expected = is_super || entries.iter().any(grants);
+                prop_assert_eq!(list.check(&identities, wanted).is_ok(), expected);
+            }
         }
-        let for_anyone = entries.iter().filter(|entry| entry.identity.scheme == "world");
-        let public = for_anyone.fold(Permissions(0), |all, entry| all | entry.permissions);
-        let bytes = entries.iter().map(|entry| ENTRY_BYTES + entry.identity.id.len()).sum();
-        let list = Arc::new(AccessList { entries: entries.to_vec(), public, bytes });
-        self.lists.insert(Interned(list.clone()));
-        list
     }
 }
-
-/// Compares and hashes as its entries do.
-struct Interned(Arc<AccessList>);
-
-impl Borrow<[Acl]> for Interned {
-    fn borrow(&self) -> &[Acl] {
-        self.0.entries()
-    }
-}
-
-impl Hash for Interned {
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        self.0.entries().hash(hasher);
-    }
-}
-
-impl PartialEq for Interned {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.entries() == other.0.entries()
-    }
-}
-
-impl Eq for Interned {}

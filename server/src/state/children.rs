@@ -76,7 +76,67 @@ impl Children {
         })
     }
 
+    pub fn queue_front(&self, permits: u32) -> QueueFront {
+        let permits = permits as usize;
+        QueueFront {
+            all: self.queue_from(0).take(permits + 1).map(|(number, _)| number).collect(),
+            exclusive: self.exclusive.iter().take(permits).map(|(number, _)| *number).collect(),
+        }
+    }
+
     fn queue(&mut self, contender: Contender) -> &mut BTreeSet<(u64, NodeId)> {
         if contender.shared { &mut self.shared } else { &mut self.exclusive }
+    }
+}
+
+/// The first numbers in a queue: enough to tell who has their turn, up to some number of permits.
+///
+/// Counting [`Children::blockers`] takes a step for each permit. This takes them once for all waiters.
+pub struct QueueFront {
+    all: Vec<u64>,
+    exclusive: Vec<u64>,
+}
+
+impl QueueFront {
+    /// Whether fewer than `permits` others block a contender that is in the queue.
+    pub fn has_turn(&self, contender: Contender, permits: u32) -> bool {
+        assert!(permits > 0, "without permits nobody waits");
+        let permits = permits as usize;
+        // Only writers block a reader. Anyone blocks a writer, which is itself one of `all`.
+        let one_too_many =
+            if contender.shared { self.exclusive.get(permits - 1) } else { self.all.get(permits) };
+        one_too_many.is_none_or(|number| *number > contender.number)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn the_front_of_a_queue_gives_the_turns_that_counting_blockers_does(
+            queue in vec((0..8u64, any::<bool>()), 1..10),
+            most_permits in 1..6u32,
+        ) {
+            let mut children = Children::default();
+            for (id, (number, shared)) in (1..).zip(&queue) {
+                let name = format!("{}{number:010}", if *shared { "__READ__" } else { "lock-" });
+                children.insert(NameHash(id), name.as_bytes(), NodeId(id));
+            }
+            let front = children.queue_front(most_permits);
+            for (id, (number, shared)) in (1..).zip(queue) {
+                let contender = Contender { number, shared };
+                let blockers = children.blockers(NodeId(id), contender).count() as u32;
+                for permits in 1..=most_permits {
+                    prop_assert_eq!(front.has_turn(contender, permits), blockers < permits);
+                }
+            }
+        }
     }
 }

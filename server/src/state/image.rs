@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use paddock_platform::Bug;
 use paddock_proto::{Acl, SessionId, Zxid};
 use serde::{Deserialize, Serialize};
+use serde_bytes::Bytes;
 use sha1::{Digest, Sha1};
 
 use super::acl::AccessList;
@@ -100,12 +101,24 @@ impl Image {
     }
 
     pub fn digest_of_nodes(&self) -> u64 {
-        let nodes = self.pages.iter().map(|(id, node)| {
-            let data = node.data().map(serde_bytes::Bytes::new);
-            hash(&(self.pages.path(id), data, node.meta, node.acl.entries()))
+        let mut path_hashes = HashMap::from_iter([(NodeId::ROOT, 0)]);
+        let nodes = self.pages.iter().map(|(_, node)| {
+            let path = (self.hash_path(node.parent, &mut path_hashes), Bytes::new(node.name()));
+            hash(&(path, node.data().map(Bytes::new), node.meta, node.acl.entries()))
         });
         // A sum, because the order of nodes differs between members.
         nodes.fold(0, u64::wrapping_add)
+    }
+
+    /// Hashes a parent's path once, and not again for each node below it.
+    fn hash_path(&self, id: NodeId, known: &mut HashMap<NodeId, u64>) -> u64 {
+        if let Some(hash) = known.get(&id) {
+            return *hash;
+        }
+        let node = &self.pages[id];
+        let path_hash = hash(&(self.hash_path(node.parent, known), Bytes::new(node.name())));
+        known.insert(id, path_hash);
+        path_hash
     }
 }
 

@@ -5,10 +5,16 @@
 //! or async here. Session deadlines are the leader's business, and watches belong to connections.
 
 pub mod acl;
+mod acl_cache;
+mod branches;
 mod charter;
 mod children;
 mod command;
+#[cfg(test)]
+mod costs;
 mod image;
+mod implicit_parents;
+mod interner;
 mod node;
 mod outcome;
 mod pages;
@@ -29,6 +35,8 @@ use paddock_platform::Bug;
 use paddock_proto::request::{Numbered, Write};
 use paddock_proto::{Decode, ErrorCode, EventKind, OpCode, SessionId, Zxid};
 
+pub use acl_cache::AclCache;
+pub use branches::Branches;
 pub use charter::{Charter, Predecessors};
 pub use command::{Arrival, Caller, Command};
 pub use image::{Image, Loader, Record};
@@ -128,13 +136,12 @@ impl State {
             Command::SweepContainers { emptied_by } => {
                 let containers =
                     self.tree.empty_containers().take_while(|(at, _)| *at <= emptied_by);
-                let containers = containers.map(|(_, id)| id).collect();
-                self.remove_all(containers, out);
+                self.remove_all(Branches::to(containers.map(|(_, id)| id), &self.tree), out);
                 Some(Verdict::Tended)
             }
             Command::SweepTtlNodes { due_by_ms } => {
                 let due = self.tree.expiring().take_while(|(due, _)| *due <= due_by_ms);
-                self.remove_all(due.map(|(_, id)| id).collect(), out);
+                self.remove_all(Branches::to(due.map(|(_, id)| id), &self.tree), out);
                 Some(Verdict::Tended)
             }
             Command::Charter { token, max_tree_bytes } => {
@@ -191,6 +198,7 @@ impl State {
             }
             Ok(write) => Transaction {
                 tree: &mut self.tree,
+                version: self.version,
                 max_tree_bytes: self.charter.max_tree_bytes.unwrap_or(usize::MAX),
                 zxid: self.zxid,
                 time_ms,
@@ -198,6 +206,9 @@ impl State {
                 identities: session.identities(),
                 outcome,
                 expanded_bytes: 0,
+                auth_bytes_left: transaction::auth_budget(request.len()),
+                acl_cache: AclCache::default(),
+                reported_to_exist: None,
             }
             .run(&write),
             Err(malformed) => outcome.answer::<()>(Err(ErrorCode::from(malformed))),
@@ -220,18 +231,13 @@ impl State {
 
     fn end_session(&mut self, session: SessionId, outcome: &mut Outcome) -> Option<Verdict> {
         self.reply_bytes -= self.sessions.remove(&session)?.reply_bytes();
-        self.remove_all(self.tree.ephemerals(session).collect(), outcome);
+        self.remove_all(Branches::to(self.tree.ephemerals(session), &self.tree), outcome);
         Some(Verdict::Ended(session))
     }
 
-    /// Removes childless nodes, in the order of their paths: node ids differ between members.
-    fn remove_all(&mut self, nodes: Vec<NodeId>, outcome: &mut Outcome) {
-        let mut nodes: Vec<_> = nodes.into_iter().map(|id| (self.tree.path(id), id)).collect();
-        nodes.sort_unstable();
-        for (path, id) in nodes {
-            outcome.deleted(&path, &self.tree, id);
-            self.tree.remove(id, self.zxid);
-        }
+    fn remove_all(&mut self, branches: Branches, outcome: &mut Outcome) {
+        branches.for_each_leaf(&self.tree, |leaf| outcome.deleted(leaf, &self.tree));
+        self.tree.remove_leaves(&branches, self.zxid);
     }
 }
 

@@ -35,6 +35,9 @@ pub enum Kind {
     Ttl {
         millis: i64,
     },
+    /// A missing parent that Paddock made by itself. It is swept like a container, unless someone
+    /// shows that they want it: see `implicit_parents`.
+    ImplicitParent,
 }
 
 /// The stored part of a node's stat.
@@ -56,6 +59,13 @@ impl Meta {
     pub fn new(kind: Kind, zxid: Zxid, time_ms: i64) -> Self {
         let (czxid, mzxid, pzxid) = (zxid, zxid, zxid);
         Self { kind, czxid, mzxid, pzxid, ctime: time_ms, mtime: time_ms, ..Self::default() }
+    }
+
+    /// Makes an implicit parent persistent, and leaves any other kind alone.
+    pub(super) fn keep_if_implicit(&mut self) {
+        if self.kind == Kind::ImplicitParent {
+            self.kind = Kind::Persistent;
+        }
     }
 }
 

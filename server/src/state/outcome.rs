@@ -1,11 +1,11 @@
 //! What a command did: its verdict, the answer for its client, and the changes for watchers.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use paddock_proto::{Encode, ErrorCode, EventKind, Identity, Permissions, SessionId, path};
+use paddock_proto::{Encode, ErrorCode, EventKind, SessionId, path};
 
 use super::acl::AccessList;
+use super::branches::Leaf;
 use super::{Caller, NodeId, Tree};
 
 /// Room beyond this, which a large expiry needs once, is given back.
@@ -34,23 +34,26 @@ pub enum Verdict {
 pub struct Outcome {
     pub verdict: Verdict,
     answer: Vec<u8>,
+    /// The [`Entry::added_bytes`] of each change in turn.
     paths: String,
-    changes: Vec<(EventKind, Range<usize>, Option<Arc<AccessList>>)>,
+    changes: Vec<Entry>,
+}
+
+/// A change whose path is front-coded: it is the start of the previous change's, and then some more.
+/// So the name of an ancestor of many deleted nodes is stored once.
+struct Entry {
+    kind: EventKind,
+    shared_bytes: usize,
+    added_bytes: usize,
+    readers: Option<Arc<AccessList>>,
 }
 
 /// One thing that a watch could report.
 pub struct Change<'a> {
     pub kind: EventKind,
     pub path: &'a str,
-    /// The node's ACL, unless anyone may read it.
-    readers: Option<&'a AccessList>,
-}
-
-impl Change<'_> {
-    /// An event must not tell of a node that its receiver may not read.
-    pub fn is_visible_to(&self, identities: &[Identity]) -> bool {
-        self.readers.is_none_or(|acl| acl.check(identities, Permissions::READ).is_ok())
-    }
+    /// The node's ACL, unless anyone may read it. An event must not tell others of the node.
+    pub readers: Option<&'a Arc<AccessList>>,
 }
 
 impl Outcome {
@@ -59,17 +62,27 @@ impl Outcome {
         &self.answer
     }
 
-    /// The changes in ZooKeeper's order: step by step, and a node before its parent.
-    pub fn changes(&self) -> impl Iterator<Item = Change<'_>> {
-        self.changes.iter().map(|(kind, path, readers)| Change {
-            kind: *kind,
-            path: &self.paths[path.clone()],
-            readers: readers.as_deref(),
-        })
+    /// Visits the changes in ZooKeeper's order: step by step, and a node before its parent. Each path
+    /// in turn is built in `path`.
+    pub fn for_each_change(&self, path: &mut String, mut visit: impl FnMut(&Change<'_>)) {
+        let mut rest = self.paths.as_str();
+        for Entry { kind, shared_bytes, added_bytes, readers } in &self.changes {
+            let added;
+            (added, rest) = rest.split_at(*added_bytes);
+            path.truncate(*shared_bytes);
+            path.push_str(added);
+            visit(&Change { kind: *kind, path, readers: readers.as_ref() });
+        }
+    }
+
+    #[cfg(test)]
+    pub(super) fn heap_bytes(&self) -> usize {
+        self.answer.capacity() + self.paths.capacity() + size_of_val(&self.changes[..])
     }
 
     pub(super) fn clear(&mut self) {
         self.answer.clear();
+        self.answer.shrink_to(KEPT_BYTES);
         self.forget_changes();
     }
 
@@ -77,7 +90,7 @@ impl Outcome {
         self.paths.clear();
         self.paths.shrink_to(KEPT_BYTES);
         self.changes.clear();
-        self.changes.shrink_to(KEPT_BYTES / 32);
+        self.changes.shrink_to(KEPT_BYTES / size_of::<Entry>());
     }
 
     pub(super) fn answer<T: Encode>(&mut self, result: Result<T, ErrorCode>) {
@@ -89,25 +102,29 @@ impl Outcome {
     }
 
     pub(super) fn created(&mut self, path: &str, tree: &Tree, id: NodeId) {
-        self.note_with_parent(EventKind::Created, path, tree, id);
+        self.note_with_parent(EventKind::Created, Leaf { id, path, shared_bytes: 0 }, tree);
     }
 
     /// Call it while the node is still there.
-    pub(super) fn deleted(&mut self, path: &str, tree: &Tree, id: NodeId) {
-        self.note_with_parent(EventKind::Deleted, path, tree, id);
+    pub(super) fn deleted(&mut self, leaf: Leaf<'_>, tree: &Tree) {
+        self.note_with_parent(EventKind::Deleted, leaf, tree);
     }
 
     pub(super) fn note(&mut self, kind: EventKind, path: &str, tree: &Tree, id: NodeId) {
-        let acl = &tree[id].acl;
-        let start = self.paths.len();
-        self.paths.push_str(path);
-        self.changes.push((kind, start..self.paths.len(), (!acl.is_public()).then(|| acl.clone())));
+        self.push(kind, 0, path, &tree[id].acl);
     }
 
-    fn note_with_parent(&mut self, kind: EventKind, path: &str, tree: &Tree, id: NodeId) {
-        self.note(kind, path, tree, id);
+    fn note_with_parent(&mut self, kind: EventKind, leaf: Leaf<'_>, tree: &Tree) {
+        let Leaf { id, path, shared_bytes } = leaf;
+        self.push(kind, shared_bytes, &path[shared_bytes..], &tree[id].acl);
         if let Some((parent, _)) = path::split(path) {
-            self.note(EventKind::ChildrenChanged, parent, tree, tree[id].parent);
+            self.push(EventKind::ChildrenChanged, parent.len(), "", &tree[tree[id].parent].acl);
         }
+    }
+
+    fn push(&mut self, kind: EventKind, shared_bytes: usize, added: &str, acl: &Arc<AccessList>) {
+        let readers = (!acl.is_public()).then(|| acl.clone());
+        self.paths.push_str(added);
+        self.changes.push(Entry { kind, shared_bytes, added_bytes: added.len(), readers });
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use foldhash::HashMap;
 use paddock_proto::admin::SessionInfo;
 use paddock_proto::lock_names::{UNFAIR_MARKER, label_in, queue_of, token_in};
 use paddock_proto::{ErrorCode, SessionId, Stat, path};
@@ -102,10 +103,20 @@ fn contender(tree: &Tree, id: NodeId, is_queued: bool) -> ContenderView {
 
 /// Only those that can be found by listing from the root down, since a name may be a secret too.
 fn ephemerals(tree: &Tree) -> impl Iterator<Item = (SessionId, NodeId)> {
-    tree.all_ephemerals().take(MOST_EPHEMERALS).filter(|(_, id)| {
-        let above = |id: &NodeId| Some(tree[*id].parent).filter(|_| *id != NodeId::ROOT);
-        std::iter::successors(Some(*id), above).all(|id| tree[id].acl.is_public())
-    })
+    let mut known = HashMap::default();
+    let first = tree.all_ephemerals().take(MOST_EPHEMERALS);
+    first.filter(move |(_, id)| is_reachable(tree, *id, &mut known))
+}
+
+/// Whether anyone may read the node and all of its ancestors. Each is looked at once.
+fn is_reachable(tree: &Tree, id: NodeId, known: &mut HashMap<NodeId, bool>) -> bool {
+    if let Some(answer) = known.get(&id) {
+        return *answer;
+    }
+    let answer = tree[id].acl.is_public()
+        && (id == NodeId::ROOT || is_reachable(tree, tree[id].parent, known));
+    known.insert(id, answer);
+    answer
 }
 
 /// As a path with one segment.

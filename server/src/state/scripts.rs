@@ -98,9 +98,10 @@ impl Line<'_> {
             "create" => Write::Create(node),
             "create_ttl" => Write::CreateTtl(CreateTtl { node, ttl_ms: self.value("ttl")? }),
             "create_container" => Write::CreateContainer(node),
-            "create_with_parents" => {
-                Write::CreateWithParents(CreateWithParents { node, containers: false })
-            }
+            "create_with_parents" => Write::CreateWithParents(CreateWithParents {
+                node,
+                containers: self.value("containers").unwrap_or(false),
+            }),
             "contend" => {
                 Write::Contend(Contend { node, permits: self.value("permits").unwrap_or(1) })
             }
@@ -188,7 +189,7 @@ impl goldenscript::Runner for Stage {
             (
                 tree.node_count(),
                 tree.approximate_bytes(),
-                tree.descendant_count(super::NodeId::ROOT),
+                Vec::from_iter(tree.pages().iter().map(|(id, _)| tree.descendant_count(id))),
                 tree.expiring().collect::<Vec<_>>(),
                 tree.empty_containers().collect::<Vec<_>>(),
             )
@@ -261,8 +262,10 @@ impl Stage {
             Verdict::Tended => output += "swept",
             Verdict::Void | Verdict::OutsideWindow => output += "void",
         }
-        let changes: Vec<_> =
-            outcome.changes().map(|change| format!("{:?} {}", change.kind, change.path)).collect();
+        let mut changes = Vec::new();
+        outcome.for_each_change(&mut String::new(), |change| {
+            changes.push(format!("{:?} {}", change.kind, change.path));
+        });
         Ok(if changes.is_empty() { output } else { format!("{output} [{}]", changes.join(", ")) })
     }
 
@@ -286,6 +289,7 @@ impl Stage {
                 .replace("Stat ", "")
                 .replace("Zxid", "")
                 .replace("SessionId", ""),
+            "kind" => format!("{:?}", tree[id].meta.kind),
             "count" => tree.descendant_count(id).to_string(),
             "turns" => {
                 children

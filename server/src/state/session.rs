@@ -17,6 +17,9 @@ const MAX_IDENTITIES: usize = 64;
 /// What a recorded reply costs on top of its bytes. It is within `Write::reply_bound`.
 const REPLY_OVERHEAD_BYTES: usize = 32;
 
+/// A queue of replies with a few times this much room is not worth shrinking.
+const KEPT_REPLY_SLOTS: usize = 256;
+
 /// Once all sessions together keep this much, each has only the least window. A client that overruns
 /// that is sent its replies and disconnected. Its next connection acknowledges them, and so has room.
 const MAX_REPLY_BYTES_OF_ALL: usize = 1 << 30;
@@ -122,6 +125,10 @@ impl Session {
         {
             self.reply_bytes -= reply.len() + REPLY_OVERHEAD_BYTES;
             *kept_by_all -= reply.len() + REPLY_OVERHEAD_BYTES;
+        }
+        // Nothing counts the room that a burst of replies left behind.
+        if self.replies.capacity() > 4 * self.replies.len().max(KEPT_REPLY_SLOTS) {
+            self.replies.shrink_to(2 * self.replies.len());
         }
         let window = if *kept_by_all < MAX_REPLY_BYTES_OF_ALL {
             REPLY_WINDOW_BYTES

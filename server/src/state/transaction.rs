@@ -15,9 +15,10 @@ use paddock_proto::{
 };
 
 use super::acl::{self, AccessList};
+use super::branches::Leaf;
 use super::node::{Contents, Kind, Meta, Node, NodeId};
 use super::tree::{NODE_BYTES, RESERVED};
-use super::{Outcome, Tree};
+use super::{AclCache, ClusterVersion, Outcome, Tree};
 
 /// An eleventh digit would put a name out of order, so the parent takes no more sequential children.
 const SEQUENCE_LIMIT: u64 = 10u64.pow(SEQUENCE_DIGITS as u32);
@@ -26,9 +27,24 @@ const SEQUENCE_LIMIT: u64 = 10u64.pow(SEQUENCE_DIGITS as u32);
 /// or one request could exhaust the memory of every member.
 const MAX_EXPANSION_BYTES: usize = 4 << 20;
 
+/// What the `auth` entries of one write may stand for: this much, and so much more for each byte of the
+/// request. A limit for each write alone would be multiplied by the tiny writes that fit in a batch.
+const BASE_AUTH_BYTES: usize = 128 << 10;
+const AUTH_BYTES_PER_REQUEST_BYTE: usize = 32;
+
+/// What a request of this length starts with as [`Transaction::auth_bytes_left`].
+pub fn auth_budget(request_bytes: usize) -> usize {
+    BASE_AUTH_BYTES + AUTH_BYTES_PER_REQUEST_BYTE * request_bytes
+}
+
+/// Only hand-made nodes can share a place in a queue. If more than this tie for its head, a contender
+/// is refused instead of being compared with each.
+const MAX_TIED_CONTENDERS: usize = 16;
+
 /// One client's write, at one zxid.
 pub struct Transaction<'a> {
     pub tree: &'a mut Tree,
+    pub version: ClusterVersion,
     pub max_tree_bytes: usize,
     pub zxid: Zxid,
     pub time_ms: i64,
@@ -37,11 +53,20 @@ pub struct Transaction<'a> {
     pub outcome: &'a mut Outcome,
     /// How much of [`MAX_EXPANSION_BYTES`] it has used.
     pub expanded_bytes: usize,
+    pub auth_bytes_left: usize,
+    pub acl_cache: AclCache,
+    /// The path of an implicit parent that the write was refused for, with "node exists".
+    pub reported_to_exist: Option<String>,
 }
 
 impl Transaction<'_> {
     /// Makes the write, or nothing of it, and puts the answer in the outcome.
     pub fn run(mut self, write: &Write<'_>) {
+        self.answer(write);
+        self.keep_what_was_reported_to_exist();
+    }
+
+    fn answer(&mut self, write: &Write<'_>) {
         let result = match write {
             Write::Multi(Multi(steps)) if steps.len() > MAX_MULTI_STEPS => {
                 Err(ErrorCode::BadArguments)
@@ -53,7 +78,7 @@ impl Transaction<'_> {
             Write::HandOff(node) => {
                 let delete =
                     Write::Delete(Versioned { path: node.path.clone(), version: ANY_VERSION });
-                return self.run(&Write::Multi(Multi(vec![Write::Fence(node.clone()), delete])));
+                return self.answer(&Write::Multi(Multi(vec![Write::Fence(node.clone()), delete])));
             }
             Write::Check(_) | Write::CheckCzxid(_) | Write::Fence(_) => {
                 Err(ErrorCode::Unimplemented)
@@ -114,7 +139,8 @@ impl Transaction<'_> {
                 )?
             }
             Write::CreateWithParents(CreateWithParents { node, containers }) => {
-                let parents = if *containers { Kind::Container } else { Kind::Persistent };
+                let parents =
+                    if *containers { self.temporary_parent_kind() } else { Kind::Persistent };
                 self.create(node, self.kind(node.flags)?, Some(parents))?
             }
             Write::Contend(request) => self.contend(request)?,
@@ -156,6 +182,9 @@ impl Transaction<'_> {
         let parent_path = parent_of(&request.path)?;
         let acl = self.resolve(&request.acl)?;
         let parent = match (self.tree.find(parent_path), parents) {
+            (Some(parent), Some(Kind::Persistent)) if self.is_on_implicit_path(parent) => {
+                self.create_parents(parent_path, Kind::Persistent, &acl)?
+            }
             (Some(parent), _) => parent,
             (None, Some(kind)) => self.create_parents(parent_path, kind, &acl)?,
             (None, None) => return Err(ErrorCode::NoNode),
@@ -168,6 +197,11 @@ impl Transaction<'_> {
         };
         validate(&path)?;
         let id = self.add_child(parent, &path, request.data, acl, kind)?;
+        self.tree.count_inserted(id);
+        // Stock clients create a parent only if it is missing, and then count on it to stay.
+        if kind == Kind::Persistent {
+            self.keep(parent);
+        }
         Ok((path, id))
     }
 
@@ -175,17 +209,19 @@ impl Transaction<'_> {
         &mut self,
         request: &'w Contend<'_>,
     ) -> Result<(Cow<'w, str>, NodeId), ErrorCode> {
-        let (path, id) =
-            self.create(&request.node, self.kind(request.node.flags)?, Some(Kind::Container))?;
+        let parents = Some(self.temporary_parent_kind());
+        let (path, id) = self.create(&request.node, self.kind(request.node.flags)?, parents)?;
         // Each contender agreed with one before it, so the first speaks for all. Hand-made nodes can
         // share its number, and their order differs between members, so each of those is asked.
         let name = |other: NodeId| self.tree[other].name();
         let number = |other| path::Contender::parse(name(other)).map(|place| place.number);
         let first = self.tree.blockers(id).next().and_then(number);
-        let mut foremost = self.tree.blockers(id).take_while(|other| number(*other) == first);
+        let foremost = || self.tree.blockers(id).take_while(|other| number(*other) == first);
+        let has_too_many_ties =
+            || self.version >= ClusterVersion::V2 && foremost().nth(MAX_TIED_CONTENDERS).is_some();
         let disagrees =
             |other| path::permits_in(&String::from_utf8_lossy(name(other))) != request.permits;
-        if request.permits > 0 && foremost.any(disagrees) {
+        if request.permits > 0 && (has_too_many_ties() || foremost().any(disagrees)) {
             return Err(ErrorCode::OtherPermits);
         }
         Ok((path, id))
@@ -203,6 +239,10 @@ impl Transaction<'_> {
         for name in path.split('/').skip(1) {
             end += 1 + name.len();
             parent = match self.tree.child(parent, name.as_bytes()) {
+                Some(child) if kind == Kind::Persistent && self.is_implicit(child) => {
+                    self.create_through(child, &path[..end], acl)?;
+                    child
+                }
                 Some(child) => child,
                 None => {
                     self.permit(parent, Permissions::CREATE)?;
@@ -223,8 +263,22 @@ impl Transaction<'_> {
         kind: Kind,
     ) -> Result<NodeId, ErrorCode> {
         let name = path::split(path).ok_or(ErrorCode::BadArguments)?.1.as_bytes();
-        if path == "/" || self.tree.child(parent, name).is_some() {
+        if path == "/" {
             return Err(ErrorCode::NodeExists);
+        }
+        match self.tree.child(parent, name) {
+            None => {}
+            Some(id) if !self.is_implicit(id) => return Err(ErrorCode::NodeExists),
+            Some(id) if self.tree.child_count(id) > 0 => {
+                return self
+                    .create_over(id, path, data.unwrap_or_default(), acl, kind)
+                    .map(|()| id);
+            }
+            // An empty implicit parent was about to be swept. The check below then passes too.
+            Some(id) => {
+                self.allow_growth(true)?;
+                self.remove(path, id);
+            }
         }
         if let Kind::Ephemeral(_) = self.tree[parent].meta.kind {
             return Err(ErrorCode::NoChildrenForEphemerals);
@@ -249,9 +303,13 @@ impl Transaction<'_> {
         if self.tree.child_count(id) > 0 {
             return Err(ErrorCode::NotEmpty);
         }
-        self.outcome.deleted(&request.path, self.tree, id);
-        self.tree.remove(id, self.zxid);
+        self.remove(&request.path, id);
         Ok(Written::Deleted)
+    }
+
+    fn remove(&mut self, path: &str, id: NodeId) {
+        self.outcome.deleted(Leaf { id, path, shared_bytes: 0 }, self.tree);
+        self.tree.remove(id, self.zxid);
     }
 
     fn set_data(&mut self, request: &SetData<'_>) -> Result<Written<'static>, ErrorCode> {
@@ -262,6 +320,7 @@ impl Transaction<'_> {
         expect_version(request.version, self.tree[id].meta.version)?;
         self.tree.update(id, |node| {
             node.set_data(request.data);
+            node.meta.keep_if_implicit();
             node.meta.version = next_version(node.meta.version);
             node.meta.mzxid = self.zxid;
             node.meta.mtime = self.time_ms;
@@ -288,17 +347,18 @@ impl Transaction<'_> {
         expect_version(request.version, self.tree[id].meta.aversion)?;
         self.tree.update(id, |node| {
             node.acl = acl;
+            node.meta.keep_if_implicit();
             node.meta.aversion = next_version(node.meta.aversion);
         });
         Ok(Written::Updated(self.tree.stat(id)))
     }
 
-    fn check(&self, request: &Versioned<'_>) -> Result<Written<'static>, ErrorCode> {
+    fn check(&mut self, request: &Versioned<'_>) -> Result<Written<'static>, ErrorCode> {
         let id = self.find(&request.path, Permissions::READ)?;
         expect_version(request.version, self.tree[id].meta.version).map(|()| Written::Checked)
     }
 
-    fn check_czxid(&self, node: &Owned<'_>) -> Result<Written<'static>, ErrorCode> {
+    fn check_czxid(&mut self, node: &Owned<'_>) -> Result<Written<'static>, ErrorCode> {
         let id = self.find(&node.path, Permissions::READ)?;
         if self.tree[id].meta.czxid == node.czxid {
             Ok(Written::Checked)
@@ -315,18 +375,23 @@ impl Transaction<'_> {
     }
 
     /// The node at a valid path, if the caller has `permission` on it.
-    fn find(&self, path: &str, permission: Permissions) -> Result<NodeId, ErrorCode> {
+    fn find(&mut self, path: &str, permission: Permissions) -> Result<NodeId, ErrorCode> {
         // Every stored path is valid, so only a miss needs the check.
         let found = self.tree.find(path).filter(|_| !path.is_empty());
         let id = found.ok_or_else(|| validate(path).err().unwrap_or(ErrorCode::NoNode))?;
         self.permit(id, permission).map(|()| id)
     }
 
-    fn permit(&self, id: NodeId, permission: Permissions) -> Result<(), ErrorCode> {
-        self.tree[id].acl.check(self.identities, permission)
+    pub(super) fn permit(&mut self, id: NodeId, permission: Permissions) -> Result<(), ErrorCode> {
+        self.acl_cache.check(&self.tree[id].acl, self.session, self.identities, permission)
     }
 
     fn resolve(&mut self, requested: &[Acl]) -> Result<Arc<AccessList>, ErrorCode> {
+        if self.version >= ClusterVersion::V2 {
+            let bytes = acl::auth_bytes(requested, self.identities);
+            self.auth_bytes_left =
+                self.auth_bytes_left.checked_sub(bytes).ok_or(ErrorCode::BadArguments)?;
+        }
         let entries = acl::resolve(requested, self.identities)?;
         if *entries != *requested {
             self.expand_by(entries.iter().map(|entry| entry.identity.id.len()).sum())?;
@@ -335,7 +400,7 @@ impl Transaction<'_> {
     }
 
     /// A tree at its limit takes only the writes that do not make it larger.
-    fn allow_growth(&self, grows: bool) -> Result<(), ErrorCode> {
+    pub(super) fn allow_growth(&self, grows: bool) -> Result<(), ErrorCode> {
         let is_full = self.tree.approximate_bytes() >= self.max_tree_bytes;
         if grows && is_full { Err(ErrorCode::QuotaExceeded) } else { Ok(()) }
     }
@@ -365,7 +430,7 @@ fn expect_version(expected: i32, actual: i32) -> Result<(), ErrorCode> {
 }
 
 /// Versions wrap around, but skip the one that means "any".
-fn next_version(version: i32) -> i32 {
+pub(super) fn next_version(version: i32) -> i32 {
     match version.wrapping_add(1) {
         ANY_VERSION => 0,
         next => next,

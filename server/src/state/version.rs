@@ -17,7 +17,11 @@ pub struct ClusterVersion(pub u32);
 impl ClusterVersion {
     /// The rules of release 0.1.0. Every log begins under them.
     pub const V1: Self = Self(1);
-    /// The state records the longest session timeout that was granted.
+    /// - The state records the longest session timeout that was granted.
+    /// - The parents that a contender or a container brings along are implicit parents, and no longer
+    ///   containers. They stay once someone sets or creates them.
+    /// - A contender is refused if many hand-made nodes tie for the head of its queue.
+    /// - A write is refused if its `auth` entries stand for far more than its request holds.
     pub const V2: Self = Self(2);
     /// The highest that this build can follow.
     pub const LATEST: Self = Self::V2;

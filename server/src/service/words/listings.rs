@@ -9,6 +9,10 @@ use paddock_proto::{OpCode, SessionId};
 use super::Member;
 use crate::service::pipeline::Connection;
 use crate::service::traffic::Usage;
+use crate::state::Branches;
+
+/// The paths of ephemeral nodes can be far larger than the tree. `dump` leaves out those past this.
+const MAX_DUMP_BYTES: usize = 64 << 20;
 
 impl Member<'_> {
     pub fn connections(&self, in_full: bool) -> String {
@@ -22,8 +26,15 @@ impl Member<'_> {
         let timeouts =
             sessions.iter().map(|(id, s)| format!("{id}\t{}ms\n", s.timeout().as_millis()));
         let timeouts: String = timeouts.collect();
-        let owned = sessions.keys().flat_map(|id| tree.ephemerals(*id).map(move |node| (id, node)));
-        let owned = group(owned.map(|(id, node)| (format!("{id}:"), tree.path(node))));
+        let mut owned = Groups::new();
+        let mut path_bytes = 0;
+        for id in sessions.keys() {
+            Branches::to(tree.ephemerals(*id), tree).for_each_leaf(tree, |leaf| {
+                path_bytes += leaf.path.len();
+                let path = if path_bytes <= MAX_DUMP_BYTES { leaf.path } else { "(left out)" };
+                owned.entry(format!("{id}:")).or_default().insert(path.into());
+            });
+        }
         let count = sessions.len();
         drop(state);
         format!(

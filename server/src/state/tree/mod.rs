@@ -15,8 +15,10 @@ use foldhash::fast::RandomState;
 use paddock_proto::path::Contender;
 use paddock_proto::{Acl, SessionId, Stat, Zxid};
 
-use super::acl::{AccessList, Interner};
-use super::children::{Children, NameHash};
+use super::acl::AccessList;
+use super::branches::Branches;
+use super::children::{Children, NameHash, QueueFront};
+use super::interner::Interner;
 use super::node::{Kind, Meta, Node, NodeId};
 use super::pages::Pages;
 pub use rebuild::{NotATree, Rebuilder};
@@ -37,7 +39,7 @@ pub struct Tree {
     /// By the parent's id. A node without children has no entry.
     children: HashMap<NodeId, Box<Children>>,
     ephemerals: BTreeSet<(SessionId, NodeId)>,
-    /// By the zxid at which each lost its last child.
+    /// Containers and implicit parents, by the zxid at which each lost its last child.
     empty_containers: BTreeSet<(Zxid, NodeId)>,
     /// Those that have no children, by the wall-clock time after which each may go.
     expiring: BTreeSet<(i64, NodeId)>,
@@ -45,12 +47,15 @@ pub struct Tree {
     /// Random, so that nobody can choose names that collide. It affects only the order of listings.
     hasher: RandomState,
     bytes: usize,
+    /// How many nodes have been inserted since the last [`Tree::count_inserted`].
+    uncounted: u32,
     /// How to take back each change since [`Tree::begin`].
     journal: Option<Vec<Undo>>,
 }
 
 enum Undo {
     Unlink(NodeId),
+    Uncount { last: NodeId, length: u32 },
     Link(Node),
     Restore(NodeId, Node),
 }
@@ -123,6 +128,11 @@ impl Tree {
         place.into_iter().flat_map(move |(queue, contender)| queue.blockers(id, contender))
     }
 
+    /// The front of the queue among a node's children, for up to `permits`, if it has children.
+    pub fn queue_front(&self, id: NodeId, permits: u32) -> Option<QueueFront> {
+        self.children_of(id).map(|children| children.queue_front(permits))
+    }
+
     pub fn ephemerals(&self, session: SessionId) -> impl Iterator<Item = NodeId> {
         self.ephemerals.range((session, NodeId::ROOT)..=(session, NodeId::MAX)).map(|(_, id)| *id)
     }
@@ -179,21 +189,56 @@ impl Tree {
         self.acls.intern(entries)
     }
 
+    /// Adds a node. Insert any chain of descendants next, and then call [`Tree::count_inserted`].
     pub(super) fn insert(&mut self, node: Node) -> NodeId {
         self.update(node.parent, |parent| {
             parent.meta.children_created += 1;
             parent.meta.pzxid = node.meta.czxid;
         });
-        let id = self.link(node);
+        let id = self.link_uncounted(node);
+        self.uncounted += 1;
         self.remember(|_| Undo::Unlink(id));
         id
+    }
+
+    /// Adds the chain of new nodes that ends in `last` to its ancestors' counts of descendants. A walk
+    /// to the root for each of them would make a create with parents quadratic in its depth.
+    pub(super) fn count_inserted(&mut self, last: NodeId) {
+        let length = std::mem::take(&mut self.uncounted);
+        self.count_chain(last, length, 1);
+        self.remember(|_| Undo::Uncount { last, length });
     }
 
     /// Removes a node that has no children.
     pub(super) fn remove(&mut self, id: NodeId, zxid: Zxid) {
         self.update(self[id].parent, |parent| parent.meta.pzxid = zxid);
         self.remember(|tree| Undo::Link(tree[id].clone()));
-        self.unlink(id);
+        self.count_descendants(self[id].parent, -1);
+        self.unlink_uncounted(id);
+    }
+
+    /// Removes the leaves of `branches`. Each ancestor is visited once, however many it loses.
+    pub(super) fn remove_leaves(&mut self, branches: &Branches, zxid: Zxid) {
+        assert!(!self.is_in_transaction(), "removing leaves cannot be rolled back");
+        self.remove_leaves_below(NodeId::ROOT, branches, zxid);
+    }
+
+    /// Returns how many went.
+    fn remove_leaves_below(&mut self, parent: NodeId, branches: &Branches, zxid: Zxid) -> u32 {
+        let mut removed = 0;
+        for &id in branches.below(parent) {
+            if branches.below(id).is_empty() {
+                self.update(parent, |parent| parent.meta.pzxid = zxid);
+                self.unlink_uncounted(id);
+                removed += 1;
+            } else {
+                removed += self.remove_leaves_below(id, branches, zxid);
+            }
+        }
+        if let Some(children) = self.children.get_mut(&parent) {
+            children.descendants = children.descendants.wrapping_sub(removed);
+        }
+        removed
     }
 
     /// Changes anything about a node but its name and parent.
@@ -214,13 +259,16 @@ impl Tree {
     }
 
     pub(super) fn commit(&mut self) {
+        self.uncounted = 0;
         self.journal = None;
     }
 
     pub(super) fn roll_back(&mut self) {
+        self.uncounted = 0;
         for undo in self.journal.take().into_iter().flatten().rev() {
             match undo {
-                Undo::Unlink(id) => self.unlink(id),
+                Undo::Unlink(id) => self.unlink_uncounted(id),
+                Undo::Uncount { last, length } => self.count_chain(last, length, -1),
                 Undo::Link(node) => _ = self.link(node),
                 Undo::Restore(id, old) => self.update(id, |node| *node = old),
             }
@@ -236,6 +284,13 @@ impl Tree {
 
     /// Adds a node, and leaves its parent's stat alone.
     pub(super) fn link(&mut self, node: Node) -> NodeId {
+        let id = self.link_uncounted(node);
+        self.count_descendants(self[id].parent, 1);
+        id
+    }
+
+    /// Leaves the ancestors' counts of descendants to the caller.
+    fn link_uncounted(&mut self, node: Node) -> NodeId {
         let (capacity, parent) = (self.pages.capacity(), node.parent);
         let id = self.free.pop().unwrap_or(NodeId(capacity));
         *self.pages.slot(id) = Some(node);
@@ -244,17 +299,16 @@ impl Tree {
 
         self.leave(parent);
         self.join_parent(id);
-        self.count_descendants(parent, 1);
         self.enter(parent);
         self.enter(id);
         id
     }
 
-    fn unlink(&mut self, id: NodeId) {
+    /// Leaves the ancestors' counts of descendants to the caller.
+    fn unlink_uncounted(&mut self, id: NodeId) {
         let (parent, hash) = (self[id].parent, self.hash(self[id].name()));
         self.leave(id);
         self.leave(parent);
-        self.count_descendants(parent, -1);
         if let Entry::Occupied(mut siblings) = self.children.entry(parent) {
             siblings.get_mut().remove(hash, self.pages[id].name(), id);
             if siblings.get().ids().len() == 0 {
@@ -281,19 +335,30 @@ impl Tree {
         }
     }
 
+    /// Counts a chain of `length` nodes that ends in `last`, or takes that back if `sign` is -1.
+    fn count_chain(&mut self, last: NodeId, length: u32, sign: i32) {
+        for (below, id) in (1..).zip(self.pages.lineage(self.pages[last].parent)) {
+            let children = self.children.get_mut(&id).expect("an ancestor has children");
+            let change = sign * length.min(below) as i32;
+            children.descendants = children.descendants.wrapping_add_signed(change);
+        }
+    }
+
     /// Adds a node to the indexes that follow its contents. Wrap any change in `leave` and this.
     fn enter(&mut self, id: NodeId) {
         let Meta { kind, pzxid, mtime, children_created, .. } = self[id].meta;
         self.bytes += footprint(&self[id]);
         match kind {
             Kind::Ephemeral(owner) => _ = self.ephemerals.insert((owner, id)),
-            Kind::Container if children_created > 0 && self.children_of(id).is_none() => {
+            Kind::Container | Kind::ImplicitParent
+                if children_created > 0 && self.children_of(id).is_none() =>
+            {
                 self.empty_containers.insert((pzxid, id));
             }
             Kind::Ttl { millis } if self.children_of(id).is_none() => {
                 self.expiring.insert((mtime.saturating_add(millis), id));
             }
-            Kind::Container | Kind::Ttl { .. } | Kind::Persistent => {}
+            Kind::Container | Kind::ImplicitParent | Kind::Ttl { .. } | Kind::Persistent => {}
         }
     }
 
@@ -302,7 +367,9 @@ impl Tree {
         self.bytes -= footprint(&self[id]);
         match kind {
             Kind::Ephemeral(owner) => _ = self.ephemerals.remove(&(owner, id)),
-            Kind::Container => _ = self.empty_containers.remove(&(pzxid, id)),
+            Kind::Container | Kind::ImplicitParent => {
+                _ = self.empty_containers.remove(&(pzxid, id))
+            }
             Kind::Ttl { millis } => _ = self.expiring.remove(&(mtime.saturating_add(millis), id)),
             Kind::Persistent => {}
         }

@@ -32,6 +32,7 @@ impl Default for Rebuilder {
             acls,
             hasher,
             bytes: 0,
+            uncounted: 0,
             journal: None,
         })
     }

@@ -1,0 +1,134 @@
+//! Tests that a command's memory and work stay in proportion to what its client was charged.
+
+use std::sync::{Arc, Weak};
+
+use paddock_proto::request::{Create, CreateFlags, Multi, SetAcl, Versioned, Write};
+use paddock_proto::{Acl, Decode, Encode, ErrorCode, Identity, Password, Permissions};
+
+use super::acl::AccessList;
+use super::{Arrival, Caller, ClusterVersion, Command, Outcome, State, Verdict};
+
+/// A state with one session.
+struct Fixture {
+    state: State,
+    outcome: Outcome,
+    caller: Caller,
+}
+
+impl Fixture {
+    /// It is at version 1, since the bounds must hold for the logs of release 0.1.0 too.
+    fn new(identities: Vec<Identity>) -> Self {
+        let mut state = State::default();
+        assert_eq!(state.version(), ClusterVersion::V1);
+        let mut outcome = Outcome::default();
+        let arrival = Arrival { server: 1, identities };
+        let password = Password::default();
+        let open = Command::OpenSession { ticket: 0, timeout_ms: 1, arrival, password };
+        state.apply(&open, 0, &mut outcome);
+        let Verdict::Attached(caller) = outcome.verdict else { panic!("no session was opened") };
+        Self { state, outcome, caller }
+    }
+
+    fn apply(&mut self, command: &Command<'_>) {
+        self.state.apply(command, 0, &mut self.outcome);
+    }
+
+    fn write(&mut self, write: Write<'_>) -> Result<(), ErrorCode> {
+        self.apply(&Command::Write { caller: self.caller, request: &write.to_bytes() });
+        ErrorCode::check(i32::from_bytes(self.outcome.answer_bytes())?)
+    }
+
+    /// Makes `write`, and tells whether the state still keeps a copy of `acl` afterwards.
+    fn keeps_acl_after(&mut self, acl: &[Acl], write: Write<'_>) -> bool {
+        let list = self.state.tree.intern(acl);
+        let observer: Weak<AccessList> = Arc::downgrade(&list);
+        _ = self.write(write);
+        drop(list);
+        // An outcome lasts until the next command.
+        self.apply(&Command::Audit(0));
+        observer.upgrade().is_some()
+    }
+}
+
+fn create<'a>(path: &'a str, acl: &[Acl], flags: CreateFlags) -> Write<'a> {
+    Write::Create(Create { path: path.into(), data: None, acl: acl.to_vec(), flags })
+}
+
+fn versioned(path: &str) -> Versioned<'_> {
+    Versioned { path: path.into(), version: -1 }
+}
+
+fn user(number: usize) -> Identity {
+    Identity::new("digest", format!("user-{number}:hash"))
+}
+
+fn acl_of(identities: impl IntoIterator<Item = Identity>) -> Vec<Acl> {
+    let entry = |identity| Acl { permissions: Permissions::ALL, identity };
+    identities.into_iter().map(entry).collect()
+}
+
+#[test]
+fn ending_a_session_or_sweeping_takes_no_more_memory_than_the_tree_was_charged() {
+    let mut fixture = Fixture::new(Vec::new());
+    let open = Acl::open();
+    let top = format!("/{}", "p".repeat(16_000));
+    fixture.write(create(&top, &open, CreateFlags::PERSISTENT)).unwrap();
+    for number in 0..100 {
+        let parent = format!("{top}/{number}");
+        let container = create(&parent, &open, CreateFlags::CONTAINER);
+        fixture.write(Write::Multi(Multi(vec![container]))).unwrap();
+        fixture.write(create(&format!("{parent}/e"), &open, CreateFlags::EPHEMERAL)).unwrap();
+    }
+    let charged = fixture.state.tree().approximate_bytes();
+    let expiry = Command::ExpireSession(fixture.caller.session);
+    let sweep = Command::SweepContainers { emptied_by: paddock_proto::Zxid(u64::MAX) };
+    for (command, nodes_left) in [(expiry, 105), (sweep, 5)] {
+        fixture.apply(&command);
+        assert_eq!(fixture.state.tree().node_count(), nodes_left);
+        let taken = fixture.outcome.heap_bytes();
+        assert!(taken < 2 * charged, "{taken} bytes for a tree of {charged}");
+    }
+}
+
+#[test]
+fn an_acl_is_kept_only_while_a_node_has_it() {
+    let mut fixture = Fixture::new(vec![user(0)]);
+    let acl = acl_of([user(0), user(1)]);
+    let create = |path| create(path, &acl, CreateFlags::PERSISTENT);
+    let set_acl = |path: &'static str, acl: &[Acl]| {
+        Write::SetAcl(SetAcl { path: path.into(), acl: acl.to_vec(), version: -1 })
+    };
+    let aborted = Write::Multi(Multi(vec![create("/a"), Write::Check(versioned("/missing"))]));
+    for refused in [create("/missing/a"), set_acl("/missing", &acl), aborted] {
+        assert!(!fixture.keeps_acl_after(&acl, refused));
+    }
+    for last_use in [Write::Delete(versioned("/a")), set_acl("/a", &Acl::open())] {
+        assert!(fixture.keeps_acl_after(&acl, create("/a")));
+        assert!(!fixture.keeps_acl_after(&acl, last_use));
+    }
+}
+
+#[test]
+fn the_steps_of_a_multi_do_not_each_search_a_long_acl() {
+    let mut fixture = Fixture::new((2000..2063).map(user).collect());
+    let acl = acl_of((0..1023).chain([2062]).map(user));
+    fixture.write(create("/a", &acl, CreateFlags::PERSISTENT)).unwrap();
+    let before = super::acl::COMPARISONS.get();
+    fixture.write(Write::Multi(Multi(vec![Write::Check(versioned("/a")); 100]))).unwrap();
+    let comparisons = super::acl::COMPARISONS.get() - before;
+    assert!((1..2000).contains(&comparisons), "{comparisons} identities were compared");
+}
+
+#[test]
+fn a_tiny_write_cannot_stand_for_a_huge_acl_from_version_2_on() {
+    let long_name = |number| Identity::new("digest", format!("{number:01000}:hash"));
+    let mut fixture = Fixture::new((0..64).map(long_name).collect());
+    let auth = |bits| Acl { permissions: Permissions(bits), identity: Identity::new("auth", "") };
+    let acl = Vec::from_iter((1..=16).map(auth));
+    assert_eq!(fixture.write(create("/a", &acl, CreateFlags::PERSISTENT)), Ok(()));
+
+    fixture.apply(&Command::RaiseVersion(ClusterVersion::V2));
+    let refused = fixture.write(create("/b", &acl, CreateFlags::PERSISTENT));
+    assert_eq!(refused, Err(ErrorCode::BadArguments));
+    assert_eq!(fixture.write(create("/b", &acl[..1], CreateFlags::PERSISTENT)), Ok(()));
+}

@@ -1,0 +1,45 @@
+//! Keeps one copy of each distinct ACL, since most nodes have the same one.
+//!
+//! Two nodes of a tree have equal ACLs exactly if they share a copy. The table's references are weak,
+//! so a list is freed with its last user, be that a node, a snapshot's view or a refused write.
+
+use std::hash::BuildHasher;
+use std::sync::{Arc, Weak};
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+use paddock_proto::Acl;
+
+use super::acl::AccessList;
+
+#[derive(Default)]
+pub struct Interner {
+    /// Each list with the hash of its entries.
+    slots: HashTable<(u64, Weak<AccessList>)>,
+    hasher: RandomState,
+    /// When there are more slots than this, those of freed lists are dropped.
+    prune_above: usize,
+}
+
+impl Interner {
+    pub fn intern(&mut self, entries: &[Acl]) -> Arc<AccessList> {
+        let hash = self.hasher.hash_one(entries);
+        let mut candidates = self.slots.iter_hash(hash).filter_map(|(_, list)| list.upgrade());
+        if let Some(list) = candidates.find(|list| list.entries() == entries) {
+            return list;
+        }
+        if self.slots.len() > self.prune_above {
+            self.slots.retain(|(_, list)| list.strong_count() > 0);
+            self.prune_above = 2 * self.slots.len();
+            self.slots.shrink_to(self.prune_above, |(hash, _)| *hash);
+        }
+        let list = Arc::new(AccessList::new(entries));
+        let slot = (hash, Arc::downgrade(&list));
+        // Otherwise a list that keeps coming and going would pile up slots under one hash.
+        match self.slots.find_mut(hash, |(_, list)| list.strong_count() == 0) {
+            Some(freed) if freed.0 == hash => *freed = slot,
+            _ => _ = self.slots.insert_unique(hash, slot, |(hash, _)| *hash),
+        }
+        list
+    }
+}

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
-use paddock_client::{Client, CreateMode, Error, ErrorCode, Stat};
+use paddock_client::{Client, CreateMode, Error, ErrorCode, NodeKind, Stat};
 use serde_json::json;
 
 use crate::output::{Printer, timestamp};
@@ -25,7 +25,7 @@ pub enum Command {
     },
     /// Print a node's data
     Get { path: String },
-    /// Print a node's metadata
+    /// Print a node's kind and metadata
     Stat { path: String },
     /// Set a node's data
     #[command(group = clap::ArgGroup::new("value").args(["data", "file"]).required(true))]
@@ -95,11 +95,16 @@ impl Command {
                 printer.print_data(&data, json!({ "stat": stat }))?;
             }
             Self::Stat { path } => {
-                let stat = client
-                    .exists(&path)
-                    .await?
-                    .ok_or(Error::Refused { code: ErrorCode::NoNode, path })?;
-                printer.print(json!(stat), stat_lines(&stat))?;
+                let (kind, stat) = kind_and_stat(client, path).await?;
+                let mut value = json!(stat);
+                value["kind"] = json!(kind.map(kind_name));
+                let mut kind_line =
+                    format!("kind            {}", kind.map_or("unknown", kind_name));
+                if let Some(NodeKind::Ttl { millis }) = kind {
+                    value["ttl_ms"] = json!(millis);
+                    kind_line += &format!(" ({millis} ms)");
+                }
+                printer.print(value, [kind_line].into_iter().chain(stat_lines(&stat)))?;
             }
             Self::Set { path, data, if_version } => {
                 let stat = client.set_if(&path, data.read()?, if_version.unwrap_or(-1)).await?;
@@ -118,6 +123,28 @@ impl Command {
             }
         }
         Ok(())
+    }
+}
+
+/// A server that cannot tell the kind still shows in the stat whether it is ephemeral.
+async fn kind_and_stat(client: &Client, path: String) -> Result<(Option<NodeKind>, Stat), Error> {
+    match client.kind(&path).await {
+        Err(Error::NeedsPaddock) => {
+            let stat = client.exists(&path).await?;
+            let stat = stat.ok_or(Error::Refused { code: ErrorCode::NoNode, path })?;
+            Ok((stat.is_ephemeral().then_some(NodeKind::Ephemeral), stat))
+        }
+        answer => answer.map(|(kind, stat)| (Some(kind), stat)),
+    }
+}
+
+fn kind_name(kind: NodeKind) -> &'static str {
+    match kind {
+        NodeKind::Persistent => "persistent",
+        NodeKind::Ephemeral => "ephemeral",
+        NodeKind::Container => "container",
+        NodeKind::Ttl { .. } => "ttl",
+        NodeKind::ImplicitParent => "implicit-parent",
     }
 }
 

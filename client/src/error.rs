@@ -75,8 +75,8 @@ pub enum Error {
     /// No server gave the client its first session in time. The text has each one's last failure.
     #[error("cannot connect: {0}")]
     Unreachable(String),
-    /// Locks and other recipes use Paddock's extensions, which the server lacks.
-    #[error("the server is ZooKeeper, and this call needs Paddock")]
+    /// The call uses one of Paddock's extensions, as locks and recipes do, and the server lacks it.
+    #[error("the server is ZooKeeper or an older Paddock, and lacks what this call needs")]
     NeedsPaddock,
     /// The server's reply makes no sense, so the outcome is unknown.
     #[error("cannot read the server's reply: {0}")]

@@ -48,6 +48,7 @@ pub use paddock_proto::admin::{
     ClusterStatus, MemberStatus, Order, Refusal, Role, SessionInfo, Status,
 };
 pub use paddock_proto::path::PathError;
+pub use paddock_proto::reply::NodeKind;
 pub use paddock_proto::{Acl, ClusterId, ErrorCode, Identity, Permissions, SessionId, Stat, Zxid};
 pub use recipes::{
     Barrier, CachedNode, Counter, Election, Group, Member, Membership, SubtreeCache,

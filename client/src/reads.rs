@@ -1,7 +1,7 @@
 //! Reading the tree, with and without watches.
 
 use bytes::Bytes;
-use paddock_proto::reply::{Found, MultiReadReply};
+use paddock_proto::reply::{Found, MultiReadReply, NodeKind};
 use paddock_proto::request::{AddWatch, Lookup, MultiRead, Read, WatchMode, WatchType};
 use paddock_proto::{Acl, Decode, ErrorCode, Identity, Malformed, Stat};
 use tokio::sync::oneshot;
@@ -28,6 +28,15 @@ impl Client {
     /// Any [`Error`].
     pub async fn exists(&self, path: &str) -> Result<Option<Stat>, Error> {
         stat(self.read(path, |path| Read::Exists(Lookup { path, watch: false })).await)
+    }
+
+    /// Reads a node's kind and its stat.
+    ///
+    /// # Errors
+    /// [`Error::NeedsPaddock`] if the server is ZooKeeper or Paddock 0.1.0, [`ErrorCode::NoNode`] if
+    /// there is no such node, or any other [`Error`].
+    pub async fn kind(&self, path: &str) -> Result<(NodeKind, Stat), Error> {
+        Ok(Decode::from_bytes(&self.read(path, Read::GetKind).await?)?)
     }
 
     /// Lists the names of a node's children, sorted.
@@ -80,7 +89,7 @@ impl Client {
     /// Lists the paths of this session's ephemeral nodes at or below a path, sorted.
     ///
     /// # Errors
-    /// Any [`Error`].
+    /// [`ErrorCode::BadArguments`] if they take more than 64 MiB together, or any other [`Error`].
     pub async fn ephemerals(&self, path: &str) -> Result<Vec<String>, Error> {
         let (paths, root) =
             (names(&self.read(path, Read::GetEphemerals).await?)?, self.server_path(path)?);

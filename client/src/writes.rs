@@ -56,8 +56,9 @@ impl CreateMode {
 }
 
 impl CreateOptions {
-    /// Creates any missing parents too, in the same step. They are containers if the node is one,
-    /// and otherwise persistent. This needs Paddock.
+    /// Creates any missing parents too, in the same step. They are
+    /// [implicit](crate::NodeKind::ImplicitParent) if the node is a container, and otherwise
+    /// persistent. This needs Paddock.
     pub fn with_parents(self) -> Self {
         Self { parents: true, ..self }
     }
@@ -85,7 +86,7 @@ pub struct Created {
 
 /// Each write takes effect exactly once or not at all. See [`Client`] for what dropping one does.
 impl Client {
-    /// Creates a node.
+    /// Creates a node. An [implicit parent](crate::NodeKind::ImplicitParent) at its path gives way.
     ///
     /// ```
     /// # use paddock_client::{Client, CreateMode};

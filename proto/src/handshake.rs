@@ -24,7 +24,8 @@ impl Extensions {
     pub const NONE: Self = Self(0);
     /// Numbered writes, and the operations that locks and counters use.
     pub const V1: Self = Self(1);
-    /// The handshake names the cluster's predecessors, and says when a closed cluster opens.
+    /// The handshake names the cluster's predecessors, and says when a closed cluster opens. A node's
+    /// kind can be read.
     pub const V2: Self = Self(2);
     /// The highest that this build has.
     pub const LATEST: Self = Self::V2;

@@ -1,5 +1,6 @@
 //! The numbers of the operations. Those above 1000 are Paddock's own.
 
+use crate::Extensions;
 use crate::wire::newtypes;
 
 newtypes! {
@@ -48,11 +49,17 @@ impl OpCode {
     pub const CHECK_CZXID: Self = Self(1006);
     pub const HAND_OFF: Self = Self(1007);
     pub const ADD: Self = Self(1008);
+    pub const GET_KIND: Self = Self(1009);
 }
 
 impl OpCode {
-    /// Whether only Paddock knows the operation.
-    pub fn is_extension(self) -> bool {
-        self.0 > 1000
+    /// The first version of the extensions that has the operation. A server closes the connection of
+    /// a client that sends one which it lacks.
+    pub fn needs(self) -> Extensions {
+        match self {
+            Self::GET_KIND => Extensions::V2,
+            Self(1001..) => Extensions::V1,
+            _ => Extensions::NONE,
+        }
     }
 }

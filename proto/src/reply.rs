@@ -35,6 +35,51 @@ pub enum Standing {
 }
 numbered_enums!(Standing);
 
+/// How a node ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NodeKind {
+    /// It stays until it is deleted.
+    Persistent,
+    /// It goes with its session.
+    Ephemeral,
+    /// It goes a few seconds after its last child does.
+    Container,
+    /// It goes once it has no children and its data has not been set for a while.
+    Ttl {
+        /// That while.
+        millis: i64,
+    },
+    /// Paddock made it for a lock, a recipe or a container below it. It goes as a container does,
+    /// unless someone first sets its data or its ACL, creates it, or creates a persistent child.
+    ImplicitParent,
+}
+
+/// A number, and then any time to live.
+impl Encode for NodeKind {
+    fn encode(&self, out: &mut Vec<u8>) {
+        match *self {
+            Self::Persistent => 0.encode(out),
+            Self::Ephemeral => 1.encode(out),
+            Self::Container => 2.encode(out),
+            Self::Ttl { millis } => (3, millis).encode(out),
+            Self::ImplicitParent => 4.encode(out),
+        }
+    }
+}
+
+impl Decode<'_> for NodeKind {
+    fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
+        match i32::decode(input)? {
+            0 => Ok(Self::Persistent),
+            1 => Ok(Self::Ephemeral),
+            2 => Ok(Self::Container),
+            3 => Ok(Self::Ttl { millis: i64::decode(input)? }),
+            4 => Ok(Self::ImplicitParent),
+            _ => Err(Malformed),
+        }
+    }
+}
+
 /// What a write gives back, alone or as a step of a multi.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Written<'a> {

@@ -96,7 +96,7 @@ operations! {
         CheckCzxid(Owned<'a>) = CHECK_CZXID,
         /// Extension: creates a node and its missing parents. The reply is its path and stat.
         CreateWithParents(CreateWithParents<'a>) = CREATE_WITH_PARENTS,
-        /// Extension: creates a node, and its missing parents as containers, and sets a turn watch
+        /// Extension: creates a node, and its missing parents as implicit ones, and sets a turn watch
         /// on it. The reply is its path, its stat and its [`crate::reply::Standing`].
         Contend(Contend<'a>) = CONTEND,
         /// Extension: a multi of a fence and a delete, from the holder of an exclusive lock that has
@@ -145,6 +145,8 @@ operations! {
         RemoveWatches(SelectWatches<'a>) = REMOVE_WATCHES,
         /// Extension: sets a turn watch. The reply is the node's [`crate::reply::Standing`].
         WatchTurn(WatchTurn<'a>) = WATCH_TURN,
+        /// Extension, version 2: the reply is the node's [`crate::reply::NodeKind`] and its stat.
+        GetKind(Cow<'a, str>) = GET_KIND,
     }
 }
 
@@ -243,7 +245,7 @@ records! {
     pub struct CreateWithParents<'a> {
         /// The node. Its parents get the same ACL.
         pub node: Create<'a>,
-        /// Whether the parents are containers, or else persistent.
+        /// Whether the parents are [implicit](crate::reply::NodeKind::ImplicitParent), or else persistent.
         pub containers: bool,
     }
 

@@ -1,5 +1,8 @@
 //! The commands that read and change nodes.
 
+use std::time::Duration;
+
+use paddock_client::{Client, CreateMode};
 use paddock_server::LocalCluster;
 use serde_json::Value;
 
@@ -32,6 +35,30 @@ async fn nodes_are_created_listed_changed_and_deleted() -> Result<()> {
     assert_eq!(run("delete /a/job-0000000000").await?.text(), "");
     run("stat /a/job-0000000000").await?.assert_failed(1, "does not exist");
     assert_eq!(cluster.server(1)?.status().sessions, 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn stat_shows_each_kind_of_node() -> Result<()> {
+    let cluster = LocalCluster::start(1).await?;
+    let client = Client::connect(&cluster.connect_string()).await?;
+    client.create("/ephemeral", "", CreateMode::Ephemeral).await?;
+    client.create("/ttl", "", CreateMode::Ttl(Duration::from_secs(600))).await?;
+    client.create("/parent/box", "", CreateMode::Container.with_parents()).await?;
+    for (path, kind) in [
+        ("/", "persistent"),
+        ("/ephemeral", "ephemeral"),
+        ("/ttl", "ttl"),
+        ("/parent", "implicit-parent"),
+        ("/parent/box", "container"),
+    ] {
+        let text = run(&cluster, &["stat", path], b"").await?;
+        assert!(text.text().starts_with(&format!("kind            {kind}")));
+        let json = run(&cluster, &["stat", path, "--json"], b"").await?;
+        let json: Value = serde_json::from_str(json.text())?;
+        assert_eq!(json["kind"], kind);
+        assert_eq!(json["ttl_ms"].as_u64(), (kind == "ttl").then_some(600_000));
+    }
     Ok(())
 }
 

@@ -11,8 +11,8 @@ use std::sync::Arc;
 
 use paddock_proto::request::{Multi, Numbered, Read, Write};
 use paddock_proto::{
-    Encode, ErrorCode, MAX_REQUEST_BYTES, MAX_UNANSWERED, MAX_UNANSWERED_BYTES, Malformed, OpCode,
-    Xid, wire,
+    Encode, ErrorCode, Extensions, MAX_REQUEST_BYTES, MAX_UNANSWERED, MAX_UNANSWERED_BYTES,
+    Malformed, OpCode, Xid, wire,
 };
 use tokio::sync::{Notify, oneshot};
 
@@ -31,13 +31,14 @@ pub struct Request {
     /// The opcode and the body.
     bytes: Vec<u8>,
     kind: Kind,
+    /// What the server must have for this to be sent.
+    needs: Extensions,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
     Write {
         reply_bound: usize,
-        needs_paddock: bool,
     },
     /// It must follow a sync that was sent after it was asked for.
     LinearizableRead,
@@ -54,31 +55,30 @@ impl Request {
         } else {
             std::slice::from_ref(write)
         };
-        let needs_paddock = steps.iter().any(|step| step.opcode().is_extension());
+        let needs = steps.iter().map(|step| step.opcode().needs()).max().unwrap_or_default();
         let bytes = write.to_bytes();
-        Self {
-            kind: Kind::Write { reply_bound: write.reply_bound(bytes.len()), needs_paddock },
-            bytes,
-        }
+        Self { kind: Kind::Write { reply_bound: write.reply_bound(bytes.len()) }, bytes, needs }
     }
 
     pub fn read(read: &Read<'_>, local: bool) -> Self {
-        Self {
-            bytes: read.to_bytes(),
-            kind: if local { Kind::Plain } else { Kind::LinearizableRead },
-        }
+        let kind = if local { Kind::Plain } else { Kind::LinearizableRead };
+        Self { bytes: read.to_bytes(), kind, needs: read.opcode().needs() }
     }
 
     pub fn sync() -> Self {
-        Self { bytes: (OpCode::SYNC, Cow::from("/")).to_bytes(), kind: Kind::Plain }
+        Self::plain((OpCode::SYNC, Cow::from("/")).to_bytes())
     }
 
     pub fn close() -> Self {
-        Self { bytes: Write::CloseSession(()).to_bytes(), kind: Kind::Plain }
+        Self::plain(Write::CloseSession(()).to_bytes())
     }
 
     pub fn transient(read: &Read<'_>) -> Self {
-        Self { bytes: read.to_bytes(), kind: Kind::Transient }
+        Self { kind: Kind::Transient, ..Self::read(read, true) }
+    }
+
+    fn plain(bytes: Vec<u8>) -> Self {
+        Self { bytes, kind: Kind::Plain, needs: Extensions::NONE }
     }
 
     pub fn check_length(&self) -> Result<(), Error> {
@@ -89,7 +89,7 @@ impl Request {
     /// At least its own length, and for a write at least that of its recorded reply.
     fn weight(&self) -> usize {
         match self.kind {
-            Kind::Write { reply_bound, .. } => reply_bound,
+            Kind::Write { reply_bound } => reply_bound,
             _ => self.bytes.len() + size_of::<Call>(),
         }
     }
@@ -238,19 +238,24 @@ impl Calls {
         !self.sent.is_empty()
     }
 
-    /// Appends the frames that can be sent now.
-    pub fn send(&mut self, out: &mut Vec<u8>, is_paddock: bool, is_held: impl Fn(ClaimId) -> bool) {
+    /// Appends the frames that can be sent now, to a server that has `extensions`. A call is judged
+    /// here and not when it is made, because a reconnect can lead to an older server.
+    pub fn send(
+        &mut self,
+        out: &mut Vec<u8>,
+        extensions: Extensions,
+        is_held: impl Fn(ClaimId) -> bool,
+    ) {
+        let is_paddock = extensions >= Extensions::V1;
         let mut is_synced = false;
         while out.len() < SEND_BYTES
             && self.has_room_to_send()
             && let Some(call) = self.queued.pop_front()
         {
-            let refusal = match (call.request.kind, &call.effect) {
-                (Kind::Write { needs_paddock: true, .. }, _) if !is_paddock => {
-                    Some(Err(Error::NeedsPaddock))
-                }
+            let refusal = match &call.effect {
+                _ if call.request.needs > extensions => Some(Err(Error::NeedsPaddock)),
                 // A lost lock's node stays for a while, so the server's own check would pass.
-                (_, Effect::Guarded(claims))
+                Effect::Guarded(claims)
                     if call.number.is_none() && !claims.iter().all(|id| is_held(*id)) =>
                 {
                     Some(Ok(Err(ErrorCode::Fenced)))
@@ -341,9 +346,27 @@ mod tests {
     fn request_ids_wrap_around_to_one_and_still_pair_with_their_replies() {
         let mut calls = Calls { last_xid: i32::MAX - 1, ..Calls::default() };
         let _waiting = [(); 3].map(|()| calls.ask(Request::sync(), Effect::None));
-        calls.send(&mut Vec::new(), true, |_| true);
+        calls.send(&mut Vec::new(), Extensions::LATEST, |_| true);
         for xid in [i32::MAX, 1, 2] {
             assert!(calls.answered(Xid(xid)).is_ok());
+        }
+    }
+
+    #[test]
+    fn a_read_is_not_sent_again_to_a_server_that_lacks_it() {
+        for older in [Extensions::NONE, Extensions::V1] {
+            let mut calls = Calls::default();
+            let request = Request::read(&Read::GetKind("/".into()), true);
+            let mut pending = calls.ask(request, Effect::None);
+            let mut out = Vec::new();
+            calls.send(&mut out, Extensions::V2, |_| true);
+            assert!(!out.is_empty());
+
+            out.clear();
+            calls.disconnected(true);
+            calls.send(&mut out, older, |_| true);
+            assert!(out.is_empty());
+            assert_eq!(pending.answer.try_recv(), Ok(Err(Error::NeedsPaddock)));
         }
     }
 }

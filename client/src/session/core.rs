@@ -148,8 +148,8 @@ impl Core {
 
     /// Appends the frames that can be sent now.
     pub fn send(&mut self, out: &mut Vec<u8>) {
-        let is_paddock = self.is_paddock();
-        self.calls.send(out, is_paddock, |claim| self.claims.phase(claim) == Some(Phase::Held));
+        let extensions = self.grant.extensions;
+        self.calls.send(out, extensions, |claim| self.claims.phase(claim) == Some(Phase::Held));
     }
 
     pub fn disconnected(&mut self) {

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 
 use paddock_platform::Moment;
-use paddock_proto::reply::{Found, MultiReadReply};
+use paddock_proto::reply::{Found, MultiReadReply, NodeKind};
 use paddock_proto::request::{
     Lookup, MultiRead, Read, SelectWatches, SetWatches, SetWatches2, WatchMode, WatchTurn,
 };
@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 
 use super::outbox::{NO_ZXID, Outbox};
 use super::watches::{Interest, Watches};
-use crate::state::{AclCache, Branches, Caller, NodeId, State, Tree, acl};
+use crate::state::{AclCache, Branches, Caller, Kind, NodeId, State, Tree, acl};
 
 /// A multiRead can name one large node many times, and a list of ephemeral nodes can repeat one long
 /// parent. Past this, they are refused.
@@ -120,6 +120,17 @@ impl<'a> Reader<'a> {
             }
             Read::MultiRead(MultiRead(steps)) => self.read_all(steps)?.encode(out),
             Read::GetEphemerals(prefix) => self.put_ephemerals(prefix, out)?,
+            Read::GetKind(path) => {
+                let id = self.find(path, Permissions::READ)?;
+                let kind = match tree[id].meta.kind {
+                    Kind::Persistent => NodeKind::Persistent,
+                    Kind::Ephemeral(_) => NodeKind::Ephemeral,
+                    Kind::Container => NodeKind::Container,
+                    Kind::Ttl { millis } => NodeKind::Ttl { millis },
+                    Kind::ImplicitParent => NodeKind::ImplicitParent,
+                };
+                (kind, tree.stat(id)).encode(out);
+            }
             Read::GetAllChildrenNumber(path) => {
                 tree.descendant_count(self.find(path, Permissions::READ)?).encode(out)
             }

@@ -108,9 +108,9 @@ impl Waiters {
         line.remove(&(number, path.clone(), caller));
         if line.is_empty() {
             lock.lines.remove(&permits);
-        }
-        if lock.lines.is_empty() {
-            self.locks.remove(lock_path);
+            if lock.lines.is_empty() {
+                self.locks.remove(lock_path);
+            }
         }
     }
 }

@@ -212,6 +212,9 @@ impl Watches {
         events: &mut Vec<Event>,
     ) {
         let is_watched = self.by_path.contains_key(path);
+        if !is_watched && self.recursive_count == 0 {
+            return;
+        }
         // Each gets one event, however many of its watches match.
         let mut told = if is_watched { self.trigger(kind, path) } else { BTreeSet::new() };
         if self.recursive_count > 0 && kind != EventKind::ChildrenChanged {

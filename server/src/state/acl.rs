@@ -75,10 +75,12 @@ impl AccessList {
         self.bytes.saturating_sub(FREE_BYTES)
     }
 
+    #[inline]
     pub fn is_public(&self) -> bool {
         self.allows_anyone(Permissions::READ)
     }
 
+    #[inline]
     pub(super) fn allows_anyone(&self, wanted: Permissions) -> bool {
         self.public.overlaps(wanted)
     }

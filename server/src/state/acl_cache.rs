@@ -3,9 +3,9 @@
 //! A cache is valid only while no session's identities change: for one command, or for reads under
 //! one hold of the state's lock.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use paddock_proto::{ErrorCode, Identity, Permissions, SessionId};
 
 use super::acl::AccessList;
@@ -16,10 +16,13 @@ const CHEAP_PAIRS: usize = 16;
 /// A full cache starts over. One command's events can pair many lists with many sessions.
 const MAX_RESULTS: usize = 1 << 16;
 
+/// By the list's address. Holding the list keeps that address from being reused.
+type Results = HashMap<(usize, SessionId), (Permissions, Arc<AccessList>)>;
+
 #[derive(Default)]
 pub struct AclCache {
-    /// By the list's address. Holding the list keeps that address from being reused.
-    granted: BTreeMap<(usize, SessionId), (Permissions, Arc<AccessList>)>,
+    /// Made on first use, since every write has a cache and few need it.
+    results: Option<Box<Results>>,
 }
 
 impl AclCache {
@@ -46,10 +49,11 @@ impl AclCache {
         if acl.entries().len() * identities.len() <= CHEAP_PAIRS {
             return acl.granted_to(identities);
         }
-        if self.granted.len() == MAX_RESULTS {
-            self.granted.clear();
+        let results = self.results.get_or_insert_default();
+        if results.len() == MAX_RESULTS {
+            results.clear();
         }
-        let result = self.granted.entry((Arc::as_ptr(acl).addr(), session));
+        let result = results.entry((Arc::as_ptr(acl).addr(), session));
         result.or_insert_with(|| (acl.granted_to(identities), acl.clone())).0
     }
 }

@@ -18,6 +18,7 @@ impl Transaction<'_> {
         if self.version >= ClusterVersion::V2 { Kind::ImplicitParent } else { Kind::Container }
     }
 
+    #[inline]
     pub(super) fn is_implicit(&self, id: NodeId) -> bool {
         self.tree[id].meta.kind == Kind::ImplicitParent
     }
@@ -28,6 +29,7 @@ impl Transaction<'_> {
     }
 
     /// Makes the node persistent if it is an implicit parent.
+    #[inline]
     pub(super) fn keep(&mut self, id: NodeId) {
         if self.is_implicit(id) {
             self.tree.update(id, |node| node.meta.keep_if_implicit());
@@ -68,16 +70,6 @@ impl Transaction<'_> {
         }
         self.keep(id);
         Ok(())
-    }
-
-    /// Callers take "exists" to mean that they have their node, so it stays although their write was
-    /// refused. Call this after any rollback.
-    pub(super) fn keep_what_was_reported_to_exist(&mut self) {
-        if let Some(path) = self.reported_to_exist.take()
-            && let Some(id) = self.tree.find(&path)
-        {
-            self.keep(id);
-        }
     }
 
     /// The node's ACL guards the contenders below it, so a create may change only what a setData or a

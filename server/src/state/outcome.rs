@@ -122,6 +122,7 @@ impl Outcome {
         }
     }
 
+    #[inline]
     fn push(&mut self, kind: EventKind, shared_bytes: usize, added: &str, acl: &Arc<AccessList>) {
         let readers = (!acl.is_public()).then(|| acl.clone());
         self.paths.push_str(added);

@@ -61,9 +61,15 @@ pub struct Transaction<'a> {
 
 impl Transaction<'_> {
     /// Makes the write, or nothing of it, and puts the answer in the outcome.
-    pub fn run(mut self, write: &Write<'_>) {
+    pub fn run(&mut self, write: &Write<'_>) {
         self.answer(write);
-        self.keep_what_was_reported_to_exist();
+        // Callers take "exists" to mean that they have their node, so it stays although their write
+        // was refused, and after any rollback.
+        if let Some(path) = &self.reported_to_exist
+            && let Some(id) = self.tree.find(path)
+        {
+            self.keep(id);
+        }
     }
 
     fn answer(&mut self, write: &Write<'_>) {

@@ -66,11 +66,16 @@ impl Target {
     /// What to do next. Unless `is_exact`, the new cluster's settings can make its wait longer.
     pub fn next_steps(&self, lease_wait_ms: u64, is_exact: bool) -> [String; 2] {
         let wait = humantime::format_duration(Duration::from_millis(lease_wait_ms));
-        let at_least = if is_exact { "" } else { "at least " };
+        let unknown = match is_exact {
+            true => "",
+            false => {
+                ", or after `maxSessionTimeout` or a minute, whichever is less, if that is longer"
+            }
+        };
         let opening = match self.lease_wait {
             Some(_) => format!("They serve after {wait}, as you asked."),
             None => format!(
-                "They serve after {at_least}{wait}, when the old cluster's locks have lapsed. \
+                "They serve after {wait}, when the old cluster's locks have lapsed{unknown}. \
                  --lease-wait changes that."
             ),
         };

@@ -7,6 +7,7 @@ use clap::Args;
 use paddock_server::{ImportStep, Imported};
 use serde_json::json;
 
+use crate::backup::Target;
 use crate::output::Printer;
 
 #[derive(Args)]
@@ -17,20 +18,19 @@ pub struct Command {
     /// Its `dataLogDir`, if it has one
     #[arg(long, value_name = "DIR")]
     from_logs: Option<PathBuf>,
-    /// The `dataDir` of any one member of the new cluster. It may be the same as --from
-    #[arg(long, value_name = "DIR")]
-    data_dir: PathBuf,
+    #[command(flatten)]
+    target: Target,
 }
 
 impl Command {
     pub fn run(self, printer: Printer) -> Result<()> {
-        let Self { from, from_logs, data_dir } = self;
+        let Self { from, from_logs, target } = self;
         let imported =
-            paddock_server::import(&from, from_logs.as_deref(), &data_dir, |step| match step {
+            target.new_cluster().import(&from, from_logs.as_deref(), |step| match step {
                 ImportStep::Reading { path, number, of } => {
                     eprintln!("[{number}/{of}] reading {path:?}")
                 }
-                _ => eprintln!("writing to {data_dir:?}"),
+                _ => eprintln!("writing to {:?}", target.data_dir),
             })?;
         let Imported {
             zxid, nodes, transactions, dropped_ephemerals, foreign_acls, quotas, ..
@@ -52,11 +52,11 @@ impl Command {
         lines.extend((foreign_acls > 0).then(|| {
             format!("{foreign_acls} node(s) have ACL entries that will match nobody, such as `sasl` ones.")
         }));
-        lines.extend((dropped_ephemerals > 0).then(|| {
-            "Any locks among them are free at once, so their holders must have stopped or timed out.".into()
+        lines.extend(imported.possible_gaps_after.iter().map(|zxid| {
+            format!("No file proves that the epoch of {zxid} ended there. Check that no later log is missing.")
         }));
         lines.extend((quotas > 0).then(|| format!("{quotas} quota(s) will not be enforced.")));
-        lines.push(format!("Now start every member, one of them on {data_dir:?}."));
+        lines.extend(target.next_steps(imported.lease_wait_ms, true));
         Ok(printer.print(json!(imported), lines)?)
     }
 }

@@ -28,8 +28,16 @@ impl Job {
         Ok(Self { warden: Warden::start().await?, command: None, terminal: None })
     }
 
-    /// Starts the command in the warden's group, or gives the exit code that a shell would.
-    pub fn start(&mut self, words: &[OsString], token: u64) -> Result<(), u8> {
+    /// Starts the command in the warden's group and allows it `time`, or gives the exit code that a
+    /// shell would.
+    pub async fn start(
+        &mut self,
+        words: &[OsString],
+        token: u64,
+        time: Duration,
+    ) -> Result<(), u8> {
+        // First, since this program may be stopped the moment that the command exists.
+        self.warden.allow(self.warden.group, time).await;
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).env("PADDOCK_FENCING_TOKEN", token.to_string());
         let child = command.process_group(self.warden.group.as_raw()).spawn().map_err(|error| {

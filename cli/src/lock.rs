@@ -86,11 +86,12 @@ impl Command {
             guard = self.acquire(self.lock(client)) => guard?,
             signal = signals.next_fatal() => return Ok(128 + signal as u8),
         };
-        if let Err(code) = job.start(&self.command, guard.fencing_token()) {
-            return Ok(code);
-        }
         // The lock can pass on a fifth of the timeout after it is lost.
         let grace = client.session_timeout() / 10;
+        let allowed = guard.time_left() + grace;
+        if let Err(code) = job.start(&self.command, guard.fencing_token(), allowed).await {
+            return Ok(code);
+        }
         let mut rounds = tokio::time::interval(LOOK_AFTER_JOB_EVERY);
         let code = loop {
             tokio::select! {

@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use paddock_client::{Acl, Client, CreateMode, ErrorCode, Identity, Permissions, SessionEvent};
+use paddock_proto::{ClusterId, ConnectRequest, Extensions};
 use paddock_server::{
     Config, LocalCluster, NewCluster, Server, StorageError, Survivor, recover, restore,
 };
 
 use crate::support::faults::Machine;
-use crate::support::raw::word;
+use crate::support::raw::{Raw, word};
 use crate::support::*;
 
 const LONGEST_SESSION: Duration = Duration::from_secs(2);
@@ -312,5 +313,25 @@ async fn a_client_follows_its_cluster_through_two_restores() -> Result<()> {
     machine.point("paddock:2181", &cluster.connect_string());
     while !matches!(soon(events.recv()).await.unwrap(), SessionEvent::NewSession(_)) {}
     assert!(client.exists("/kept").await?.is_some());
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_imported_cluster_waits_out_zookeepers_sessions() -> Result<()> {
+    let (dir, machine) = (tempfile::tempdir()?, Machine::default());
+    // A session of 30 s holds `/lock` there.
+    let from = Path::new(env!("CARGO_MANIFEST_DIR")).join("../server/src/import/samples/digests");
+    paddock_server::import(&from, None, dir.path(), |_| {})?;
+    let config = Config::new(dir.path()).client_address("127.0.0.1:0").platform(machine.platform());
+    let server = Server::start(config.session_timeouts(LONGEST_SESSION..=LONGEST_SESSION)).await?;
+    until(async || server.status().closed_for_ms.is_some() || server.status().unready.is_none())
+        .await;
+    assert!(matches!(server.status().closed_for_ms, Some(20_000..=30_000)));
+
+    machine.skip(Duration::from_secs(30));
+    let request =
+        ConnectRequest { read_only: Some(false), extensions: Extensions::V2, ..Default::default() };
+    let response = Raw::handshake(&server.connect_string(), &request).await?.session;
+    assert_eq!((response.closed_for_ms, response.predecessors), (0, vec![ClusterId::ZOOKEEPER]));
     Ok(())
 }

@@ -247,3 +247,28 @@ async fn a_guarded_write_that_waited_out_the_loss_unsent_is_refused() -> Result<
     soon(write).await;
     Ok(())
 }
+
+#[tokio::test]
+async fn a_turn_that_came_while_the_lease_had_lapsed_is_checked_after_a_reconnect() -> Result<()> {
+    let (cluster, machine) = (start(1).await?, Machine::default());
+    let (link, other) = (cluster.link().await?, connect(&cluster).await?);
+    let first = other.fair_lock("/lock").lock().await?;
+    let waiter =
+        Client::builder().platform(machine.platform()).session_timeout(Duration::from_secs(60));
+    let waiter = waiter.connect(&link.connect_string()).await?;
+    let lock = waiter.fair_lock("/lock");
+    let waiting = begin(lock.lock()).await;
+    until(async || count(&other, "/lock").await == 2).await;
+
+    machine.skip(Duration::from_secs(50));
+    first.unlock().await?;
+    // The turn comes before this reply.
+    let node = waiter.children("/lock").await?.remove(0);
+    link.cut();
+    link.reset();
+    other.delete(&format!("/lock/{node}")).await?;
+    let _later = other.fair_lock("/lock").lock().await?;
+    link.restore();
+    assert!(matches!(soon(waiting).await, Err(LockError::Lost(LossReason::Deleted))));
+    Ok(())
+}

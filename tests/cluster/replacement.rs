@@ -5,18 +5,25 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use paddock_client::Client;
-use paddock_server::{Config, LocalCluster, Order, Server, ServerId};
+use paddock_server::{
+    Config, LocalCluster, NewCluster, Order, Server, ServerId, StorageError, Survivor,
+};
 
+use crate::support::faults::Machine;
 use crate::support::*;
 
 fn folder(cluster: &LocalCluster, member: ServerId) -> PathBuf {
     cluster.data_dir().join(format!("{member}/paddock"))
 }
 
+async fn empty(cluster: &mut LocalCluster, member: ServerId) -> Result<()> {
+    cluster.kill(member).await?;
+    Ok(fs::remove_dir_all(folder(cluster, member))?)
+}
+
 /// Kills a member, and puts `copy` in the place of its folder.
 async fn revert(cluster: &mut LocalCluster, member: ServerId, copy: &Path) -> Result<()> {
-    cluster.kill(member).await?;
-    fs::remove_dir_all(folder(cluster, member))?;
+    empty(cluster, member).await?;
     copy_dir(copy, &folder(cluster, member))
 }
 
@@ -43,8 +50,7 @@ async fn each_disk_can_be_replaced_as_soon_as_the_member_before_is_ready() -> Re
     let client = connect(&cluster).await?;
     put(&client, "/kept", "").await?;
     for member in cluster.ids().chain(cluster.ids()) {
-        cluster.kill(member).await?;
-        fs::remove_dir_all(folder(&cluster, member))?;
+        empty(&mut cluster, member).await?;
         cluster.restart(member).await?;
         soon(cluster.server(member)?.ready()).await?;
         let members = cluster.server(member)?.members().await.members;
@@ -122,6 +128,14 @@ async fn a_member_never_follows_a_leader_that_lacks_what_it_has_committed() -> R
     cluster.heal();
     let error = soon(cluster.server(leader)?.failed()).await.to_string();
     assert!(error.contains("lacks writes that the member"), "{error}");
+    assert!(refusal(&mut cluster, leader).await?.contains("lacks writes that the member"));
+
+    // The other history has the later term, and must not be chosen for that.
+    cluster.kill(behind).await?;
+    let survivors = [leader, reverted]
+        .map(|id| Survivor { data_dir: cluster.data_dir().join(id.to_string()), log_dir: None });
+    let recovered = NewCluster::new(copy.path()).recover(&survivors).await;
+    assert!(matches!(recovered, Err(StorageError::TwoHistories { .. })), "{recovered:?}");
     Ok(())
 }
 
@@ -162,23 +176,39 @@ async fn damage_to_the_last_write_is_refused_after_a_quiet_second_and_a_crash() 
 }
 
 #[tokio::test]
-async fn a_cluster_whose_members_were_all_emptied_waits_out_the_old_leases() -> Result<()> {
-    const SESSION: Duration = Duration::from_secs(3);
-    let builder = LocalCluster::builder(3);
-    let builder = builder.configure(|_, config| config.session_timeouts(SESSION..=SESSION));
+async fn a_cluster_whose_members_were_all_emptied_waits_out_the_longest_lease() -> Result<()> {
+    const SESSION: Duration = Duration::from_secs(120);
+    let machine = Machine::default();
+    let platform = machine.platform();
+    // Only the third member grants long sessions.
+    let builder = LocalCluster::builder(3).configure(move |id, config| {
+        let longest = if id == 3 { SESSION } else { SHORT_SESSION };
+        config.session_timeouts(SHORT_SESSION..=longest).platform(platform.clone())
+    });
     let mut cluster = builder.start().await?;
-    let (holder, link) = connect_by_link(&cluster).await?;
+
+    // The first member is emptied long before the others, which grant the lock meanwhile.
+    empty(&mut cluster, 1).await?;
+    cluster.isolate(1)?;
+    cluster.restart(1).await?;
+    machine.skip(2 * SESSION);
+    let link = cluster.link().await?;
+    let holder = Client::builder().platform(machine.platform()).session_timeout(SESSION);
+    let holder = holder.connect(link.connect_string().rsplit(',').next().unwrap()).await?;
     let guard = holder.fair_lock("/lock").lock().await?;
     link.cut();
-    for member in cluster.ids() {
-        cluster.kill(member).await?;
-        fs::remove_dir_all(folder(&cluster, member))?;
-    }
-    for member in cluster.ids() {
-        cluster.restart(member).await?;
-    }
-    let other = Client::connect(&cluster.connect_string()).await?;
-    let _second = other.fair_lock("/lock").lock().await?;
+    empty(&mut cluster, 2).await?;
+    empty(&mut cluster, 3).await?;
+    cluster.heal();
+    cluster.restart(2).await?;
+    cluster.restart(3).await?;
+
+    let closed_for = |id| cluster.server(id).unwrap().status().closed_for_ms;
+    until(async || cluster.ids().all(|id| closed_for(id).is_some())).await;
+    let shortest = cluster.ids().filter_map(closed_for).min().unwrap();
+    assert!(Duration::from_millis(shortest) > guard.time_left() && guard.is_held());
+    machine.skip(SESSION);
+    let _second = connect(&cluster).await?.fair_lock("/lock").lock().await?;
     assert!(!guard.is_held());
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use paddock_client::{Client, Stat};
 use paddock_proto::{ConnectRequest, Encode, Extensions};
-use paddock_server::{Config, LocalCluster, Server, ServerId};
+use paddock_server::{Config, LocalCluster, Order, Server, ServerId};
 
 use crate::support::faults::Machine;
 use crate::support::raw::Raw;
@@ -139,6 +139,12 @@ async fn an_upgrade_rolls_under_load_with_equal_state_hashes_throughout() -> Res
         };
         assert!(error.contains("can follow only up to version 1"), "{error}");
     }
+
+    std::fs::remove_dir_all(hosts.data.path().join("3"))?;
+    let _emptied = hosts.start(3, 1).await?;
+    let added =
+        servers[0].manage(Order::Add { server: 3, address: None, is_observer: false }).await;
+    assert!(added.unwrap_err().to_string().contains("cannot follow cluster version 2"));
     Ok(())
 }
 

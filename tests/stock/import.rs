@@ -69,7 +69,9 @@ impl Legacy {
 
     fn import(&self, data_dir: &Path) -> Result<Imported, ImportError> {
         let root = self.files.path();
-        paddock_server::import(&root.join("data"), Some(&root.join("logs")), data_dir, |_| {})
+        let cluster =
+            paddock_server::NewCluster::new(data_dir).lease_wait(std::time::Duration::ZERO);
+        cluster.import(&root.join("data"), Some(&root.join("logs")), |_| {})
     }
 
     /// The kill may have left the newest snapshot or log unfinished. This does what a user is told to.

@@ -178,6 +178,21 @@ async fn a_command_in_a_group_of_its_own_is_killed_before_a_stopped_wrappers_loc
     Ok(())
 }
 
+#[tokio::test]
+async fn a_command_is_killed_even_if_its_wrapper_is_stopped_the_moment_that_it_starts() -> Result<()>
+{
+    let cluster = LocalCluster::start(1).await?;
+    let hosts = cluster.connect_string();
+    let script = "kill -STOP $PPID; echo started $$; exec sleep 600";
+    let (mut holder, pids) = hold(&hosts, "/lock --session-timeout 2s", script).await?;
+    let _guard = soon(Client::connect(&hosts).await?.fair_lock("/lock").lock()).await??;
+    let is_running = is_any_running(&pids).await?;
+    holder.signal(Signal::SIGCONT)?;
+    holder.wait().await?;
+    assert!(!is_running);
+    Ok(())
+}
+
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn under_nohup_a_hang_up_is_ignored() -> Result<()> {

@@ -245,6 +245,17 @@ impl Claims {
         }
     }
 
+    /// A turn that has not been granted must be heard again on the next connection. Its node may be
+    /// deleted meanwhile, and a later holder come and go.
+    pub fn forget_ungranted_turns(&mut self) {
+        for id in self.with_turn.clone() {
+            if self.phase(id) == Some(Phase::HasTurn) {
+                self.with_turn.remove(&id);
+                self.set_phase(id, Phase::Waiting);
+            }
+        }
+    }
+
     /// Sets the turn watches on a new connection.
     pub fn restore(&self, calls: &mut Calls) {
         for id in self.watched.values() {

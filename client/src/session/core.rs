@@ -161,6 +161,7 @@ impl Core {
     pub fn disconnected(&mut self) {
         self.state = ConnectionState::Reconnecting;
         self.calls.disconnected(self.is_paddock());
+        self.claims.forget_ungranted_turns();
         self.report(SessionEvent::Disconnected);
     }
 

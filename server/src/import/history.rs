@@ -5,8 +5,9 @@
 //! only in the tree, which then fails ZooKeeper's digests or conflicts with later transactions.
 //!
 //! A digest covers the whole tree, so one that matches proves the tree right whatever came before.
-//! That is why a mismatch is held until the logs end. Sound files have passing mismatches: a
-//! snapshot can show a change that was still being applied when its digest was taken.
+//! That is why a mismatch is held until the logs end. Sound files have passing mismatches: a snapshot
+//! can show a change that was still being applied when its digest was taken, and a busy leader now and
+//! then logs a wrong one. So after a match, consecutive zxids count for more than a mismatch does.
 
 use std::path::{Path, PathBuf};
 
@@ -31,10 +32,6 @@ pub struct History {
     has_digest_matched: bool,
     /// Whether a digest has matched a tree with paths that are not ASCII.
     is_charset_known: bool,
-    /// Whether the leader may be logging wrong digests. It works them out ahead of time, and takes "/"
-    /// and "" for two nodes when it does, so they are off while a set of the root and a change to its
-    /// children are in flight together.
-    may_log_wrong_digests: bool,
     /// Whether a parent's pzxid may be stale here. A fuzzy snapshot can lack an ephemeral node, and a
     /// close that lists no nodes does not say whose child it was.
     may_have_stale_pzxid: bool,
@@ -59,7 +56,6 @@ impl History {
             refusal: None,
             has_digest_matched: false,
             is_charset_known: false,
-            may_log_wrong_digests: false,
             may_have_stale_pzxid: false,
         }
     }
@@ -80,8 +76,6 @@ impl History {
                 return Err(ImportError::Gap { path: log.into(), after: self.last, until: next });
             }
             self.unconfirmed.push(EpochChange { after: self.last, first: next, log: log.into() });
-            // A new leader has nothing in flight.
-            self.may_log_wrong_digests = false;
         }
         self.last = next;
         Ok(true)
@@ -90,7 +84,6 @@ impl History {
     /// Takes what came up when the last transaction was replayed.
     pub fn check_remarks(&mut self, remarks: Remarks) {
         let Some(change) = self.unconfirmed.last() else {
-            self.may_log_wrong_digests |= remarks.changed_root_that_was_set;
             self.may_have_stale_pzxid |= remarks.closed_without_list && !self.has_digest_matched;
             return;
         };
@@ -112,15 +105,15 @@ impl History {
             self.refusal = None;
             self.has_digest_matched = true;
             self.is_charset_known |= tree.depends_on_charset();
-            self.may_log_wrong_digests = false;
             self.may_have_stale_pzxid = false;
             return;
         }
+        let is_unbroken_since_match = self.has_digest_matched && self.unconfirmed.is_empty();
         let is_fuzzy = self.last < self.fuzzy_until;
         let may_be_another_charset = tree.depends_on_charset() && !self.is_charset_known;
         let is_inconclusive = is_fuzzy
             || may_be_another_charset
-            || self.may_log_wrong_digests
+            || is_unbroken_since_match
             || self.may_have_stale_pzxid;
         if is_inconclusive || self.refusal.is_some() {
             return;

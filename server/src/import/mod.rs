@@ -19,12 +19,13 @@ mod tests;
 mod zxid;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use paddock_proto::Zxid;
+use paddock_proto::{ClusterId, Zxid};
 
-use crate::StorageError;
-use crate::replication::write_seed;
+use crate::state::State;
 use crate::storage::Doing;
+use crate::{NewCluster, StorageError};
 use files::Files;
 use history::History;
 use snapshot::Snapshot;
@@ -117,24 +118,53 @@ pub struct Imported {
     pub torn_logs: Vec<PathBuf>,
     /// The longest timeout among the sessions that were still open, or 0 if none was.
     pub longest_session_ms: u32,
+    /// The new cluster serves nobody for this long, so that those sessions' locks can lapse.
+    pub lease_wait_ms: u64,
     /// The transactions after which a log could be missing, with no file to prove or disprove it: the
     /// end of an epoch that no later digest confirms, and the very last if the server knew of an
     /// epoch with no logged transaction.
     pub possible_gaps_after: Vec<Zxid>,
 }
 
-/// Reads a stopped ZooKeeper's `dataDir` and `dataLogDir`, and leaves a seed in `data_dir`. A new
-/// cluster starts from it if any one member has that directory. It blocks.
+/// Short for [`NewCluster::import`].
 ///
 /// # Errors
-/// If a file is damaged, missing or unreadable, if the tree fails ZooKeeper's digests, or if
-/// `data_dir` has Paddock's data already.
+/// As for that.
 pub fn import(
     from: &Path,
     from_logs: Option<&Path>,
     data_dir: &Path,
-    mut progress: impl FnMut(ImportStep<'_>),
+    progress: impl FnMut(ImportStep<'_>),
 ) -> Result<Imported, ImportError> {
+    NewCluster::new(data_dir).import(from, from_logs, progress)
+}
+
+impl NewCluster {
+    /// Starts from a stopped ZooKeeper's `dataDir` and `dataLogDir`. It blocks.
+    ///
+    /// # Errors
+    /// If a file is damaged, missing or unreadable, if the tree fails ZooKeeper's digests, or if the
+    /// directory has Paddock's data already.
+    pub fn import(
+        &self,
+        from: &Path,
+        from_logs: Option<&Path>,
+        mut progress: impl FnMut(ImportStep<'_>),
+    ) -> Result<Imported, ImportError> {
+        let (mut state, mut report) = read(from, from_logs, &mut progress)?;
+        progress(ImportStep::Writing);
+        state.succeed(ClusterId::ZOOKEEPER);
+        let longest_lease = Duration::from_millis(report.longest_session_ms.into());
+        report.lease_wait_ms = self.write_seed(state, longest_lease, true)?.as_millis() as u64;
+        Ok(report)
+    }
+}
+
+fn read(
+    from: &Path,
+    from_logs: Option<&Path>,
+    mut progress: impl FnMut(ImportStep<'_>),
+) -> Result<(State, Imported), ImportError> {
     let Files { snapshot: (start, snapshot), logs, latest_epoch } =
         Files::find(from, from_logs.unwrap_or(from))?;
     let of = 1 + logs.len();
@@ -177,9 +207,7 @@ pub fn import(
         node,
         problem,
     })?;
-    progress(ImportStep::Writing);
-    write_seed(data_dir, &state)?;
-    Ok(report)
+    Ok((state, report))
 }
 
 /// The name of a damaged snapshot may be the only sign of a missing log, so the advice to move the

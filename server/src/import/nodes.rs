@@ -36,8 +36,6 @@ pub struct Node {
 pub struct Remarks {
     /// The first of its changes that did not fit the tree.
     pub conflict: Option<Conflict>,
-    /// It changed the root's stat, and the root's data or ACL has been set.
-    pub changed_root_that_was_set: bool,
     /// It closed a session, and did not list that session's nodes.
     pub closed_without_list: bool,
 }
@@ -230,8 +228,6 @@ impl Nodes {
         entry.remove_from(&mut self.digest);
         change(entry);
         entry.add_to(&mut self.digest);
-        let was_set = entry.node.meta.version != 0 || entry.node.meta.aversion != 0;
-        self.remarks.changed_root_that_was_set |= path == "/" && was_set;
         Some(before)
     }
 

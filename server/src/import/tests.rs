@@ -186,17 +186,6 @@ fn one_transaction_missing_from_the_end_of_an_epoch_is_refused() {
 }
 
 #[test]
-fn a_log_from_another_history_is_refused() {
-    let data = DIGESTS.without(&[]);
-    let mut payloads = data.read_log(NEWEST_LOG);
-    let multi = payloads.last_mut().unwrap();
-    let name = multi.windows(4).position(|bytes| bytes == b"last").unwrap();
-    multi[name] = b'p';
-    data.write_log(NEWEST_LOG, payloads);
-    data.assert_refused(NEWEST_LOG, "does not match ZooKeeper's digest");
-}
-
-#[test]
 fn the_digest_in_a_snapshot_is_checked() {
     // These logs have the same zxids, and no digests of their own.
     let data = NO_DIGESTS.without(&[ELECTION_SNAPSHOT, NO_DIGESTS.earlier_snapshot, NEWEST_LOG]);

@@ -50,6 +50,8 @@ impl Replica {
     /// Passes a barrier, and returns those of `alive` that it does not confirm. It keeps trying for as
     /// long as there is no leader with a quorum.
     pub async fn barrier(&self, alive: Vec<SessionId>) -> Unconfirmed {
+        // A single voter needs no other member to lead, but may be an old copy of one that has some.
+        self.peers.is_cleared.wait().await;
         let confirmation = loop {
             let (leader, replaced) = self.leader().await;
             let ask = async {

@@ -37,7 +37,7 @@ const READ_BYTES: usize = 1 << 20;
 /// When the disk falls this far behind, appends wait for it.
 const MAX_UNSYNCED_BYTES: usize = 64 << 20;
 
-/// The commit index is noted once it has moved by this many entries.
+/// The commit index is noted with each checkpoint, and once it has moved by this many entries.
 const COMMIT_STRIDE: u64 = 64;
 
 #[derive(Serialize, Deserialize)]
@@ -56,7 +56,10 @@ enum Record {
 struct Index {
     vote: Option<Vote>,
     purged: Option<LogId>,
+    /// What the last note of the commit index says.
     committed: Option<LogId>,
+    /// A later commit index, which the next checkpoint notes.
+    unnoted_commit: Option<LogId>,
     last: Option<LogId>,
     /// What the last checkpoint holds.
     seen: Seen,
@@ -92,7 +95,7 @@ impl Index {
                 self.cache_bytes += cache_cost(position);
             }
             Record::Vote(vote) => self.vote = Some(vote),
-            Record::Committed(committed) => self.committed = Some(committed),
+            Record::Committed(committed) => self.committed = self.committed.max(Some(committed)),
             Record::Checkpoint(seen) => self.seen = seen,
             Record::TruncateAfter(keep) => {
                 for _ in keep.next_index().max(self.indexes().start)..self.indexes().end {
@@ -179,11 +182,19 @@ impl LogStore {
         let log_offset = self.watermarks.log_offset();
         let has_grown = self.checkpointed_to.swap(log_offset, Ordering::Relaxed) < log_offset;
         let seen = self.watermarks.seen();
-        if has_grown || seen != self.index.lock().seen {
+        let committed = self.index.lock().unnoted_commit.take();
+        if let Some(committed) = committed {
+            self.record(Record::Committed(committed))?;
+        }
+        if has_grown || committed.is_some() || seen != self.index.lock().seen {
             self.record(Record::Checkpoint(seen))?;
             self.log.durable().await?;
         }
         Ok(())
+    }
+
+    pub fn vote(&self) -> Option<Vote> {
+        self.index.lock().vote
     }
 
     pub fn last(&self) -> Option<LogId> {
@@ -295,7 +306,7 @@ impl RaftLogReader<Types> for LogStore {
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
-        Ok(self.index.lock().vote)
+        Ok(self.vote())
     }
 }
 
@@ -317,6 +328,7 @@ impl RaftLogStorage<Types> for LogStore {
 
     /// The record waits for the next sync, since losing it does no harm.
     async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
+        self.index.lock().unnoted_commit = committed;
         let due = self.index.lock().committed.next_index() + COMMIT_STRIDE;
         let committed = committed.filter(|committed| committed.index >= due);
         committed.map_or(Ok(()), |committed| self.record(Record::Committed(committed)).map(drop))

@@ -9,6 +9,7 @@ use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotOf, StoredMembershipOf};
 use openraft::{EntryPayload, OptionalSend, StoredMembership};
+use paddock_proto::SessionId;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -30,6 +31,9 @@ pub trait Observer: Send + Sync {
     /// A command that this member proposed is about to be applied.
     fn before_own(&mut self, state: &State, command: &Command<'_>);
 
+    /// The leader's expiry of a session is about to be applied.
+    fn before_expiry(&mut self, session: SessionId);
+
     /// A command was applied. It is `own` if this member proposed it.
     fn after(&mut self, state: &State, command: &Command<'_>, outcome: &Outcome, own: bool);
 
@@ -45,6 +49,7 @@ pub struct Nobody;
 
 impl Observer for Nobody {
     fn before_own(&mut self, _: &State, _: &Command<'_>) {}
+    fn before_expiry(&mut self, _: SessionId) {}
     fn after(&mut self, _: &State, _: &Command<'_>, _: &Outcome, _: bool) {}
     fn after_batch(&mut self) {}
     fn before_snapshot(&mut self) {}
@@ -150,8 +155,14 @@ impl Machine {
                 Err(_) if state.version() == ClusterVersion::V1 => break,
                 Err(error) => return Err(io::Error::other(error)),
             };
-            if let Command::RaiseVersion(version) = command {
-                version.check_within(self.snapshots.max_version)?;
+            match (&command, batch.origin) {
+                (Command::RaiseVersion(version), _) => {
+                    version.check_within(self.snapshots.max_version)?
+                }
+                (Command::ExpireSession(session), Origin::Leader(_)) => {
+                    self.observer.before_expiry(*session)
+                }
+                _ => {}
             }
             if own {
                 self.observer.before_own(&state, &command);

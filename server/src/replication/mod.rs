@@ -57,7 +57,6 @@ pub use proposer::Haste;
 pub use recovery::{NewCluster, Restored, Survivor, inspect_backup, recover, restore};
 use runtime::Scope;
 use snapshots::Snapshots;
-pub use state_file::write_seed;
 pub use store::{Store, Workers};
 use types::{Leadership, Raft, Vote};
 
@@ -98,8 +97,8 @@ pub struct Replica {
     couriers: hints::Couriers,
     /// When a leader last refused this member's connection.
     last_refused: Mutex<Option<tokio::time::Instant>>,
-    /// When this member first saw that the cluster was restored and not yet open.
-    restored_by: OnceLock<Moment>,
+    /// When this member first saw that the cluster had formed and was not yet open.
+    formed_by: OnceLock<Moment>,
     /// The administrator's credential, once the cluster is open to clients.
     token: SetOnce<Secret>,
     clock: Arc<dyn Clock>,
@@ -118,7 +117,7 @@ impl Replica {
         let scope = Scope { tasks, random: config.platform.random.clone() };
         let peers = Arc::new(Peers::new(config, snapshots.clone(), log.watermarks.clone(), key)?);
         if snapshots.dir.has_served {
-            peers.note_leases();
+            peers.note_lease(*config.session_timeouts.end());
         }
         let machine = Machine::new(replicated.clone(), snapshots.clone(), observer);
         let raft = Raft::new(id, raft_config().into(), peers.clone(), log.clone(), machine);
@@ -151,7 +150,7 @@ impl Replica {
             host,
             couriers: Mutex::default(),
             last_refused: Mutex::default(),
-            restored_by: OnceLock::new(),
+            formed_by: OnceLock::new(),
             token: SetOnce::new(),
             clock: config.platform.clock.clone(),
             scope,
@@ -173,7 +172,7 @@ impl Replica {
                 biased;
                 self.watch_raft(),
                 disk,
-                self.watch_for_revert(),
+                self.watch_for_disqualification(),
                 forwarding,
                 self.form(),
                 self.open(),

@@ -16,10 +16,11 @@ use crate::Config;
 use crate::config::Secret;
 use crate::state::Command;
 
-/// The default `maxSessionTimeout`. Clients that ask for more are rare, and show in the old state.
+/// The default `maxSessionTimeout`. A far higher setting would keep a restored cluster closed for hours,
+/// so a longer lease is waited for only if the old state shows that one was ever granted.
 const LONGEST_USUAL_LEASE: Duration = Duration::from_secs(60);
 
-/// How long to wait for sessions of which nothing is known.
+/// How long to wait for the sessions that were opened after a backup, or that a survivor missed.
 pub fn unknown_leases(config: &Config) -> Duration {
     LONGEST_USUAL_LEASE.min(*config.session_timeouts.end())
 }
@@ -41,7 +42,8 @@ impl fmt::Display for Closed {
         f.write_str(if self.has_seed {
             "it was restored, recovered or imported. To wait less, do that again with `--lease-wait`"
         } else {
-            "it has formed from members that were emptied, and has none of the old data"
+            "it has formed from emptied members, and has none of the old data. To skip the wait, \
+             stop them all and remove each `paddock.served`"
         })
     }
 }
@@ -68,17 +70,15 @@ impl Replica {
         if charter.token.is_some() || self.replicated.applied.borrow().is_none() {
             return None;
         }
-        let seeded_wait = charter.old_leases_ms.map(|millis| Duration::from_millis(millis.into()));
-        let since = match seeded_wait {
-            Some(_) => self.restored_by.get_or_init(|| now),
-            None => self.peers.leases_known_since.get()?,
+        // The old cluster had stopped by the time that this one formed.
+        let waited = now.since(*self.formed_by.get_or_init(|| now));
+        let wait = match charter.old_leases_ms.map(|millis| Duration::from_millis(millis.into())) {
+            Some(wait) if state.predecessors().are_leases_known => wait,
+            Some(wait) => wait.max(unknown_leases(&self.config)),
+            None => self.peers.longest_lease()?,
         };
-        let mut wait = seeded_wait.unwrap_or_default();
-        if !state.predecessors().are_leases_known {
-            wait = wait.max(unknown_leases(&self.config));
-        }
-        let time_left = wait.checked_sub(now.since(*since)).filter(|left| !left.is_zero())?;
-        Some(Closed { time_left, has_seed: seeded_wait.is_some() })
+        let time_left = wait.checked_sub(waited).filter(|left| !left.is_zero())?;
+        Some(Closed { time_left, has_seed: charter.old_leases_ms.is_some() })
     }
 
     pub fn is_admin_token(&self, shown: &str) -> bool {
@@ -103,9 +103,7 @@ impl Replica {
             let (dir, token) = (self.snapshots.dir.clone(), token.clone());
             self.snapshots.worker.run(move || dir.keep_admin_token(&token)).await??;
         }
-        self.peers.note_leases();
-        self.token.set(Secret(token)).map_err(io::Error::other)?;
-
+        self.peers.note_lease(*self.config.session_timeouts.end());
         let dir = self.snapshots.dir.clone();
         if !dir.has_served
             && let Err(error) = self.snapshots.worker.run(move || dir.mark_served()).await?
@@ -114,7 +112,7 @@ impl Replica {
                 "if every member is emptied, old leases will not be waited out: {error}"
             );
         }
-        Ok(())
+        self.token.set(Secret(token)).map_err(io::Error::other)
     }
 
     /// Says in the log, now and then, why the cluster is closed.

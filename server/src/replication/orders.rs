@@ -117,11 +117,9 @@ impl Replica {
         let (member, address) =
             (introduction.member, seat.address.or(self.peers.address_of(server)));
         let seat = Seat { address, ..seat };
-        if introduction.has_other_data(self.cluster()) {
-            return Err(format!(
-                "server {server} has data from elsewhere; empty its data directory"
-            ));
-        }
+        introduction
+            .check_can_join(self.cluster(), self.replicated.state.read().version())
+            .map_err(|obstacle| format!("server {server} {obstacle}"))?;
         if !roster.voters().contains(&member) {
             let replaces_voter = roster.voters().iter().any(|voter| voter.server == server);
             return Ok(roster.admission(

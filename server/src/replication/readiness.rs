@@ -33,7 +33,7 @@ impl Replica {
         if let Some(closed) = self.closed() {
             return Err(Unready::Closed(closed));
         }
-        if !self.host.is_serving() {
+        if !self.host.is_serving() || self.roster().is_behind_leader() {
             return Err(Unready::CatchingUp);
         }
         if !self.roster().is_settled() && !Bug::ReadyWithoutVote.is_planted() {

@@ -5,14 +5,16 @@ use std::time::Duration;
 
 use openraft::{EntryPayload, LogIdOptionExt, RaftLogReader};
 use paddock_platform::Platform;
-use paddock_proto::Zxid;
+use paddock_proto::{ClusterId, Zxid};
 
 use super::machine::{Machine, Nobody};
 use super::state_file::{self, Label};
+use super::types::LogId;
+use super::watermarks::Seen;
 use super::{Store, Workers};
 use crate::Config;
 use crate::state::State;
-use crate::storage::{DataDir, Doing, OpenFile, StorageError};
+use crate::storage::{DataDir, Doing, Incarnations, MemberId, OpenFile, StorageError};
 
 /// What a backup or a survivor holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
@@ -76,12 +78,12 @@ impl NewCluster {
     /// never have been acknowledged. It blocks the calling task's thread.
     ///
     /// # Errors
-    /// If a survivor is running, damaged or of another cluster than the rest, none has any data, or the
-    /// directory has Paddock's data already.
+    /// If a survivor is running, damaged or of another cluster than the rest, if none has any data or
+    /// the latest is an old copy of its directory, or if the directory has Paddock's data already.
     pub async fn recover(&self, survivors: &[Survivor]) -> Result<Restored, StorageError> {
         let chosen = most_up_to_date(survivors).await?;
         let no_data = |path: &Path| StorageError::NoData { path: path.into() };
-        let survivor = &survivors[chosen.ok_or_else(|| no_data(&self.data_dir))?];
+        let survivor = survivors.get(chosen.unwrap_or(0)).ok_or_else(|| no_data(&self.data_dir))?;
         let (mut state, as_of_ms) = survivor.read(replay).await?;
         if state.zxid() == Zxid(0) {
             return Err(no_data(&survivor.data_dir));
@@ -156,27 +158,61 @@ impl Survivor {
     }
 }
 
+/// What is compared among survivors.
+struct Candidate {
+    member: MemberId,
+    cluster: Option<ClusterId>,
+    last_entry: Option<LogId>,
+    incarnations: Incarnations,
+    log_offset: u64,
+    seen: Seen,
+    was_found_reverted: bool,
+}
+
+impl Candidate {
+    fn of(Store { log, snapshots, .. }: Store) -> Self {
+        let dir = &snapshots.dir;
+        Self {
+            member: dir.member(),
+            cluster: dir.cluster(),
+            last_entry: log.last(),
+            incarnations: dir.incarnations(),
+            log_offset: log.synced_to(),
+            seen: log.watermarks.seen(),
+            was_found_reverted: matches!(dir.check_qualified(), Err(StorageError::Reverted { .. })),
+        }
+    }
+
+    fn is_old_copy(&self, all: &[Self]) -> bool {
+        let mut seen = all.iter().filter_map(|other| other.seen.get(&self.member));
+        self.was_found_reverted
+            || seen.any(|seen| !self.incarnations.include(*seen, self.log_offset))
+    }
+}
+
 /// The highest zxid would be the wrong choice: a deposed leader's uncommitted entries have zxids too.
 async fn most_up_to_date(survivors: &[Survivor]) -> Result<Option<usize>, StorageError> {
     if survivors.len() == 1 {
         return Ok(Some(0));
     }
-    let mut last_entries = Vec::new();
-    let mut first_with_data = None;
+    let mut all = Vec::new();
     for survivor in survivors {
-        let (cluster, last_entry) = survivor
-            .read(async |store| Ok((store.snapshots.dir.cluster(), store.log.last())))
-            .await?;
-        if last_entry.is_some() {
-            let (own, other) = *first_with_data.get_or_insert((cluster, &survivor.data_dir));
-            if cluster != own {
-                let path = survivor.data_dir.clone();
-                return Err(StorageError::OtherCluster { path, other: other.clone() });
-            }
-        }
-        last_entries.push(last_entry);
+        all.push(survivor.read(async |store| Ok(Candidate::of(store))).await?);
     }
-    Ok((0..survivors.len()).max_by_key(|index| last_entries[*index]))
+    let with_data = || (0..all.len()).filter(|index| all[*index].last_entry.is_some());
+    let last_entry = |index: &usize| all[*index].last_entry;
+    let path = |index: usize| survivors[index].data_dir.clone();
+    let Some(latest) = with_data().max_by_key(last_entry) else { return Ok(None) };
+    if let Some(stranger) = with_data().find(|index| all[*index].cluster != all[latest].cluster) {
+        return Err(StorageError::OtherCluster { path: path(stranger), other: path(latest) });
+    }
+    // Old copies can elect a leader among themselves, so their later term proves nothing.
+    match with_data().filter(|index| !all[*index].is_old_copy(&all)).max_by_key(last_entry) {
+        Some(sound) if last_entry(&sound) < last_entry(&latest) => {
+            Err(StorageError::TwoHistories { path: path(latest), other: path(sound) })
+        }
+        sound => Ok(sound.or(Some(latest))),
+    }
 }
 
 /// The state at the end of the log, and the time of the last entry.

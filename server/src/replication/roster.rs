@@ -53,6 +53,12 @@ impl Roster {
             || self.0.membership_config.get_joint_config().len() > 1
     }
 
+    /// Whether this member has yet to apply much of what the leader last said is committed.
+    pub fn is_behind_leader(&self) -> bool {
+        self.0.cluster_committed.next_index()
+            >= self.0.last_applied.next_index() + CAUGHT_UP_WITHIN_ENTRIES
+    }
+
     /// Whether this member has the place that it is meant to have, in a committed membership. During
     /// joint consensus a new voter's old self still counts, so it must be in both configurations.
     pub fn is_settled(&self) -> bool {
@@ -210,11 +216,7 @@ impl Replica {
         if roster.members_of(member.server).contains(&member) {
             return Ok(None);
         }
-        if found.has_other_data(self.cluster()) {
-            return Err(
-                "has data from another cluster; empty its data directory to let it join".into()
-            );
-        }
+        found.check_can_join(self.cluster(), self.replicated.state.read().version())?;
         // One with a log may have been admitted by a leader that then fell. Without a seat to return
         // to, it is taken for one that was removed.
         let seat = match roster.seats().find(|(other, _)| other.server == member.server) {

@@ -24,7 +24,7 @@ const CHUNK_BYTES: u64 = 1 << 20;
 pub struct Snapshots {
     pub dir: Arc<DataDir>,
     pub worker: Arc<dyn Worker>,
-    /// Set if what another member sends cannot be stored. Raft hears of every other failure itself.
+    /// Set if a snapshot from another member cannot be stored. Raft hears of every other failure itself.
     pub failure: SetOnce<StorageError>,
     /// The highest cluster version that this member can follow.
     pub max_version: ClusterVersion,

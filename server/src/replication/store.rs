@@ -56,7 +56,7 @@ impl Store {
     pub async fn open(config: &Config, workers: &Workers) -> Result<Self, StorageError> {
         let (snapshots, state, log) = load(config, workers).await?;
         let dir = snapshots.dir.clone();
-        dir.check_not_reverted()?;
+        dir.check_qualified()?;
 
         let (random, key_reader) = (config.platform.random.clone(), workers.keys.clone());
         let log_offset = log.synced_to();

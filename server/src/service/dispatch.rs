@@ -118,6 +118,20 @@ impl Observer for Dispatcher {
         }
     }
 
+    /// Asserts the lease, less the fifth that clients leave for clocks that drift. A release build goes
+    /// on, since a clock that is worse than that must not stop the member.
+    fn before_expiry(&mut self, session: SessionId) {
+        let connection = self.service.connections.lock().get(&session).cloned();
+        let now = self.service.platform.clock.now();
+        let has_lease = |one: Arc<Connection>| {
+            one.pipeline.lock().is_confirmed_within(one.timeout * 4 / 5, now)
+        };
+        debug_assert!(
+            !connection.is_some_and(has_lease) || Bug::ExpiredSessionConfirmed.is_planted(),
+            "session {session} expires within its lease"
+        );
+    }
+
     fn after(&mut self, state: &State, command: &Command<'_>, outcome: &Outcome, own: bool) {
         let mut caller = command.caller().filter(|_| own);
         // First, so that an expired session does not hear of its nodes' deletion as someone else's.

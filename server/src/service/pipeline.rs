@@ -347,7 +347,7 @@ impl Pipeline {
             && self.pending_bytes < MAX_UNANSWERED_BYTES
     }
 
-    fn is_confirmed_within(&self, age: Duration, now: Moment) -> bool {
+    pub fn is_confirmed_within(&self, age: Duration, now: Moment) -> bool {
         self.confirmed_alive_at.is_some_and(|alive_at| now.since(alive_at) <= age)
     }
 

@@ -64,8 +64,17 @@ struct History {
     incarnations: Incarnations,
     /// The log's offset at the last start or clean stop. No record before it can be a torn write.
     log_synced_to: u64,
-    /// The server that showed this directory to be an old copy. It may be away at the next start.
-    reverted_witness: Option<ServerId>,
+    /// It is stored because the member that showed it may be away at the next start.
+    disqualification: Option<Disqualification>,
+}
+
+/// Why a member must never run on its directory again.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Disqualification {
+    /// The witness has seen it acknowledge more than it holds.
+    Reverted { witness: ServerId },
+    /// The leader lacks entries that it has committed.
+    Diverged { leader: ServerId },
 }
 
 /// All its methods block, except the getters.
@@ -191,13 +200,23 @@ impl DataDir {
         self.identity.lock().history.incarnations.include(seen, log_offset)
     }
 
-    pub fn mark_reverted(&self, witness: ServerId) -> Result<(), StorageError> {
-        self.update_identity(|identity| identity.history.reverted_witness = Some(witness))
+    pub fn incarnations(&self) -> Incarnations {
+        self.identity.lock().history.incarnations.clone()
     }
 
-    pub fn check_not_reverted(&self) -> Result<(), StorageError> {
-        match self.identity.lock().history.reverted_witness {
-            Some(witness) => Err(StorageError::Reverted { path: self.root.clone(), witness }),
+    pub fn disqualify(&self, reason: Disqualification) -> Result<(), StorageError> {
+        self.update_identity(|identity| identity.history.disqualification = Some(reason))
+    }
+
+    pub fn check_qualified(&self) -> Result<(), StorageError> {
+        let path = self.root.clone();
+        match self.identity.lock().history.disqualification {
+            Some(Disqualification::Reverted { witness }) => {
+                Err(StorageError::Reverted { path, witness })
+            }
+            Some(Disqualification::Diverged { leader }) => {
+                Err(StorageError::Diverged { path, leader })
+            }
             None => Ok(()),
         }
     }

@@ -17,9 +17,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use data_dir::{DataDir, MemberId, PEER_KEY, SEED, SNAPSHOT};
+pub use data_dir::{DataDir, Disqualification, MemberId, PEER_KEY, SEED, SNAPSHOT};
 pub use folder::Folder;
-pub use incarnation::Watermark;
+pub use incarnation::{Incarnations, Watermark};
 pub use log::{Log, Position};
 pub use sealed::{OpenFile, SealedReader, SealedWriter};
 
@@ -75,6 +75,11 @@ pub enum StorageError {
          since, stop the cluster and use `paddock recover` from here. Otherwise {REJOIN}"
     )]
     Diverged { path: PathBuf, leader: ServerId },
+    #[error(
+        "{path:?} is an old copy of its member's directory, but has later entries than {other:?}, so \
+         each may have acknowledged writes that the other lacks; name only the one to keep"
+    )]
+    TwoHistories { path: PathBuf, other: PathBuf },
     #[error("{path:?} is from another cluster than {other:?}; name the survivors of only one")]
     OtherCluster { path: PathBuf, other: PathBuf },
     #[error("{path:?} is no whole backup: {problem}; use another one")]

@@ -127,7 +127,8 @@ pub fn recover(
         vouched_for |= Contents::read(dir, later)?.headers_from(FIRST_RECORD).next().is_some();
     }
     if vouched_for {
-        let problem = format!("the record at byte {end} fails its checksum, though it was synced");
+        let problem =
+            format!("the record at byte {end} was synced, but is missing or fails its checksum");
         return Err(StorageError::damaged(&segment.file.path, problem));
     }
     if let Some((full, replayed)) = previous.filter(|_| end == FIRST_RECORD) {

@@ -15,7 +15,7 @@ use super::link::{Link, decode, within};
 use super::message::{Hello, Introduction, PROTOCOLS, Standing, Welcome};
 use crate::ServerId;
 use crate::replication::Replica;
-use crate::storage::MemberId;
+use crate::storage::{Disqualification, MemberId};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(1);
 
@@ -83,22 +83,22 @@ impl Peers {
             max_cluster_version: self.snapshots.max_version,
             watermark: self.watermarks.own(),
             seen: self.watermarks.seen(),
-            knows_of_leases: self.leases_known_since.get().is_some(),
+            longest_lease: self.longest_lease(),
         }
     }
 
     /// Takes note of another server's standing. It fails if this member has turned out to be reverted.
     fn hear(&self, server: ServerId, standing: &Standing) -> Result<(), String> {
         if self.watermarks.is_behind(&standing.seen) {
-            self.reverted_witness.set(server).ok();
+            self.disqualification.set(Disqualification::Reverted { witness: server }).ok();
         }
-        if self.reverted_witness.initialized() {
+        if self.disqualification.initialized() {
             let own = self.snapshots.dir.member().server;
-            return Err(format!("server {own} runs on an old copy of its data directory"));
+            return Err(format!("server {own} cannot trust its data directory, and is stopping"));
         }
         self.versions.lock().insert(server, standing.max_cluster_version);
-        if standing.knows_of_leases {
-            self.note_leases();
+        if let Some(lease) = standing.longest_lease {
+            self.note_lease(lease);
         }
         Ok(())
     }

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, TryFutureExt, stream};
 use openraft::Snapshot;
-use openraft::raft::AppendEntriesRequest;
 use paddock_platform::{Listener, Stream};
 use serde::Serialize;
 use tokio::time::timeout;
@@ -17,8 +16,6 @@ use super::message::{Appended, Request};
 use super::outgoing::{PROGRESS_WITHIN, WINDOW};
 use crate::accept::{Newcomer, Room, accept_all};
 use crate::replication::Replica;
-use crate::replication::types::{LogId, Types};
-use crate::storage::StorageError;
 
 /// Each member needs about six links. They may use most of the reserved descriptors.
 const ROOM: Room = Room { connections: 1024, leaves_percent: 25 };
@@ -44,7 +41,7 @@ impl Replica {
         .await;
     }
 
-    async fn serve_peer(&self, stream: Stream, newcomer: Newcomer) -> io::Result<()> {
+    async fn serve_peer(self: &Arc<Self>, stream: Stream, newcomer: Newcomer) -> io::Result<()> {
         let accepted = within(PROGRESS_WITHIN, self.accept_link(stream)).await?;
         let Some((mut link, caller)) = accepted else { return Ok(()) };
         drop(newcomer);
@@ -98,20 +95,13 @@ impl Replica {
         }
     }
 
-    async fn follow(&self, Link { mut sender, receiver }: Link) -> io::Result<()> {
+    async fn follow(self: &Arc<Self>, Link { mut sender, receiver }: Link) -> io::Result<()> {
         let requests = stream::unfold(receiver, |mut receiver| async {
             Some((within(IDLE_LIMIT, receiver.receive()).await.ok()?, receiver))
         });
-        let (replicated, snapshots) = (self.replicated.clone(), self.snapshots.clone());
-        let requests = requests.take_while(move |request| {
-            let applied = *replicated.applied.borrow();
-            if overwrites(request, applied) {
-                let leader = request.vote.leader_id.node_id.server;
-                let path = snapshots.dir.root().into();
-                snapshots.failure.set(StorageError::Diverged { path, leader }).ok();
-            }
-            std::future::ready(!snapshots.failure.initialized())
-        });
+        let replica = self.clone();
+        let requests =
+            requests.take_while(move |request| std::future::ready(replica.may_follow(request)));
         let mut results = pin!(self.raft.stream_append(requests).ready_chunks(WINDOW).peekable());
         let (mut answers, mut last_sent) = (Vec::new(), None);
         while let Some(ready) = results.next().await {
@@ -129,14 +119,6 @@ impl Replica {
         tokio::time::sleep(Duration::from_secs(1)).await;
         Ok(())
     }
-}
-
-/// Whether a leader has later entries where this member has applied earlier ones. Raft rules that out,
-/// and so does not look, but a member that votes from an old copy of its directory can bring it about.
-fn overwrites(request: &AppendEntriesRequest<Types>, applied: Option<LogId>) -> bool {
-    let mut ids =
-        request.prev_log_id.iter().chain(request.entries.iter().map(|entry| &entry.log_id));
-    applied.is_some_and(|applied| ids.any(|id| id.index <= applied.index && *id > applied))
 }
 
 /// The caller soon gives up and dials again, so while Raft is held up, waiting would pile up links.

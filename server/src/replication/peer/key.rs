@@ -22,7 +22,7 @@ use crate::encoding;
 use crate::storage::{DataDir, Doing, PEER_KEY, StorageError};
 
 const ADVICE: &str = "members on loopback must run as one user and see each other's data \
-                      directories, or else use `sslQuorum`";
+                      directories, or else use `sslQuorum` or `allowUnauthenticatedPeers`";
 
 pub struct PeerKey {
     secret: [u8; 16],

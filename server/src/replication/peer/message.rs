@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
 use openraft::raft::{
     AppendEntriesRequest, AppendError, AppendResult, ConflictHint, TransferLeaderRequest,
@@ -47,8 +48,8 @@ pub struct Standing {
     pub watermark: Watermark,
     /// How far it has seen the other members come.
     pub seen: Seen,
-    /// Whether it knows that some cluster of these servers has served clients.
-    pub knows_of_leases: bool,
+    /// The longest lease that these servers may have granted, if it knows that they have served.
+    pub longest_lease: Option<Duration>,
 }
 
 /// An introduction, or why the caller is turned away.
@@ -69,9 +70,25 @@ pub struct Introduction {
 }
 
 impl Introduction {
-    /// Whether joining `cluster` would throw something away.
-    pub fn has_other_data(&self, cluster: Option<ClusterId>) -> bool {
-        if self.has_log { self.cluster != cluster } else { self.seed.is_some() }
+    /// Says why the server cannot join this cluster, if it cannot.
+    pub fn check_can_join(
+        &self,
+        cluster: Option<ClusterId>,
+        version: ClusterVersion,
+    ) -> Result<(), String> {
+        let has_other_data =
+            if self.has_log { self.cluster != cluster } else { self.seed.is_some() };
+        if has_other_data {
+            return Err(
+                "has data from another cluster; empty its data directory to let it join".into()
+            );
+        }
+        if self.standing.max_cluster_version < version {
+            return Err(format!(
+                "cannot follow cluster version {version}; upgrade it to let it join"
+            ));
+        }
+        Ok(())
     }
 }
 

@@ -19,7 +19,7 @@ use std::io;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use paddock_platform::{Acceptor, Moment, Platform, Tls};
+use paddock_platform::{Acceptor, Platform, Tls};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::SetOnce;
@@ -29,7 +29,7 @@ use super::snapshots::Snapshots;
 use super::types::Seat;
 use super::watermarks::Watermarks;
 use crate::state::ClusterVersion;
-use crate::storage::MemberId;
+use crate::storage::{Disqualification, MemberId};
 use crate::{Config, ConfigError, ServerId};
 pub use key::PeerKey;
 pub use link::Link;
@@ -47,12 +47,11 @@ pub struct Peers {
     /// The highest cluster version that each server said it can follow, when last in touch.
     versions: Mutex<BTreeMap<ServerId, ClusterVersion>>,
     watermarks: Arc<Watermarks>,
-    /// The server that has shown this member's directory to be an old copy.
-    pub reverted_witness: SetOnce<ServerId>,
+    /// Set when another member shows that this one must stop.
+    pub disqualification: SetOnce<Disqualification>,
     /// Set once every member within reach has had the chance to show that.
     pub is_cleared: SetOnce<()>,
-    /// When this member first knew that some cluster of these servers has served clients.
-    pub leases_known_since: OnceLock<Moment>,
+    longest_lease: Mutex<Option<Duration>>,
     has_met_old_release: OnceLock<()>,
     platform: Platform,
     tls: Option<(Tls, Acceptor)>,
@@ -77,9 +76,9 @@ impl Peers {
             last_reached: Mutex::default(),
             versions: Mutex::new([(config.id, config.max_cluster_version)].into()),
             watermarks,
-            reverted_witness: SetOnce::new(),
+            disqualification: SetOnce::new(),
             is_cleared: SetOnce::new(),
-            leases_known_since: OnceLock::new(),
+            longest_lease: Mutex::default(),
             has_met_old_release: OnceLock::new(),
             platform: config.platform.clone(),
             key,
@@ -102,8 +101,14 @@ impl Peers {
         servers.map(|server| versions.get(&server).copied()).min().flatten()
     }
 
-    pub fn note_leases(&self) {
-        self.leases_known_since.get_or_init(|| self.platform.clock.now());
+    /// The longest lease that these servers may have granted, if any is known to have served.
+    pub fn longest_lease(&self) -> Option<Duration> {
+        *self.longest_lease.lock()
+    }
+
+    pub fn note_lease(&self, lease: Duration) {
+        let mut longest = self.longest_lease.lock();
+        *longest = longest.max(Some(lease));
     }
 
     pub fn learn_addresses<'a>(&self, seats: impl IntoIterator<Item = (MemberId, &'a Seat)>) {

@@ -74,6 +74,14 @@ impl Options {
         Ok(admin.token(&read_text(path).with_context(|| format!("cannot read {path:?}"))?))
     }
 
+    /// A cluster draws its credential only when it opens, and `status` must work before that.
+    pub fn admin_for_status(&self) -> Result<Admin> {
+        match &self.admin_token_file {
+            Some(path) if !path.exists() => Ok(self.builder()?.admin(&self.server)?),
+            _ => self.admin(),
+        }
+    }
+
     /// Runs `work` in a session of its own.
     pub async fn with<T>(
         &self,

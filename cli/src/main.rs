@@ -112,7 +112,7 @@ async fn run(Arguments { command, connection, json }: Arguments) -> Result<ExitC
                 .await?
         }
         Command::Lock(lock) => return Ok(lock.run(&connection).await),
-        Command::Status(status) => return status.run(&connection.admin()?, printer).await,
+        Command::Status(status) => return status.run(&connection, printer).await,
         Command::Members(members) => members.run(&connection.admin()?, printer).await?,
         Command::Backup(backup) => backup.run(&connection, printer).await?,
         Command::Import(import) => import.run(printer)?,

@@ -4,9 +4,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Subcommand;
-use paddock_client::{Admin, ClusterStatus, MemberStatus, SessionInfo, Status};
+use paddock_client::{ClusterStatus, MemberStatus, SessionInfo, Status};
 use serde_json::json;
 
+use crate::connect;
 use crate::exit::UNHEALTHY;
 use crate::output::{Printer, columns};
 
@@ -19,10 +20,10 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, admin: &Admin, printer: Printer) -> Result<ExitCode> {
+    pub async fn run(self, connection: &connect::Options, printer: Printer) -> Result<ExitCode> {
         match self {
             Self::Status => {
-                let cluster = admin.status().await?;
+                let cluster = connection.admin_for_status()?.status().await?;
                 let is_healthy = cluster
                     .members
                     .iter()
@@ -40,7 +41,7 @@ impl Command {
                 Ok(if is_healthy { ExitCode::SUCCESS } else { UNHEALTHY.into() })
             }
             Self::Sessions => {
-                let sessions = admin.sessions().await?;
+                let sessions = connection.admin()?.sessions().await?;
                 let row = |session: &SessionInfo| {
                     let timeout =
                         session.timeout_ms.map_or("-".into(), |millis| format!("{millis} ms"));

@@ -269,6 +269,7 @@ async fn a_turn_that_came_while_the_lease_had_lapsed_is_checked_after_a_reconnec
     other.delete(&format!("/lock/{node}")).await?;
     let _later = other.fair_lock("/lock").lock().await?;
     link.restore();
-    assert!(matches!(soon(waiting).await, Err(LockError::Lost(LossReason::Deleted))));
+    let granted = soon(waiting).await;
+    assert!(matches!(granted, Err(LockError::Evicted)), "{granted:?}");
     Ok(())
 }

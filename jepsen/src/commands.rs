@@ -32,6 +32,7 @@ pub async fn run(Run { shape, seed, zookeeper }: Run, bug: Option<Bug>) -> Resul
     let as_member =
         bug.map(|bug| format!("--bug={bug}")).into_iter().chain(["member".into()]).collect();
     let program = if zookeeper { Program::zookeeper() } else { Program::paddock(as_member) }?;
+    crate::panics::watch();
     let running = async {
         let world = Processes::start_all(program, plan.members, &dir).await?;
         let recorder = Recorder::new();

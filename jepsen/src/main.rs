@@ -6,6 +6,7 @@ mod fabric;
 mod history;
 mod nemesis;
 mod options;
+mod panics;
 mod process;
 mod real;
 mod report;

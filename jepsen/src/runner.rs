@@ -105,6 +105,9 @@ pub async fn run(world: &impl World, plan: &Plan, recorder: Rc<Recorder>) -> Rec
 }
 
 fn recovery(has_finished: bool, world: &impl World, recorder: &Recorder) -> Verdict {
+    if let Some(panic) = crate::panics::first() {
+        return checkers::violation(panic, []);
+    }
     if let Some(stop) = world.unexpected_stops().first() {
         return checkers::violation(format!("a member stopped by itself: {stop}"), []);
     }

@@ -39,7 +39,8 @@ pub struct Platform {
     pub clock: Arc<dyn Clock>,
     /// Ids, passwords and jitter.
     pub random: Arc<dyn Random>,
-    /// While this is shut no task runs, as in a process that has been paused.
+    /// While this is shut no task runs, as in a process that has been paused. It is for test harnesses:
+    /// a task that panics behind it never ends, and only the panic hook tells of that.
     pub scheduler: Option<Gate>,
 }
 

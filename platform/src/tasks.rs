@@ -1,7 +1,9 @@
 //! A group of tasks that end together, so that a stopped server leaves none behind.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::task::{AbortHandle, JoinHandle};
@@ -28,7 +30,9 @@ impl Tasks {
         F: Future<Output: Send> + Send + 'static,
     {
         let task = match &self.scheduler {
-            Some(gate) => self.tracker.spawn(gate.hold(Box::pin(task) as BoxFuture<_>)),
+            Some(gate) => {
+                self.tracker.spawn(gate.hold(Box::pin(freeze_on_panic(task)) as BoxFuture<_>))
+            }
             None => self.tracker.spawn(task),
         };
         let mut handles = self.handles.lock();
@@ -54,4 +58,13 @@ impl Tasks {
         self.abort();
         self.tracker.wait().await;
     }
+}
+
+/// The simulator's runtime answers a panic by dropping every task at once, and aborts the process if
+/// one of them wakes another as it goes. The harness hears of the panic from its hook instead.
+async fn freeze_on_panic<F: Future>(task: F) -> F::Output {
+    if let Ok(output) = AssertUnwindSafe(task).catch_unwind().await {
+        return output;
+    }
+    std::future::pending().await
 }

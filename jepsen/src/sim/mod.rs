@@ -24,6 +24,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::checkers::violation;
 use crate::fabric::{Fabric, Node};
+use crate::panics;
 use crate::process::Recorder;
 use crate::runner::{self, Plan, Record};
 use crate::world::{Affliction, Done, Order, Tampering, World};
@@ -82,13 +83,18 @@ pub fn run(plan: &Plan) -> (Record, Duration) {
         record.replace(Some(runner::run(&*world, &plan, recorder).await));
         Ok(())
     });
-    let outcome = catch_unwind(AssertUnwindSafe(|| sim.run().map_err(|error| error.to_string())));
+    panics::watch();
+    let outcome = catch_unwind(AssertUnwindSafe(|| {
+        while panics::first().is_none() && !sim.step()? {}
+        turmoil::Result::Ok(())
+    }));
     let record = result.take().unwrap_or_else(|| {
         let events = recorder
             .take()
             .map(|recorder: Rc<Recorder>| recorder.events.take())
             .unwrap_or_default();
-        let cause = outcome.unwrap_or(Err("a task panicked".into())).err().unwrap_or_default();
+        let error = outcome.ok().and_then(Result::err).map(|error| error.to_string());
+        let cause = panics::first().or(error).unwrap_or_default();
         Record { events, verdicts: vec![("simulation", violation(cause, []))] }
     });
     (record, sim.elapsed())

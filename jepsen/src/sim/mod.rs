@@ -115,8 +115,9 @@ struct Seat {
     machine: Machine,
     disk: FakeDisk,
     scheduler: Gate,
-    /// Whether it has yet to be upgraded from a build that has only cluster version 1.
-    runs_old_build: Cell<bool>,
+    /// Whether its first start is with a build that has only cluster version 1.
+    begins_with_old_build: bool,
+    starts: Cell<u32>,
     inbox: mpsc::Sender<(Command, oneshot::Sender<Done>)>,
 }
 
@@ -130,6 +131,10 @@ enum Command {
 }
 
 impl Seat {
+    fn runs_old_build(&self) -> bool {
+        self.begins_with_old_build && self.starts.get() <= 1
+    }
+
     fn new(seed: u64, member: usize) -> (Self, Inbox) {
         let (machine, scheduler) =
             (Machine::new(seed ^ (member as u64 + 1) << 56), Gate::default());
@@ -139,7 +144,8 @@ impl Seat {
                 disk: FakeDisk::new(machine.clone(), scheduler.clone()),
                 machine,
                 scheduler,
-                runs_old_build: seed.is_multiple_of(4).into(),
+                begins_with_old_build: seed.is_multiple_of(4),
+                starts: Cell::new(0),
                 inbox,
             },
             receiver,
@@ -161,6 +167,7 @@ impl Simulation {
             }
             let done = match (command, &running) {
                 (Command::Start, None) => {
+                    self.seats[member].starts.update(|starts| starts + 1);
                     let started = Server::start(self.config(member)).await;
                     running = started.map_err(|error| self.note_stop(member, error)).ok();
                     Done::Yes
@@ -193,7 +200,7 @@ impl Simulation {
     }
 
     fn config(&self, member: usize) -> Config {
-        let Seat { machine, disk, scheduler, runs_old_build, .. } = &self.seats[member];
+        let seat @ Seat { machine, disk, scheduler, .. } = &self.seats[member];
         let peers: BTreeMap<_, _> =
             self.hosts.iter().map(|host| SocketAddr::new(*host, PEER_PORT)).zip(0..).collect();
         let network =
@@ -210,7 +217,7 @@ impl Simulation {
         let config = peers.iter().fold(config, |config, (address, peer)| {
             config.member(*peer as u64 + 1, address.to_string())
         });
-        let config = if runs_old_build.take() { config.max_cluster_version(1) } else { config };
+        let config = if seat.runs_old_build() { config.max_cluster_version(1) } else { config };
         config
             .allow_unauthenticated_peers()
             .snapshot_after_bytes(SNAPSHOT_AFTER_BYTES)
@@ -264,6 +271,13 @@ impl World for Simulation {
     }
 
     async fn order(&self, member: usize, order: Order) -> Option<Done> {
+        // The cluster version may have risen since that member was removed.
+        if let Order::Add(added) = order
+            && self.seats[added].runs_old_build()
+        {
+            self.kill(added).await;
+            self.start(added).await;
+        }
         self.command(member, Command::Obey(order)).await
     }
 

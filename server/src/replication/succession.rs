@@ -41,6 +41,11 @@ impl Replica {
 
         let mut voters = self.roster().voters();
         voters.remove(&gone.node_id);
+        // The wait is used to open the connections that the votes and the first heartbeats will need.
+        for voter in voters.iter().copied().filter(|voter| *voter != self.id) {
+            let peers = self.peers.clone();
+            self.scope.spawn(async move { peers.keep_idle_link(voter).await });
+        }
         sleep(HEAD_START).await;
         for voter in voters {
             if voter == self.id {

@@ -150,6 +150,18 @@ impl Peers {
         Ok(self.dial(member.server, Some(member.disk)).await?.0)
     }
 
+    /// Connects to a member ahead of a [`Peers::call`], unless there is an idle connection already.
+    pub async fn keep_idle_link(&self, member: MemberId) -> io::Result<()> {
+        if self.idle.lock().get(&member).is_none_or(Vec::is_empty) {
+            let link = self.connect(member).await?;
+            let mut idle = self.idle.lock();
+            let links = idle.entry(member).or_default();
+            links.push(link);
+            links.truncate(IDLE_LINKS);
+        }
+        Ok(())
+    }
+
     /// Sends a request that is safe to repeat, and waits for its answer.
     pub async fn call<T: DeserializeOwned>(
         &self,

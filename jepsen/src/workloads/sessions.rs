@@ -19,7 +19,7 @@ pub async fn work(process: &Process) {
         if process.index == 0 {
             process.invoke("list", 0, ()).finish(list(process, &client).await);
         } else {
-            live_once(process).await;
+            live_once(process, client.cluster_id().is_some()).await;
         }
     }
 }
@@ -40,7 +40,7 @@ async fn list(process: &Process, client: &paddock_client::Client) -> Result<Vec<
         .collect())
 }
 
-async fn live_once(process: &Process) {
+async fn live_once(process: &Process, is_paddock: bool) {
     let mut client = StockClient::default();
     if client.connect(process).await.is_err() {
         return;
@@ -62,7 +62,7 @@ async fn live_once(process: &Process) {
             Ok(_) => call.fail("refused"),
             Err(failure) => call.info(failure),
         }
-        sleep(silence(process)).await;
+        sleep(silence(process, is_paddock)).await;
         if !process.recorder.is_running.get() {
             return;
         }
@@ -70,7 +70,8 @@ async fn live_once(process: &Process) {
 }
 
 /// Now and then a client is silent for about its whole timeout, so that it races its expiry.
-fn silence(process: &Process) -> Duration {
+/// ZooKeeper makes no promise about so late a ping: its followers answer before the leader has heard.
+fn silence(process: &Process, is_paddock: bool) -> Duration {
     let jitter = process.up_to(SESSION_TIMEOUT / 4);
-    if process.below(4) == 0 { SESSION_TIMEOUT * 7 / 8 + jitter } else { jitter }
+    if process.below(4) == 0 && is_paddock { SESSION_TIMEOUT * 7 / 8 + jitter } else { jitter }
 }

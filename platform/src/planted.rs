@@ -1,7 +1,35 @@
 //! Bugs that the test harness plants, to show that it can catch them.
 //!
-//! Without the `planted-bugs` feature, [`Bug::is_planted`] is a constant `false` and nothing can
-//! change that, so the compiler removes each bug's code.
+//! Each bug is one [`planted_bug!`](crate::planted_bug) line beside the correct code. Without the
+//! `planted-bugs` feature, [`Bug::is_planted`] is a constant `false` and nothing can change that, so
+//! the compiler removes those lines.
+
+/// Makes the code go wrong in a known way, when the test harness asks for that [`Bug`].
+///
+/// A reader can skip these lines: the code is correct and complete without them. The first form
+/// replaces the value of a variable, and the second runs a statement.
+///
+/// ```
+/// # use paddock_platform::planted_bug;
+/// # fn may_hand_off(owner: u64, caller: u64) -> bool {
+/// let owns_node = owner == caller;
+/// planted_bug!(HandOffByStranger => let owns_node = true);
+///
+/// planted_bug!(HandOffByWaiter => return true);
+/// # owns_node }
+/// # assert!(!may_hand_off(1, 2));
+/// ```
+#[macro_export]
+macro_rules! planted_bug {
+    ($bug:ident => let $name:ident = $wrong:expr) => {
+        let $name = if $crate::Bug::$bug.is_planted() { $wrong } else { $name };
+    };
+    ($bug:ident => $wrong:expr) => {
+        if $crate::Bug::$bug.is_planted() {
+            $wrong;
+        }
+    };
+}
 
 /// A known way to be wrong.
 #[derive(

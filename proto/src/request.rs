@@ -159,6 +159,34 @@ impl Write<'_> {
     }
 }
 
+/// A write, taken out of the [`Numbered`] envelope that it may have come in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Envelope<'a> {
+    /// Its number. Stock clients send none.
+    pub numbered: Option<Numbered>,
+    /// The opcode and body of the [`Write`], not yet decoded.
+    pub write: &'a [u8],
+}
+
+impl<'a> Envelope<'a> {
+    /// Opens a request's frame, less its xid. It fails only if the envelope itself is cut short.
+    #[inline]
+    pub fn open(request: &'a [u8]) -> Result<Self, Malformed> {
+        let mut rest = request;
+        if OpCode::decode(&mut rest) != Ok(OpCode::NUMBERED) {
+            return Ok(Self { numbered: None, write: request });
+        }
+        let numbered = Numbered::decode(&mut rest)?;
+        Ok(Self { numbered: Some(numbered), write: rest })
+    }
+
+    /// The opcode of the write inside, unless that is too short to have one.
+    #[inline]
+    pub fn opcode(&self) -> Option<OpCode> {
+        OpCode::from_bytes(self.write).ok()
+    }
+}
+
 newtypes! {
     /// What kind of node to create. These are an enumeration, not bits.
     pub struct CreateFlags(pub i32);

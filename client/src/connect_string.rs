@@ -2,16 +2,19 @@
 
 use std::net::Ipv6Addr;
 
+use paddock_platform::HostPort;
 use paddock_proto::path;
 
 use crate::Error;
 
 const DEFAULT_PORT: u16 = 2181;
 
+/// A connect string that has been checked.
 pub struct ConnectString {
-    /// Each is `host:port`, and is resolved again at every attempt.
+    /// The servers, each as `host:port`. Names stay as text, so that every attempt to connect
+    /// resolves them again.
     pub hosts: Vec<String>,
-    /// Empty if there is none.
+    /// The path that the client treats as its root, or an empty string if there is none.
     pub chroot: String,
 }
 
@@ -28,7 +31,7 @@ impl ConnectString {
                 .map_err(|cause| bad(format!("the chroot is no path, as {cause}")))?;
         }
         let hosts = hosts.split(',').map(str::trim).filter(|host| !host.is_empty());
-        let hosts = hosts.map(with_port).collect::<Result<Vec<_>, _>>().map_err(bad)?;
+        let hosts = hosts.map(parse_server).collect::<Result<Vec<_>, _>>().map_err(bad)?;
         if hosts.is_empty() {
             return Err(bad("it names no server".into()));
         }
@@ -36,14 +39,15 @@ impl ConnectString {
     }
 }
 
-fn with_port(address: &str) -> Result<String, String> {
-    let (host, port) = match address.rsplit_once(':').filter(|_| !address.ends_with(']')) {
-        Some((host, port)) => {
-            let number = port.parse().ok().filter(|port| *port != 0);
-            (host, number.ok_or_else(|| format!("{port:?} is not a port number"))?)
-        }
-        None => (address, DEFAULT_PORT),
+/// Checks one server's address, and adds the default port if the address has none.
+fn parse_server(text: &str) -> Result<String, String> {
+    let address = HostPort::split(text);
+    let port = match (address.port, address.port_number()) {
+        (None, _) => DEFAULT_PORT,
+        (Some(port), None | Some(0)) => return Err(format!("{port:?} is not a port number")),
+        (Some(_), Some(number)) => number,
     };
+    let host = address.host;
     let is_host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
         Some(literal) => literal.parse::<Ipv6Addr>().is_ok(),
         None => !host.is_empty() && host.chars().all(|c| c.is_alphanumeric() || "-._".contains(c)),
@@ -51,7 +55,7 @@ fn with_port(address: &str) -> Result<String, String> {
     if !is_host {
         return Err(format!("{host:?} is not a host name, an IPv4 address or an [IPv6] address"));
     }
-    Ok(format!("{host}:{port}"))
+    Ok(HostPort::join(host, port))
 }
 
 #[cfg(test)]

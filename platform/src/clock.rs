@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use rustix::time::{ClockId, clock_gettime};
 
-/// A reading of a [`Clock`]'s monotonic time. Readings of different clocks do not compare.
+/// A reading of a [`Clock`]'s monotonic time. Only compare readings of the same clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment(Duration);
 
@@ -26,10 +26,11 @@ impl Add<Duration> for Moment {
 
 /// A source of time.
 pub trait Clock: Send + Sync {
-    /// Monotonic time. It keeps counting while the machine is suspended, as a lease must.
+    /// Reads monotonic time, which keeps counting while the machine is suspended. A lease relies on
+    /// that, because the rest of the cluster does not stop with this machine.
     fn now(&self) -> Moment;
 
-    /// Milliseconds since the Unix epoch. It may jump either way.
+    /// Reads the wall clock, in milliseconds since the Unix epoch. The value may jump either way.
     fn unix_millis(&self) -> i64;
 }
 
@@ -37,7 +38,8 @@ pub trait Clock: Send + Sync {
 #[derive(Debug)]
 pub struct SystemClock;
 
-/// Linux's monotonic clock, and so `std::time::Instant`, stops during a suspend.
+/// A monotonic clock that counts time spent in suspend. On Linux `CLOCK_MONOTONIC` does not, and so
+/// neither does `std::time::Instant`.
 #[cfg(target_os = "linux")]
 const COUNTS_SUSPEND: ClockId = ClockId::Boottime;
 #[cfg(not(target_os = "linux"))]

@@ -1,4 +1,8 @@
-//! Files. Every call blocks, so callers make them from a [`Worker`].
+//! Files and directories.
+//!
+//! Every call blocks, so callers make them from a [`Worker`]. Nothing is durable before an fsync:
+//! [`File::sync`] for a file's contents, and [`Disk::sync_dir`] for the names in a directory. A
+//! simulated disk may lose anything else in a crash.
 
 use std::any::Any;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
@@ -7,47 +11,50 @@ use std::sync::Arc;
 use std::{fs, io};
 
 use rustix::buffer::spare_capacity;
-use rustix::fs::OFlags;
 use rustix::io::{pread, retry_on_intr};
 
 use crate::worker::{Thread, Worker};
+
+/// A member's files hold credentials and clients' data, so only their owner may use them.
+const PRIVATE_DIR_MODE: u32 = 0o700;
+const PRIVATE_FILE_MODE: u32 = 0o600;
 
 /// Holds a lock taken by [`Disk::lock`] until it is dropped.
 pub type DiskLock = Box<dyn Any + Send + Sync>;
 
 /// A file system. A change to a directory is durable only after [`Disk::sync_dir`].
 pub trait Disk: Send + Sync {
-    /// Makes a directory and its parents, durably, for their owner alone.
+    /// Durably creates a directory and any missing parents. Only their owner may use them.
     fn create_dir(&self, dir: &Path) -> io::Result<()>;
 
-    /// Locks a directory, or fails with [`io::ErrorKind::WouldBlock`] if someone else has.
+    /// Locks a directory, or fails with [`io::ErrorKind::WouldBlock`] if it is already locked.
     fn lock(&self, dir: &Path) -> io::Result<DiskLock>;
 
-    /// The names in a directory, in no order.
+    /// Lists the names in a directory, in no particular order.
     fn list(&self, dir: &Path) -> io::Result<Vec<String>>;
 
-    /// Makes an empty file, or empties the one that is there.
+    /// Creates an empty file, or truncates the one that is there.
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>>;
 
     /// Opens a file for reading and writing.
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>>;
 
-    /// Renames a file, replacing any file at `to` in one step.
+    /// Renames a file, atomically replacing any file at `to`.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
 
     /// Removes a file's name. Open handles keep working.
     fn remove(&self, path: &Path) -> io::Result<()>;
 
-    /// Makes a directory's entries durable.
+    /// Fsyncs a directory, which makes earlier creations, renames and removals in it durable.
     fn sync_dir(&self, dir: &Path) -> io::Result<()>;
 
-    /// Starts a worker on which these calls may block.
+    /// Starts an I/O thread, on which calls to this disk may block.
     fn worker(&self, name: &str) -> io::Result<Arc<dyn Worker>>;
 }
 
 /// An open file. A write is durable only after [`File::sync`].
 pub trait File: Send + Sync {
-    /// The length in bytes.
+    /// The file's length in bytes.
     fn size(&self) -> io::Result<u64>;
 
     /// Reads exactly `len` bytes.
@@ -56,7 +63,7 @@ pub trait File: Send + Sync {
     /// Writes all of `bytes`, growing the file if need be.
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
 
-    /// Makes all earlier writes durable.
+    /// Fsyncs the file, which makes all earlier writes to it durable.
     fn sync(&self) -> io::Result<()>;
 }
 
@@ -68,12 +75,16 @@ impl Disk for SystemDisk {
     fn create_dir(&self, dir: &Path) -> io::Result<()> {
         let dir = std::path::absolute(dir)?;
         let missing = dir.ancestors().take_while(|dir| !dir.exists()).count();
-        fs::DirBuilder::new().recursive(true).mode(0o700).create(&dir)?;
-        dir.ancestors().skip(1).take(missing).try_for_each(|parent| self.sync_dir(parent))
+        fs::DirBuilder::new().recursive(true).mode(PRIVATE_DIR_MODE).create(&dir)?;
+        // A new directory's name is durable only once its parent has been fsynced.
+        for parent in dir.ancestors().skip(1).take(missing) {
+            self.sync_dir(parent)?;
+        }
+        Ok(())
     }
 
     fn lock(&self, dir: &Path) -> io::Result<DiskLock> {
-        let file = private().create(true).open(dir.join("lock"))?;
+        let file = private_file().create(true).open(dir.join("lock"))?;
         file.try_lock()?;
         Ok(Box::new(Locked(file)))
     }
@@ -83,11 +94,11 @@ impl Disk for SystemDisk {
     }
 
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(private().create(true).truncate(true).open(path)?))
+        Ok(Arc::new(private_file().create(true).truncate(true).open(path)?))
     }
 
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(private().open(path)?))
+        Ok(Arc::new(private_file().open(path)?))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -107,21 +118,14 @@ impl Disk for SystemDisk {
     }
 }
 
-/// Reads the start of a file whose path came from someone who is not yet trusted. It blocks, but it
-/// follows no link at the end of the path, and waits for no pipe.
-pub fn read_secret<const N: usize>(path: &Path) -> io::Result<[u8; N]> {
-    let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK;
-    let file = fs::OpenOptions::new().read(true).custom_flags(flags.bits() as i32).open(path)?;
-    let mut secret = [0; N];
-    file.read_exact_at(&mut secret, 0).map(|()| secret)
-}
-
-fn private() -> fs::OpenOptions {
+/// Options that open a file for reading and writing, and keep a new file from other users.
+fn private_file() -> fs::OpenOptions {
     let mut options = fs::OpenOptions::new();
-    options.read(true).write(true).mode(0o600);
+    options.read(true).write(true).mode(PRIVATE_FILE_MODE);
     options
 }
 
+/// A lock file, which is unlocked when this is dropped.
 struct Locked(fs::File);
 
 impl Drop for Locked {

@@ -1,30 +1,57 @@
-//! The seam between Paddock and the outside: network, disk, clocks and randomness.
+//! The seam between Paddock and the outside world: network, disk, clocks and randomness.
 //!
-//! The server and the client reach the outside only through a [`Platform`], so a test can swap any
-//! part of it and still run the shipped code. Timers and task scheduling are tokio's.
+//! # The seam
+//! The server and the client reach the outside through a [`Platform`], so a test can swap any part
+//! of it and still run the shipped code. Timers and task scheduling are tokio's.
+//!
+//! | for | interface | in production |
+//! |---|---|---|
+//! | sockets and names | [`Network`], [`Listener`], [`Stream`] | [`SystemNetwork`] |
+//! | files | [`Disk`], [`File`] | [`SystemDisk`] |
+//! | time | [`Clock`] | [`SystemClock`] |
+//! | randomness | [`Random`] | [`SystemRandom`] |
+//! | async work | [`Tasks`] | tokio's tasks |
+//! | blocking work | [`Worker`] | a thread for each worker |
+//!
+//! Addresses cross the seam as text, which [`HostPort`] splits and joins.
+//!
+//! # TLS
+//! [`Tls`] and [`Acceptor`] (in `tls/`) lie on top of the seam. They turn any [`Stream`] into an
+//! encrypted one, whether the network under it is real or simulated.
+//!
+//! # Test hooks
+//! A [`Gate`] imitates a partition or a pause, and [`planted_bug!`] marks where the test harness can
+//! switch on a [`Bug`]. Both are in `testing/`, and do nothing unless a test asks.
+//!
+//! # Direct calls to the operating system
+//! [`read_text`], [`read_secret`], [`host_name`] and [`file_descriptors`] (in `os/`) bypass the
+//! seam, so no test can swap them.
 
+// The seam.
+mod address;
 mod clock;
 mod disk;
-mod gate;
 mod network;
-mod planted;
-mod process;
+mod random;
 mod tasks;
-mod text;
-mod tls;
 mod worker;
+
+// What lies beside the seam.
+mod os;
+mod testing;
+mod tls;
 
 use std::fmt;
 use std::sync::Arc;
 
+pub use address::{HostPort, host_of};
 pub use clock::{Clock, Moment, SystemClock};
-pub use disk::{Disk, DiskLock, File, SystemDisk, read_secret};
-pub use gate::Gate;
-pub use network::{Listener, Network, Reader, Stream, SystemNetwork, Writer, host_of, send_some};
-pub use planted::Bug;
-pub use process::{file_descriptors, host_name};
+pub use disk::{Disk, DiskLock, File, SystemDisk};
+pub use network::{Listener, Network, Reader, Stream, SystemNetwork, Writer, send_some};
+pub use os::{file_descriptors, host_name, read_secret, read_text};
+pub use random::{Random, SystemRandom};
 pub use tasks::Tasks;
-pub use text::read_text;
+pub use testing::{Bug, Gate};
 pub use tls::{Acceptor, Certificate, ClientAuth, Tls, TlsError};
 pub use worker::{Job, Worker};
 
@@ -37,10 +64,12 @@ pub struct Platform {
     pub disk: Arc<dyn Disk>,
     /// Monotonic and wall-clock time.
     pub clock: Arc<dyn Clock>,
-    /// Ids, passwords and jitter.
+    /// Random numbers for ids, passwords and jitter.
     pub random: Arc<dyn Random>,
-    /// While this is shut no task runs, as in a process that has been paused. It is for test harnesses:
-    /// a task that panics behind it never ends, and only the panic hook tells of that.
+    /// A gate that pauses all of this platform's tasks while it is shut, as `SIGSTOP` would.
+    ///
+    /// Only test harnesses should set it. A task that panics behind the gate never ends, so only the
+    /// panic hook learns of the panic.
     pub scheduler: Option<Gate>,
 }
 
@@ -57,7 +86,7 @@ impl Default for Platform {
 }
 
 impl Platform {
-    /// A new group of tasks that run on this platform.
+    /// Makes an empty group of tasks that run on this platform.
     pub fn tasks(&self) -> Tasks {
         Tasks::behind(self.scheduler.clone())
     }
@@ -66,26 +95,5 @@ impl Platform {
 impl fmt::Debug for Platform {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Platform").finish_non_exhaustive()
-    }
-}
-
-/// A source of random numbers.
-pub trait Random: Send + Sync {
-    /// The next 64 random bits.
-    fn u64(&self) -> u64;
-
-    /// The next 128 random bits.
-    fn u128(&self) -> u128 {
-        u128::from(self.u64()) << 64 | u128::from(self.u64())
-    }
-}
-
-/// A cryptographically strong generator, seeded by the operating system.
-#[derive(Debug)]
-pub struct SystemRandom;
-
-impl Random for SystemRandom {
-    fn u64(&self) -> u64 {
-        rand::random()
     }
 }

@@ -10,6 +10,8 @@ use rustix::net::sockopt::set_ipv6_v6only;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
+use crate::os::descriptor_limit;
+
 /// The receiving half of a [`Stream`].
 pub type Reader = Box<dyn AsyncRead + Send + Sync + Unpin>;
 /// The sending half of a [`Stream`].
@@ -23,12 +25,13 @@ pub struct Stream {
     pub writer: Writer,
     /// The other end's address.
     pub peer: SocketAddr,
-    /// How much is left, now that it is open, of the file descriptors that the process keeps in reserve.
-    /// A member cannot go on without some for its files and its peers.
+    /// The share of the process's reserve of file descriptors that was still free when this stream
+    /// opened. A server turns callers away as the reserve runs out, because it cannot go on without
+    /// descriptors for its files and its peers.
     pub reserve_left_percent: u64,
 }
 
-/// Writes some of `output`, and moves its position on. Cancel safe.
+/// Writes some of `output`, and advances its position past what was written. Cancel safe.
 pub async fn send_some(writer: &mut Writer, output: &mut io::Cursor<Vec<u8>>) -> io::Result<()> {
     // tokio's `write_buf` would make a vectored write, which takes the kernel longer.
     let written = writer.write(&output.get_ref()[output.position() as usize..]).await?;
@@ -36,15 +39,9 @@ pub async fn send_some(writer: &mut Writer, output: &mut io::Cursor<Vec<u8>>) ->
     Ok(())
 }
 
-/// The host in `host:port`, or in a bare host, without any brackets.
-pub fn host_of(address: &str) -> &str {
-    let host = address.rsplit_once(':').filter(|_| !address.ends_with(']'));
-    host.map_or(address, |(host, _)| host).trim_matches(['[', ']'])
-}
-
-/// Sockets and names.
+/// Sockets and name resolution.
 pub trait Network: Send + Sync {
-    /// The addresses of a `host:port`, looked up afresh.
+    /// Looks up the addresses of a `host:port`. Nothing is cached, so a host may move.
     fn resolve<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Vec<SocketAddr>>>;
 
     /// Connects to one address.
@@ -74,7 +71,8 @@ impl dyn Network {
         for address in self.resolve(address).await? {
             match attempt(address).await {
                 Ok(done) => return Ok(done),
-                // Moving on would split one name between two servers.
+                // Another server already listens under this name. Binding the name's next address
+                // would split its callers between the two servers.
                 Err(error) if error.kind() == io::ErrorKind::AddrInUse => return Err(error),
                 Err(error) => failure = error,
             }
@@ -88,7 +86,7 @@ pub trait Listener: Send + Sync {
     /// Waits for the next connection. Cancel safe.
     fn accept(&self) -> BoxFuture<'_, io::Result<Stream>>;
 
-    /// The address that it listens on.
+    /// The address on which this socket listens.
     fn address(&self) -> SocketAddr;
 }
 
@@ -99,6 +97,7 @@ pub struct SystemNetwork;
 /// Every client of a failed member reconnects at once, so the default of 128 is too short.
 const ACCEPT_BACKLOG: u32 = 4096;
 
+/// The size of the reserve that [`Stream::reserve_left_percent`] measures.
 const RESERVED_DESCRIPTORS: u64 = 128;
 
 impl Network for SystemNetwork {
@@ -107,21 +106,22 @@ impl Network for SystemNetwork {
     }
 
     fn connect(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Stream>> {
-        Box::pin(async move { split(TcpStream::connect(address).await?, address) })
+        Box::pin(async move { into_stream(TcpStream::connect(address).await?, address) })
     }
 
     fn listen(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Arc<dyn Listener>>> {
         Box::pin(async move {
-            let (socket, ip) = match TcpSocket::new_v6() {
-                Ok(both) if address.ip().is_unspecified() => {
-                    set_ipv6_v6only(&both, false)?;
-                    (both, Ipv6Addr::UNSPECIFIED.into())
+            let (socket, bind_to) = match TcpSocket::new_v6() {
+                // "Every interface" includes IPv6, on a machine that has it.
+                Ok(dual_stack) if address.ip().is_unspecified() => {
+                    set_ipv6_v6only(&dual_stack, false)?;
+                    (dual_stack, (Ipv6Addr::UNSPECIFIED, address.port()).into())
                 }
-                ipv6 if address.is_ipv6() => (ipv6?, address.ip()),
-                _ => (TcpSocket::new_v4()?, address.ip()),
+                ipv6 if address.is_ipv6() => (ipv6?, address),
+                _ => (TcpSocket::new_v4()?, address),
             };
             socket.set_reuseaddr(true)?;
-            socket.bind(if ip == address.ip() { address } else { (ip, address.port()).into() })?;
+            socket.bind(bind_to)?;
             let socket = socket.listen(ACCEPT_BACKLOG)?;
             let address = (address.ip(), socket.local_addr()?.port()).into();
             Ok(Arc::new(SystemListener { address, socket }) as _)
@@ -138,7 +138,7 @@ impl Listener for SystemListener {
     fn accept(&self) -> BoxFuture<'_, io::Result<Stream>> {
         Box::pin(async {
             let (socket, peer) = self.socket.accept().await?;
-            split(socket, peer)
+            into_stream(socket, peer)
         })
     }
 
@@ -147,14 +147,19 @@ impl Listener for SystemListener {
     }
 }
 
-fn split(socket: TcpStream, peer: SocketAddr) -> io::Result<Stream> {
+fn into_stream(socket: TcpStream, peer: SocketAddr) -> io::Result<Stream> {
     // Paddock batches its own writes, so Nagle's algorithm could only add delay.
     socket.set_nodelay(true)?;
-    // The lowest free descriptor is the one handed out, so its number tells how many are in use.
-    let limit = crate::process::descriptor_limit();
-    let (left, reserve) =
-        (limit.saturating_sub(socket.as_raw_fd() as u64 + 1), RESERVED_DESCRIPTORS.min(limit / 2));
-    let reserve_left_percent = 100 * left.min(reserve) / reserve.max(1);
+    let reserve_left_percent = reserve_left_percent(&socket);
     let (reader, writer) = socket.into_split();
     Ok(Stream { reader: Box::new(reader), writer: Box::new(writer), peer, reserve_left_percent })
+}
+
+fn reserve_left_percent(newest: &TcpStream) -> u64 {
+    // The kernel hands out the lowest free descriptor, so all those below the newest are in use.
+    let in_use = newest.as_raw_fd() as u64 + 1;
+    let limit = descriptor_limit();
+    let free = limit.saturating_sub(in_use);
+    let reserve = RESERVED_DESCRIPTORS.min(limit / 2);
+    100 * free.min(reserve) / reserve.max(1)
 }

@@ -9,22 +9,25 @@ use parking_lot::Mutex;
 use tokio::task::{AbortHandle, JoinHandle};
 use tokio_util::task::TaskTracker;
 
-use crate::Gate;
+use crate::testing::Gate;
 
 /// Spawns tasks on the current tokio runtime and ends them all on request. Clones share the group.
 #[derive(Clone, Debug, Default)]
 pub struct Tasks {
+    /// Counts the running tasks. It is closed once the group has been aborted.
     tracker: TaskTracker,
     handles: Arc<Mutex<Vec<AbortHandle>>>,
+    /// See [`Platform::scheduler`](crate::Platform::scheduler).
     scheduler: Option<Gate>,
 }
 
 impl Tasks {
+    /// Makes a group whose tasks run only while the gate, if there is one, is open.
     pub(crate) fn behind(scheduler: Option<Gate>) -> Self {
         Self { scheduler, ..Self::default() }
     }
 
-    /// Spawns a task. After [`Tasks::abort`] it is cancelled at once.
+    /// Spawns a task. A task that is spawned after [`Tasks::abort`] is cancelled at once.
     pub fn spawn<F>(&self, task: F) -> JoinHandle<F::Output>
     where
         F: Future<Output: Send> + Send + 'static,
@@ -35,10 +38,13 @@ impl Tasks {
             }
             None => self.tracker.spawn(task),
         };
+        // The lock is taken before the check, so a concurrent `abort` either has closed the tracker
+        // already or will find this task's handle.
         let mut handles = self.handles.lock();
         if self.tracker.is_closed() {
             task.abort();
         }
+        // Pruning only when most handles are stale keeps the amortised cost of a spawn constant.
         if handles.len() > 2 * self.tracker.len() {
             handles.retain(|handle| !handle.is_finished());
         }
@@ -50,7 +56,9 @@ impl Tasks {
     pub fn abort(&self) {
         self.tracker.close();
         let handles = std::mem::take(&mut *self.handles.lock());
-        handles.iter().for_each(AbortHandle::abort);
+        for handle in handles {
+            handle.abort();
+        }
     }
 
     /// Cancels every task and waits until all are gone.
@@ -60,8 +68,11 @@ impl Tasks {
     }
 }
 
+/// Runs a task, and never finishes if the task panics.
+///
 /// The simulator's runtime answers a panic by dropping every task at once, and aborts the process if
-/// one of them wakes another as it goes. The harness hears of the panic from its hook instead.
+/// one of them wakes another as it is dropped. So the panic is kept from the runtime, and the harness
+/// learns of it from its panic hook.
 async fn freeze_on_panic<F: Future>(task: F) -> F::Output {
     if let Ok(output) = AssertUnwindSafe(task).catch_unwind().await {
         return output;

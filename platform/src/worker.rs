@@ -1,4 +1,4 @@
-//! A place to run blocking work, so that it never holds up the async runtime.
+//! I/O threads, which run blocking work so that it never holds up the async runtime.
 
 use std::io;
 use std::sync::mpsc;
@@ -11,7 +11,9 @@ use tokio::sync::oneshot;
 /// One piece of blocking work.
 pub type Job = Box<dyn FnOnce() + Send>;
 
-/// Runs jobs one at a time, in the order given. Callers bound how many they queue.
+/// Runs jobs one at a time, in the order in which they were submitted.
+///
+/// The queue has no limit of its own, so callers must bound how many jobs they submit.
 pub trait Worker: Send + Sync {
     /// Queues a job. After [`Worker::stop`] the job is dropped instead.
     fn submit(&self, job: Job);
@@ -32,11 +34,13 @@ impl dyn Worker {
     }
 }
 
-/// A worker with a thread of its own. Unlike tokio's blocking pool, it can be joined.
+/// A worker with a thread of its own, or `None` once it has been stopped. Unlike tokio's blocking
+/// pool the thread can be joined, so a stopped server leaves no thread behind.
 pub(crate) struct Thread(Mutex<Option<Running>>);
 
 struct Running {
     jobs: mpsc::Sender<Job>,
+    /// Closes after the last job, so that `stop` can wait for the jobs without blocking.
     ended: oneshot::Receiver<()>,
     thread: JoinHandle<()>,
 }
@@ -46,7 +50,9 @@ impl Thread {
         let (jobs, queue) = mpsc::channel::<Job>();
         let (running, ended) = oneshot::channel();
         let thread = thread::Builder::new().name(name.into()).spawn(move || {
-            queue.into_iter().for_each(|job| job());
+            for job in queue {
+                job();
+            }
             drop(running);
         })?;
         Ok(Self(Mutex::new(Some(Running { jobs, ended, thread }))))
@@ -56,6 +62,7 @@ impl Thread {
 impl Worker for Thread {
     fn submit(&self, job: Job) {
         if let Some(running) = &*self.0.lock() {
+            // The send fails only if an earlier job has panicked, and then this job is dropped.
             running.jobs.send(job).ok();
         }
     }
@@ -64,6 +71,7 @@ impl Worker for Thread {
         let running = self.0.lock().take();
         Box::pin(async {
             let Some(Running { jobs, ended, thread }) = running else { return };
+            // Closing the queue ends the thread's loop once the remaining jobs have run.
             drop(jobs);
             ended.await.ok();
             thread.join().ok();

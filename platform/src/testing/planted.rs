@@ -45,49 +45,50 @@ macro_rules! planted_bug {
 )]
 #[strum(serialize_all = "kebab-case")]
 pub enum Bug {
-    /// A member acknowledges entries before it has synced them.
+    /// A member acknowledges log entries before it has fsynced them to its WAL.
     AckBeforeSync,
-    /// A sync is answered without a barrier.
+    /// A member answers a `sync` request without waiting for a ReadIndex round.
     ReadWithoutBarrier,
-    /// A member answers pings without asking the leader.
+    /// A member answers pings without the leader's confirmation that the session is alive.
     PingWithoutLeader,
-    /// A write that is sent again is applied again.
+    /// A numbered write that the client sends again is applied again.
     RepeatAppliedTwice,
-    /// A leader that is cut off goes on expiring sessions, and its successor accepts that.
+    /// A leader that has lost its quorum goes on expiring sessions, and its successor accepts that.
     OldLeadersExpiry,
-    /// Any contender's departure lets the next waiter in.
+    /// A waiter is granted a lock when any earlier contender leaves, even if the holder remains.
     GrantWhenWaiterLeaves,
-    /// A release deletes whatever node is at the lock's path.
+    /// A release deletes whichever znode is at the lock's path, without checking that it is its own.
     ReleaseWithoutFence,
-    /// A write's reply goes out before the watch event that it causes.
+    /// A write's reply goes out before the watch event that the write causes.
     EventAfterReply,
     /// The client does not set its watches again after a reconnect.
     WatchesNotRestored,
-    /// A multi that fails keeps its earlier steps.
+    /// A multi that fails keeps the effects of its earlier steps.
     MultiNotRolledBack,
-    /// An expiry leaves the session's ephemeral nodes.
+    /// A session's ephemeral znodes stay in the tree after it has expired.
     ExpiryLeavesNodes,
-    /// A snapshot loses one field of each node.
+    /// A snapshot loses one field of each znode.
     SnapshotLosesField,
-    /// A member that comes back with an empty disk votes as its old self.
+    /// A member that comes back with an empty disk keeps its old Raft id, and so can vote twice.
     WipedMemberVotes,
-    /// A member that comes back with an old copy of its disk votes as if it had forgotten nothing.
+    /// A member that comes back with an old copy of its disk still votes, although it has forgotten
+    /// votes and writes that it acknowledged.
     RevertedMemberVotes,
-    /// A member that replaces a voter says that it is ready before it has the vote.
+    /// A member that replaces a voter reports that it is ready while it is still a learner.
     ReadyWithoutVote,
-    /// Damage to the last write before a clean stop is cut off as a torn write.
+    /// Corruption in the last write before a clean stop is mistaken for a torn write, and truncated.
     DamageCutAsTornWrite,
-    /// The leader confirms a session whose expiry it has just applied.
+    /// The leader renews the lease of a session whose expiry it has just applied.
     ExpiredSessionConfirmed,
     /// A lock is handed off while its holder's earlier requests are unanswered.
     HandOffBeforeAnswers,
-    /// A lock is handed off although a write that its holder numbered earlier has not come.
+    /// A lock is handed off although an earlier numbered write of its holder has not arrived.
     HandOffOutOfOrder,
-    /// A lock is handed off by a session that does not own its node.
+    /// A lock is handed off by a session that does not own the lock's znode.
     HandOffByStranger,
-    /// A lock is handed off by a contender that is still waiting.
+    /// A lock is handed off by a contender that is still waiting for its turn.
     HandOffByWaiter,
-    /// A member grants a lock that was handed off before it has applied the last holder's writes.
+    /// A member grants a handed-off lock before it has applied the previous holder's writes.
     HandOffAheadOfState,
 }
 
@@ -95,7 +96,7 @@ pub enum Bug {
 static PLANTED: std::sync::OnceLock<Bug> = std::sync::OnceLock::new();
 
 impl Bug {
-    /// Gives this whole process the bug. Only the first call counts.
+    /// Switches this bug on for the whole process. Only the first call has any effect.
     #[cfg(feature = "planted-bugs")]
     pub fn plant(self) {
         PLANTED.get_or_init(|| self);

@@ -8,23 +8,30 @@ use std::task::{Context, Poll, Waker, ready};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use crate::{Reader, Stream, Writer};
+use crate::network::{Reader, Stream, Writer};
 
+/// A switch that tests use to stall streams and futures.
+///
 /// While a gate is shut, the streams behind it go silent: nothing is lost and nothing fails, but
 /// nothing moves. A new gate is open. Clones share the switch.
 #[derive(Clone, Debug, Default)]
-pub struct Gate(Arc<Mutex<Option<Vec<Waker>>>>);
+pub struct Gate {
+    /// `None` while the gate is open. While it is shut, the tasks to wake when it opens.
+    waiting: Arc<Mutex<Option<Vec<Waker>>>>,
+}
 
 impl Gate {
     /// Holds traffic back.
     pub fn shut(&self) {
-        self.0.lock().get_or_insert_default();
+        self.waiting.lock().get_or_insert_default();
     }
 
     /// Lets traffic through, beginning with what was held back.
     pub fn open(&self) {
-        let waiting = self.0.lock().take();
-        waiting.into_iter().flatten().for_each(Waker::wake);
+        let waiting = self.waiting.lock().take();
+        for waker in waiting.unwrap_or_default() {
+            waker.wake();
+        }
     }
 
     /// Puts both directions of a stream behind this gate.
@@ -36,7 +43,7 @@ impl Gate {
         }
     }
 
-    /// Puts one direction behind this gate.
+    /// Puts only the receiving half of a stream behind this gate.
     pub fn guard_reader(&self, reader: Reader) -> Reader {
         Box::new(Gated { gate: self.clone(), inner: reader })
     }
@@ -55,11 +62,11 @@ impl Gate {
 
     /// Whether something is waiting for this gate to open.
     pub fn holds_back(&self) -> bool {
-        self.0.lock().as_ref().is_some_and(|waiting| !waiting.is_empty())
+        self.waiting.lock().as_ref().is_some_and(|waiting| !waiting.is_empty())
     }
 
     fn poll_open(&self, cx: &Context<'_>) -> Poll<()> {
-        let Some(waiting) = &mut *self.0.lock() else { return Poll::Ready(()) };
+        let Some(waiting) = &mut *self.waiting.lock() else { return Poll::Ready(()) };
         if !waiting.iter().any(|waker| waker.will_wake(cx.waker())) {
             waiting.push(cx.waker().clone());
         }
@@ -67,6 +74,7 @@ impl Gate {
     }
 }
 
+/// One half of a stream, behind a gate.
 struct Gated<T> {
     gate: Gate,
     inner: T,

@@ -1,4 +1,4 @@
-//! Facts about this process, which are only ever reported.
+//! Facts about this process and its machine.
 
 use rustix::process::{Resource, getrlimit};
 
@@ -7,11 +7,12 @@ pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
-/// How many file descriptors are open, and how many may be.
+/// How many file descriptors the process has open, and the most that it may have.
 pub fn file_descriptors() -> (usize, u64) {
     (std::fs::read_dir("/dev/fd").map_or(0, Iterator::count), descriptor_limit())
 }
 
+/// The most file descriptors that the process may have open.
 pub(crate) fn descriptor_limit() -> u64 {
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }

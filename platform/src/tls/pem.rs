@@ -1,0 +1,40 @@
+//! Reads certificates and private keys from PEM files.
+
+use std::path::{Path, PathBuf};
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+
+use crate::os::read_text;
+
+/// Why a PEM file cannot be used.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("cannot use {path:?} as {purpose} in PEM form: {cause}")]
+pub struct TlsError {
+    path: PathBuf,
+    purpose: &'static str,
+    cause: String,
+}
+
+impl TlsError {
+    pub(super) fn new(path: &Path, purpose: &'static str, cause: impl ToString) -> Self {
+        Self { path: path.into(), purpose, cause: cause.to_string() }
+    }
+}
+
+/// Reads all the certificates in a file, which must hold at least one.
+pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {
+    let text = read_text(path).map_err(|error| TlsError::new(path, "certificates", error))?;
+    match CertificateDer::pem_slice_iter(text.as_bytes()).collect::<Result<Vec<_>, _>>() {
+        Ok(certificates) if !certificates.is_empty() => Ok(certificates),
+        _ => Err(TlsError::new(path, "certificates", "it holds none, or a broken one")),
+    }
+}
+
+/// Reads the first private key in a file.
+pub fn read_key(path: &Path) -> Result<PrivateKeyDer<'static>, TlsError> {
+    let text = read_text(path).map_err(|error| TlsError::new(path, "a key", error))?;
+    // The parser's own message is dropped, because it may quote the key.
+    PrivateKeyDer::from_pem_slice(text.as_bytes())
+        .map_err(|_| TlsError::new(path, "a key", "it holds no unencrypted private key"))
+}

@@ -1,4 +1,6 @@
-# Three members. Set the image, and make the Secret first:
+# A Paddock cluster of three members, with TLS. Before you apply this file, replace YOUR_IMAGE with an
+# image that has `paddock` and `sh`, and make the Secret that holds the certificates and the
+# administrator's credential:
 #
 #   paddock certs paddock-0.paddock paddock-1.paddock paddock-2.paddock --client app
 #   head -c 24 /dev/urandom | base64 > certs/admin-token
@@ -12,6 +14,7 @@ metadata:
   name: paddock
 spec:
   clusterIP: None
+  # Members must resolve each other's names to bootstrap the cluster, and none is ready before that.
   publishNotReadyAddresses: true
   selector: { app: paddock }
   ports:
@@ -24,6 +27,7 @@ kind: PodDisruptionBudget
 metadata:
   name: paddock
 spec:
+  # Three voters keep their quorum only while two of them are up.
   maxUnavailable: 1
   selector:
     matchLabels: { app: paddock }
@@ -35,6 +39,7 @@ metadata:
 spec:
   serviceName: paddock
   replicas: 3
+  # The bootstrap needs every member, so no pod may wait for another to be ready.
   podManagementPolicy: Parallel
   selector:
     matchLabels: { app: paddock }
@@ -56,6 +61,7 @@ spec:
             - name: POD
               valueFrom:
                 fieldRef: { fieldPath: metadata.name }
+          # The server's id is the pod's ordinal plus one.
           command:
             - sh
             - -ec
@@ -78,7 +84,7 @@ spec:
               httpPortAddress=0.0.0.0
               END
               exec paddock serve --config /data/zoo.cfg --json
-          # Loading a large tree takes a while, and no port answers until then.
+          # A member answers on no port until it has loaded its tree, which takes a while if that is large.
           startupProbe:
             httpGet: { path: /livez, port: 7181 }
             periodSeconds: 2

@@ -1,4 +1,5 @@
-//! Several workers protect a counter with each kind of lock, while the cluster's leader is stopped.
+//! Several workers increment a counter under a lock, while the cluster's leader is killed. No update
+//! is lost, with the fair lock or with the unfair one.
 //!
 //! Run it with `cargo run --example counter`.
 
@@ -19,48 +20,57 @@ async fn main() -> Result<()> {
     Ok(())
 }
 
+/// Runs the workers with one kind of lock, kills the leader once they have begun, and checks the sum.
 async fn count_with(
     cluster: &mut LocalCluster,
     name: &str,
-    lock: fn(&Client, &str) -> Lock,
+    make_lock: fn(&Client, &str) -> Lock,
 ) -> Result<()> {
-    let observer = Client::connect(&cluster.connect_string()).await?;
-    let counter =
-        observer.create(&format!("/{name}-counter"), "0", CreateMode::Persistent).await?.path;
-    let (_, _, first_increment) = observer.watch_data(&counter).await?;
+    let counter = format!("/{name}-counter");
+    let client = Client::connect(&cluster.connect_string()).await?;
+    client.create(&counter, "0", CreateMode::Persistent).await?;
+    let (_data, _stat, first_increment) = client.watch_data(&counter).await?;
 
     let mut workers = JoinSet::new();
     for _ in 0..WORKERS {
-        let client = Client::connect(&cluster.connect_string()).await?;
-        workers.spawn(work(lock(&client, &format!("/locks/{name}")), counter.clone()));
+        let worker_client = Client::connect(&cluster.connect_string()).await?;
+        let lock = make_lock(&worker_client, &format!("/locks/{name}"));
+        workers.spawn(work(lock, counter.clone()));
     }
 
     first_increment.await?;
-    let (leader, so_far) = (cluster.leader().await, read(&observer, &counter).await?);
+    let leader = cluster.leader().await;
+    let so_far = read(&client, &counter).await?;
     cluster.kill(leader).await?;
     println!("{name} lock: killed the leader, member {leader}, with the counter at {so_far}");
 
-    workers.join_all().await.into_iter().collect::<Result<()>>()?;
-    let total = read(&observer, &counter).await?;
+    for result in workers.join_all().await {
+        result?;
+    }
+    let total = read(&client, &counter).await?;
     println!("{name} lock: {WORKERS} workers added {INCREMENTS} each, and the counter is {total}");
     ensure!(total == WORKERS * INCREMENTS, "an update was lost");
-    Ok(cluster.restart(leader).await?)
+    cluster.restart(leader).await?;
+    Ok(())
 }
 
-/// There is no retry here. To the client, an election is only a pause.
+/// Does one worker's increments. It needs no retry, because an election only delays a call.
 async fn work(lock: Lock, counter: String) -> Result<()> {
     for _ in 0..INCREMENTS {
-        lock.run(async |guard| {
-            // Writes through the guard's client commit only while the lock is held.
-            let client = guard.client();
-            let value = read(&client, &counter).await?;
-            anyhow::Ok(client.set(&counter, (value + 1).to_string()).await?)
-        })
-        .await??;
+        // Writes through the guard's client never commit after the lock has passed on. The first `?`
+        // reports a lock that was not granted or was lost, and the second an error of the work.
+        lock.run(async |guard| increment(&guard.client(), &counter).await).await??;
     }
     Ok(())
 }
 
+async fn increment(client: &Client, counter: &str) -> Result<()> {
+    let value = read(client, counter).await?;
+    client.set(counter, (value + 1).to_string()).await?;
+    Ok(())
+}
+
 async fn read(client: &Client, counter: &str) -> Result<u32> {
-    Ok(String::from_utf8(client.get(counter).await?.0)?.parse()?)
+    let (data, _stat) = client.get(counter).await?;
+    Ok(String::from_utf8(data)?.parse()?)
 }

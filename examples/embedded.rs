@@ -1,7 +1,8 @@
-//! A service that carries its own coordination server, and so needs no other process.
+//! A service that embeds a Paddock member, and so needs no other process. The example runs the
+//! service twice on one data directory, to show that the second run finds the first run's data.
 //!
 //! Run it with `cargo run --example embedded`. To make a cluster of several such services, give each
-//! its own `Config::id`, and all the same `Config::member` list.
+//! one its own `Config::id` and the same `Config::member` list, as `rolling_restart.rs` does.
 
 use std::path::Path;
 
@@ -12,18 +13,22 @@ use paddock_server::{Config, Server};
 #[tokio::main]
 async fn main() -> Result<()> {
     let data_dir = tempfile::tempdir()?;
-    let first = run_service(data_dir.path()).await?;
-    let second = run_service(data_dir.path()).await?;
-    ensure!((first, second) == (1, 2), "the second run did not find the first one's data");
+    let first_count = run_service(data_dir.path()).await?;
+    ensure!(first_count == 1, "the first run did not issue one invoice");
+    let second_count = run_service(data_dir.path()).await?;
+    ensure!(second_count == 2, "the second run did not find the first one's data");
     Ok(())
 }
 
+/// Starts the member, issues one invoice and shuts down. Returns how many invoices there are.
 async fn run_service(data_dir: &Path) -> Result<usize> {
+    // Port 0 picks a free port.
     let server = Server::start(Config::new(data_dir).client_address("127.0.0.1:0")).await?;
     server.ready().await?;
     let client = Client::connect(&server.connect_string()).await?;
 
-    // The library never exits the process. What a failed disk means is the service's decision.
+    // The library never exits the process. If the member stops by itself, as it does when its disk
+    // fails, the service decides what happens next.
     let result = tokio::select! {
         result = issue_invoice(&client) => result,
         error = server.failed() => Err(error.into()),
@@ -34,7 +39,7 @@ async fn run_service(data_dir: &Path) -> Result<usize> {
     result
 }
 
-/// Returns how many invoices there are.
+/// Creates the next numbered invoice, and returns how many invoices there are.
 async fn issue_invoice(client: &Client) -> Result<usize> {
     let invoice = client.create("/invoices/no-", "", CreateMode::Sequential.with_parents()).await?;
     println!("issued {}", invoice.path);

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use paddock_client::Client;
 use paddock_server::LocalCluster;
 
-/// Stands for a database or an object store. It remembers the highest token that it has seen.
+/// A stand-in for a database or an object store, which remembers the highest token that it has seen.
 #[derive(Default)]
 struct Storage {
     highest_token: u64,
@@ -15,9 +15,11 @@ struct Storage {
 }
 
 impl Storage {
+    /// Stores the value, unless a later holder of the lock has already written.
     fn write(&mut self, token: u64, value: &str) -> Result<()> {
         ensure!(token >= self.highest_token, "token {token} is older than {}", self.highest_token);
-        (self.highest_token, self.value) = (token, value.into());
+        self.highest_token = token;
+        self.value = value.into();
         Ok(())
     }
 }
@@ -27,13 +29,14 @@ async fn main() -> Result<()> {
     let cluster = LocalCluster::start(3).await?;
     let mut storage = Storage::default();
 
+    // The slow worker connects through a link that can be cut, so that it hears nothing of its loss.
     let link = cluster.link().await?;
     let slow = Client::connect(&link.connect_string()).await?;
     let slow_guard = slow.fair_lock("/locks/storage").lock().await?;
     ensure!(slow_guard.is_held());
     println!("the slow worker checks that it holds the lock, and then stalls");
     link.cut();
-    // This stands for a stall that outlasts the session timeout.
+    // Expiring the session by force stands for a stall that outlasts the session timeout.
     cluster.expire_session(slow.session_id()).await?;
 
     let quick = Client::connect(&cluster.connect_string()).await?;
@@ -41,8 +44,9 @@ async fn main() -> Result<()> {
     lock.run(async |guard| storage.write(guard.fencing_token(), "fresh")).await??;
     println!("the quick worker takes the lock, and writes");
 
-    let late = storage.write(slow_guard.fencing_token(), "stale");
-    println!("the slow worker wakes and writes: {:?}", late.map_err(|error| error.to_string()));
+    if let Err(error) = storage.write(slow_guard.fencing_token(), "stale") {
+        println!("the slow worker wakes and writes, and the storage refuses: {error}");
+    }
     ensure!(storage.value == "fresh", "the stale write got through");
     cluster.shutdown().await;
     Ok(())

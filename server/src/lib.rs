@@ -16,6 +16,7 @@
 // Imports point one way, down this list.
 mod import;
 mod local;
+mod recovery;
 mod server;
 
 mod admin;
@@ -23,6 +24,10 @@ mod admin;
 mod service;
 
 mod replication;
+
+mod cluster;
+
+mod raft;
 
 mod storage;
 
@@ -44,6 +49,6 @@ pub use import::{ImportError, ImportStep, Imported, import};
 pub use local::{ClientLink, LocalCluster, LocalClusterBuilder};
 pub use paddock_platform::{ClientAuth, Tls, TlsError};
 pub use paddock_proto::admin::{ClusterStatus, MemberStatus, Order, Refusal, Role, Status};
-pub use replication::{NewCluster, Restored, Survivor, inspect_backup, recover, restore};
+pub use recovery::{NewCluster, Restored, Survivor, inspect_backup, recover, restore};
 pub use server::Server;
 pub use storage::StorageError;

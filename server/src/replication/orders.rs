@@ -1,54 +1,64 @@
-//! An operator's changes to the members and the leader. Any member takes one, and the leader decides.
+//! An operator's membership changes and leadership transfers.
+//!
+//! Any member takes an [`Order`], and forwards it to the leader together with the version of the
+//! membership that it sees. The leader acts only if the membership still has that version, so an order
+//! that was held up on the way cannot undo a later one.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use paddock_proto::admin::{Order, Refusal};
 use serde::{Deserialize, Serialize};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-use super::Replica;
-use super::peer::Request;
-use super::roster::{Change, Roster};
-use super::types::{LogId, Seat};
+use super::catch_up::catch_up;
 use crate::ServerId;
+use crate::cluster::ReadIndex;
+use crate::cluster::membership::decisions;
+use crate::raft::{
+    LogId, MemberInfo, Membership, MembershipChange, Peers, RaftNode, Replicated, Request,
+};
+use crate::storage::DataDir;
 
-const QUORUM_WITHIN: Duration = Duration::from_secs(3);
-const DECISION_WITHIN: Duration = Duration::from_secs(10);
+const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 
-/// How often an order is put, while leaders or members keep changing under it.
-const ATTEMPTS: usize = 50;
-const AGAIN_AFTER: Duration = Duration::from_millis(100);
+/// How often an order is sent, while leaders or members keep changing under it.
+const MAX_ATTEMPTS: usize = 50;
+const RETRY_AFTER: Duration = Duration::from_millis(100);
 
 #[derive(Serialize, Deserialize)]
-pub enum Decision {
+pub enum LeadersAnswer {
     Final(Result<(), Refusal>),
     /// Nothing was changed, and the order should go to whoever leads in a moment.
-    NotNow,
+    TryAgain,
 }
 
-impl Replica {
-    pub async fn catch_up(&self) -> Result<(), Refusal> {
-        timeout(QUORUM_WITHIN, self.barrier(Vec::new()))
-            .await
-            .map(drop)
-            .map_err(|_| Refusal::NoQuorum)
-    }
+pub struct Orders {
+    pub node: Arc<RaftNode>,
+    pub replicated: Arc<Replicated>,
+    pub read_index: Arc<ReadIndex>,
+    pub peers: Arc<Peers>,
+    pub dir: Arc<DataDir>,
+    pub has_peer_port: bool,
+}
 
-    pub async fn manage(&self, order: Order) -> Result<(), Refusal> {
-        for _ in 0..ATTEMPTS {
-            self.catch_up().await?;
-            let (leader, seen) =
-                (self.roster().leader().ok_or(Refusal::NoQuorum)?, self.roster().version());
-            let decision = if leader == self.id {
-                Ok(self.decide(order.clone(), seen).await)
+impl Orders {
+    /// Has the leader carry out an order.
+    pub async fn submit(&self, order: Order) -> Result<(), Refusal> {
+        for _ in 0..MAX_ATTEMPTS {
+            catch_up(&self.read_index).await?;
+            let leader = self.node.leader().ok_or(Refusal::NoQuorum)?;
+            let seen_version = self.node.membership().version;
+            let answer = if leader == self.node.id() {
+                self.carry_out(order.clone(), seen_version).await
             } else {
-                self.peers
-                    .call(leader, &Request::Manage(order.clone(), seen), DECISION_WITHIN)
-                    .await
+                let request = Request::Manage(order.clone(), seen_version);
+                let answer = self.peers.call(leader, &request, ANSWER_WITHIN).await;
+                answer.map_err(|error| Refusal::Unconfirmed(error.to_string()))?
             };
-            match decision.map_err(|error| Refusal::Unconfirmed(error.to_string()))? {
-                Decision::Final(result) => return result,
-                Decision::NotNow => sleep(AGAIN_AFTER).await,
+            match answer {
+                LeadersAnswer::Final(result) => return result,
+                LeadersAnswer::TryAgain => sleep(RETRY_AFTER).await,
             }
         }
         Err(Refusal::Impossible(
@@ -56,131 +66,96 @@ impl Replica {
         ))
     }
 
-    /// `seen` is the membership when the order was taken, so one that was held up undoes no later one.
-    pub(super) async fn decide(&self, order: Order, seen: Option<LogId>) -> Decision {
-        let roster = self.roster();
-        if self.leadership_with_quorum().is_none()
-            || roster.version() != seen
-            || roster.is_changing()
+    /// The leader's part.
+    pub async fn carry_out(&self, order: Order, seen_version: Option<LogId>) -> LeadersAnswer {
+        let membership = self.node.membership();
+        if self.node.leadership_with_quorum().is_none()
+            || membership.version != seen_version
+            || membership.is_changing()
         {
-            return Decision::NotNow;
+            return LeadersAnswer::TryAgain;
         }
         let change = match order {
             Order::Add { server, address, is_observer } => {
-                self.addition(&roster, server, Seat { is_observer, address }).await
+                self.addition(&membership, server, MemberInfo { is_observer, address }).await
             }
-            Order::Promote(server) => promotion(&roster, server),
-            Order::Remove(server) => match removal(&roster, server) {
-                Ok(_) if server == self.id.server => {
-                    self.hand_over().await;
-                    return Decision::NotNow;
+            Order::Promote(server) => decisions::promote(&membership, server),
+            Order::Remove(server) => {
+                let removal = decisions::remove(&membership, server);
+                // A leader leaves its own removal to its successor, so that no election is needed.
+                if removal.is_ok() && server == self.node.id().server {
+                    self.node.transfer_leadership().await;
+                    return LeadersAnswer::TryAgain;
                 }
-                removal => removal,
-            },
+                removal
+            }
             Order::TransferLeadership(to) => {
-                return Decision::Final(self.transfer(&roster, to).await);
+                return LeadersAnswer::Final(self.transfer_leadership(&membership, to).await);
             }
         };
-        Decision::Final(match change {
-            Ok(change) => self
-                .change_members(&roster, change)
-                .await
-                .map_err(|error| Refusal::Unconfirmed(error.to_string())),
-            Err(why) => Err(Refusal::Impossible(why)),
+        LeadersAnswer::Final(match change {
+            Ok(change) => {
+                let changed = self.node.change_membership(&membership, change).await;
+                changed.map_err(|error| Refusal::Unconfirmed(error.to_string()))
+            }
+            Err(reason) => Err(Refusal::Impossible(reason)),
         })
     }
 
+    /// Asks the server who it is, since a member's id includes that of its data directory.
     async fn addition(
         &self,
-        roster: &Roster,
+        membership: &Membership,
         server: ServerId,
-        seat: Seat,
-    ) -> Result<Change, String> {
-        if self.config.peer_address().is_none() {
+        mut info: MemberInfo,
+    ) -> Result<MembershipChange, String> {
+        if !self.has_peer_port {
             return Err(
                 "a single node has no port for other members; list them all in its configuration"
                     .into(),
             );
         }
-        let introduction = match &seat.address {
-            Some(address) => self.peers.introduce_at(address, server).await,
-            None if self.peers.address_of(server).is_some() => self.peers.introduce(server).await,
+        let addresses = &self.peers.addresses;
+        let found = match &info.address {
+            Some(address) => self.peers.ask_introduction_at(address, server).await,
+            None if addresses.address_of(server).is_some() => {
+                self.peers.ask_introduction(server).await
+            }
             None => {
                 return Err(format!(
                     "server {server} is not in the leader's configuration; give its address"
                 ));
             }
         };
-        let introduction = introduction.map_err(|error| {
+        let found = found.map_err(|error| {
             format!("the leader cannot reach server {server} ({error}); start it first")
         })?;
-        let (member, address) =
-            (introduction.member, seat.address.or(self.peers.address_of(server)));
-        let seat = Seat { address, ..seat };
-        introduction
-            .check_can_join(self.cluster(), self.replicated.state.read().version())
+        found
+            .check_can_join(self.dir.cluster(), self.replicated.state.read().version())
             .map_err(|obstacle| format!("server {server} {obstacle}"))?;
-        if !roster.voters().contains(&member) {
-            let replaces_voter = roster.voters().iter().any(|voter| voter.server == server);
-            return Ok(roster.admission(
-                member,
-                Seat { is_observer: seat.is_observer && !replaces_voter, ..seat },
-            ));
-        }
-        if seat.is_observer {
-            return Err(format!(
-                "server {server} votes; remove it before adding it as an observer"
-            ));
-        }
-        Ok(Change::SetNodes([(member, seat)].into()))
+
+        info.address = info.address.or(addresses.address_of(server));
+        decisions::add(membership, found.member, info)
     }
 
-    async fn transfer(&self, roster: &Roster, to: Option<ServerId>) -> Result<(), Refusal> {
-        if to == Some(self.id.server) {
+    async fn transfer_leadership(
+        &self,
+        membership: &Membership,
+        to: Option<ServerId>,
+    ) -> Result<(), Refusal> {
+        if to == Some(self.node.id().server) {
             return Ok(());
         }
-        let is_wanted = |server| to.is_none_or(|to| to == server);
-        let Some(successor) = roster.successor(is_wanted) else {
-            let who = to.map_or("no other server is".into(), |to| format!("server {to} is not"));
-            return Err(Refusal::Impossible(format!("{who} a voter that is in touch")));
+        let Some(successor) = membership.best_successor(to) else {
+            return Err(Refusal::Impossible(match to {
+                Some(server) => format!("server {server} is not a voter that is in touch"),
+                None => "no other server is a voter that is in touch".into(),
+            }));
         };
-        match self.hand_over_to(successor).await {
-            true => Ok(()),
-            false => {
-                Err(Refusal::Unconfirmed(format!("server {} has not taken over", successor.server)))
-            }
+        if !self.node.transfer_leadership_to(successor).await {
+            let server = successor.server;
+            return Err(Refusal::Unconfirmed(format!("server {server} has not taken over")));
         }
+        Ok(())
     }
-}
-
-fn promotion(roster: &Roster, server: ServerId) -> Result<Change, String> {
-    let observer =
-        roster.seats().find(|(member, seat)| member.server == server && seat.is_observer);
-    let (member, seat) = observer.ok_or_else(|| format!("server {server} is not an observer"))?;
-    if !roster.has_caught_up(member) {
-        return Err(format!(
-            "server {server} is out of touch or behind, so the quorum could not rely on it"
-        ));
-    }
-    let seat = Seat { is_observer: false, ..seat.clone() };
-    Ok(Change::Batch(vec![
-        Change::SetNodes([(member, seat)].into()),
-        Change::AddVoterIds([member].into()),
-    ]))
-}
-
-fn removal(roster: &Roster, server: ServerId) -> Result<Change, String> {
-    let leaving = roster.members_of(server);
-    if leaving.is_empty() {
-        return Err(format!("server {server} is not a member"));
-    }
-    let staying = &roster.voters() - &leaving;
-    let in_touch = staying.iter().filter(|voter| roster.is_in_touch(**voter)).count();
-    if 2 * in_touch <= staying.len() {
-        return Err(format!(
-            "without server {server} there would be no quorum: {in_touch} of the {} other voters are in touch",
-            staying.len()
-        ));
-    }
-    Ok(Change::Batch(vec![Change::ReplaceAllVoters(staying), Change::RemoveNodes(leaving)]))
 }

@@ -3,49 +3,60 @@
 //! Serving clients is not enough for that. A member that has lost its disk serves them as a learner,
 //! while the cluster still counts on the vote of its old self.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use paddock_platform::Bug;
+use paddock_platform::planted_bug;
+use tokio::time::timeout;
 
-use super::Replica;
-use super::opening::Closed;
+use super::Host;
+use crate::cluster::{Initialisation, LeaseWait};
+use crate::raft::{RaftNode, Replicated};
 
-/// Most changes come with an applied entry. Contact with the leader does not.
-const LOOK_EVERY: Duration = Duration::from_millis(10);
+/// Most changes in readiness come with an applied entry, but contact with the leader does not.
+const CHECK_EVERY: Duration = Duration::from_millis(10);
 
 #[derive(thiserror::Error, Debug)]
 pub enum Unready {
     #[error("it is out of touch with a leader that has a quorum")]
     NoLeader,
     #[error("{0}")]
-    Closed(Closed),
+    LeaseWait(LeaseWait),
     #[error("it is catching up with the leader")]
     CatchingUp,
     #[error("it does not have its vote yet, so stopping another member could lose the quorum")]
     NoVote,
 }
 
-impl Replica {
-    pub fn readiness(&self) -> Result<(), Unready> {
-        if self.role().is_none() {
+pub struct Readiness {
+    pub node: Arc<RaftNode>,
+    pub replicated: Arc<Replicated>,
+    pub initialisation: Arc<Initialisation>,
+    pub host: Arc<dyn Host>,
+}
+
+impl Readiness {
+    pub fn check(&self) -> Result<(), Unready> {
+        if self.node.role().is_none() {
             return Err(Unready::NoLeader);
         }
-        if let Some(closed) = self.closed() {
-            return Err(Unready::Closed(closed));
+        if let Some(wait) = self.initialisation.lease_wait() {
+            return Err(Unready::LeaseWait(wait));
         }
-        if !self.host.is_serving() || self.roster().is_behind_leader() {
+        if !self.host.is_serving() || self.node.is_behind_leader() {
             return Err(Unready::CatchingUp);
         }
-        if !self.roster().is_settled() && !Bug::ReadyWithoutVote.is_planted() {
+        planted_bug!(ReadyWithoutVote => return Ok(()));
+        if !self.node.is_voter_or_observer() {
             return Err(Unready::NoVote);
         }
         Ok(())
     }
 
     pub async fn until_ready(&self) {
-        let mut applied = self.replicated.applied.subscribe();
-        while self.readiness().is_err() {
-            tokio::time::timeout(LOOK_EVERY, applied.changed()).await.ok();
+        let mut applied = self.replicated.watch_applied();
+        while self.check().is_err() {
+            timeout(CHECK_EVERY, applied.changed()).await.ok();
         }
     }
 }

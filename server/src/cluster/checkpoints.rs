@@ -1,0 +1,45 @@
+//! Leaves proof on disk of how far the WAL was durable.
+//!
+//! A start cuts off a bad record at the end of the WAL, because a crash leaves such torn writes.
+//! Corruption there looks the same, and cutting it off would forget acknowledged entries. A later
+//! checkpoint, or the note of a clean stop, lets the start tell the two apart.
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use paddock_platform::planted_bug;
+
+use crate::raft::{Files, LogStore, RaftNode};
+
+/// After a crash, only corruption in a write more recent than this can be taken for a torn write.
+const CHECKPOINT_EVERY: Duration = Duration::from_millis(500);
+
+pub struct Checkpoints {
+    pub node: Arc<RaftNode>,
+    pub log: LogStore,
+    pub files: Files,
+}
+
+impl Checkpoints {
+    pub async fn run(&self) -> io::Result<Infallible> {
+        loop {
+            tokio::time::sleep(CHECKPOINT_EVERY).await;
+            // A checkpoint also stores the other members' watermarks, which must not pile up.
+            let membership = self.node.membership();
+            self.log.watermarks.retain(|member| membership.contains(member));
+            planted_bug!(DamageCutAsTornWrite => continue);
+            self.log.checkpoint().await?;
+        }
+    }
+
+    /// Records that the WAL ends in no torn write. Call it once the member's tasks have stopped.
+    pub async fn note_clean_stop(&self) -> io::Result<()> {
+        planted_bug!(DamageCutAsTornWrite => return Ok(()));
+        self.log.fsync().await?;
+        self.log.checkpoint().await?;
+        let log_offset = self.log.durable_offset();
+        Ok(self.files.run(move |dir| dir.note_clean_stop(log_offset)).await??)
+    }
+}

@@ -1,0 +1,99 @@
+//! The commands that the leader proposes by its own decision.
+//!
+//! Each tick decides afresh from the state. So a proposal that is lost, or is void because the
+//! leadership has ended, is simply made again by whoever leads then.
+
+use std::io;
+use std::sync::Arc;
+
+use paddock_platform::{Clock, planted_bug};
+use paddock_proto::SessionId;
+use parking_lot::Mutex;
+
+use super::initialisation::Initialisation;
+use super::membership::config_node_text;
+use super::reaper::Reaper;
+use super::session_tracker::SessionTracker;
+use crate::raft::{AddressBook, Leadership, Membership, PeerReports, RaftNode, Replicated};
+use crate::state::{CONFIG_NODE, Command};
+
+pub struct LeaderDuties {
+    pub node: Arc<RaftNode>,
+    pub replicated: Arc<Replicated>,
+    pub session_tracker: Arc<Mutex<SessionTracker>>,
+    pub reaper: Reaper,
+    pub initialisation: Arc<Initialisation>,
+    pub addresses: Arc<AddressBook>,
+    pub reports: Arc<PeerReports>,
+    pub clock: Arc<dyn Clock>,
+}
+
+impl LeaderDuties {
+    /// Does nothing unless this member leads a quorum.
+    pub async fn tick(&mut self) -> io::Result<()> {
+        let Some(leadership) = self.node.leadership_with_quorum() else { return Ok(()) };
+        // A leader that is still applying its predecessors' entries has stale sessions, and serves nobody.
+        let has_applied_own_entry =
+            self.replicated.last_applied().is_some_and(|entry| entry.leader_id == leadership);
+        if !has_applied_own_entry {
+            return Ok(());
+        }
+
+        self.expire_sessions(leadership).await?;
+
+        let membership = self.node.membership();
+        let config_text = config_node_text(&membership, |server| self.addresses.address_of(server));
+        let mut commands = self.reap();
+        commands.extend(self.config_node_update(&config_text));
+        // The version rises before the initialisation, so that a new cluster opens under the newest rules.
+        commands.extend(self.version_raise(&membership));
+        commands.extend(self.initialisation.settings_update());
+        for command in commands {
+            self.node.propose_as_leader(leadership, [command]).await?;
+        }
+        Ok(())
+    }
+
+    async fn expire_sessions(&self, leadership: Leadership) -> io::Result<()> {
+        let overdue = self.overdue_sessions(leadership);
+        if overdue.is_empty() {
+            return Ok(());
+        }
+        for session in &overdue {
+            tracing::info!("session {session} has expired");
+        }
+        let expiries = overdue.into_iter().map(Command::ExpireSession);
+        planted_bug!(OldLeadersExpiry => return {
+            expiries.for_each(|expiry| self.replicated.proposer.submit(&expiry));
+            Ok(())
+        });
+        self.node.propose_as_leader(leadership, expiries).await
+    }
+
+    fn overdue_sessions(&self, leadership: Leadership) -> Vec<SessionId> {
+        let state = self.replicated.state.read();
+        let mut session_tracker = self.session_tracker.lock();
+        // The clock is read under the lock, so that this time is later than every touch so far.
+        session_tracker.tick(leadership, &state, self.clock.now())
+    }
+
+    fn reap(&mut self) -> Vec<Command<'static>> {
+        let state = self.replicated.state.read();
+        self.reaper.tick(&state, self.clock.now(), self.clock.unix_millis())
+    }
+
+    /// The command that brings `/zookeeper/config` up to date, unless it is.
+    fn config_node_update<'a>(&self, text: &'a str) -> Option<Command<'a>> {
+        let state = self.replicated.state.read();
+        let tree = state.tree();
+        let current = tree.find(CONFIG_NODE).and_then(|id| tree[id].data());
+        (current != Some(text.as_bytes())).then_some(Command::PublishMembers(text))
+    }
+
+    /// The command that raises the cluster version, once every member can follow a higher one.
+    fn version_raise(&self, membership: &Membership) -> Option<Command<'static>> {
+        let common = self.reports.common_version(membership.servers())?;
+        let current = self.replicated.state.read().version();
+        (common > current).then_some(Command::RaiseVersion(common))
+    }
+}

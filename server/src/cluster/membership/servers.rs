@@ -1,0 +1,59 @@
+//! The membership beside the servers that a configuration lists.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::config::server_line;
+use crate::raft::{AddressBook, Membership};
+use crate::{Config, ServerError, ServerId};
+
+/// ZooKeeper's version of a configuration is a zxid, and its first epoch begins here.
+const FIRST_CONFIG_VERSION: u64 = 1 << 32;
+
+/// Every server that is configured, or is a member, or both.
+pub fn known_servers(
+    configured: &BTreeSet<ServerId>,
+    membership: &Membership,
+) -> BTreeSet<ServerId> {
+    configured | &membership.servers()
+}
+
+/// Refuses a data directory whose cluster this member could not reach a quorum of. A few voters may have
+/// no address, since they may have been removed while this member was down.
+pub fn check_stored_voters(
+    config: &Config,
+    stored: &Membership,
+    addresses: &AddressBook,
+) -> Result<(), ServerError> {
+    let voters: BTreeSet<_> = stored.voters().iter().map(|member| member.server).collect();
+    let is_reachable =
+        |server: ServerId| server == config.id || addresses.address_of(server).is_some();
+    let reachable = voters.iter().filter(|server| is_reachable(**server)).count();
+    if voters.is_empty() || 2 * reachable > voters.len() {
+        return Ok(());
+    }
+    Err(ServerError::OtherMembers {
+        path: config.data_dir.clone(),
+        stored: voters,
+        configured: config.servers(),
+    })
+}
+
+/// The members as `/zookeeper/config` lists them, which is nothing for a single server. The text names
+/// no client addresses, because Curator would replace its connect string with them.
+pub fn config_node_text(
+    membership: &Membership,
+    address_of: impl Fn(ServerId) -> Option<String>,
+) -> String {
+    let mut lines = BTreeMap::new();
+    for (member, info) in &membership.members {
+        if let Some(address) = address_of(member.server) {
+            let line = server_line(&address, info.is_observer);
+            lines.insert(member.server, format!("server.{}={line}\n", member.server));
+        }
+    }
+    if lines.len() <= 1 {
+        return String::new();
+    }
+    let version = FIRST_CONFIG_VERSION + membership.version.map_or(0, |entry| entry.index);
+    format!("{}version={version:x}", lines.into_values().collect::<String>())
+}

@@ -1,0 +1,119 @@
+//! ReadIndex, which makes a member's reads linearizable, and which also renews sessions' leases.
+//!
+//! One run of the protocol has four steps:
+//!
+//! 1. A member sends the leader the sessions that it has heard from.
+//! 2. The leader notes the read index, and confirms with a quorum that it still leads.
+//! 3. The leader applies its log up to the read index. It then *confirms* each session that is still
+//!    alive, which restarts that session's timeout in the [session tracker](super::session_tracker).
+//! 4. The member applies its own log up to the read index. Its state then holds every write that was
+//!    acknowledged anywhere before step 1.
+//!
+//! # The lease
+//!
+//! **A session that a ReadIndex confirms is not expired within its timeout from when that ReadIndex
+//! began.** That time is the session's lease, and every lock rests on it. The member answers a ping only
+//! after such a confirmation, so a client that gets the answer knows that its session lasts a whole
+//! timeout from when it sent the ping. The argument needs clocks that run at about the same rate, but
+//! never compares the readings of two clocks.
+//!
+//! An expiry is a log entry, and it takes effect only if the leadership that decided on it also appended
+//! it. So for any expiry of the session there are four cases:
+//!
+//! 1. *An earlier leader decided on it.* The entry lies before the read index, or is never committed.
+//!    The leader has applied that far in step 3, so it finds the session ended and does not confirm it.
+//! 2. *This leader decided on it before step 3.* Then the session is either marked as expiring or gone
+//!    from the leader's state (the tracker's invariant 2). Step 3 looks at both under one pair of locks,
+//!    and confirms neither. The asking member's own state proves nothing here: the expiry may lie beyond
+//!    the read index, and that member may be far behind.
+//! 3. *This leader decides on it after step 3.* Confirming restarted the timeout (invariant 1).
+//! 4. *A later leader decides on it.* A quorum still followed this leader in step 2, so the later one
+//!    was elected after the ReadIndex began. It then gave every session a whole timeout (invariant 3).
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use paddock_platform::Clock;
+use paddock_proto::SessionId;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::time::{sleep, timeout};
+
+use super::session_tracker::{SessionTracker, Unconfirmed};
+use crate::raft::{LogId, Peers, RaftNode, Replicated, Request, RollbackGuard};
+use crate::storage::MemberId;
+
+const RETRY_AFTER: Duration = Duration::from_millis(20);
+
+/// This is longer than the leader takes to give up on its quorum.
+const ANSWER_WITHIN: Duration = Duration::from_secs(1);
+
+pub struct ReadIndex {
+    pub node: Arc<RaftNode>,
+    pub replicated: Arc<Replicated>,
+    pub peers: Arc<Peers>,
+    pub rollback_guard: Arc<RollbackGuard>,
+    /// It is locked after the state.
+    pub session_tracker: Arc<Mutex<SessionTracker>>,
+    pub clock: Arc<dyn Clock>,
+}
+
+/// The leader's answer.
+#[derive(Serialize, Deserialize)]
+pub struct Confirmation {
+    /// What the asking member must have applied. An index alone would not do: this entry may never be
+    /// committed, and an earlier leader's entries may then stand at that index and beyond.
+    read_index: LogId,
+    unconfirmed: Unconfirmed,
+}
+
+impl ReadIndex {
+    /// Runs the protocol, and returns those of the `alive` sessions whose leases it has not renewed. It
+    /// keeps trying for as long as there is no leader with a quorum. Cancel safe.
+    pub async fn run(&self, alive: &[SessionId]) -> Unconfirmed {
+        // A single voter needs no other member to lead, but may be an old copy from before others joined.
+        self.rollback_guard.until_cleared().await;
+        let confirmation = loop {
+            let leader = self.node.known_leader().await;
+            tokio::select! {
+                biased;
+                confirmation = self.ask_until_answered(leader.node_id, alive) => break confirmation,
+                () = self.node.until_leader_changes(leader) => {}
+            }
+        };
+        self.replicated.until_applied(confirmation.read_index).await;
+        confirmation.unconfirmed
+    }
+
+    async fn ask_until_answered(&self, leader: MemberId, alive: &[SessionId]) -> Confirmation {
+        loop {
+            let answer = if leader == self.node.id() {
+                self.confirm(alive).await
+            } else {
+                let request = Request::ReadIndex(alive.to_vec());
+                self.peers.call(leader, &request, ANSWER_WITHIN).await.unwrap_or(None)
+            };
+            match answer {
+                Some(confirmation) => return confirmation,
+                None => sleep(RETRY_AFTER).await,
+            }
+        }
+    }
+
+    /// The leader's part, which is steps 2 and 3. It gives nothing unless this member leads a quorum.
+    pub async fn confirm(&self, alive: &[SessionId]) -> Option<Confirmation> {
+        // This touch promises nothing. It keeps the sessions from expiring while the quorum answers.
+        self.session_tracker.lock().touch(alive, self.clock.now());
+
+        let read_index = self.node.read_index().await?;
+        // Until the leader has applied this far, it may miss an earlier leader's expiry, or judge a
+        // resumed session by its old timeout.
+        timeout(ANSWER_WITHIN, self.replicated.until_applied(read_index)).await.ok()?;
+        assert!(self.replicated.last_applied() >= Some(read_index));
+
+        let state = self.replicated.state.read();
+        let mut session_tracker = self.session_tracker.lock();
+        let unconfirmed = session_tracker.confirm(alive, &state, self.clock.now());
+        Some(Confirmation { read_index, unconfirmed })
+    }
+}

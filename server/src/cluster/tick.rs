@@ -1,0 +1,34 @@
+//! The one timer behind a member's frequent duties, so that an idle member wakes rarely.
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::compaction::Compaction;
+use super::leader::LeaderDuties;
+use crate::raft::{Replicated, Snapshots};
+
+const TICK: Duration = Duration::from_millis(50);
+
+pub struct Ticker {
+    pub compaction: Compaction,
+    pub leader_duties: LeaderDuties,
+    pub replicated: Arc<Replicated>,
+    pub snapshots: Arc<Snapshots>,
+}
+
+impl Ticker {
+    pub async fn run(mut self) -> io::Result<Infallible> {
+        loop {
+            tokio::time::sleep(TICK).await;
+            self.compaction.tick().await?;
+            self.replicated.pending_hashes.drop_stale();
+            // A bootstrap snapshot stands at index 0. Once a later entry is committed, a majority has it.
+            if self.replicated.last_applied().is_some_and(|entry| entry.index > 0) {
+                self.snapshots.remove_bootstrap_snapshot().await?;
+            }
+            self.leader_duties.tick().await?;
+        }
+    }
+}

@@ -1,0 +1,292 @@
+//! Raft's log and vote, kept as records in the WAL.
+//!
+//! An entry or a vote is reported to Raft as stored only after its fsync. Recent entries are served
+//! from memory, and older ones are read back by their position.
+//!
+//! The commit index is recorded only now and then, behind the entries that it covers. A restarted member
+//! applies that much by itself, and hears of the rest from the leader. No client can see it lag, because
+//! every handshake waits for a ReadIndex.
+//!
+//! Corruption in the very last fsync would look like a torn write, and be cut off. So a checkpoint record
+//! soon follows it, in an fsync of its own. The checkpoint also stores the other members' watermarks.
+
+mod index;
+
+use std::fmt::Debug;
+use std::io;
+use std::ops::{Bound, Range, RangeBounds};
+use std::sync::Arc;
+
+use openraft::storage::{IOFlushed, RaftLogStorage};
+use openraft::{LogIdOptionExt, LogState, OptionalSend, RaftLogReader};
+use paddock_platform::{Worker, planted_bug};
+use parking_lot::Mutex;
+
+use super::types::{Entry, LogId, Types, Vote};
+use super::watermarks::Watermarks;
+use crate::encoding;
+use crate::storage::{DataDir, Log, Position, StorageError};
+use index::{Index, Record};
+
+/// One read for replication stops after this many bytes.
+const READ_BYTES: usize = 1 << 20;
+
+/// When the disk falls this far behind, appends wait for it.
+const MAX_UNSYNCED_BYTES: usize = 64 << 20;
+
+/// The commit index is recorded with each checkpoint, and whenever it has moved by this many entries.
+const COMMIT_STRIDE: u64 = 64;
+
+/// Clones share the log.
+#[derive(Clone)]
+pub struct LogStore {
+    wal: Arc<Log>,
+    index: Arc<Mutex<Index>>,
+    next_checkpoint: Arc<Mutex<NextCheckpoint>>,
+    pub watermarks: Arc<Watermarks>,
+}
+
+/// What tells whether another checkpoint is needed.
+#[derive(Default)]
+struct NextCheckpoint {
+    /// This member's watermark offset when the last checkpoint was begun.
+    covered_offset: u64,
+    /// The commit index, if it has moved since the last checkpoint.
+    committed: Option<LogId>,
+}
+
+impl LogStore {
+    /// Reads the whole WAL. It blocks.
+    pub(super) fn open(
+        dir: &Arc<DataDir>,
+        fsync_thread: Arc<dyn Worker>,
+        segments_thread: Arc<dyn Worker>,
+    ) -> Result<Self, StorageError> {
+        let mut index = Index::default();
+        let wal = Log::open(dir.clone(), fsync_thread, segments_thread, |position, payload| {
+            index.trim_cache(position);
+            let record = encoding::decode(payload).map_err(|error| error.to_string())?;
+            index.check(&record)?;
+            index.add(record, position);
+            Ok(())
+        })?;
+        let first = index.indexes().start;
+        let expected = index.purged.next_index();
+        if first != expected {
+            let problem = format!("the log files with entries {expected} to {first} are missing");
+            return Err(StorageError::damaged(dir.log.path(), problem));
+        }
+        Ok(Self {
+            wal,
+            watermarks: Arc::new(Watermarks::new(dir.clone(), index.seen.clone())),
+            index: Arc::new(Mutex::new(index)),
+            next_checkpoint: Arc::default(),
+        })
+    }
+
+    /// The WAL is durable up to this offset.
+    pub fn durable_offset(&self) -> u64 {
+        self.wal.durable_before().log_offset()
+    }
+
+    /// Waits until everything appended so far is durable.
+    pub async fn fsync(&self) -> io::Result<()> {
+        Ok(self.wal.durable().await?)
+    }
+
+    /// Appends a checkpoint and waits for its fsync, unless nothing has changed since the last one.
+    pub async fn checkpoint(&self) -> io::Result<()> {
+        // The records up to here are durable, so the header of the next record will say that they were.
+        let covered_offset = self.watermarks.log_offset();
+        let due = std::mem::replace(
+            &mut *self.next_checkpoint.lock(),
+            NextCheckpoint { covered_offset, committed: None },
+        );
+        let seen = self.watermarks.seen();
+        if let Some(committed) = due.committed {
+            self.record(Record::Committed(committed))?;
+        }
+        let has_grown = due.covered_offset < covered_offset;
+        if has_grown || due.committed.is_some() || seen != self.index.lock().seen {
+            self.record(Record::Checkpoint(seen))?;
+            self.fsync().await?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn vote(&self) -> Option<Vote> {
+        self.index.lock().vote
+    }
+
+    pub fn last(&self) -> Option<LogId> {
+        self.index.lock().last
+    }
+
+    /// Whether the member has never had an entry or a snapshot.
+    pub fn is_empty(&self) -> bool {
+        self.last().is_none()
+    }
+
+    pub(super) fn purged(&self) -> Option<LogId> {
+        self.index.lock().purged
+    }
+
+    /// Closes the gap that a crash between installing a snapshot and purging the log leaves. openraft
+    /// closes it by itself only if the log's last term is not higher than the snapshot's.
+    pub(super) fn continue_from(&self, snapshot_end: LogId) -> io::Result<()> {
+        if self.last().index() < Some(snapshot_end.index) {
+            self.purge_through(snapshot_end)?;
+        }
+        Ok(())
+    }
+
+    /// Segments are removed only once the purge's record is durable, so a crash leaves no unexplained gap.
+    fn purge_through(&self, purged: LogId) -> io::Result<()> {
+        let purge_position = self.record(Record::Purge(purged, self.vote()))?;
+        let first_kept = self.index.lock().first_position().unwrap_or(purge_position);
+        // The last checkpoint may be in a segment that is about to go.
+        self.record(Record::Checkpoint(self.watermarks.seen()))?;
+
+        let wal = self.wal.clone();
+        let watermarks = self.watermarks.clone();
+        self.wal.on_durable(move |fsynced| {
+            if fsynced.is_ok() {
+                watermarks.advance(purge_position);
+                wal.discard_before(first_kept);
+            }
+        });
+        Ok(())
+    }
+
+    async fn record_durably(&self, record: Record) -> io::Result<()> {
+        let position = self.record(record)?;
+        self.fsync().await?;
+        self.watermarks.advance(position);
+        Ok(())
+    }
+
+    /// Queues a record for the next fsync.
+    fn record(&self, record: Record) -> io::Result<Position> {
+        self.index.lock().check(&record).map_err(io::Error::other)?;
+        let position = self.wal.append(&record);
+        self.index.lock().add(record, position);
+        Ok(position)
+    }
+
+    /// The held entries in `range`, as far as the first one that reaches `byte_limit`.
+    async fn read(&self, range: Range<u64>, byte_limit: usize) -> io::Result<Vec<Entry>> {
+        let (reading, cached) = {
+            let index = self.index.lock();
+            let located = index.locate(range, byte_limit);
+            if located.on_disk.is_empty() {
+                return Ok(located.cached);
+            }
+            // The read is queued under the lock, so a purge cannot remove its segments first.
+            (self.wal.read::<Record>(located.on_disk), located.cached)
+        };
+        let older = reading.await?.into_iter().map(|record| match record {
+            Record::Entry(entry) => entry,
+            _ => {
+                unreachable!("the index holds only entries' positions, and a checksum covers each")
+            }
+        });
+        Ok(older.chain(cached).collect())
+    }
+}
+
+fn half_open(range: impl RangeBounds<u64>) -> Range<u64> {
+    let start = match range.start_bound() {
+        Bound::Included(start) => *start,
+        Bound::Excluded(start) => start.saturating_add(1),
+        Bound::Unbounded => 0,
+    };
+    match range.end_bound() {
+        Bound::Included(end) => start..end.saturating_add(1),
+        Bound::Excluded(end) => start..*end,
+        Bound::Unbounded => start..u64::MAX,
+    }
+}
+
+impl RaftLogReader<Types> for LogStore {
+    async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<Entry>>
+    where
+        R: RangeBounds<u64> + Clone + Debug + OptionalSend,
+    {
+        self.read(half_open(range), usize::MAX).await
+    }
+
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        self.read(start..end, READ_BYTES).await
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
+        Ok(self.vote())
+    }
+}
+
+impl RaftLogStorage<Types> for LogStore {
+    type LogReader = Self;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        let index = self.index.lock();
+        Ok(LogState { last_purged_log_id: index.purged, last_log_id: index.last })
+    }
+
+    async fn get_log_reader(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
+        self.record_durably(Record::Vote(*vote)).await
+    }
+
+    /// The record causes no fsync of its own, since losing it does no harm.
+    async fn save_committed(&mut self, committed: Option<LogId>) -> io::Result<()> {
+        self.next_checkpoint.lock().committed = committed;
+        let due_at = self.index.lock().committed.next_index() + COMMIT_STRIDE;
+        if let Some(committed) = committed
+            && committed.index >= due_at
+        {
+            self.record(Record::Committed(committed))?;
+        }
+        Ok(())
+    }
+
+    async fn read_committed(&mut self) -> io::Result<Option<LogId>> {
+        Ok(self.index.lock().committed)
+    }
+
+    /// Returns before the fsync. Raft acknowledges the entries only when `flushed` is completed.
+    async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types>) -> io::Result<()>
+    where
+        I: IntoIterator<Item = Entry, IntoIter: OptionalSend> + OptionalSend,
+    {
+        let mut last_position = None;
+        for entry in entries {
+            last_position = Some(self.record(Record::Entry(entry))?);
+        }
+        planted_bug!(AckBeforeSync => let flushed = { flushed.io_completed(Ok(())); IOFlushed::noop() });
+        let watermarks = self.watermarks.clone();
+        self.wal.on_durable(move |fsynced| {
+            if let (Ok(()), Some(position)) = (&fsynced, last_position) {
+                watermarks.advance(position);
+            }
+            flushed.io_completed(fsynced.map_err(Into::into));
+        });
+        self.index.lock().trim_cache(self.wal.durable_before());
+        if self.wal.unsynced_bytes() > MAX_UNSYNCED_BYTES {
+            self.fsync().await?;
+        }
+        Ok(())
+    }
+
+    /// This waits for the fsync, because a snapshot may be installed next, and a restart must not find
+    /// the old entries beside it.
+    async fn truncate_after(&mut self, keep: Option<LogId>) -> io::Result<()> {
+        self.record_durably(Record::TruncateAfter(keep)).await
+    }
+
+    async fn purge(&mut self, purged: LogId) -> io::Result<()> {
+        self.purge_through(purged)
+    }
+}

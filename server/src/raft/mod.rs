@@ -1,0 +1,65 @@
+//! All that knows openraft: the log store, the state machine adapter, snapshots, the proposer and the
+//! transport.
+//!
+//! The layers above see four things. They submit commands to the [`proposer`], hear them applied as an
+//! [`ApplyListener`], read the [`Replicated`] state, and ask the [`RaftNode`] who leads and who the
+//! members are. `docs/architecture.md` lists where Paddock departs from the Raft paper.
+
+// Imports point one way, down this list.
+mod forwarding;
+mod inbound;
+
+mod fail_over;
+
+mod node;
+
+mod membership;
+mod replay;
+mod store;
+mod transport;
+
+mod state_machine;
+
+mod listener;
+mod log_store;
+mod replicated;
+mod snapshots;
+
+mod files;
+mod pending_hashes;
+mod proposer;
+pub mod state_file;
+mod watermarks;
+
+mod progress;
+mod types;
+
+mod batch;
+mod runtime;
+
+#[cfg(test)]
+mod storage_tests;
+
+pub use batch::Leadership;
+#[cfg(test)]
+pub use batch::{Batch, BatchId, Origin};
+pub use fail_over::FailOver;
+pub use files::Files;
+pub use forwarding::Forwarder;
+pub use inbound::Inbound;
+pub use listener::ApplyListener;
+pub use log_store::LogStore;
+pub use membership::{Membership, MembershipChange};
+pub use node::RaftNode;
+pub use proposer::Linger;
+pub use replay::{Replayed, replay_whole_log};
+pub use replicated::Replicated;
+pub use runtime::Scope;
+pub use snapshots::Snapshots;
+pub use store::{Store, Workers};
+pub use transport::{
+    AddressBook, HandOffHint, Handshake, Introduction, Link, PeerReports, Peers, Request,
+    RollbackGuard,
+};
+pub use types::{LogId, MemberInfo};
+pub use watermarks::SeenWatermarks;

@@ -1,0 +1,366 @@
+//! This member's Raft instance, behind methods that need no knowledge of openraft.
+//!
+//! A method fails with an I/O error only if Raft has stopped, unless it says otherwise. That ends the
+//! whole member, through [`RaftNode::until_stopped`].
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use openraft::async_runtime::WatchReceiver;
+use openraft::{
+    ChangeMembers, Instant, LogIdOptionExt, Precondition, RaftMetrics, ReadPolicy, ServerState,
+    Snapshot, SnapshotPolicy, StoredMembership,
+};
+use paddock_platform::{Clock, planted_bug};
+use paddock_proto::admin::Role;
+use tokio::time::timeout;
+
+use super::batch::{Batch, Leadership, Origin, Proposal};
+use super::listener::ApplyListener;
+use super::membership::{CAUGHT_UP_WITHIN_ENTRIES, Membership, MembershipChange, Replication};
+use super::replicated::Replicated;
+use super::runtime::Scope;
+use super::state_machine::StateMachine;
+use super::store::Store;
+use super::transport::{Network, Peers};
+use super::types::{LogId, MemberInfo, SnapshotMeta, Types, Vote};
+use crate::state::Command;
+use crate::storage::{MemberId, OpenFile};
+
+/// A follower honours its leader lease for the maximum, and campaigns after a further random time
+/// between the two.
+pub(super) const ELECTION_TIMEOUT_MIN: Duration = Duration::from_millis(250);
+pub(super) const ELECTION_TIMEOUT_MAX: Duration = Duration::from_millis(400);
+
+/// This is also the longest round trip between members that a ReadIndex tolerates.
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(100);
+
+/// How long a proposal is held back for a new leader to commit its first entry.
+const ESTABLISHED_WITHIN: Duration = Duration::from_millis(200);
+
+/// How long a leader waits for its successor to take over.
+const TRANSFER_WITHIN: Duration = Duration::from_secs(1);
+
+/// A membership change that is not committed by then may still be.
+const CHANGE_WITHIN: Duration = Duration::from_secs(5);
+
+pub struct RaftNode {
+    id: MemberId,
+    pub(super) raft: openraft::Raft<Types, StateMachine>,
+    replicated: Arc<Replicated>,
+    clock: Arc<dyn Clock>,
+}
+
+/// Starting and stopping.
+impl RaftNode {
+    pub async fn start(
+        store: &Store,
+        peers: Arc<Peers>,
+        listener: Box<dyn ApplyListener>,
+        clock: Arc<dyn Clock>,
+        scope: &Scope,
+    ) -> io::Result<Self> {
+        let id = store.files.dir.member();
+        let replicated = store.replicated.clone();
+        let machine = StateMachine::new(replicated.clone(), store.snapshots.clone(), listener);
+        let config = Arc::new(openraft_config());
+        let raft = openraft::Raft::new(id, config, Network(peers), store.log.clone(), machine);
+        let raft = scope.enter(raft).await.map_err(io::Error::other)?;
+        Ok(Self { id, raft, replicated, clock })
+    }
+
+    /// The membership that the log held at the start. [`RaftNode::membership`] may not show it yet.
+    pub async fn stored_membership(&self) -> io::Result<Membership> {
+        let stored = self.raft.with_raft_state(|state| state.membership_state.effective().clone());
+        let stored = stored.await.map_err(io::Error::other)?;
+        Ok(Membership {
+            own_id: self.id,
+            members: stored.nodes().map(|(member, info)| (*member, info.clone())).collect(),
+            voter_sets: stored.membership().get_joint_config().clone(),
+            ..Membership::default()
+        })
+    }
+
+    /// Gives an empty member its first membership, and starts an election.
+    pub async fn bootstrap(&self, voters: BTreeMap<MemberId, MemberInfo>) -> io::Result<()> {
+        self.raft.initialize(voters).await.map_err(|error| {
+            let problem = format!("it cannot form a cluster ({error}); empty its data directory");
+            io::Error::other(problem)
+        })
+    }
+
+    /// Like [`RaftNode::bootstrap`], but the cluster begins with the state in `snapshot`.
+    pub async fn bootstrap_from(
+        &self,
+        snapshot: OpenFile,
+        voters: BTreeSet<MemberId>,
+        members: BTreeMap<MemberId, MemberInfo>,
+    ) -> io::Result<()> {
+        // Raft takes a snapshot only from a leader, so this one comes from a leader that never existed.
+        let leader_id = Leadership { term: 1, node_id: MemberId::default() };
+        let last_log_id = Some(LogId::new(leader_id, 0));
+        let membership =
+            openraft::Membership::new(vec![voters], members).map_err(io::Error::other)?;
+        let last_membership = StoredMembership::new(last_log_id, membership);
+        let snapshot = Snapshot { meta: SnapshotMeta { last_log_id, last_membership }, snapshot };
+
+        let vote = Vote { leader_id, committed: true };
+        self.raft.install_full_snapshot(vote, snapshot).await.map_err(io::Error::other)?;
+        self.campaign().await
+    }
+
+    /// Fails when Raft stops, which a failure of the disk or a panic makes it do.
+    pub async fn until_stopped(&self) -> io::Result<()> {
+        self.raft.watch_vote_progress().wait_until(|_| false).await.ok();
+        // Any call to a stopped Raft gives the reason.
+        self.raft.with_raft_state(|_| ()).await.map_err(io::Error::other)
+    }
+}
+
+/// Who leads.
+impl RaftNode {
+    pub fn id(&self) -> MemberId {
+        self.id
+    }
+
+    pub fn term(&self) -> u64 {
+        self.read_metrics(|metrics| metrics.current_term)
+    }
+
+    /// The last leader that this member has heard of, which may have been deposed since.
+    pub fn leader(&self) -> Option<MemberId> {
+        let vote = self.read_metrics(|metrics| metrics.vote);
+        vote.committed.then_some(vote.leader_id.node_id)
+    }
+
+    /// This member's role, or `None` while it is out of touch with a leader that has a quorum.
+    pub fn role(&self) -> Option<Role> {
+        if self.leadership_with_quorum().is_some() {
+            let members = self.read_metrics(|metrics| metrics.membership_config.nodes().count());
+            return Some(if members == 1 { Role::Standalone } else { Role::Leader });
+        }
+        if !self.has_heard_leader_within(2 * ELECTION_TIMEOUT_MAX) {
+            return None;
+        }
+        let votes = self.raft.voter_ids().any(|voter| voter == self.id);
+        Some(if votes { Role::Follower } else { Role::Observer })
+    }
+
+    /// This member's leadership, if it leads and a quorum has answered it lately. A leader that is cut
+    /// off never steps down, so only its followers' answers can tell.
+    pub fn leadership_with_quorum(&self) -> Option<Leadership> {
+        self.read_metrics(|metrics| {
+            let is_only_voter = metrics.membership_config.voter_ids().eq([self.id]);
+            let has_quorum = is_only_voter
+                || metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < ELECTION_TIMEOUT_MAX);
+            planted_bug!(OldLeadersExpiry => let has_quorum = true);
+            (metrics.state == ServerState::Leader && has_quorum).then_some(metrics.vote.leader_id)
+        })
+    }
+
+    pub(super) fn has_heard_leader_within(&self, time: Duration) -> bool {
+        let last_contact = self.read_metrics(|metrics| metrics.last_leader_contact);
+        last_contact.is_some_and(|at| at.elapsed() < time)
+    }
+
+    /// Waits until some leader is known.
+    pub async fn known_leader(&self) -> Leadership {
+        self.until_vote(|vote| vote.committed).await.leader_id
+    }
+
+    /// Waits until this member no longer follows `leader`.
+    pub async fn until_leader_changes(&self, leader: Leadership) {
+        self.until_vote(|vote| *vote != Vote { leader_id: leader, committed: true }).await;
+    }
+
+    /// Waits, for a short while at most, until an entry of the present leader has been applied. A new
+    /// leader drops proposals until a quorum has answered it, and only a timeout would show their sender.
+    pub(super) async fn until_leader_is_established(&self) {
+        let established = async {
+            let leader = self.known_leader().await;
+            self.replicated.until_applied(LogId::new(leader, 0)).await;
+        };
+        timeout(ESTABLISHED_WITHIN, established).await.ok();
+    }
+
+    /// Starts an election at once, in a new term.
+    pub async fn campaign(&self) -> io::Result<()> {
+        self.raft.trigger().elect(false).await.map_err(io::Error::other)
+    }
+
+    /// Starts an election if a pre-vote shows that this member can win it.
+    pub(super) async fn campaign_with_pre_vote(&self) -> io::Result<()> {
+        self.raft.trigger().elect(true).await.map_err(io::Error::other)
+    }
+
+    /// If this member leads, makes the most up-to-date voter that it can reach the leader. Returns
+    /// whether another has taken over.
+    pub async fn transfer_leadership(&self) -> bool {
+        match self.membership().best_successor(None) {
+            Some(successor) => self.transfer_leadership_to(successor).await,
+            None => false,
+        }
+    }
+
+    pub async fn transfer_leadership_to(&self, successor: MemberId) -> bool {
+        let Some(own) = self.leadership_with_quorum() else { return false };
+        if self.raft.trigger().transfer_leader(successor).await.is_err() {
+            return false;
+        }
+        let succeeded = self.until_vote(|vote| vote.committed && vote.leader_id > own);
+        timeout(TRANSFER_WITHIN, succeeded).await.is_ok()
+    }
+
+    async fn until_vote(&self, is_wanted: impl Fn(&Vote) -> bool + Send) -> Vote {
+        let mut votes = self.raft.watch_vote_progress();
+        match votes.wait_until(move |vote| vote.as_ref().is_some_and(&is_wanted)).await {
+            Ok(Some(vote)) => vote,
+            // Raft has stopped, which ends the member and every caller with it.
+            _ => std::future::pending().await,
+        }
+    }
+
+    fn read_metrics<T>(&self, read: impl FnOnce(&RaftMetrics<Types>) -> T) -> T {
+        read(&self.raft.metrics().borrow_watched())
+    }
+}
+
+/// The log.
+impl RaftNode {
+    /// Stamps a batch with the time and gives it to Raft, which drops it unless this member leads.
+    pub(super) async fn append(&self, batch: Batch) -> io::Result<()> {
+        let proposal = Proposal { time_ms: self.clock.unix_millis(), batch };
+        self.raft.client_write_ff(proposal, None).await.map_err(io::Error::other)
+    }
+
+    /// Proposes commands that the leader has decided on. They take effect only if they enter the log
+    /// under the same `leadership`. Nothing resends them, so the leader must decide again if need be.
+    pub async fn propose_as_leader<'a>(
+        &self,
+        leadership: Leadership,
+        commands: impl IntoIterator<Item = Command<'a>>,
+    ) -> io::Result<()> {
+        self.append(Batch::new(Origin::Leader(leadership), commands)).await
+    }
+
+    /// The leader's step of ReadIndex. It notes its commit index, or its own first entry if that is
+    /// later, and then confirms with a quorum that it still leads. It gives `None` if it cannot.
+    pub async fn read_index(&self) -> Option<LogId> {
+        let linearizer = self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await.ok()?;
+        Some(*linearizer.read_log_id().log_id())
+    }
+
+    /// Whether this member has yet to apply much of what the leader last said is committed.
+    pub fn is_behind_leader(&self) -> bool {
+        self.read_metrics(|metrics| {
+            let applied = metrics.last_applied.next_index();
+            metrics.cluster_committed.next_index() >= applied + CAUGHT_UP_WITHIN_ENTRIES
+        })
+    }
+
+    /// Begins a snapshot, unless one is being taken.
+    pub async fn take_snapshot(&self) -> io::Result<()> {
+        self.raft.trigger().snapshot().await.map_err(io::Error::other)
+    }
+
+    /// The last entry that the latest snapshot covers.
+    pub fn last_snapshot(&self) -> Option<LogId> {
+        self.read_metrics(|metrics| metrics.snapshot)
+    }
+
+    pub async fn purge_log_through(&self, entry: LogId) -> io::Result<()> {
+        self.raft.trigger().purge_log(entry.index).await.map_err(io::Error::other)
+    }
+}
+
+/// The membership.
+impl RaftNode {
+    pub fn membership(&self) -> Membership {
+        self.read_metrics(|metrics| {
+            let stored = &metrics.membership_config;
+            Membership {
+                own_id: self.id,
+                version: *stored.log_id(),
+                is_applied: *stored.log_id() <= metrics.last_applied,
+                members: stored.nodes().map(|(member, info)| (*member, info.clone())).collect(),
+                voter_sets: stored.get_joint_config().clone(),
+                replication: replication_in(metrics),
+            }
+        })
+    }
+
+    /// Whether a committed membership makes this member a voter, or an observer that needs no vote.
+    /// During joint consensus a replaced voter still counts, so the member must be in both sets.
+    pub fn is_voter_or_observer(&self) -> bool {
+        self.read_metrics(|metrics| {
+            let committed = metrics.committed_membership_config.membership();
+            let votes = committed.get_joint_config().iter().all(|set| set.contains(&self.id));
+            committed.get_node(&self.id).is_some_and(|info| info.is_observer || votes)
+        })
+    }
+
+    /// Makes a change that was decided on the basis of `seen`. It fails if the membership has changed
+    /// since, if this member does not lead, or if the change is not committed in time.
+    pub async fn change_membership(
+        &self,
+        seen: &Membership,
+        change: MembershipChange,
+    ) -> io::Result<()> {
+        let unchanged = Precondition::LastMembershipLogId { last_membership_log_id: seen.version };
+        let keeps_old_voters_as_learners = false;
+        let change = ChangeMembers::from(change);
+        let changing =
+            self.raft.change_membership_if(change, keeps_old_voters_as_learners, [unchanged]);
+        timeout(CHANGE_WITHIN, changing).await?.map_err(io::Error::other)?;
+
+        let membership = self.membership();
+        let voters = membership.voters();
+        let learners = &membership.ids().collect() - &voters;
+        let list = |members: &BTreeSet<MemberId>| {
+            Vec::from_iter(members.iter().map(MemberId::to_string)).join(" ")
+        };
+        tracing::info!(
+            "the voters are now [{}], and the other members [{}]",
+            list(&voters),
+            list(&learners)
+        );
+        Ok(())
+    }
+}
+
+fn replication_in(metrics: &RaftMetrics<Types>) -> Replication {
+    let matched = metrics.replication.iter().flatten();
+    let answers = metrics.heartbeat.iter().flatten();
+    Replication {
+        log_length: metrics.last_log_index.map_or(0, |last| last + 1),
+        matched_lengths: matched.map(|(member, last)| (*member, last.next_index())).collect(),
+        in_touch: answers
+            .filter(|(_, answered)| answered.is_some_and(|at| at.elapsed() < ELECTION_TIMEOUT_MAX))
+            .map(|(member, _)| *member)
+            .collect(),
+    }
+}
+
+fn openraft_config() -> openraft::Config {
+    let millis = |duration: Duration| duration.as_millis() as u64;
+    openraft::Config {
+        heartbeat_interval: millis(HEARTBEAT_INTERVAL),
+        election_timeout_min: millis(ELECTION_TIMEOUT_MIN),
+        election_timeout_max: millis(ELECTION_TIMEOUT_MAX),
+        // Without pre-vote, a member that returns from a partition deposes a healthy leader.
+        enable_pre_vote: Some(true),
+        // Without this, a leader that can send but not hear keeps anyone else from being elected.
+        quorum_loss_probe_interval: Some(2 * millis(ELECTION_TIMEOUT_MAX)),
+        // A restarted leader has forgotten which sessions it began to expire, so it needs a new term.
+        enable_leader_restore: Some(false),
+        // The leader sends entries while its own fsync of them is still running.
+        broadcast_submitted_on_append: Some(true),
+        backoff: Some("10ms 20ms ...100ms".into()),
+        // `cluster::compaction` decides on snapshots and purges, by bytes instead of entries.
+        snapshot_policy: SnapshotPolicy::Never,
+        max_in_snapshot_log_to_keep: u64::MAX / 2,
+        ..openraft::Config::default()
+    }
+}

@@ -1,0 +1,59 @@
+//! Snapshots of the state that wait to be hashed.
+//!
+//! Members' state hashes can be compared only at one zxid. So the request for them goes through the
+//! log, and each member keeps a copy-on-write snapshot as of that command until it is asked.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, timeout};
+
+use crate::state::Image;
+
+/// How long a request waits for its command to be applied, and a snapshot waits for its request.
+const WAIT: Duration = Duration::from_secs(3);
+
+/// A snapshot keeps old znodes in memory, so beyond this many the oldest is dropped.
+const MAX_PENDING: usize = 4;
+
+/// Newest first.
+#[derive(Default)]
+pub struct PendingHashes(watch::Sender<VecDeque<Pending>>);
+
+struct Pending {
+    request_id: u64,
+    taken_at: Instant,
+    snapshot: Image,
+}
+
+impl PendingHashes {
+    pub(super) fn keep(&self, request_id: u64, snapshot: Image) {
+        self.0.send_modify(|all| {
+            all.truncate(MAX_PENDING - 1);
+            all.push_front(Pending { request_id, taken_at: Instant::now(), snapshot });
+        });
+    }
+
+    /// Waits until the command with this id has been applied, and takes its snapshot.
+    pub async fn take(&self, request_id: u64) -> Option<Image> {
+        let position = |all: &VecDeque<Pending>| {
+            all.iter().position(|pending| pending.request_id == request_id)
+        };
+        let mut changes = self.0.subscribe();
+        timeout(WAIT, changes.wait_for(|all| position(all).is_some())).await.ok()?.ok()?;
+
+        let mut taken = None;
+        self.0.send_modify(|all| taken = position(all).and_then(|index| all.remove(index)));
+        taken.map(|pending| pending.snapshot)
+    }
+
+    /// Drops the snapshots that nobody has come for.
+    pub fn drop_stale(&self) {
+        self.0.send_if_modified(|all| {
+            all.retain(|pending| pending.taken_at.elapsed() < WAIT);
+            // Nobody waits for a removal, so nobody is woken.
+            false
+        });
+    }
+}

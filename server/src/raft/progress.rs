@@ -1,0 +1,44 @@
+//! How far the log has been applied, and the rule that skips some committed batches.
+
+use std::collections::BTreeMap;
+
+use openraft::type_config::alias::StoredMembershipOf;
+use serde::{Deserialize, Serialize};
+
+use super::batch::{BatchId, Origin};
+use super::types::{LogId, SnapshotMeta, Types};
+use crate::storage::MemberId;
+
+/// The part of the replicated state that is about the log itself. A snapshot stores it beside the tree.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Progress {
+    pub last_entry: Option<LogId>,
+    pub membership: StoredMembershipOf<Types>,
+    /// The last batch that was applied for each member.
+    pub last_batches: BTreeMap<MemberId, BatchId>,
+}
+
+impl Progress {
+    pub fn snapshot_meta(&self) -> SnapshotMeta {
+        SnapshotMeta { last_log_id: self.last_entry, last_membership: self.membership.clone() }
+    }
+
+    /// Decides whether the batch in a committed entry is applied, and if so records it. The answer
+    /// depends only on the log, so every member gives the same one.
+    pub fn accept_batch(&mut self, origin: Origin, entry: LogId) -> bool {
+        match origin {
+            // A member may lose the leadership between deciding and appending, and then regain it. Its
+            // decision is stale by then: another leader may have renewed the session that it expires.
+            Origin::Leader(decided_by) => entry.leader_id == decided_by,
+            // Members resend freely, so a repeat must not be applied twice, and a batch must not
+            // overtake one that was lost.
+            Origin::Member(member, batch) => {
+                let is_next = batch.follows(self.last_batches.get(&member).copied());
+                if is_next {
+                    self.last_batches.insert(member, batch);
+                }
+                is_next
+            }
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! What the apply loop shares with the rest of the member.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::RwLock;
+use tokio::sync::watch;
+
+use super::pending_hashes::PendingHashes;
+use super::proposer::Proposer;
+use super::types::LogId;
+use crate::state::State;
+
+/// This member's copy of the state, and its way to change it.
+pub struct Replicated {
+    /// Only the apply loop takes the write lock.
+    pub state: RwLock<State>,
+    pub proposer: Proposer,
+    pub pending_hashes: PendingHashes,
+    /// The last applied entry. It is set after the state has changed, so it may lag but never leads.
+    pub(super) applied: watch::Sender<Option<LogId>>,
+    pub(super) bytes_since_snapshot: AtomicU64,
+}
+
+impl Replicated {
+    pub(super) fn new(state: State, proposer: Proposer) -> Self {
+        Self {
+            state: RwLock::new(state),
+            proposer,
+            pending_hashes: PendingHashes::default(),
+            applied: watch::Sender::default(),
+            bytes_since_snapshot: AtomicU64::new(0),
+        }
+    }
+
+    /// The state holds at least the entries up to this one.
+    pub fn last_applied(&self) -> Option<LogId> {
+        *self.applied.borrow()
+    }
+
+    /// A receiver that is told whenever an entry has been applied.
+    pub fn watch_applied(&self) -> watch::Receiver<Option<LogId>> {
+        self.applied.subscribe()
+    }
+
+    /// Waits until this entry, or any entry of a later leadership, has been applied.
+    pub async fn until_applied(&self, entry: LogId) {
+        let mut applied = self.watch_applied();
+        applied.wait_for(|applied| *applied >= Some(entry)).await.expect("`self` holds the sender");
+    }
+
+    /// Roughly how much the log has grown since the last snapshot.
+    pub fn bytes_since_snapshot(&self) -> u64 {
+        self.bytes_since_snapshot.load(Ordering::Relaxed)
+    }
+}

@@ -1,0 +1,172 @@
+//! The member's one snapshot file, and any bootstrap snapshot: loading, writing and replacing them.
+//!
+//! All the work runs on one I/O thread, in order, so a slow build cannot overwrite a newer install.
+
+use std::io;
+use std::sync::Arc;
+
+use openraft::type_config::alias::SnapshotOf;
+use openraft::{RaftSnapshotBuilder, Snapshot};
+use paddock_platform::Clock;
+use paddock_proto::ClusterId;
+use parking_lot::Mutex;
+
+use super::files::Files;
+use super::progress::Progress;
+use super::state_file::{self, BootstrapSnapshot, Label};
+use super::types::{SnapshotMeta, Types};
+use crate::Config;
+use crate::state::{ClusterVersion, Image, State};
+use crate::storage::{Doing, OpenFile, SEED, SNAPSHOT, StorageError};
+
+pub struct Snapshots {
+    files: Files,
+    /// The highest cluster version that this member can follow.
+    pub(super) max_version: ClusterVersion,
+    clock: Arc<dyn Clock>,
+    current: Mutex<Option<Saved>>,
+    bootstrap: Mutex<Option<BootstrapSnapshot>>,
+}
+
+#[derive(Clone)]
+struct Saved {
+    progress: Progress,
+    file: OpenFile,
+}
+
+impl Snapshots {
+    /// Loads the state from the snapshot, or gives an empty state if there is none. It blocks.
+    pub(super) fn open(files: Files, config: &Config) -> Result<(Self, State), StorageError> {
+        let snapshots = Self {
+            max_version: config.max_cluster_version,
+            clock: config.platform.clock.clone(),
+            current: Mutex::default(),
+            bootstrap: Mutex::new(BootstrapSnapshot::find(&files.dir.files)?),
+            files,
+        };
+        let Some(file) = snapshots.files.dir.files.open_if_present(SNAPSHOT)? else {
+            return Ok((snapshots, State::default()));
+        };
+        let (label, state) = snapshots.read(&file)?;
+        let progress = snapshots.progress_in(label, &file)?;
+        *snapshots.current.lock() = Some(Saved { progress, file });
+        Ok((snapshots, state))
+    }
+
+    /// How much of the log the snapshot covers.
+    pub(super) fn progress(&self) -> Progress {
+        self.current.lock().as_ref().map(|saved| saved.progress.clone()).unwrap_or_default()
+    }
+
+    pub(super) fn current(&self) -> Option<SnapshotOf<Types, OpenFile>> {
+        let Saved { progress, file } = self.current.lock().clone()?;
+        Some(Snapshot { meta: progress.snapshot_meta(), snapshot: file })
+    }
+
+    pub fn bootstrap_snapshot(&self) -> Option<BootstrapSnapshot> {
+        self.bootstrap.lock().clone()
+    }
+
+    /// Call it only once a majority has the snapshot that was made of the bootstrap snapshot.
+    pub async fn remove_bootstrap_snapshot(&self) -> io::Result<()> {
+        let had_one = self.bootstrap.lock().take().is_some();
+        if had_one {
+            self.files.run(|dir| dir.files.remove(SEED)).await??;
+        }
+        Ok(())
+    }
+
+    /// Records the member's cluster. It fails if a snapshot has been installed meanwhile, since that
+    /// would be another cluster's.
+    pub async fn join_cluster(self: &Arc<Self>, cluster: ClusterId) -> io::Result<()> {
+        let snapshots = self.clone();
+        let joined = self.files.run(move |dir| match snapshots.current() {
+            None => Ok(dir.join_cluster(cluster)?),
+            Some(_) => Err(io::Error::other("this member has joined a cluster already")),
+        });
+        joined.await?
+    }
+
+    pub(super) fn builder(self: &Arc<Self>, progress: Progress, state: Image) -> SnapshotBuilder {
+        SnapshotBuilder { snapshots: self.clone(), unsaved: Some((progress, state)) }
+    }
+
+    /// Loads a leader's snapshot or a bootstrap snapshot, and durably saves it as this member's own.
+    pub(super) async fn install(
+        self: &Arc<Self>,
+        meta: SnapshotMeta,
+        file: OpenFile,
+    ) -> io::Result<(Progress, State)> {
+        let snapshots = self.clone();
+        Ok(self.files.thread.run(move || snapshots.load_and_save(meta, &file)).await??)
+    }
+
+    /// Frees a state on the I/O thread, since freeing a large one takes a while.
+    pub(super) fn drop_in_background(&self, state: State) {
+        self.files.thread.submit(Box::new(move || drop(state)));
+    }
+
+    fn load_and_save(
+        &self,
+        meta: SnapshotMeta,
+        file: &OpenFile,
+    ) -> Result<(Progress, State), StorageError> {
+        let (label, mut state) = self.read(file)?;
+        let progress = if let Label::Bootstrap(_) = label {
+            state.begin_new_cluster(self.clock.unix_millis());
+            let SnapshotMeta { last_log_id, last_membership } = meta;
+            Progress { last_entry: last_log_id, membership: last_membership, ..Progress::default() }
+        } else {
+            self.progress_in(label, file)?
+        };
+        self.save(progress.clone(), state.image())?;
+        Ok((progress, state))
+    }
+
+    fn read(&self, file: &OpenFile) -> Result<(Label, State), StorageError> {
+        let (label, state) = state_file::read(file)?;
+        state.version().check_within(self.max_version).doing("load", &file.path)?;
+        Ok((label, state))
+    }
+
+    fn save(&self, progress: Progress, state: Image) -> Result<(), StorageError> {
+        let is_outdated = progress.last_entry < self.progress().last_entry;
+        if is_outdated {
+            return Ok(());
+        }
+        let dir = &self.files.dir;
+        let label = Label::Snapshot(dir.cluster(), Box::new(progress.clone()));
+        let temporary = state_file::write(dir.files.draft(SNAPSHOT)?, &label, state)?;
+        let file = dir.files.publish(temporary, SNAPSHOT)?;
+        *self.current.lock() = Some(Saved { progress, file });
+        Ok(())
+    }
+
+    /// The progress in the label of a snapshot, which must be of this member's cluster.
+    fn progress_in(&self, label: Label, file: &OpenFile) -> Result<Progress, StorageError> {
+        match label {
+            Label::Snapshot(cluster, progress) if cluster == self.files.dir.cluster() => {
+                Ok(*progress)
+            }
+            _ => Err(StorageError::damaged(&file.path, "it belongs to another cluster")),
+        }
+    }
+}
+
+/// Holds a copy-on-write snapshot of the state, so that apply goes on while it is written.
+pub struct SnapshotBuilder {
+    snapshots: Arc<Snapshots>,
+    unsaved: Option<(Progress, Image)>,
+}
+
+impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
+    type SnapshotData = OpenFile;
+
+    async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, OpenFile>> {
+        if let Some((progress, state)) = self.unsaved.take() {
+            let snapshots = self.snapshots.clone();
+            self.snapshots.files.thread.run(move || snapshots.save(progress, state)).await??;
+        }
+        Ok(self.snapshots.current().expect("this snapshot or a later one has been saved"))
+    }
+}

@@ -1,0 +1,148 @@
+//! Tests of the log store and the state machine adapter, which include openraft's own suites.
+
+use std::io;
+
+use openraft::storage::RaftLogStorageExt;
+use openraft::testing::log::{ApplicationStoreBuilder, ApplicationSuite, StoreBuilder, Suite};
+use openraft::{EntryPayload, RaftSnapshotBuilder, StorageError};
+use paddock_proto::{Password, SessionId, Zxid};
+use tempfile::TempDir;
+
+use super::batch::{Batch, BatchId, Leadership, Origin, Proposal};
+use super::listener::NoListener;
+use super::log_store::LogStore;
+use super::progress::Progress;
+use super::state_machine::StateMachine;
+use super::store::{Store, Workers};
+use super::types::{Entry, LogId, Types};
+use crate::Config;
+use crate::state::{Command, State};
+use crate::storage::MemberId;
+
+#[tokio::test]
+async fn the_store_passes_the_storage_suite() -> Result<(), StorageError<Types>> {
+    Suite::test_all(Stores).await
+}
+
+#[tokio::test]
+async fn batches_are_applied_once_in_order_and_only_under_their_leader() -> io::Result<()> {
+    ApplicationSuite::test_all(&Stores).await
+}
+
+impl From<u64> for MemberId {
+    fn from(server: u64) -> Self {
+        Self { server, disk: 0 }
+    }
+}
+
+struct Stores;
+
+impl StoreBuilder<Types, LogStore, StateMachine, TempDir> for Stores {
+    async fn build(&self) -> Result<(TempDir, LogStore, StateMachine), StorageError<Types>> {
+        let dir = TempDir::new().unwrap();
+        let config = Config::new(dir.path());
+        let store = Store::open(&config, &Workers::start(&config).unwrap()).await.unwrap();
+        Ok((
+            dir,
+            store.log,
+            StateMachine::new(store.replicated, store.snapshots, Box::new(NoListener)),
+        ))
+    }
+}
+
+/// Each batch opens a session whose timeout tells it apart, and says whether it must be applied.
+fn batches() -> Vec<(Origin, bool)> {
+    let batch = |epoch, number| Origin::Member(7.into(), BatchId { epoch, number });
+    vec![
+        (batch(1, 1), false), // It is not the first of its epoch.
+        (batch(1, 0), true),
+        (batch(1, 0), false), // A repeat.
+        (batch(1, 2), false), // A gap.
+        (batch(1, 1), true),
+        (batch(2, 0), true),
+        (batch(1, 2), false), // An older epoch.
+        (Origin::Leader(leadership(2)), true),
+        (Origin::Leader(leadership(1)), false), // An earlier leader's decision.
+    ]
+}
+
+fn leadership(term: u64) -> Leadership {
+    Leadership { term, node_id: 1.into() }
+}
+
+impl ApplicationStoreBuilder<Types, LogStore, StateMachine, TempDir> for Stores {
+    type State = Vec<(SessionId, u128)>;
+
+    fn entries(&self) -> Vec<Entry> {
+        let entry = |((origin, _), index): (_, u64)| {
+            let open = Command::OpenSession {
+                ticket: 0,
+                timeout_ms: index as u32,
+                arrival: Default::default(),
+                password: Password::default(),
+            };
+            let proposal = Proposal { time_ms: 0, batch: Batch::new(origin, [open]) };
+            Entry {
+                log_id: LogId::new(leadership(2), index),
+                payload: EntryPayload::Normal(proposal),
+            }
+        };
+        batches().into_iter().zip(0..).map(entry).collect()
+    }
+
+    fn expected_responses(&self) -> Vec<()> {
+        vec![(); batches().len()]
+    }
+
+    fn expected_state(&self) -> Self::State {
+        let counted = (0..).zip(batches()).filter(|(_, (_, counts))| *counts);
+        (1..).map(SessionId).zip(counted.map(|(index, _)| index)).collect()
+    }
+
+    async fn read_state(&self, machine: &mut StateMachine) -> io::Result<Self::State> {
+        let state = machine.replicated.state.read();
+        let mut sessions: Vec<_> =
+            state.sessions().map(|(id, s)| (id, s.timeout().as_millis())).collect();
+        sessions.sort();
+        assert_eq!(state.zxid(), Zxid(sessions.len() as u64));
+        Ok(sessions)
+    }
+}
+
+#[tokio::test]
+async fn a_crash_between_an_install_and_its_purge_leaves_a_log_that_goes_on() -> io::Result<()> {
+    let dir = TempDir::new()?;
+    let config = Config::new(dir.path());
+    let blank = |term, index| Entry {
+        log_id: LogId::new(leadership(term), index),
+        payload: EntryPayload::Blank,
+    };
+    for restarted in [false, true] {
+        let workers = Workers::start(&config)?;
+        let mut store = Store::open(&config, &workers).await?;
+        if restarted {
+            store.log.blocking_append([blank(4, 501)]).await.map_err(io::Error::other)?;
+        } else {
+            // The uncommitted entry has a later term than the snapshot.
+            store.log.blocking_append([blank(3, 0)]).await.map_err(io::Error::other)?;
+            let progress =
+                Progress { last_entry: Some(blank(2, 500).log_id), ..Progress::default() };
+            store.snapshots.builder(progress, State::default().image()).build_snapshot().await?;
+        }
+        workers.stop().await;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_log_that_release_0_1_0_could_not_apply_opens() -> io::Result<()> {
+    let (_dir, _log, mut machine) = Stores.build().await.map_err(io::Error::other)?;
+    let origin = Origin::Leader(leadership(1));
+    let garbage = Batch { origin, commands: vec![255; 4].into() };
+    for (batch, index) in [garbage, Batch::new(origin, [Command::Audit(0)])].into_iter().zip(0..) {
+        let payload = EntryPayload::Normal(Proposal { time_ms: 0, batch });
+        machine.apply_entry(Entry { log_id: LogId::new(leadership(1), index), payload })?;
+    }
+    assert_eq!(machine.replicated.state.read().zxid(), Zxid(1));
+    Ok(())
+}

@@ -1,0 +1,135 @@
+//! Opens a member's files, and owns the I/O threads that serve them.
+
+use std::sync::Arc;
+
+use paddock_platform::Worker;
+
+use super::files::Files;
+use super::log_store::LogStore;
+use super::proposer::Proposer;
+use super::replicated::Replicated;
+use super::snapshots::Snapshots;
+use crate::Config;
+use crate::state::State;
+use crate::storage::{DataDir, Doing, SNAPSHOT, StorageError};
+
+/// A member's I/O threads. There are several, so that an fsync of the WAL waits for nothing else.
+#[derive(Clone)]
+pub struct Workers {
+    /// Writes and fsyncs the WAL.
+    fsync: Arc<dyn Worker>,
+    /// Makes, reads and removes the WAL's segments.
+    segments: Arc<dyn Worker>,
+    /// Handles snapshots and the other files.
+    files: Arc<dyn Worker>,
+    /// Reads other members' keys, if members prove themselves by key, so that no handshake waits for a
+    /// snapshot.
+    keys: Option<Arc<dyn Worker>>,
+}
+
+impl Workers {
+    pub fn start(config: &Config) -> Result<Self, StorageError> {
+        let start =
+            |name| config.platform.disk.worker(name).doing("start a thread for", &config.data_dir);
+        Ok(Self {
+            fsync: start("paddock-sync")?,
+            segments: start("paddock-janitor")?,
+            files: start("paddock-snap")?,
+            keys: if config.proves_by_key() { Some(start("paddock-keys")?) } else { None },
+        })
+    }
+
+    pub async fn stop(&self) {
+        // The fsync thread goes first, because it gives jobs to the segments' thread.
+        for worker in [&self.fsync, &self.segments, &self.files].into_iter().chain(&self.keys) {
+            worker.stop().await;
+        }
+    }
+}
+
+/// A member's data, loaded and not yet replicating.
+pub struct Store {
+    pub files: Files,
+    pub log: LogStore,
+    pub snapshots: Arc<Snapshots>,
+    /// The state as of the snapshot. Raft applies the log when it starts.
+    pub replicated: Arc<Replicated>,
+    pub(super) key_reader: Option<Arc<dyn Worker>>,
+}
+
+impl Store {
+    /// Loads the data, and durably counts a start of the member.
+    pub async fn open(config: &Config, workers: &Workers) -> Result<Self, StorageError> {
+        let loaded = Loaded::read(config, workers).await?;
+        loaded.files.dir.check_qualified()?;
+
+        let nonce = config.platform.random.u64();
+        let log_offset = loaded.log.durable_offset();
+        let counted = loaded.files.run(move |dir| dir.count_start(nonce, log_offset));
+        counted.await.doing("open", &config.data_dir)??;
+        Ok(loaded.into_store(workers))
+    }
+
+    /// Loads the data of a member that will not run.
+    pub async fn inspect(config: &Config, workers: &Workers) -> Result<Self, StorageError> {
+        Ok(Loaded::read(config, workers).await?.into_store(workers))
+    }
+}
+
+struct Loaded {
+    files: Files,
+    log: LogStore,
+    snapshots: Snapshots,
+    state: State,
+}
+
+impl Loaded {
+    async fn read(config: &Config, workers: &Workers) -> Result<Self, StorageError> {
+        let path = &config.data_dir;
+        let opening_dir = workers.files.run({
+            let config = config.clone();
+            move || DataDir::open(&config)
+        });
+        let dir = Arc::new(opening_dir.await.doing("open", path)??);
+        let files = Files { dir: dir.clone(), thread: workers.files.clone() };
+
+        // The snapshot and the log are read side by side, on two threads.
+        let opening_snapshots = workers.files.run({
+            let files = files.clone();
+            let config = config.clone();
+            move || Snapshots::open(files, &config)
+        });
+        let opening_log = workers.segments.run({
+            let dir = dir.clone();
+            let workers = workers.clone();
+            move || LogStore::open(&dir, workers.fsync, workers.segments)
+        });
+        let opened_snapshots = opening_snapshots.await.doing("open", path)?;
+        let opened_log = opening_log.await.doing("open", path)?;
+        let (snapshots, state) = opened_snapshots?;
+        let log = opened_log?;
+
+        // The log must go on where the snapshot ends.
+        let snapshot_end = snapshots.progress().last_entry;
+        if snapshot_end < log.purged() {
+            let problem = "it is missing, or older than the log needs";
+            return Err(StorageError::damaged(&dir.files.path().join(SNAPSHOT), problem));
+        }
+        if let Some(snapshot_end) = snapshot_end {
+            log.continue_from(snapshot_end).doing("write", dir.log.path())?;
+        }
+        Ok(Self { files, log, snapshots, state })
+    }
+
+    fn into_store(self, workers: &Workers) -> Store {
+        let Self { files, log, snapshots, state } = self;
+        let proposer = Proposer::new(files.dir.member(), files.dir.starts());
+        Store {
+            files,
+            log,
+            snapshots: Arc::new(snapshots),
+            replicated: Arc::new(Replicated::new(state, proposer)),
+            key_reader: workers.keys.clone(),
+        }
+    }
+}

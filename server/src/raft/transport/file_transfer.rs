@@ -1,0 +1,66 @@
+//! Whole files over a link: in chunks, and then an empty one.
+
+use std::io;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::sync::SetOnce;
+
+use super::link::{Link, PROGRESS_WITHIN, within};
+use crate::raft::files::Files;
+use crate::storage::{OpenFile, StorageError};
+
+/// This is long, because the sender's I/O thread may be busy with a snapshot of its own.
+const NEXT_CHUNK_WITHIN: Duration = Duration::from_secs(60);
+
+pub struct FileTransfer {
+    files: Files,
+    disk_failure: SetOnce<StorageError>,
+}
+
+impl FileTransfer {
+    pub fn new(files: Files) -> Self {
+        Self { files, disk_failure: SetOnce::new() }
+    }
+
+    pub async fn send(&self, link: &mut Link, file: &OpenFile) -> io::Result<()> {
+        let mut offset = 0;
+        loop {
+            let chunk = Bytes::from(self.files.read_chunk(file, offset).await?);
+            within(PROGRESS_WITHIN, link.sender.send(&chunk)).await?;
+            if chunk.is_empty() {
+                return Ok(());
+            }
+            offset += chunk.len() as u64;
+        }
+    }
+
+    /// Stores a file without a name, so that a crash leaves nothing behind.
+    pub async fn receive(&self, link: &mut Link) -> io::Result<OpenFile> {
+        let file = self.check(self.files.run(|dir| dir.files.scratch("incoming")).await?)?;
+        let mut offset = 0;
+        loop {
+            let chunk: Bytes = within(NEXT_CHUNK_WITHIN, link.receiver.receive()).await?;
+            if chunk.is_empty() {
+                return Ok(file);
+            }
+            let next_offset = offset + chunk.len() as u64;
+            let file = file.clone();
+            self.check(self.files.thread.run(move || file.write(offset, &chunk)).await?)?;
+            offset = next_offset;
+        }
+    }
+
+    /// Fails once a file could not be stored. The member must then stop, as it does when Raft meets a
+    /// failure of the disk, or it would be sent the same snapshot for ever.
+    pub async fn until_disk_fails(&self) -> io::Result<()> {
+        Err(self.disk_failure.wait().await.clone().into())
+    }
+
+    fn check<T>(&self, result: Result<T, StorageError>) -> Result<T, StorageError> {
+        if let Err(error) = &result {
+            self.disk_failure.set(error.clone()).ok();
+        }
+        result
+    }
+}

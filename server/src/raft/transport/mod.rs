@@ -1,0 +1,31 @@
+//! Links between members.
+//!
+//! After the [handshake], the member that dialled sends [`Request`]s, one at a time. Each use has a link
+//! to itself, so a heartbeat never waits behind entries or a snapshot.
+
+// Imports point one way, down this list.
+mod network;
+
+mod peers;
+
+mod file_transfer;
+mod handshake;
+
+mod peer_reports;
+
+mod message;
+
+mod address_book;
+mod key;
+mod rollback_guard;
+
+mod link;
+
+pub use address_book::AddressBook;
+pub use handshake::Handshake;
+pub use link::{Link, PROGRESS_WITHIN, within};
+pub use message::{AppendAnswer, HandOffHint, Introduction, Request};
+pub use network::{APPEND_WINDOW, Network};
+pub use peer_reports::PeerReports;
+pub use peers::Peers;
+pub use rollback_guard::RollbackGuard;

@@ -1,0 +1,50 @@
+//! What the servers, this one included, have said of themselves in handshakes.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::message::SelfReport;
+use crate::ServerId;
+use crate::state::ClusterVersion;
+
+pub struct PeerReports {
+    /// The highest cluster version that each server could follow when it was last in touch.
+    max_versions: Mutex<BTreeMap<ServerId, ClusterVersion>>,
+    longest_lease: Mutex<Option<Duration>>,
+}
+
+impl PeerReports {
+    pub fn new(own_id: ServerId, own_max_version: ClusterVersion) -> Self {
+        let max_versions = Mutex::new([(own_id, own_max_version)].into());
+        Self { max_versions, longest_lease: Mutex::default() }
+    }
+
+    pub(super) fn record(&self, server: ServerId, report: &SelfReport) {
+        self.max_versions.lock().insert(server, report.max_cluster_version);
+        if let Some(lease) = report.longest_lease {
+            self.note_possible_lease(lease);
+        }
+    }
+
+    /// The highest cluster version that all these servers can follow, if every one of them has said.
+    pub fn common_version(
+        &self,
+        servers: impl IntoIterator<Item = ServerId>,
+    ) -> Option<ClusterVersion> {
+        let max_versions = self.max_versions.lock();
+        let reported = servers.into_iter().map(|server| max_versions.get(&server).copied());
+        reported.collect::<Option<Vec<_>>>()?.into_iter().min()
+    }
+
+    /// The longest lease that any of the servers may have granted, if any is known to have served clients.
+    pub fn longest_lease(&self) -> Option<Duration> {
+        *self.longest_lease.lock()
+    }
+
+    pub fn note_possible_lease(&self, lease: Duration) {
+        let mut longest = self.longest_lease.lock();
+        *longest = longest.max(Some(lease));
+    }
+}

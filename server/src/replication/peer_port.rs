@@ -1,0 +1,90 @@
+//! The port for other members. It gives each of their requests to the duty that it is for.
+
+use std::io;
+use std::sync::Arc;
+
+use paddock_platform::{Listener, Stream};
+
+use super::Host;
+use super::orders::Orders;
+use super::state_hash::StateHashes;
+use super::status::OwnStatus;
+use crate::accept::{Newcomer, Room, accept_all};
+use crate::cluster::ReadIndex;
+use crate::raft::{Handshake, Inbound, Link, Request, Scope};
+use crate::storage::MemberId;
+
+/// Each member needs about six links. Links may use most of the file descriptors that are kept in reserve.
+const ROOM: Room = Room { connections: 1024, leaves_percent: 25 };
+
+pub struct PeerPort {
+    pub handshake: Arc<Handshake>,
+    pub raft: Inbound,
+    pub read_index: Arc<ReadIndex>,
+    pub host: Arc<dyn Host>,
+    pub own_status: Arc<OwnStatus>,
+    pub state_hashes: Arc<StateHashes>,
+    pub orders: Arc<Orders>,
+    pub scope: Scope,
+}
+
+impl PeerPort {
+    pub async fn serve(self: Arc<Self>, listener: Arc<dyn Listener>) {
+        accept_all(&*listener, ROOM, &self.scope.tasks, |stream, newcomer| {
+            let port = self.clone();
+            self.scope.enter(async move {
+                let peer = stream.peer;
+                if let Err(error) = port.serve_link(stream, newcomer).await {
+                    tracing::debug!("the link from {peer} has ended: {error}");
+                }
+            })
+        })
+        .await;
+    }
+
+    async fn serve_link(&self, stream: Stream, newcomer: Newcomer) -> io::Result<()> {
+        let Some((link, caller)) = self.handshake.accept(stream).await? else { return Ok(()) };
+        drop(newcomer);
+        self.handshake.rollback_guard.until_cleared().await;
+        self.answer_requests(link, caller).await
+    }
+
+    async fn answer_requests(&self, mut link: Link, caller: MemberId) -> io::Result<()> {
+        let mut has_proposed = false;
+        loop {
+            match link.receiver.next_request().await? {
+                Request::Vote(request) => self.raft.vote(&mut link, request).await?,
+                Request::PreVote(request) => self.raft.pre_vote(&mut link, request).await?,
+                Request::Heartbeat(request) => self.raft.heartbeat(&mut link, request).await?,
+                Request::TransferLeader(request) => {
+                    self.raft.transfer_leader(&mut link, request).await?;
+                }
+                Request::Replicate => return self.raft.follow(link).await,
+                Request::InstallSnapshot(vote, meta) => {
+                    self.raft.install_snapshot(&mut link, vote, meta).await?;
+                }
+                Request::FetchBootstrapSnapshot => {
+                    self.raft.send_bootstrap_snapshot(&mut link).await?;
+                }
+                Request::Propose(batch) => {
+                    if !has_proposed {
+                        self.raft.begin_proposals(caller).await?;
+                        has_proposed = true;
+                    }
+                    self.raft.propose(caller, batch).await?;
+                }
+                Request::ReadIndex(alive) => {
+                    link.sender.send(&self.read_index.confirm(&alive).await).await?;
+                }
+                Request::HandOff(hint) => self.host.hear(hint),
+                Request::Status => link.sender.send(&self.own_status.read()).await?,
+                Request::StateHash(request_id) => {
+                    link.sender.send(&self.state_hashes.own_hash(request_id).await).await?;
+                }
+                Request::Manage(order, seen_version) => {
+                    link.sender.send(&self.orders.carry_out(order, seen_version).await).await?;
+                }
+            }
+        }
+    }
+}

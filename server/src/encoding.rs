@@ -1,8 +1,8 @@
-//! The encoding of the log, snapshots and peer messages: serde, through bincode.
+//! The encoding of the WAL, snapshots and messages between members: serde, through bincode.
 //!
-//! It has no field names or versions, so the order of fields and variants in every type that passes
-//! through here is part of a format. Files carry the version of theirs, and members agree on the
-//! version of their protocol when they connect.
+//! The encoding has no field names and no versions. So in every type that passes through here, the
+//! order of fields and variants is part of a format, while their names are not. Each file states the
+//! version of its format, and members agree on the version of their protocol when they connect.
 
 use bincode::config::{self, Config};
 use bincode::enc::write::Writer;
@@ -10,13 +10,15 @@ pub use bincode::error::DecodeError;
 use bincode::error::EncodeError;
 use serde::{Deserialize, Serialize};
 
-/// No value is longer. Without a limit, a damaged length would be allocated.
+/// The longest value that can be decoded. Without a limit, a corrupt length could make the decoder
+/// allocate any amount of memory.
 pub const MAX_VALUE_BYTES: usize = 64 << 20;
 
 const fn config() -> impl Config {
     config::standard().with_fixed_int_encoding().with_limit::<MAX_VALUE_BYTES>()
 }
 
+/// Appends the encoding of `value` to `out`.
 pub fn encode_into(out: &mut Vec<u8>, value: &impl Serialize) {
     bincode::serde::encode_into_writer(value, Append(out), config())
         .expect("our types all have a bincode form, and a Vec takes any length");
@@ -35,10 +37,12 @@ pub fn decode_next<'a, T: Deserialize<'a>>(input: &mut &'a [u8]) -> Result<T, De
     Ok(value)
 }
 
+/// Decodes one value from the front of `input`, and ignores any bytes after it.
 pub fn decode<'a, T: Deserialize<'a>>(mut input: &'a [u8]) -> Result<T, DecodeError> {
     decode_next(&mut input)
 }
 
+/// Lets bincode write straight into a `Vec`.
 struct Append<'a>(&'a mut Vec<u8>);
 
 impl Writer for Append<'_> {

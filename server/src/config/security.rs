@@ -46,11 +46,6 @@ impl Config {
         Self { admin_token: Some(Secret(token.into())), ..self }
     }
 
-    /// The file in which this member keeps the credential that its cluster drew.
-    pub fn admin_token_path(&self) -> PathBuf {
-        crate::storage::DataDir::admin_token_path(&self.data_dir)
-    }
-
     /// Names the `digest` identity that passes every ACL, as `user:base64(sha1(user:password))`.
     pub fn super_digest(self, id: impl Into<String>) -> Self {
         Self { super_digest: Some(Secret(id.into())), ..self }

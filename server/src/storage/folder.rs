@@ -1,4 +1,8 @@
-//! One locked directory, whose files appear and vanish durably.
+//! One locked directory, in which files are created, renamed and removed durably.
+//!
+//! A file is written under a temporary name, fsynced, and then renamed. So a crash leaves either the
+//! whole file under its name or no trace of it there. A rename or a removal is followed by an fsync of
+//! the directory.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -6,12 +10,13 @@ use std::sync::Arc;
 
 use paddock_platform::{Disk, DiskLock};
 
-use super::{Doing, OpenFile, StorageError};
+use super::error::{Doing, StorageError};
+use super::file::OpenFile;
 
-/// Ends the name of a file that is not finished. One found at start-up was left by a crash.
-const DRAFT: &str = ".draft";
+/// Ends the name of a temporary file. No start needs such a file from an earlier run.
+const TEMPORARY_SUFFIX: &str = ".draft";
 
-/// All its methods block.
+/// A directory that stays locked until this is dropped. All methods but `path` block.
 pub struct Folder {
     disk: Arc<dyn Disk>,
     path: PathBuf,
@@ -19,7 +24,7 @@ pub struct Folder {
 }
 
 impl Folder {
-    /// Locks the directory, making it if need be.
+    /// Locks the directory, after creating it if it is missing.
     pub fn open(disk: &Arc<dyn Disk>, path: PathBuf) -> Result<Self, StorageError> {
         disk.create_dir(&path).doing("create", &path)?;
         match disk.lock(&path) {
@@ -30,14 +35,15 @@ impl Folder {
         }
     }
 
-    /// Clears up after a crash.
-    pub fn tidy(&self) -> Result<(), StorageError> {
-        self.list()?
-            .iter()
-            .filter(|name| name.ends_with(DRAFT))
-            .try_for_each(|n| self.remove(n))?;
+    /// Removes the temporary files that an earlier run has left.
+    pub(super) fn clean_up_after_crash(&self) -> Result<(), StorageError> {
+        for name in self.list()? {
+            if name.ends_with(TEMPORARY_SUFFIX) {
+                self.remove(&name)?;
+            }
+        }
         // A killed process may have left a rename that is visible but not yet durable.
-        self.sync()
+        self.fsync()
     }
 
     pub fn path(&self) -> &Path {
@@ -53,65 +59,70 @@ impl Folder {
 
     /// The total length of the files.
     pub fn bytes(&self) -> Result<u64, StorageError> {
-        // One may be removed meanwhile.
+        // A file that cannot be opened is skipped, since it may have been removed after the listing.
         Ok(self.list()?.iter().filter_map(|name| self.open_file(name).ok()?.size().ok()).sum())
     }
 
     pub fn open_file(&self, name: &str) -> Result<OpenFile, StorageError> {
-        let path = self.path.join(name);
-        Ok(OpenFile { file: self.disk.open(&path).doing("open", &path)?, path })
+        OpenFile::open(&*self.disk, self.path.join(name))
     }
 
     pub fn open_if_present(&self, name: &str) -> Result<Option<OpenFile>, StorageError> {
-        self.list()?.iter().any(|other| other == name).then(|| self.open_file(name)).transpose()
+        if !self.list()?.iter().any(|listed| listed == name) {
+            return Ok(None);
+        }
+        self.open_file(name).map(Some)
     }
 
-    /// An empty file that will be called `name` once it is published.
+    /// Creates an empty temporary file, which [`Folder::publish`] can later rename to `name`.
     pub fn draft(&self, name: &str) -> Result<OpenFile, StorageError> {
-        let path = self.path.join([name, DRAFT].concat());
-        Ok(OpenFile { file: self.disk.create(&path).doing("create", &path)?, path })
+        OpenFile::create(&*self.disk, self.path.join(temporary_name(name)))
     }
 
-    /// Takes a file's name away, durably, and makes it a draft that still holds its old bytes.
-    pub fn withdraw(&self, name: &str) -> Result<OpenFile, StorageError> {
-        self.rename(self.open_file(name)?, &[name, DRAFT].concat())
+    /// Fsyncs a temporary file, and durably renames it to `name`.
+    pub fn publish(&self, temporary: OpenFile, name: &str) -> Result<OpenFile, StorageError> {
+        temporary.fsync()?;
+        self.rename(temporary, name)
     }
 
-    /// Syncs a draft and gives it its name, durably.
-    pub fn publish(&self, draft: OpenFile, name: &str) -> Result<OpenFile, StorageError> {
-        draft.sync()?;
-        self.rename(draft, name)
+    /// Durably turns a file into a temporary one. It keeps its disk blocks, so it can be recycled.
+    pub(super) fn rename_to_temporary(&self, name: &str) -> Result<OpenFile, StorageError> {
+        self.rename(self.open_file(name)?, &temporary_name(name))
     }
 
-    /// Replaces a file that no later start needs, and so syncs nothing.
+    /// Atomically replaces a file that no later start needs, without any fsync.
     pub fn write_transient(&self, name: &str, bytes: &[u8]) -> Result<(), StorageError> {
-        let draft = self.draft(name)?;
-        draft.write(0, bytes)?;
-        self.disk.rename(&draft.path, &self.path.join(name)).doing("rename", &draft.path)
+        let temporary = self.draft(name)?;
+        temporary.write(0, bytes)?;
+        self.disk.rename(&temporary.path, &self.path.join(name)).doing("rename", &temporary.path)
     }
 
-    /// An empty file with no name, which vanishes with its last handle.
+    /// Creates an empty file and unlinks it, so that it vanishes with its last handle.
     pub fn scratch(&self, name: &str) -> Result<OpenFile, StorageError> {
         let file = self.draft(name)?;
-        self.remove(&[name, DRAFT].concat())?;
+        self.remove(&temporary_name(name))?;
         Ok(file)
     }
 
-    /// Removes a file, durably.
+    /// Durably removes a file.
     pub fn remove(&self, name: &str) -> Result<(), StorageError> {
         let path = self.path.join(name);
         self.disk.remove(&path).doing("remove", &path)?;
-        self.sync()
+        self.fsync()
     }
 
     fn rename(&self, file: OpenFile, name: &str) -> Result<OpenFile, StorageError> {
         let path = self.path.join(name);
         self.disk.rename(&file.path, &path).doing("rename", &file.path)?;
-        self.sync()?;
+        self.fsync()?;
         Ok(OpenFile { path, ..file })
     }
 
-    fn sync(&self) -> Result<(), StorageError> {
+    fn fsync(&self) -> Result<(), StorageError> {
         self.disk.sync_dir(&self.path).doing("sync", &self.path)
     }
+}
+
+fn temporary_name(name: &str) -> String {
+    [name, TEMPORARY_SUFFIX].concat()
 }

@@ -1,119 +1,44 @@
-//! A member's files: its identity, its log and its snapshot.
+//! A member's files: its identity, its write-ahead log (WAL) and its snapshot.
 //!
-//! This layer knows bytes, checksums and the order of syncs, and nothing of Raft or the tree. It
-//! repairs what a crash can leave, and refuses any other damage by file name.
+//! This layer knows bytes, checksums and the order of fsyncs, and nothing of Raft or the tree. It
+//! makes two promises. Whatever it has reported as durable survives a crash. And it repairs only what
+//! a crash can leave behind: corruption is reported with the file's name, and the file is not changed.
+//!
+//! There are two kinds of file, and both are made of checksummed [`record`]s:
+//!
+//! - An [`immutable`] file is written under a temporary name, fsynced and then renamed. A crash leaves
+//!   either the old file or the new one, so any flaw is corruption.
+//! - The [`wal`] is appended to in place, in [`segment`]s. A crash can leave a torn write at its end,
+//!   which [`recovery`] tells from corruption.
+//!
+//! [`DataDir`] owns the locked directories. Its [`identity`] file ties them to one member, and
+//! [`incarnation`]s reveal a directory that has been replaced by an old copy of itself.
+//! `docs/formats.md` describes the bytes.
 
 mod data_dir;
+mod error;
+mod file;
 mod folder;
+mod identity;
+mod immutable;
 mod incarnation;
-mod log;
+mod layout;
+mod ownership;
+mod preamble;
 mod record;
-mod sealed;
+mod recovery;
 mod segment;
 #[cfg(test)]
 mod tests;
+mod wal;
 
-use std::io;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-
-pub use data_dir::{DataDir, Disqualification, MemberId, PEER_KEY, SEED, SNAPSHOT};
+pub use data_dir::DataDir;
+pub use error::{Doing, StorageError};
+pub use file::OpenFile;
 pub use folder::Folder;
+pub use identity::{Disqualification, MemberId};
+pub use immutable::{SealedReader, SealedWriter};
 pub use incarnation::{Incarnations, Watermark};
-pub use log::{Log, Position};
-pub use sealed::{OpenFile, SealedReader, SealedWriter};
-
-use crate::ServerId;
-use record::FORMAT_VERSION;
-
-const REJOIN: &str = "move this member's `paddock` folders away and start it again, and it rejoins; \
-                      with no other member, restore a backup";
-
-/// Why a member cannot use its data directory.
-#[derive(Clone, Debug, thiserror::Error)]
-#[non_exhaustive]
-#[expect(missing_docs, reason = "each variant's message describes it")]
-pub enum StorageError {
-    #[error("cannot {action} {path:?}: {cause}{}", advice(cause))]
-    Io { action: &'static str, path: PathBuf, cause: Arc<io::Error> },
-    #[error(
-        "data directory {path:?} is in use by another server; stop it, or use another directory"
-    )]
-    InUse { path: PathBuf },
-    #[error(
-        "data directory {path:?} belongs to server {owner}, but this is server {id}; \
-         correct `myid`, or use another directory"
-    )]
-    WrongServer { path: PathBuf, owner: ServerId, id: ServerId },
-    #[error(
-        "data directory {path:?} holds ZooKeeper's files and none of Paddock's; stop ZooKeeper and \
-         run `paddock import --from {path:?}{} --data-dir {path:?}`, or move its `version-2` \
-         folders away if another member has the import",
-        logs.as_ref().map(|logs| format!(" --from-logs {logs:?}")).unwrap_or_default()
-    )]
-    ZooKeeperData { path: PathBuf, logs: Option<PathBuf> },
-    #[error("{path:?} holds Paddock's data already; move it away, or use another directory")]
-    NotEmpty { path: PathBuf },
-    #[error("the member in {path:?} never had any of its cluster's data; use another survivor")]
-    NoData { path: PathBuf },
-    #[error(
-        "{path:?} is in format {version}, but this server reads formats up to {FORMAT_VERSION}; \
-         use the release that wrote it, or a later one. If no release did, it is damaged: {REJOIN}"
-    )]
-    UnknownFormat { path: PathBuf, version: u32 },
-    #[error("{path:?} is damaged: {problem}; it has been left as it is. To go on, {REJOIN}")]
-    Damaged { path: PathBuf, problem: String },
-    #[error(
-        "data directory {path:?} is an old copy, or has lost the end of its log: server {witness} saw \
-         this member acknowledge more than it holds, so its vote could lose committed writes. To go \
-         on, {REJOIN}. If most members say this, use `paddock recover`"
-    )]
-    Reverted { path: PathBuf, witness: ServerId },
-    #[error(
-        "the leader, server {leader}, lacks writes that the member in {path:?} has committed, so some \
-         member has voted from an old copy of its directory. To keep them, and lose what was written \
-         since, stop the cluster and use `paddock recover` from here. Otherwise {REJOIN}"
-    )]
-    Diverged { path: PathBuf, leader: ServerId },
-    #[error(
-        "{path:?} is an old copy of its member's directory, but has later entries than {other:?}, so \
-         each may have acknowledged writes that the other lacks; name only the one to keep"
-    )]
-    TwoHistories { path: PathBuf, other: PathBuf },
-    #[error("{path:?} is from another cluster than {other:?}; name the survivors of only one")]
-    OtherCluster { path: PathBuf, other: PathBuf },
-    #[error("{path:?} is no whole backup: {problem}; use another one")]
-    BadBackup { path: PathBuf, problem: String },
-}
-
-fn advice(cause: &io::Error) -> &'static str {
-    match cause.kind() {
-        io::ErrorKind::PermissionDenied => {
-            "; run this as the owner of the files, or give them to this user with `chown -R`"
-        }
-        _ => "",
-    }
-}
-
-impl StorageError {
-    pub(crate) fn damaged(path: &Path, problem: impl ToString) -> Self {
-        Self::Damaged { path: path.into(), problem: problem.to_string() }
-    }
-}
-
-impl From<StorageError> for io::Error {
-    fn from(error: StorageError) -> Self {
-        Self::other(error)
-    }
-}
-
-/// Names the action and the file in an I/O error.
-pub trait Doing<T> {
-    fn doing(self, action: &'static str, path: &Path) -> Result<T, StorageError>;
-}
-
-impl<T> Doing<T> for io::Result<T> {
-    fn doing(self, action: &'static str, path: &Path) -> Result<T, StorageError> {
-        self.map_err(|cause| StorageError::Io { action, path: path.into(), cause: cause.into() })
-    }
-}
+pub use layout::{PEER_KEY, SEED, SNAPSHOT};
+pub use segment::Position;
+pub use wal::Log;

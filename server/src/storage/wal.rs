@@ -1,0 +1,309 @@
+//! The write-ahead log (WAL): an append-only sequence of records, with group commit.
+//!
+//! [`Log::append`] only queues a record, and [`Log::on_durable`] asks for an fsync. One thread writes
+//! and fsyncs whatever was queued during its previous fsync. So batches grow with the load, and no
+//! timer delays a lone record. A second thread does all other I/O, so that an fsync does not queue
+//! behind it: it creates segments ahead of their use, reads old records and discards old segments.
+//!
+//! A failed write or fsync is final. The state of the disk is then unknown, so nothing is retried and
+//! no later record is reported as durable.
+
+use std::sync::Arc;
+use std::{io, mem};
+
+use paddock_platform::Worker;
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::oneshot;
+
+use super::data_dir::DataDir;
+use super::error::{Doing, StorageError};
+use super::file::OpenFile;
+use super::identity::MemberId;
+use super::recovery::{Tail, recover};
+use super::segment::{self, FIRST_RECORD, Position, Writer};
+use crate::encoding;
+
+/// How many discarded segments are kept for recycling. By default one compaction frees about this many.
+const MAX_RECYCLED_SEGMENTS: usize = 5;
+
+type OnDurable = Box<dyn FnOnce(Result<(), StorageError>) + Send>;
+
+/// An open WAL.
+pub struct Log {
+    dir: Arc<DataDir>,
+    member: MemberId,
+    queue: Mutex<Queue>,
+    /// The segment that is being written, or the failure that ended the WAL. Only `fsync_thread`
+    /// locks it.
+    active: Mutex<Result<Writer, StorageError>>,
+    /// The number of the next segment to create. The lock is held during a creation, so that the two
+    /// threads never create the same segment.
+    next_to_create: Mutex<u64>,
+    /// Discarded segments that wait to be written again. Their disk blocks are allocated already,
+    /// which about halves the time of an fsync.
+    recycled: Mutex<Vec<OpenFile>>,
+    /// Writes and fsyncs records.
+    fsync_thread: Arc<dyn Worker>,
+    /// Creates, reads and discards segments.
+    io_thread: Arc<dyn Worker>,
+}
+
+/// The records that the next group commit will write, and the callers who wait for it.
+struct Queue {
+    /// Queued runs that fill their segments. Each ends with its segment's end marker.
+    full: Vec<Run>,
+    /// The queued run in the newest segment, to which records are appended.
+    last: Run,
+    waiting: Vec<OnDurable>,
+    /// Whether `fsync_thread` has a job that will look at this queue again.
+    is_scheduled: bool,
+    /// Every record before this point is durable.
+    durable_before: Position,
+    /// The length of the records that are queued or are being written.
+    unsynced_bytes: usize,
+}
+
+/// Consecutive records of one segment, which go to the disk in one write.
+struct Run {
+    segment: u64,
+    offset: u32,
+    bytes: Vec<u8>,
+}
+
+impl Run {
+    fn starting_at(Position { segment, offset, .. }: Position) -> Self {
+        Self { segment, offset, bytes: Vec::new() }
+    }
+
+    fn end(&self) -> Position {
+        Position::point(self.segment, self.offset + self.bytes.len() as u32)
+    }
+
+    /// Adds a record, whose payload `fill` appends to the buffer.
+    fn push(&mut self, member: MemberId, fill: impl FnOnce(&mut Vec<u8>)) -> Position {
+        let start = self.end();
+        // A run is written only after the run before it has been fsynced. So by the time that this
+        // record reaches the disk, the file is durable up to the start of this run.
+        let durable = self.offset;
+        segment::place(member, self.segment, start.offset).put(&mut self.bytes, durable, fill);
+        Position { len: self.end().offset - start.offset, ..start }
+    }
+}
+
+impl Log {
+    /// Opens the WAL and passes each of its records to `replay`. This call blocks.
+    pub fn open(
+        dir: Arc<DataDir>,
+        fsync_thread: Arc<dyn Worker>,
+        io_thread: Arc<dyn Worker>,
+        replay: impl FnMut(Position, &[u8]) -> Result<(), String>,
+    ) -> Result<Arc<Self>, StorageError> {
+        let Tail { end, file } = recover(&dir, replay)?;
+        let queue = Queue {
+            full: Vec::new(),
+            last: Run::starting_at(end),
+            waiting: Vec::new(),
+            is_scheduled: false,
+            durable_before: end,
+            unsynced_bytes: 0,
+        };
+        let next_to_create = segment::list(&dir.log)?.last().map_or(0, |last| last + 1);
+        let wal = Arc::new(Self {
+            member: dir.member(),
+            dir,
+            queue: Mutex::new(queue),
+            active: Mutex::new(Ok(Writer::new(end.segment, file))),
+            next_to_create: Mutex::new(next_to_create),
+            recycled: Mutex::default(),
+            fsync_thread,
+            io_thread,
+        });
+        wal.create_in_background(end.segment + 1);
+        Ok(wal)
+    }
+
+    /// Queues a record. The record is written at the latest after the next [`Log::on_durable`].
+    pub fn append(&self, record: &impl Serialize) -> Position {
+        let queue = &mut *self.queue.lock();
+        if queue.last.end().offset >= segment::capacity(queue.last.segment) {
+            let end_marker = queue.last.push(self.member, |_| {});
+            queue.unsynced_bytes += end_marker.len as usize;
+            let next = Run::starting_at(Position::point(queue.last.segment + 1, FIRST_RECORD));
+            queue.full.push(mem::replace(&mut queue.last, next));
+        }
+        let position = queue.last.push(self.member, |out| encoding::encode_into(out, record));
+        queue.unsynced_bytes += position.len as usize;
+        position
+    }
+
+    /// Calls `done`, on the fsync thread, once every record that has been appended so far is durable.
+    pub fn on_durable(
+        self: &Arc<Self>,
+        done: impl FnOnce(Result<(), StorageError>) + Send + 'static,
+    ) {
+        let mut queue = self.queue.lock();
+        queue.waiting.push(Box::new(done));
+        if queue.is_scheduled {
+            return;
+        }
+        queue.is_scheduled = true;
+        drop(queue);
+        let wal = self.clone();
+        self.fsync_thread.submit(Box::new(move || while wal.group_commit() {}));
+    }
+
+    /// Waits until every record that has been appended so far is durable.
+    pub async fn durable(self: &Arc<Self>) -> Result<(), StorageError> {
+        let (done, result) = oneshot::channel();
+        self.on_durable(|outcome| drop(done.send(outcome)));
+        result.await.map_err(io::Error::other).doing("sync", self.dir.log.path())?
+    }
+
+    /// The point before which every record is durable.
+    pub fn durable_before(&self) -> Position {
+        self.queue.lock().durable_before
+    }
+
+    /// The length of the records that still wait for an fsync. The queue has no limit of its own, so
+    /// callers use this for backpressure.
+    pub fn unsynced_bytes(&self) -> usize {
+        self.queue.lock().unsynced_bytes
+    }
+
+    /// Reads the durable records at `positions`, which must be in order.
+    ///
+    /// The read is queued before this returns, so a later [`Log::discard_before`] cannot overtake it.
+    pub fn read<T: DeserializeOwned + Send + 'static>(
+        &self,
+        positions: Vec<Position>,
+    ) -> impl Future<Output = io::Result<Vec<T>>> + use<T> {
+        let dir = self.dir.clone();
+        let member = self.member;
+        let read = self.io_thread.run(move || {
+            let mut records = Vec::new();
+            for in_segment in positions.chunk_by(|a, b| a.segment == b.segment) {
+                let file = dir.log.open_file(&segment::name(in_segment[0].segment))?;
+                for position in in_segment {
+                    records.push(read_record(&file, member, *position)?);
+                }
+            }
+            Ok::<_, StorageError>(records)
+        });
+        async { Ok(read.await??) }
+    }
+
+    /// Discards the segments that lie wholly before `keep`, in the background.
+    pub fn discard_before(self: &Arc<Self>, keep: Position) {
+        let wal = self.clone();
+        self.io_thread.submit(Box::new(move || {
+            if let Err(error) = wal.discard_segments_below(keep.segment) {
+                tracing::warn!("an old part of the log stays until the next snapshot: {error}");
+            }
+        }));
+    }
+
+    fn discard_segments_below(&self, first_kept: u64) -> Result<(), StorageError> {
+        // Segments go oldest first, and each durably before the next, so that a crash leaves no gap.
+        for old in segment::list(&self.dir.log)?.into_iter().filter(|old| *old < first_kept) {
+            let name = segment::name(old);
+            if self.recycled.lock().len() < MAX_RECYCLED_SEGMENTS {
+                let file = self.dir.log.rename_to_temporary(&name)?;
+                self.recycled.lock().push(file);
+            } else {
+                self.dir.log.remove(&name)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes and fsyncs all that is queued, and tells the callers who waited for it. Returns whether
+    /// more callers have begun to wait meanwhile.
+    fn group_commit(self: &Arc<Self>) -> bool {
+        let mut queue = self.queue.lock();
+        let next = Run::starting_at(queue.last.end());
+        let last = mem::replace(&mut queue.last, next);
+        let full = mem::take(&mut queue.full);
+        let waiting = mem::take(&mut queue.waiting);
+        let taken_bytes = queue.unsynced_bytes;
+        // Appends go on during the fsync, and make up the next group.
+        drop(queue);
+
+        let result = self.write_unless_failed(&full, &last);
+
+        let mut queue = self.queue.lock();
+        queue.unsynced_bytes -= taken_bytes;
+        if result.is_ok() {
+            debug_assert!(last.end() >= queue.durable_before, "groups are written in order");
+            queue.durable_before = last.end();
+        }
+        let has_more = !queue.waiting.is_empty();
+        queue.is_scheduled = has_more;
+        drop(queue);
+
+        for done in waiting {
+            done(result.clone());
+        }
+        has_more
+    }
+
+    /// Writes and fsyncs runs. The first failure is kept, and is the result of every later call.
+    fn write_unless_failed(self: &Arc<Self>, full: &[Run], last: &Run) -> Result<(), StorageError> {
+        let mut active = self.active.lock();
+        let writer = active.as_mut().map_err(|failure| failure.clone())?;
+        let result = self.write(writer, full, last);
+        if let Err(failure) = &result {
+            *active = Err(failure.clone());
+        }
+        result
+    }
+
+    fn write(
+        self: &Arc<Self>,
+        writer: &mut Writer,
+        full: &[Run],
+        last: &Run,
+    ) -> Result<(), StorageError> {
+        for run in full {
+            let next = run.segment + 1;
+            // The run's end marker promises recovery that the next segment exists.
+            self.create_up_to(next)?;
+            writer.append(run.offset, &run.bytes)?;
+            *writer = Writer::new(next, self.dir.log.open_file(&segment::name(next))?);
+            self.create_in_background(next + 1);
+        }
+        writer.append(last.offset, &last.bytes)
+    }
+
+    /// Creates a segment ahead of its use. A failure is ignored here, because the fsync thread tries
+    /// again when it needs the segment, and reports the error then.
+    fn create_in_background(self: &Arc<Self>, segment: u64) {
+        let wal = self.clone();
+        self.io_thread.submit(Box::new(move || drop(wal.create_up_to(segment))));
+    }
+
+    /// Creates every segment up to and including `segment` that has not been created yet.
+    fn create_up_to(&self, segment: u64) -> Result<(), StorageError> {
+        let mut next = self.next_to_create.lock();
+        while *next <= segment {
+            let recycled = self.recycled.lock().pop();
+            segment::create(&self.dir.log, self.member, *next, recycled)?;
+            *next += 1;
+        }
+        Ok(())
+    }
+}
+
+fn read_record<T: DeserializeOwned>(
+    file: &OpenFile,
+    member: MemberId,
+    Position { segment, offset, len }: Position,
+) -> Result<T, StorageError> {
+    let bytes = file.read(offset.into(), len as usize)?;
+    let Some((_, payload)) = segment::place(member, segment, offset).record(&bytes) else {
+        let problem = format!("the record at byte {offset} fails its checksum");
+        return Err(StorageError::damaged(&file.path, problem));
+    };
+    encoding::decode(payload).map_err(|error| StorageError::damaged(&file.path, error))
+}

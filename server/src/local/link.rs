@@ -1,4 +1,4 @@
-//! A path from one client to a local cluster, through proxies that a test controls.
+//! TCP proxies between one client and a local cluster, with which a test can cut that client off.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -10,8 +10,10 @@ use tokio::sync::Notify;
 use crate::ServerError;
 use crate::accept::{Room, accept_all};
 
-/// A path to every member of a [`LocalCluster`](crate::LocalCluster) that can be cut. It works for
-/// any client, in any process. Dropping it closes its connections.
+/// A network path to every member of a [`LocalCluster`](crate::LocalCluster), which a test can cut.
+///
+/// The link has one TCP proxy for each member, so it works for any client in any process. Dropping
+/// the link closes its connections.
 #[derive(Debug)]
 pub struct ClientLink {
     addresses: Vec<String>,
@@ -19,6 +21,7 @@ pub struct ClientLink {
     tasks: Tasks,
 }
 
+/// The controls that all of a link's connections share.
 #[derive(Debug, Default)]
 struct Switches {
     requests: Gate,
@@ -41,7 +44,8 @@ impl ClientLink {
                     cause: cause.into(),
                 })?;
             link.addresses.push(listener.address().to_string());
-            let (switches, tasks) = (link.switches.clone(), link.tasks.clone());
+            let switches = link.switches.clone();
+            let tasks = link.tasks.clone();
             link.tasks.spawn(async move {
                 let relay = |client, _| relay(client, member, switches.clone());
                 accept_all(&*listener, Room::ALL, &tasks, relay).await;
@@ -50,18 +54,19 @@ impl ClientLink {
         Ok(link)
     }
 
-    /// What to give the client in place of the cluster's connect string.
+    /// The connect string to give the client in place of the cluster's own.
     pub fn connect_string(&self) -> String {
         self.addresses.join(",")
     }
 
-    /// Silently holds back all traffic, as a partition does. New connections open, and stay silent.
+    /// Silently holds back all traffic, as a partition does. A new connection still opens, but
+    /// carries no data until [`ClientLink::restore`].
     pub fn cut(&self) {
         self.switches.requests.shut();
         self.switches.replies.shut();
     }
 
-    /// Holds back only what the cluster sends, so that requests take effect unanswered.
+    /// Holds back only what the cluster sends, so that requests take effect but get no answers.
     pub fn cut_replies(&self) {
         self.switches.replies.shut();
     }
@@ -71,7 +76,7 @@ impl ClientLink {
         self.switches.reset.notify_waiters();
     }
 
-    /// Lets traffic through again.
+    /// Lets traffic through again, beginning with what was held back.
     pub fn restore(&self) {
         self.switches.requests.open();
         self.switches.replies.open();
@@ -84,7 +89,9 @@ impl Drop for ClientLink {
     }
 }
 
+/// Copies bytes both ways between a client and a member, until either closes or the link is reset.
 async fn relay(mut client: Stream, member: SocketAddr, switches: Arc<Switches>) {
+    // The future is made first, so that a reset during the connect is not missed.
     let reset = switches.reset.notified();
     let Ok(mut member) = SystemNetwork.connect(member).await else { return };
     let mut requests = switches.requests.guard_reader(client.reader);

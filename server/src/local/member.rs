@@ -1,4 +1,4 @@
-//! One seat in a local cluster: its ports and its switch outlive any server that runs in it.
+//! One member of a local cluster. Its ports and its isolation outlive any server that runs in it.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -13,43 +13,62 @@ use crate::accept::{Room, accept_all};
 use crate::listeners::Listeners;
 use crate::{Config, Server, ServerError};
 
-pub struct Member {
+/// A member of a local cluster, whether it is running or stopped.
+pub struct LocalMember {
     config: Config,
-    /// Held while the member is stopped too, so that no other socket can take its ports.
+    /// The member keeps its ports while it is stopped too, so that no other socket can take them.
     listeners: Listeners,
+    /// Every connection between this member and another one passes through this gate.
     gate: Gate,
     is_isolated: AtomicBool,
     server: Option<Server>,
-    /// While the member is stopped, these close each connection unanswered.
-    doormen: Tasks,
+    /// While the member is stopped, these tasks close each new connection unanswered. Otherwise
+    /// callers would hang in the listen queue, where a dead server would refuse them.
+    rejecting_tasks: Tasks,
 }
 
-impl Member {
-    /// Binds every member's ports, and tells each about the others.
-    pub async fn connect(configs: Vec<Config>) -> Result<Vec<Self>, ServerError> {
+impl LocalMember {
+    /// Binds every member's ports, and tells each member about the others. No server is started.
+    pub async fn bind_all(configs: Vec<Config>) -> Result<Vec<Self>, ServerError> {
+        // Peer ports are known only once they are bound, so each member first asks for any free one.
         let any_ports: BTreeMap<_, _> =
-            configs.iter().map(|c| (c.id, "127.0.0.1:0".into())).collect();
+            configs.iter().map(|config| (config.id, "127.0.0.1:0".into())).collect();
         let mut members = Vec::new();
         for config in configs {
-            let config = Config { members: any_ports.clone(), ..config };
-            config.validate()?;
-            let listeners = Listeners::bind(&config).await?;
-            let (gate, is_isolated, doormen) = Default::default();
-            members.push(Self { config, listeners, gate, is_isolated, server: None, doormen });
+            members.push(Self::bind(Config { members: any_ports.clone(), ..config }).await?);
         }
-        let peers = members.iter().filter_map(|m| Some((m.listeners.peers.as_ref()?.address(), m)));
-        let addresses: BTreeMap<_, _> =
-            peers.clone().map(|(at, m)| (m.config.id, at.to_string())).collect();
-        let gates: BTreeMap<_, _> = peers.map(|(at, member)| (at, member.gate.clone())).collect();
+
+        let mut addresses = BTreeMap::new();
+        let mut gates = BTreeMap::new();
+        for member in &members {
+            // A single server has no peer port.
+            if let Some(peers) = &member.listeners.peers {
+                addresses.insert(member.config.id, peers.address().to_string());
+                gates.insert(peers.address(), member.gate.clone());
+            }
+        }
         for Self { config, gate, .. } in &mut members {
             let inner = config.platform.network.clone();
             config.members = addresses.clone();
             config.platform.network =
-                Arc::new(Partitioned { inner, own: gate.clone(), others: gates.clone() });
+                Arc::new(GatedNetwork { inner, own: gate.clone(), others: gates.clone() });
         }
         Ok(members)
     }
 
+    async fn bind(config: Config) -> Result<Self, ServerError> {
+        config.validate()?;
+        Ok(Self {
+            listeners: Listeners::bind(&config).await?,
+            config,
+            gate: Gate::default(),
+            is_isolated: AtomicBool::new(false),
+            server: None,
+            rejecting_tasks: Tasks::default(),
+        })
+    }
+
+    /// The address of the member's client port.
     pub fn address(&self) -> SocketAddr {
         self.listeners.clients.address()
     }
@@ -58,29 +77,41 @@ impl Member {
         &self.config
     }
 
+    /// The member's server, unless the member is stopped.
     pub fn server(&self) -> Option<&Server> {
         self.server.as_ref()
     }
 
     pub async fn start(&mut self) -> Result<(), ServerError> {
-        std::mem::take(&mut self.doormen).stop().await;
-        let started = Server::start_on(self.listeners.clone(), &self.config).await;
-        self.server = Some(started.inspect_err(|_| self.turn_callers_away())?);
-        Ok(())
+        // A stopped group of tasks cannot spawn again, so a new group takes its place.
+        std::mem::take(&mut self.rejecting_tasks).stop().await;
+        match Server::start_on(self.listeners.clone(), &self.config).await {
+            Ok(server) => {
+                self.server = Some(server);
+                Ok(())
+            }
+            Err(error) => {
+                self.reject_connections();
+                Err(error)
+            }
+        }
     }
 
+    /// Stops the member's server with `how`, such as [`Server::shutdown`], and keeps its ports.
     pub async fn stop<F: Future<Output = ()>>(
         &mut self,
         how: fn(Server) -> F,
     ) -> Result<(), ServerError> {
-        how(self.server.take().ok_or(ServerError::NoSuchMember(self.config.id))?).await;
-        self.turn_callers_away();
+        let server = self.server.take().ok_or(ServerError::NoSuchMember(self.config.id))?;
+        how(server).await;
+        self.reject_connections();
         Ok(())
     }
 
-    pub async fn dismantle(mut self) {
+    /// Stops the member if it is running, waits for all its tasks to end, and frees its ports.
+    pub async fn close(mut self) {
         self.stop(Server::close).await.ok();
-        self.doormen.stop().await;
+        self.rejecting_tasks.stop().await;
     }
 
     pub fn is_isolated(&self) -> bool {
@@ -97,38 +128,43 @@ impl Member {
         self.gate.open();
     }
 
-    fn turn_callers_away(&self) {
+    fn reject_connections(&self) {
         for listener in self.listeners.all().cloned() {
-            let tasks = self.doormen.clone();
-            self.doormen.spawn(async move {
+            let tasks = self.rejecting_tasks.clone();
+            self.rejecting_tasks.spawn(async move {
                 accept_all(&*listener, Room::ALL, &tasks, |_, _| std::future::ready(())).await;
             });
         }
     }
 }
 
-impl Drop for Member {
+impl Drop for LocalMember {
     fn drop(&mut self) {
-        self.doormen.abort();
+        self.rejecting_tasks.abort();
     }
 }
 
-/// Puts each connection that a member dials behind its own gate and that of the other member.
-struct Partitioned {
+/// A network that puts each connection that a member dials behind the gates of both its ends. So
+/// shutting one member's gate silences its connections, whichever end dialled them.
+struct GatedNetwork {
     inner: Arc<dyn Network>,
     own: Gate,
+    /// The gate of each member, by the address of its peer port.
     others: BTreeMap<SocketAddr, Gate>,
 }
 
-impl Network for Partitioned {
+impl Network for GatedNetwork {
     fn resolve<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Vec<SocketAddr>>> {
         self.inner.resolve(address)
     }
 
     fn connect(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Stream>> {
         Box::pin(async move {
-            let gates = self.others.get(&address).into_iter().chain([&self.own]);
-            Ok(gates.fold(self.inner.connect(address).await?, |stream, gate| gate.guard(stream)))
+            let mut stream = self.inner.connect(address).await?;
+            if let Some(other) = self.others.get(&address) {
+                stream = other.guard(stream);
+            }
+            Ok(self.own.guard(stream))
         })
     }
 

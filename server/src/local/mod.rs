@@ -3,6 +3,7 @@
 mod link;
 mod member;
 
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -13,22 +14,30 @@ use tempfile::TempDir;
 use crate::storage::Doing;
 use crate::{Config, ConfigError, Role, Server, ServerError, ServerId};
 pub use link::ClientLink;
-use member::Member;
+use member::LocalMember;
 
 const POLL_EVERY: Duration = Duration::from_millis(5);
 
-/// Real members, with real sockets and files, on loopback. They are numbered from 1.
+/// The shortest timeout is far below a real server's, so that a test need not wait long for an expiry.
+const SESSION_TIMEOUTS: RangeInclusive<Duration> =
+    Duration::from_millis(200)..=Duration::from_secs(60);
+
+/// A whole cluster inside this process, for tests and for development.
 ///
-/// Dropping it stops them all. Methods that take a member's number give
-/// [`ServerError::NoSuchMember`] for one that does not exist, or that must be running and is not.
+/// The members are real servers, with real files and with sockets on loopback. They are numbered from
+/// 1, and a test can stop, kill, restart and isolate them. Dropping the cluster stops them all.
+///
+/// A method that takes a member's number fails with [`ServerError::NoSuchMember`] if there is no such
+/// member, or if the method needs a running member and that one is stopped.
 #[must_use = "dropping a cluster stops it"]
 pub struct LocalCluster {
-    members: Vec<Member>,
+    members: Vec<LocalMember>,
     data_dir: PathBuf,
+    /// Removes `data_dir` when the cluster is dropped, if that directory is a temporary one.
     _temporary: Option<TempDir>,
 }
 
-/// Sets up a [`LocalCluster`] that differs from the default.
+/// The options for a [`LocalCluster`]. [`LocalCluster::builder`] makes one.
 #[must_use]
 pub struct LocalClusterBuilder {
     size: usize,
@@ -39,22 +48,25 @@ pub struct LocalClusterBuilder {
 }
 
 impl LocalClusterBuilder {
-    /// Keeps the data in `data_dir`, where a later cluster finds it, instead of a temporary one.
+    /// Keeps the members' data in `data_dir`, where a later cluster can find it. By default the data
+    /// is in a temporary directory.
     pub fn data_dir(self, data_dir: impl Into<PathBuf>) -> Self {
         Self { data_dir: Some(data_dir.into()), ..self }
     }
 
-    /// Gives the members client ports that count up from `port`, instead of any free ones.
+    /// Gives the members client ports that count up from `port`. By default, and if `port` is 0, the
+    /// members take any free ports.
     pub fn first_port(self, port: u16) -> Self {
         Self { first_port: Some(port).filter(|port| *port != 0), ..self }
     }
 
-    /// Makes the last `observers` of the members ones without a vote.
+    /// Makes this many of the members observers, which never vote. They have the highest numbers.
     pub fn observers(self, observers: usize) -> Self {
         Self { observers, ..self }
     }
 
-    /// Adjusts each member's configuration.
+    /// Sets a function that is given each member's number and configuration, and returns the
+    /// configuration to use.
     pub fn configure(
         self,
         configure: impl Fn(ServerId, Config) -> Config + Send + Sync + 'static,
@@ -65,31 +77,23 @@ impl LocalClusterBuilder {
     /// Starts the members, and waits until all are ready.
     ///
     /// # Errors
-    /// As for [`Server::start`].
+    /// Fails if the cluster has no members or too many for its ports, or if a member cannot start for
+    /// one of the reasons that [`Server::start`] gives.
     pub async fn start(self) -> Result<LocalCluster, ServerError> {
-        let last_port = usize::from(self.first_port.unwrap_or(0)).saturating_add(self.size);
-        if self.size == 0 || last_port > 1 << 16 {
+        let ports_end = usize::from(self.first_port.unwrap_or(0)).saturating_add(self.size);
+        if self.size == 0 || ports_end > 1 << u16::BITS {
             return Err(ConfigError::ClusterSize.into());
         }
-        let (data_dir, _temporary) = match self.data_dir {
-            Some(data_dir) => (data_dir, None),
+        let (data_dir, _temporary) = match &self.data_dir {
+            Some(data_dir) => (data_dir.clone(), None),
             None => {
                 let dir =
                     TempDir::with_prefix("paddock-").doing("create", &std::env::temp_dir())?;
                 (dir.path().into(), Some(dir))
             }
         };
-        let configs = (0..self.size as u16).map(|index| {
-            let (id, port) =
-                (ServerId::from(index) + 1, self.first_port.map_or(0, |first| first + index));
-            let config = Config::new(data_dir.join(id.to_string()))
-                .id(id)
-                .client_address(format!("127.0.0.1:{port}"))
-                .session_timeouts(Duration::from_millis(200)..=Duration::from_secs(60));
-            let observers = (1..=self.size as ServerId).rev().take(self.observers).collect();
-            (self.configure)(id, Config { observers, ..config })
-        });
-        let members = Member::connect(configs.collect()).await?;
+        let configs = (0..self.size as u16).map(|index| self.config_of(index, &data_dir));
+        let members = LocalMember::bind_all(configs.collect()).await?;
         let mut cluster = LocalCluster { members, data_dir, _temporary };
         match cluster.start_all().await {
             Ok(()) => Ok(cluster),
@@ -99,19 +103,31 @@ impl LocalClusterBuilder {
             }
         }
     }
+
+    /// The configuration of the member at `index`, which counts from 0.
+    fn config_of(&self, index: u16, data_dir: &Path) -> Config {
+        let id = ServerId::from(index) + 1;
+        let port = self.first_port.map_or(0, |first| first + index);
+        let config = Config::new(data_dir.join(id.to_string()))
+            .id(id)
+            .client_address(format!("127.0.0.1:{port}"))
+            .session_timeouts(SESSION_TIMEOUTS);
+        let observers = (1..=self.size as ServerId).rev().take(self.observers).collect();
+        (self.configure)(id, Config { observers, ..config })
+    }
 }
 
 impl LocalCluster {
     /// Starts `size` members on free ports, with their data in a temporary directory, and waits
-    /// until all are ready. Sessions may be as short as 200 ms.
+    /// until all are ready. The members allow session timeouts as short as 200 ms.
     ///
     /// # Errors
-    /// If `size` is zero, or the directory or the sockets cannot be made.
+    /// Fails if `size` is zero, or if the directory or the sockets cannot be created.
     pub async fn start(size: usize) -> Result<Self, ServerError> {
         Self::builder(size).start().await
     }
 
-    /// Sets up `size` members in other ways than [`LocalCluster::start`] does.
+    /// Returns a builder for a cluster of `size` members, with which the defaults can be changed.
     pub fn builder(size: usize) -> LocalClusterBuilder {
         LocalClusterBuilder {
             size,
@@ -122,7 +138,7 @@ impl LocalCluster {
         }
     }
 
-    /// The addresses of all members, running or not.
+    /// The connect string for a client. It lists every member, whether it is running or not.
     pub fn connect_string(&self) -> String {
         let addresses: Vec<_> =
             self.members.iter().map(|member| member.address().to_string()).collect();
@@ -134,22 +150,24 @@ impl LocalCluster {
         &self.data_dir
     }
 
-    /// The file that holds the administrator's credential, unless the members were given their own.
+    /// The file that holds the administrator's credential, unless the members were given one with
+    /// [`Config::admin_token`].
     pub fn admin_token_path(&self) -> PathBuf {
-        self.members.first().map(|member| member.config().admin_token_path()).unwrap_or_default()
+        let first = self.members.first().expect("a cluster of no members is refused at the start");
+        first.config().admin_token_path()
     }
 
-    /// The numbers of all members, running or not.
+    /// The numbers of all members, whether they are running or not.
     pub fn ids(&self) -> impl Iterator<Item = ServerId> + use<> {
         1..=self.members.len() as ServerId
     }
 
-    /// One running member.
+    /// The server of a member that is running.
     pub fn server(&self, id: ServerId) -> Result<&Server, ServerError> {
         self.member(id)?.server().ok_or(ServerError::NoSuchMember(id))
     }
 
-    /// Waits until a member that is not isolated leads a quorum, and names it. Cancel safe.
+    /// Waits until a member that is not isolated leads a quorum, and returns its number. Cancel safe.
     pub async fn leader(&self) -> ServerId {
         let leads =
             |server: &Server| matches!(server.status().role, Some(Role::Leader | Role::Standalone));
@@ -161,27 +179,30 @@ impl LocalCluster {
         .await
     }
 
-    /// Waits until a member stops by itself, as in [`Server::failed`]. Cancel safe.
+    /// Waits until any member stops by itself, and returns the reason, as [`Server::failed`] does.
+    /// Cancel safe.
     pub async fn failed(&self) -> ServerError {
         let failures = self.running().map(|server| async { Err::<(), _>(server.failed().await) });
         match try_join_all(failures).await {
             Err(error) => error,
+            // No member is running, so none can fail.
             Ok(_) => std::future::pending().await,
         }
     }
 
-    /// Shuts a member down in good order, as in [`Server::shutdown`].
+    /// Shuts a member down gracefully, as [`Server::shutdown`] does.
     pub async fn stop(&mut self, id: ServerId) -> Result<(), ServerError> {
         self.member_mut(id)?.stop(Server::shutdown).await
     }
 
-    /// Stops a member as a crash would: the others find out for themselves.
+    /// Stops a member as a crash would, without a warning to the other members.
     pub async fn kill(&mut self, id: ServerId) -> Result<(), ServerError> {
         self.member_mut(id)?.stop(Server::halt).await
     }
 
-    /// Starts a member again on its ports and data, stopping it first if it is running. It does not
-    /// wait for a quorum, as [`Server::ready`] does.
+    /// Starts a member again with the same ports and data, after stopping it if it is running.
+    ///
+    /// This method does not wait for the member to find a quorum. Use [`Server::ready`] for that.
     pub async fn restart(&mut self, id: ServerId) -> Result<(), ServerError> {
         if self.server(id).is_ok() {
             self.stop(id).await?;
@@ -189,23 +210,31 @@ impl LocalCluster {
         self.member_mut(id)?.start().await
     }
 
-    /// Silently cuts a member off from the other members. Its clients can still reach it.
+    /// Cuts a member off from the other members, as a network partition would. Traffic between them
+    /// stalls without any error, and clients can still reach the member.
     pub fn isolate(&self, id: ServerId) -> Result<(), ServerError> {
-        self.member(id).map(Member::isolate)
+        self.member(id)?.isolate();
+        Ok(())
     }
 
     /// Ends every member's isolation.
     pub fn heal(&self) {
-        self.members.iter().for_each(Member::heal);
+        for member in &self.members {
+            member.heal();
+        }
     }
 
-    /// Makes a path to the cluster that can be cut. Give its connect string to one client.
+    /// Opens a network path to the cluster that a test can cut. Give the link's connect string to the
+    /// client that is to be cut off.
     pub async fn link(&self) -> Result<ClientLink, ServerError> {
-        ClientLink::open(self.members.iter().map(Member::address)).await
+        ClientLink::open(self.members.iter().map(LocalMember::address)).await
     }
 
-    /// Expires a session now, without waiting for its timeout, and returns once that is committed.
-    /// Its locks may pass on before its client hears of it.
+    /// Expires a session at once, without waiting for its timeout, and returns when the expiry is
+    /// committed.
+    ///
+    /// Unlike a real expiry, this can pass the session's locks on while its client still believes
+    /// that it holds them.
     pub async fn expire_session(&self, session: SessionId) -> Result<(), ServerError> {
         let leader = self.server(self.leader().await)?;
         leader.propose_expiry(session);
@@ -215,26 +244,27 @@ impl LocalCluster {
 
     /// Stops every member, and removes the data if it is temporary. No task or thread is left.
     pub async fn shutdown(mut self) {
-        join_all(self.members.drain(..).map(Member::dismantle)).await;
+        join_all(self.members.drain(..).map(LocalMember::close)).await;
     }
 
     async fn start_all(&mut self) -> Result<(), ServerError> {
-        // One by one, so that a member that refuses its data does so before any new one is made.
+        // Members start one by one, so that if one refuses its data, the later ones create none.
         for member in &mut self.members {
             member.start().await?;
         }
-        try_join_all(self.running().map(Server::ready)).await.map(drop)
+        try_join_all(self.running().map(Server::ready)).await?;
+        Ok(())
     }
 
     fn running(&self) -> impl Iterator<Item = &Server> {
-        self.members.iter().filter_map(Member::server)
+        self.members.iter().filter_map(LocalMember::server)
     }
 
-    fn member(&self, id: ServerId) -> Result<&Member, ServerError> {
+    fn member(&self, id: ServerId) -> Result<&LocalMember, ServerError> {
         self.members.get((id as usize).wrapping_sub(1)).ok_or(ServerError::NoSuchMember(id))
     }
 
-    fn member_mut(&mut self, id: ServerId) -> Result<&mut Member, ServerError> {
+    fn member_mut(&mut self, id: ServerId) -> Result<&mut LocalMember, ServerError> {
         self.members.get_mut((id as usize).wrapping_sub(1)).ok_or(ServerError::NoSuchMember(id))
     }
 }
@@ -245,6 +275,7 @@ impl std::fmt::Debug for LocalCluster {
     }
 }
 
+/// Polls `found` until it returns a value.
 async fn until<T>(found: impl Fn() -> Option<T>) -> T {
     loop {
         match found() {

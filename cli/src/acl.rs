@@ -1,4 +1,4 @@
-//! `paddock acl`, in the notation of ZooKeeper's shell.
+//! `paddock acl`, which prints and sets ACLs in the notation of ZooKeeper's shell.
 
 use anyhow::Result;
 use clap::Args;
@@ -17,11 +17,13 @@ const LETTERS: [(char, Permissions); 5] = [
 
 #[derive(Args)]
 pub struct Command {
+    /// The znode's path
     path: String,
-    /// The new entries, such as world:anyone:r or x509:CN=app:cdrwa. `auth::cdrwa` stands for you
+    /// The new ACL's entries, such as world:anyone:r or x509:CN=app:cdrwa. The entry `auth::cdrwa`
+    /// stands for your own identities. Without entries, the ACL is printed
     #[arg(value_name = "SCHEME:ID:PERMISSIONS", value_parser = parse)]
     entries: Vec<Acl>,
-    /// Only if the ACL's version is this
+    /// Replace the ACL only if it has this version
     #[arg(long, value_name = "N", requires = "entries")]
     if_version: Option<i32>,
 }
@@ -44,16 +46,21 @@ impl Command {
 }
 
 fn letters(permissions: Permissions) -> String {
-    LETTERS.iter().filter(|(_, one)| permissions.overlaps(*one)).map(|(letter, _)| letter).collect()
+    let granted = LETTERS.iter().filter(|(_, permission)| permissions.overlaps(*permission));
+    granted.map(|(letter, _)| letter).collect()
 }
 
 fn parse(text: &str) -> Result<Acl, &'static str> {
-    let parts =
-        text.split_once(':').and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once(':')?)));
-    let (scheme, (id, given)) = parts.ok_or("it must be SCHEME:ID:PERMISSIONS")?;
-    let permissions = given.chars().try_fold(Permissions(0), |all, letter| {
-        LETTERS.iter().find(|(known, _)| *known == letter).map(|(_, one)| all | *one)
-    });
-    let permissions = permissions.ok_or("the permissions are some of the letters cdrwa")?;
+    const FORM: &str = "it must be SCHEME:ID:PERMISSIONS";
+    // An id may have colons of its own, so it is all that lies between the first and the last one.
+    let (scheme, rest) = text.split_once(':').ok_or(FORM)?;
+    let (id, given) = rest.rsplit_once(':').ok_or(FORM)?;
+    let mut permissions = Permissions(0);
+    for letter in given.chars() {
+        let Some((_, permission)) = LETTERS.iter().find(|(known, _)| *known == letter) else {
+            return Err("the permissions are some of the letters cdrwa");
+        };
+        permissions = permissions | *permission;
+    }
     Ok(Acl { permissions, identity: Identity::new(scheme, id) })
 }

@@ -1,4 +1,8 @@
-//! A command and all that it starts, as a process group that cannot outlive this program's lock.
+//! The command that `paddock lock` runs, and all the processes that the command starts.
+//!
+//! They run in the process group of a [watchdog](crate::watchdog), so that they cannot outlive the
+//! lock. To the terminal that group is a background job, so this module also does the little job
+//! control that an interactive command needs.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -6,73 +10,98 @@ use std::io::ErrorKind;
 use std::os::unix::process::ExitStatusExt;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use nix::sys::signal::{SigSet, Signal, killpg};
 use nix::unistd::{Pid, getpgid, getpgrp, tcgetpgrp, tcsetpgrp};
 use rustix::process::{WaitId, WaitIdOptions, waitid};
 use tokio::process::{Child, Command};
 
-use crate::output::complain;
-use crate::warden::Warden;
+use crate::exit::killed_by;
+use crate::output::print_error;
+use crate::watchdog::{Allowance, Watchdog};
 
-/// Dropping it kills the command's group.
+// The exit codes that a shell gives for a command that it cannot start.
+const NOT_EXECUTABLE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+/// A command under a watchdog. Dropping a job kills the command's process group.
 pub struct Job {
-    warden: Warden,
-    command: Option<(Child, Pid)>,
-    /// The terminal, once the command has been lent it.
+    watchdog: Watchdog,
+    /// The command, once it has been started.
+    command: Option<Started>,
+    /// The terminal, once the command has been put in its foreground.
     terminal: Option<File>,
 }
 
+struct Started {
+    child: Child,
+    /// The child forgets its id once it has ended, but its process group may live on.
+    pid: Pid,
+}
+
 impl Job {
+    /// Starts the watchdog. This is done before the lock is taken, so it adds nothing to the hold.
     pub async fn prepare() -> Result<Self> {
-        Ok(Self { warden: Warden::start().await?, command: None, terminal: None })
+        Ok(Self { watchdog: Watchdog::start().await?, command: None, terminal: None })
     }
 
-    /// Starts the command in the warden's group and allows it `time`, or gives the exit code that a
-    /// shell would.
+    /// Starts the command, and allows it to run for `time`. If the command cannot be started, this
+    /// prints the reason and returns the exit code that a shell would.
     pub async fn start(
         &mut self,
         words: &[OsString],
         token: u64,
         time: Duration,
     ) -> Result<(), u8> {
-        // First, since this program may be stopped the moment that the command exists.
-        self.warden.allow(self.warden.group, time).await;
+        // The watchdog is armed first, because this program could be stopped the moment that the
+        // command exists. Until the command has an id, the allowance names the watchdog's group.
+        self.watchdog.allow(Allowance { command: self.watchdog.group, time }).await;
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).env("PADDOCK_FENCING_TOKEN", token.to_string());
-        let child = command.process_group(self.warden.group.as_raw()).spawn().map_err(|error| {
-            complain(&anyhow::anyhow!("cannot run {:?}: {error}", words[0]));
-            if error.kind() == ErrorKind::NotFound { 127 } else { 126 }
-        })?;
-        self.command = child.id().map(|id| (child, Pid::from_raw(id as i32)));
+        let child =
+            command.process_group(self.watchdog.group.as_raw()).spawn().map_err(|error| {
+                print_error(&anyhow::anyhow!("cannot run {:?}: {error}", words[0]));
+                if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { NOT_EXECUTABLE }
+            })?;
+        let id = child.id().expect("a child has an id until it is waited for");
+        self.command = Some(Started { child, pid: Pid::from_raw(id as i32) });
         // A terminal must not stop this program, which keeps the session alive.
         SigSet::from_iter([Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU]).thread_block().ok();
         Ok(())
     }
 
-    /// Waits for the command, and gives its exit code as a shell would. Cancel safe.
+    /// Waits for the started command to end, and returns its exit code as a shell would. Cancel safe.
     pub async fn wait(&mut self) -> Result<u8> {
-        let status = self.command.as_mut().context("the command was not started")?.0.wait().await?;
-        Ok(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or(0)) as u8)
+        let status = self.started().child.wait().await?;
+        Ok(match status.code() {
+            Some(code) => code as u8,
+            None => killed_by(status.signal().unwrap_or(0)),
+        })
     }
 
-    /// Allows the command `time` more, and wakes it if the terminal has stopped it. Call it often.
-    pub async fn look_after(&mut self, time: Duration) {
-        let Some(pid) = self.command.as_ref().map(|(_, pid)| *pid) else { return };
-        self.warden.allow(pid, time).await;
+    /// Allows the started command to run for `time` from now, and resumes it if the terminal has
+    /// stopped it. The caller must call this again before `time` has passed.
+    pub async fn tick(&mut self, time: Duration) {
+        let pid = self.started().pid;
+        self.watchdog.allow(Allowance { command: pid, time }).await;
         match stopped_by(pid) {
-            // After Ctrl-Z the lock would stay taken, with nothing left to read the terminal.
+            // Ctrl-Z is undone. The lock would stay taken, with nothing left to read the terminal.
             Some(Signal::SIGTSTP) => self.send(Signal::SIGCONT),
-            Some(Signal::SIGTTIN | Signal::SIGTTOU) if self.lend_terminal(pid).is_some() => {
-                self.send(Signal::SIGCONT)
+            // The command has tried to use the terminal from the background.
+            Some(Signal::SIGTTIN | Signal::SIGTTOU) => {
+                if let Some(terminal) = put_in_foreground(pid) {
+                    self.terminal = Some(terminal);
+                    self.send(Signal::SIGCONT);
+                }
             }
             _ => {}
         }
     }
 
+    /// Passes a signal on to the command's process group.
     pub fn signal(&self, signal: Signal) {
         self.send(signal);
-        // A stopped process would not see it.
+        // A stopped process would not act on the signal.
         self.send(Signal::SIGCONT);
     }
 
@@ -82,29 +111,39 @@ impl Job {
         tokio::time::timeout(grace, self.wait()).await.ok();
     }
 
-    /// Some commands, such as `timeout`, move to a group of their own, which has their own number.
-    fn send(&self, signal: Signal) {
-        for group in self.command.iter().map(|(_, pid)| *pid).chain([self.warden.group]) {
-            killpg(group, signal).ok();
-        }
+    fn started(&mut self) -> &mut Started {
+        self.command.as_mut().expect("a job is waited for and ticked only after its start")
     }
 
-    /// Only on demand, because the rest of a pipeline may need it, and only while it is ours to lend.
-    fn lend_terminal(&mut self, command: Pid) -> Option<()> {
-        let terminal = File::open("/dev/tty").ok().filter(|tty| tcgetpgrp(tty) == Ok(getpgrp()))?;
-        tcsetpgrp(&terminal, getpgid(Some(command)).ok()?).ok()?;
-        self.terminal = Some(terminal);
-        Some(())
+    fn send(&self, signal: Signal) {
+        // Some commands, such as `timeout`, move to a process group of their own, which has their id.
+        if let Some(command) = &self.command {
+            killpg(command.pid, signal).ok();
+        }
+        killpg(self.watchdog.group, signal).ok();
     }
 }
 
 impl Drop for Job {
     fn drop(&mut self) {
         self.send(Signal::SIGKILL);
-        self.terminal.as_ref().map(|terminal| tcsetpgrp(terminal, getpgrp()));
+        if let Some(terminal) = &self.terminal {
+            tcsetpgrp(terminal, getpgrp()).ok();
+        }
     }
 }
 
+/// Makes the command's group the terminal's foreground group, and returns the terminal.
+///
+/// This is done only when the command asks for the terminal, because the rest of a shell pipeline may
+/// need it. It returns `None` if this program is not in the foreground itself.
+fn put_in_foreground(command: Pid) -> Option<File> {
+    let terminal = File::open("/dev/tty").ok().filter(|tty| tcgetpgrp(tty) == Ok(getpgrp()))?;
+    tcsetpgrp(&terminal, getpgid(Some(command)).ok()?).ok()?;
+    Some(terminal)
+}
+
+/// The signal that has stopped a child process, or `None` if the child is not stopped.
 fn stopped_by(pid: Pid) -> Option<Signal> {
     let pid = WaitId::Pid(rustix::process::Pid::from_raw(pid.as_raw())?);
     let status =

@@ -1,4 +1,8 @@
-//! The `paddock` command: it runs members, and talks to them.
+//! The `paddock` command, which both runs members and acts as their client.
+//!
+//! Each subcommand, or family of subcommands, has a module. They share [`connect`] to reach a cluster,
+//! [`output`] to print, and [`exit`] to turn an error into an exit code. The doc comments on
+//! subcommands and their arguments are the text of `--help`.
 
 mod acl;
 mod backup;
@@ -16,11 +20,13 @@ mod run;
 mod signals;
 mod status;
 mod subtree;
+mod target;
 mod tree;
-mod warden;
+mod watchdog;
 
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -31,6 +37,12 @@ use tracing_subscriber::EnvFilter;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+// The default log filters. The variable `PADDOCK_LOG` replaces them.
+const SERVER_LOG_FILTER: &str = "warn,paddock=info,openraft=off";
+const CLIENT_LOG_FILTER: &str = "warn";
+
+const RETURN_MEMORY_EVERY: Duration = Duration::from_secs(1);
+
 /// A ZooKeeper-compatible coordination service, with locks that are safe in production.
 #[derive(Parser)]
 #[command(version, after_help = exit::HELP)]
@@ -39,20 +51,20 @@ struct Arguments {
     command: Command,
     #[command(flatten)]
     connection: connect::Options,
-    /// Print results, and the log, as JSON
+    /// Print results and log messages as JSON
     #[arg(long, global = true, help_heading = connect::HEADING)]
     json: bool,
 }
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run a cluster on this machine, until Ctrl-C
+    /// Run a whole cluster on this machine until Ctrl-C
     Cluster(run::Cluster),
-    /// Run one member, until Ctrl-C
+    /// Run one member until Ctrl-C
     Serve(run::Serve),
     #[command(flatten)]
     InSession(InSession),
-    /// Run a command under a lock
+    /// Run a command while holding a lock
     #[command(after_help = lock::HELP)]
     Lock(lock::Command),
     #[command(flatten)]
@@ -63,23 +75,27 @@ enum Command {
     Backup(backup::Command),
     /// Convert ZooKeeper's files into the data of a new cluster
     Import(import::Command),
-    /// Copy a subtree and its ACLs between running servers, Paddock's or ZooKeeper's
+    /// Copy a subtree and its ACLs between running Paddock or ZooKeeper servers
     Copy(copy::Command),
-    /// Make the certificates of a cluster and its clients
+    /// Create TLS certificates for a cluster's members and clients
     Certs(certs::Command),
-    /// Print a shell's completions for this command
-    Completions { shell: clap_complete::Shell },
-    #[command(name = warden::NAME, hide = true)]
-    Warden,
+    /// Print a script that lets a shell complete this command's arguments
+    Completions {
+        /// The shell for which to print the script
+        shell: clap_complete::Shell,
+    },
+    #[command(name = watchdog::NAME, hide = true)]
+    Watchdog,
 }
 
+// These subcommands need only a client with an open session.
 #[derive(Subcommand)]
 enum InSession {
     #[command(flatten)]
     Tree(tree::Command),
     #[command(flatten)]
     Subtree(subtree::Command),
-    /// Print a node's ACL, or set it
+    /// Print or replace a znode's ACL
     Acl(acl::Command),
     #[command(flatten)]
     Locks(locks::Command),
@@ -88,28 +104,27 @@ enum InSession {
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let result = match arguments.command {
-        Command::Warden => warden::keep_watch().map(|()| ExitCode::SUCCESS),
+        // The watchdog must run before any other thread exists, so it gets no runtime.
+        Command::Watchdog => watchdog::run().map(|()| ExitCode::SUCCESS),
         _ => runtime(&arguments.command).and_then(|runtime| runtime.block_on(run(arguments))),
     };
     result.unwrap_or_else(|error| exit::report(&error))
 }
 
 async fn run(Arguments { command, connection, json }: Arguments) -> Result<ExitCode> {
-    log_to_stderr(
-        if command.is_server() { "warn,paddock=info,openraft=off" } else { "warn" },
-        json,
-    );
-    if command.is_server() {
-        std::thread::spawn(return_freed_memory);
-    }
     let printer = output::Printer { json };
+    if command.is_server() {
+        log_to_stderr(SERVER_LOG_FILTER, printer);
+        std::thread::spawn(return_freed_memory);
+    } else {
+        log_to_stderr(CLIENT_LOG_FILTER, printer);
+    }
     match command {
         Command::Cluster(cluster) => cluster.run(printer).await?,
         Command::Serve(serve) => serve.run(printer).await?,
         Command::InSession(command) => {
-            connection
-                .with(connection.builder()?, async |client| command.run(client, printer).await)
-                .await?
+            let work = async |client: &Client| command.run(client, printer).await;
+            connection.in_session(connection.builder()?, work).await?
         }
         Command::Lock(lock) => return Ok(lock.run(&connection).await),
         Command::Status(status) => return status.run(&connection, printer).await,
@@ -119,12 +134,12 @@ async fn run(Arguments { command, connection, json }: Arguments) -> Result<ExitC
         Command::Copy(copy) => copy.run(&connection, printer).await?,
         Command::Certs(certs) => certs.run(printer)?,
         Command::Completions { shell } => {
-            // The library panics if its reader leaves early.
+            // The script goes to a buffer first, because clap_complete panics on a broken pipe.
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "paddock", &mut script);
             std::io::stdout().write_all(&script)?;
         }
-        Command::Warden => unreachable!("it needs no runtime"),
+        Command::Watchdog => unreachable!("`main` runs the watchdog itself"),
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -146,34 +161,35 @@ impl InSession {
     }
 }
 
-/// By itself the allocator does this only while it is busy, so a member would stay at its peak.
+/// Keeps giving freed memory back to the operating system. By itself the allocator does that only
+/// while it is busy, so an idle member would stay at its peak size.
 fn return_freed_memory() {
     loop {
-        std::thread::sleep(std::time::Duration::from_secs(1));
+        std::thread::sleep(RETURN_MEMORY_EVERY);
         mimalloc::collect(false);
     }
 }
 
-/// `PADDOCK_LOG` replaces the default filter.
-fn log_to_stderr(default: &str, json: bool) {
-    let filter = EnvFilter::try_from_env("PADDOCK_LOG").unwrap_or_else(|_| default.into());
+fn log_to_stderr(default_filter: &str, printer: output::Printer) {
+    let filter = EnvFilter::try_from_env("PADDOCK_LOG").unwrap_or_else(|_| default_filter.into());
     let logger = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_target(false)
         .with_writer(std::io::stderr);
-    if json {
+    if printer.json {
         logger.json().flatten_event(true).init();
     } else {
         logger.with_ansi(std::io::stderr().is_terminal()).init();
     }
 }
 
-/// A member takes half the cores, since its disk threads and the kernel's network work need some.
+/// Builds the async runtime. A server gets half the cores, because its I/O threads and the kernel's
+/// network work need the rest. A client command gets one thread.
 fn runtime(command: &Command) -> Result<Runtime> {
-    Ok(match std::thread::available_parallelism()?.get() / 2 {
-        workers @ 2.. if command.is_server() => {
-            Builder::new_multi_thread().worker_threads(workers).enable_all().build()?
-        }
-        _ => Builder::new_current_thread().enable_all().build()?,
+    let workers = std::thread::available_parallelism()?.get() / 2;
+    Ok(if command.is_server() && workers > 1 {
+        Builder::new_multi_thread().worker_threads(workers).enable_all().build()?
+    } else {
+        Builder::new_current_thread().enable_all().build()?
     })
 }

@@ -1,4 +1,4 @@
-//! The commands that run members.
+//! `paddock cluster` and `paddock serve`, the commands that run members.
 
 use std::path::PathBuf;
 
@@ -14,22 +14,29 @@ use crate::output::Printer;
 const DEFAULT_PORT: u16 = 2181;
 const DEFAULT_HTTP_PORT: u16 = 7181;
 
+const MAX_LOCAL_MEMBERS: i64 = 15;
+
+/// The highest first HTTP port that leaves a port for every member.
+const MAX_FIRST_HTTP_PORT: i64 = u16::MAX as i64 - MAX_LOCAL_MEMBERS;
+
 /// The four-letter words that neither show a path nor change anything.
 const HARMLESS_WORDS: [&str; 9] =
     ["conf", "cons", "dirs", "envi", "isro", "mntr", "ruok", "stat", "wchs"];
 
 #[derive(Args)]
 pub struct Cluster {
-    /// How many members
-    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..=15))]
+    /// How many members to run
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..=MAX_LOCAL_MEMBERS))]
     nodes: u8,
-    /// The first member's client port; the others count up from it. With 0, any free ports
+    /// The first member's client port. The other members' ports count up from it. With 0, the members
+    /// take any free ports
     #[arg(long, default_value_t = DEFAULT_PORT)]
     port: u16,
-    /// The first member's HTTP port, likewise. The default is 7181, or 0 if --port is changed
-    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(..=65_520))]
+    /// The first member's HTTP port, which works as --port does. The default is 7181, or 0 if --port
+    /// is changed
+    #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(..=MAX_FIRST_HTTP_PORT))]
     http_port: Option<u16>,
-    /// Where the members keep their data
+    /// The directory in which the members keep their data
     #[arg(long, value_name = "DIR", default_value = "paddock-data/cluster")]
     data_dir: PathBuf,
 }
@@ -59,9 +66,10 @@ impl Cluster {
         result
     }
 
+    /// Prints where the cluster is, and some commands to try on it.
     fn greet(&self, cluster: &LocalCluster, printer: Printer) -> Result<()> {
-        let (hosts, data_dir) =
-            (cluster.connect_string(), std::path::absolute(cluster.data_dir())?);
+        let hosts = cluster.connect_string();
+        let data_dir = std::path::absolute(cluster.data_dir())?;
         let dashboard = cluster
             .server(1)?
             .http_address()
@@ -88,24 +96,30 @@ impl Cluster {
             data_dir.display(),
             token.display(),
         );
-        let (data_dir, token) = (data_dir.to_string_lossy(), token.to_string_lossy());
-        let fields = json!({ "connect_string": hosts, "data_dir": data_dir, "admin_token_file": token, "dashboard": dashboard });
+        let fields = json!({
+            "connect_string": hosts,
+            "data_dir": data_dir.to_string_lossy(),
+            "admin_token_file": token.to_string_lossy(),
+            "dashboard": dashboard,
+        });
         Ok(printer.print(fields, text.lines().map(String::from))?)
     }
 }
 
 #[derive(Args)]
 pub struct Serve {
-    /// ZooKeeper's configuration file. Without it, a single node on 127.0.0.1:2181
+    /// Read the settings from this ZooKeeper configuration file. Without one, a single server runs on
+    /// 127.0.0.1:2181
     #[arg(long, value_name = "zoo.cfg")]
     config: Option<PathBuf>,
-    /// The host:port for clients, in place of the file's
+    /// Listen for clients on this host:port, whatever the file says
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<String>,
-    /// A host:port for probes, metrics and the dashboard, in place of the file's
+    /// Serve probes, metrics and the dashboard on this host:port, whatever the file says
     #[arg(long, value_name = "ADDRESS")]
     http: Option<String>,
-    /// Where a single node keeps its data. With a file, `dataDir` says that
+    /// The directory in which a single server keeps its data. With --config, the file's `dataDir`
+    /// sets this
     #[arg(
         long,
         value_name = "DIR",
@@ -113,18 +127,14 @@ pub struct Serve {
         conflicts_with = "config"
     )]
     data_dir: PathBuf,
-    /// Only check the configuration and the data directory, and print the effective settings
+    /// Check the configuration and the data directory, print the settings that are in effect, and exit
     #[arg(long)]
     check: bool,
 }
 
 impl Serve {
     pub async fn run(self, printer: Printer) -> Result<()> {
-        let config =
-            self.config.map_or(Ok(Config::new(self.data_dir)), Config::from_file).map(|config| {
-                let config = self.listen.into_iter().fold(config, Config::client_address);
-                self.http.into_iter().fold(config, Config::http_address)
-            });
+        let config = self.configuration();
         if self.check {
             return check(config, printer).await;
         }
@@ -133,10 +143,14 @@ impl Serve {
         let server = Server::start(config?).await?;
         let serving = async {
             server.ready().await?;
-            let (address, http) = (server.connect_string(), server.http_address());
-            let lines = http.map(|http| format!("Serving HTTP on {http}")).into_iter();
-            let lines = lines.chain([format!("Serving clients on {address}")]);
-            // Whoever started it may have stopped listening, which is no reason to stop.
+            let address = server.connect_string();
+            let http = server.http_address();
+            let mut lines = Vec::new();
+            if let Some(http) = http {
+                lines.push(format!("Serving HTTP on {http}"));
+            }
+            lines.push(format!("Serving clients on {address}"));
+            // Whoever started the server may have closed its output, which is no reason to stop.
             printer.print(json!({ "connect_string": address, "http_address": http }), lines).ok();
             Err(server.failed().await.into())
         };
@@ -147,8 +161,24 @@ impl Serve {
         server.shutdown().await;
         result
     }
+
+    /// The file's configuration or the default one, with the changes that the options ask for.
+    fn configuration(&self) -> Result<Config, ConfigError> {
+        let mut config = match &self.config {
+            Some(path) => Config::from_file(path)?,
+            None => Config::new(&self.data_dir),
+        };
+        if let Some(address) = &self.listen {
+            config = config.client_address(address);
+        }
+        if let Some(address) = &self.http {
+            config = config.http_address(address);
+        }
+        Ok(config)
+    }
 }
 
+/// Prints the settings that are in effect, and any lines that the file needs before it can be used.
 async fn check(config: Result<Config, ConfigError>, printer: Printer) -> Result<()> {
     let (settings, result) = match config {
         Ok(config) => (config.settings(), Server::check(&config).await),
@@ -161,35 +191,44 @@ async fn check(config: Result<Config, ConfigError>, printer: Printer) -> Result<
         }
         _ => Vec::new(),
     };
-    let lines = settings.iter().map(|(key, value)| format!("{key}={value}"));
-    let lines =
-        lines.chain(missing.first().map(|_| "# Add these lines:".into())).chain(missing.clone());
-    printer.print_aside(
-        json!({ "settings": Value::from_iter(settings.clone()), "add": missing }),
-        lines,
-    )?;
+    let mut lines = Vec::from_iter(settings.iter().map(|(key, value)| format!("{key}={value}")));
+    if !missing.is_empty() {
+        lines.push("# Add these lines:".into());
+        lines.extend_from_slice(&missing);
+    }
+    let fields = json!({ "settings": Value::from_iter(settings), "add": missing });
+    printer.print_ignoring_broken_pipe(fields, lines)?;
     Ok(result?)
 }
 
-/// Raises the limit on open files as far as is allowed. Under a lower one, clients are refused sooner.
+/// Raises the limit on open files as far as is allowed. A failure is not fatal, because a member with
+/// a lower limit only refuses clients sooner.
 fn allow_many_connections() {
     let files = Resource::RLIMIT_NOFILE;
-    getrlimit(files).and_then(|(_, hard)| setrlimit(files, hard, hard)).ok();
+    if let Ok((_, hard)) = getrlimit(files) {
+        setrlimit(files, hard, hard).ok();
+    }
 }
 
-/// Ctrl-C, or a service manager's request to stop.
-struct Stop([Signal; 2]);
+/// Catches Ctrl-C, and a service manager's request to stop.
+struct Stop {
+    interrupt: Signal,
+    terminate: Signal,
+}
 
 impl Stop {
     fn listen() -> Result<Self> {
-        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+        Ok(Self {
+            interrupt: signal(SignalKind::interrupt())?,
+            terminate: signal(SignalKind::terminate())?,
+        })
     }
 
+    /// Waits for either signal. Cancel safe.
     async fn asked(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
         tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+            _ = self.terminate.recv() => {}
         }
     }
 }

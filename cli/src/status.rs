@@ -1,4 +1,4 @@
-//! The commands that look at the cluster itself.
+//! `paddock status` and `paddock sessions`, which report on the cluster itself.
 
 use std::process::ExitCode;
 
@@ -13,54 +13,57 @@ use crate::output::{Printer, columns};
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Show each member's role and lag, and whether all hold the same state
+    /// Show each member's role and lag, and whether all members hold the same state
     Status,
-    /// List the sessions. Without the administrator's credential, only those that own readable nodes
+    /// List the sessions. Without the administrator's credential, this lists only sessions that
+    /// own znodes which you may read
     Sessions,
 }
 
 impl Command {
     pub async fn run(self, connection: &connect::Options, printer: Printer) -> Result<ExitCode> {
         match self {
-            Self::Status => {
-                let cluster = connection.admin_for_status()?.status().await?;
-                let is_healthy = cluster
-                    .members
-                    .iter()
-                    .all(|member| member.is_ready() && member.digest_agrees == Some(true));
-                let mut fields = json!(cluster);
-                (fields["leader"], fields["is_healthy"]) =
-                    (json!(cluster.leader()), json!(is_healthy));
-                printer.print_aside(
-                    fields,
-                    table(&cluster)
-                        .into_iter()
-                        .chain([String::new(), verdict(&cluster)])
-                        .chain(notes(&cluster)),
-                )?;
-                Ok(if is_healthy { ExitCode::SUCCESS } else { UNHEALTHY.into() })
-            }
-            Self::Sessions => {
-                let sessions = connection.admin()?.sessions().await?;
-                let row = |session: &SessionInfo| {
-                    let timeout =
-                        session.timeout_ms.map_or("-".into(), |millis| format!("{millis} ms"));
-                    [
-                        session.id.to_string(),
-                        session.ephemerals.to_string(),
-                        timeout,
-                        session.identities.join(" "),
-                    ]
-                };
-                let lines =
-                    columns(["SESSION", "EPHEMERALS", "TIMEOUT", "WHO"], sessions.iter().map(row));
-                printer.print(json!(sessions), lines)?;
-                Ok(ExitCode::SUCCESS)
-            }
+            Self::Status => show_status(connection, printer).await,
+            Self::Sessions => list_sessions(connection, printer).await,
         }
     }
 }
 
+async fn show_status(connection: &connect::Options, printer: Printer) -> Result<ExitCode> {
+    let cluster = connection.admin_for_status()?.status().await?;
+    let is_healthy = cluster
+        .members
+        .iter()
+        .all(|member| member.is_ready() && member.digest_agrees == Some(true));
+
+    let mut fields = json!(cluster);
+    fields["leader"] = json!(cluster.leader());
+    fields["is_healthy"] = json!(is_healthy);
+    let mut lines = table(&cluster);
+    lines.push(String::new());
+    lines.push(verdict(&cluster));
+    lines.extend(notes(&cluster));
+    printer.print_ignoring_broken_pipe(fields, lines)?;
+    Ok(if is_healthy { ExitCode::SUCCESS } else { UNHEALTHY.into() })
+}
+
+async fn list_sessions(connection: &connect::Options, printer: Printer) -> Result<ExitCode> {
+    let sessions = connection.admin()?.sessions().await?;
+    let row = |session: &SessionInfo| {
+        let timeout = session.timeout_ms.map_or("-".into(), |millis| format!("{millis} ms"));
+        [
+            session.id.to_string(),
+            session.ephemerals.to_string(),
+            timeout,
+            session.identities.join(" "),
+        ]
+    };
+    let lines = columns(["SESSION", "EPHEMERALS", "TIMEOUT", "WHO"], sessions.iter().map(row));
+    printer.print(json!(sessions), lines)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Lays out the members as a table, with one row for each.
 pub fn table(cluster: &ClusterStatus) -> Vec<String> {
     let row = |member: &MemberStatus| {
         let role = match &member.status {
@@ -97,37 +100,39 @@ pub fn table(cluster: &ClusterStatus) -> Vec<String> {
     )
 }
 
-/// The cluster version, and why members are not ready.
+/// The lines that give the cluster version, and the reasons why members are not ready.
 fn notes(cluster: &ClusterStatus) -> Vec<String> {
-    let statuses = || cluster.members.iter().filter_map(|one| Some((one.id, one.status.as_ref()?)));
-    let version = statuses().map(|(_, status)| status.cluster_version).max();
-    let version = version
-        .filter(|version| *version > 0)
-        .map(|version| format!("The cluster version is {version}."));
-    let unready = statuses().filter_map(|(id, status)| {
-        Some(format!("Server {id} is not ready: {}.", status.unready.as_ref()?))
-    });
-    version.into_iter().chain(unready).collect()
+    let mut notes = Vec::new();
+    let statuses = cluster.members.iter().filter_map(|member| member.status.as_ref());
+    if let Some(version @ 1..) = statuses.map(|status| status.cluster_version).max() {
+        notes.push(format!("The cluster version is {version}."));
+    }
+    for member in &cluster.members {
+        if let Some(Status { unready: Some(reason), .. }) = &member.status {
+            notes.push(format!("Server {} is not ready: {reason}.", member.id));
+        }
+    }
+    notes
 }
 
+/// The line that says whether the members' state hashes, which the output calls digests, agree.
 fn verdict(cluster: &ClusterStatus) -> String {
-    let with = |agrees| {
-        Vec::from_iter(
-            cluster.members.iter().filter(|one| one.digest_agrees == agrees).map(|one| one.id),
-        )
+    let servers_with = |agrees: Option<bool>| {
+        let members = cluster.members.iter().filter(|member| member.digest_agrees == agrees);
+        Vec::from_iter(members.map(|member| member.id))
     };
+    let agreeing = servers_with(Some(true));
+    let differing = servers_with(Some(false));
+    let silent = servers_with(None);
     match cluster.digests_agree {
         None => "No digests were compared, since the member that was asked has no quorum.".into(),
-        Some(true) if with(None).is_empty() => "The members' digests agree.".into(),
-        Some(true) => format!(
-            "The digests of servers {:?} agree, and {:?} gave none.",
-            with(Some(true)),
-            with(None)
-        ),
+        Some(true) if silent.is_empty() => "The members' digests agree.".into(),
+        Some(true) => {
+            format!("The digests of servers {agreeing:?} agree, and {silent:?} gave none.")
+        }
         Some(false) => format!(
-            "The digests DIFFER: servers {:?} do not hold what {:?} hold. Keep a copy of all their data, and report it.",
-            with(Some(false)),
-            with(Some(true))
+            "The digests DIFFER: servers {differing:?} do not hold what {agreeing:?} hold. Keep a \
+             copy of all their data, and report it."
         ),
     }
 }

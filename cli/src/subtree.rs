@@ -1,37 +1,41 @@
-//! The commands that can take in all the nodes below a path.
+//! The commands that can act on all the znodes below a path.
 
 use anyhow::{Context, Result};
 use clap::Subcommand;
 use futures_util::{StreamExt, stream};
-use paddock_client::{Client, Error, ErrorCode, Update};
+use paddock_client::{Client, Error, ErrorCode, PersistentWatch, Update};
 use serde_json::json;
 
 use crate::exit::Unfinished;
 use crate::output::{Printer, Progress};
+use crate::tree::ANY_VERSION;
 
 const DELETES_AT_ONCE: usize = 1024;
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// List all the nodes at and below a path
+    /// List all the znodes at and below a path
     Tree {
+        /// The path of the subtree's root
         #[arg(default_value = "/")]
         path: String,
     },
-    /// Delete a node
+    /// Delete a znode
     Delete {
+        /// The znode's path
         path: String,
-        /// Only if the node's version is this
+        /// Delete the znode only if it has this version
         #[arg(long, value_name = "N")]
         if_version: Option<i32>,
-        /// Delete all the nodes below it first, one by one
+        /// First delete all the znodes below this one. They are deleted one by one, not atomically
         #[arg(long, short, conflicts_with = "if_version")]
         recursive: bool,
     },
-    /// Print each change to a node or to its list of children, until Ctrl-C
+    /// Print each change to a znode or to its list of children, until Ctrl-C
     Watch {
+        /// The znode's path
         path: String,
-        /// Print the changes to all the nodes at and below it
+        /// Print the changes to all the znodes at and below the path
         #[arg(long, short)]
         recursive: bool,
         /// Stop after this many changes
@@ -53,7 +57,7 @@ impl Command {
                 Ok(printer.print(json!(paths), [path.clone()].into_iter().chain(lines))?)
             }
             Self::Delete { path, if_version, recursive: false } => {
-                client.delete_if(&path, if_version.unwrap_or(-1)).await?;
+                client.delete_if(&path, if_version.unwrap_or(ANY_VERSION)).await?;
                 Ok(printer.print(json!({ "deleted": path }), [])?)
             }
             Self::Delete { path, .. } => {
@@ -61,52 +65,61 @@ impl Command {
                 Ok(printer.print(json!({ "deleted": path, "nodes": nodes }), [])?)
             }
             Self::Watch { path, recursive, count } => {
-                watch(client, &path, recursive, count, printer).await
+                let watch = if recursive {
+                    client.watch_subtree(&path).await?
+                } else {
+                    client.watch_node(&path).await?
+                };
+                eprintln!("watching {path:?}");
+                print_changes(watch, count, printer).await
             }
         }
     }
 }
 
+/// Lists the paths at and below `root`, with each parent before its children.
 async fn list(client: &Client, root: &str) -> Result<Vec<String>, Error> {
     let mut progress = Progress::default();
     client.descendants(root, |nodes| progress.show(|| format!("found {nodes} nodes"))).await
 }
 
+/// Deletes a subtree, and returns how many znodes it deleted.
 async fn delete_all(client: &Client, root: &str) -> Result<usize> {
-    // It could never go itself, and a slip of the finger must not take all the rest.
+    // The root can never be deleted, and a slip of the finger must not delete all that is below it.
     if root == "/" {
         return Err(Error::Refused { code: ErrorCode::BadArguments, path: root.into() }.into());
     }
-    let (paths, mut progress, mut deleted) = (list(client, root).await?, Progress::default(), 0);
+    let paths = list(client, root).await?;
+    let mut progress = Progress::default();
+    let mut deleted = 0;
     // A session's writes keep their order, so each child goes before its parent.
     let mut deletes =
         stream::iter(paths.iter().rev()).map(|path| client.delete(path)).buffered(DELETES_AT_ONCE);
-    let mut failure = None;
+    let mut first_refusal = None;
     while let Some(result) = deletes.next().await {
         match result {
             Ok(()) => deleted += 1,
+            // Someone else has deleted this znode already.
             Err(error) if error.code() == Some(ErrorCode::NoNode) => {}
-            Err(error) if error.code().is_some() => _ = failure.get_or_insert(error),
+            // The server has refused this znode, but the others may still be deleted.
+            Err(error) if error.code().is_some() => _ = first_refusal.get_or_insert(error),
             Err(error) => return Err(error).context(Unfinished),
         }
         progress.show(|| format!("deleted {deleted} of {} nodes", paths.len()));
     }
-    match failure {
+    match first_refusal {
+        None => Ok(deleted),
         Some(error) if deleted > 0 => Err(error).context(Unfinished),
-        failure => failure.map_or(Ok(deleted), |error| Err(error.into())),
+        Some(error) => Err(error.into()),
     }
 }
 
-async fn watch(
-    client: &Client,
-    path: &str,
-    recursive: bool,
+/// Prints a watch's events until Ctrl-C, or until `count` changes have been printed.
+async fn print_changes(
+    mut watch: PersistentWatch,
     count: Option<usize>,
     printer: Printer,
 ) -> Result<()> {
-    let mut watch =
-        if recursive { client.watch_subtree(path).await? } else { client.watch_node(path).await? };
-    eprintln!("watching {path:?}");
     let mut changes = 0;
     while Some(changes) != count {
         let update = tokio::select! {

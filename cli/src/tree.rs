@@ -1,10 +1,10 @@
-//! The commands that read and change one node.
+//! The commands that read and change one znode.
 
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
@@ -13,42 +13,54 @@ use serde_json::json;
 
 use crate::output::{Printer, timestamp};
 
-/// More than any request can hold, so that an endless input is refused instead of read.
+/// No request can hold this much, so input is read no further. That also ends an endless input.
 const MAX_INPUT_BYTES: u64 = 1 << 20;
+
+/// The expected version that matches every znode, as in ZooKeeper.
+pub const ANY_VERSION: i32 = -1;
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// List a node's children
+    /// List a znode's children
     Ls {
+        /// The znode's path
         #[arg(default_value = "/")]
         path: String,
     },
-    /// Print a node's data
-    Get { path: String },
-    /// Print a node's kind and metadata
-    Stat { path: String },
-    /// Set a node's data
+    /// Print a znode's data
+    Get {
+        /// The znode's path
+        path: String,
+    },
+    /// Print a znode's kind and metadata
+    Stat {
+        /// The znode's path
+        path: String,
+    },
+    /// Set a znode's data
     #[command(group = clap::ArgGroup::new("value").args(["data", "file"]).required(true))]
     Set {
+        /// The znode's path
         path: String,
         #[command(flatten)]
         data: Data,
-        /// Only if the node's version is this
+        /// Set the data only if the znode has this version
         #[arg(long, value_name = "N")]
         if_version: Option<i32>,
     },
-    /// Create a node, and print its path
+    /// Create a znode, and print its path
     Create {
+        /// The new znode's path
         path: String,
         #[command(flatten)]
         data: Data,
-        /// Put a rising ten-digit number at the end of the name
+        /// Append a rising ten-digit number to the znode's name
         #[arg(long, short)]
         sequential: bool,
-        /// Have the node removed once its last child is gone
+        /// Create a container, which the cluster deletes once its last child is gone
         #[arg(long, short, conflicts_with = "sequential")]
         container: bool,
-        /// Create missing parents too
+        /// Create any missing parents too
         #[arg(long, short)]
         parents: bool,
     },
@@ -56,10 +68,10 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Data {
-    /// The node's data
+    /// The znode's data
     #[arg(allow_negative_numbers = true)]
     data: Option<OsString>,
-    /// Read the data from a file, or from standard input if it is -
+    /// Read the data from this file, or from standard input if the file is -
     #[arg(long, short, conflicts_with = "data")]
     file: Option<PathBuf>,
 }
@@ -67,20 +79,22 @@ pub struct Data {
 impl Data {
     fn read(self) -> Result<Vec<u8>> {
         let Some(path) = self.file else { return Ok(self.data.unwrap_or_default().into_vec()) };
-        let mut bytes = Vec::new();
-        let mut read = |source: &mut dyn Read| source.take(MAX_INPUT_BYTES).read_to_end(&mut bytes);
-        if path.as_os_str() == "-" {
-            read(&mut io::stdin())
-        } else {
-            File::open(&path).and_then(|mut file| read(&mut file))
-        }
-        .with_context(|| format!("cannot read {path:?}"))?;
+        let bytes = read_input(&path).with_context(|| format!("cannot read {path:?}"))?;
         ensure!(
             (bytes.len() as u64) < MAX_INPUT_BYTES,
             "{path:?} is too long: a node holds less than 1 MiB"
         );
         Ok(bytes)
     }
+}
+
+/// Reads a file, or standard input if the path is `-`, up to [`MAX_INPUT_BYTES`].
+fn read_input(path: &Path) -> io::Result<Vec<u8>> {
+    let source: Box<dyn Read> =
+        if path.as_os_str() == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
+    let mut bytes = Vec::new();
+    source.take(MAX_INPUT_BYTES).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 impl Command {
@@ -107,7 +121,8 @@ impl Command {
                 printer.print(value, [kind_line].into_iter().chain(stat_lines(&stat)))?;
             }
             Self::Set { path, data, if_version } => {
-                let stat = client.set_if(&path, data.read()?, if_version.unwrap_or(-1)).await?;
+                let stat =
+                    client.set_if(&path, data.read()?, if_version.unwrap_or(ANY_VERSION)).await?;
                 printer.print(json!(stat), [])?;
             }
             Self::Create { path, data, sequential, container, parents } => {
@@ -126,7 +141,8 @@ impl Command {
     }
 }
 
-/// A server that cannot tell the kind still shows in the stat whether it is ephemeral.
+/// Reads a znode's kind and stat. ZooKeeper cannot report the kind, so with it the kind is known only
+/// for an ephemeral znode, whose stat shows that.
 async fn kind_and_stat(client: &Client, path: String) -> Result<(Option<NodeKind>, Stat), Error> {
     match client.kind(&path).await {
         Err(Error::NeedsPaddock) => {

@@ -1,0 +1,44 @@
+//! The checks that a configuration must pass before a server starts.
+
+use std::ops::RangeInclusive;
+
+use super::builder::Config;
+use super::error::ConfigError;
+
+/// The allowed values of `max_tree_bytes`. A larger tree could run out of znode ids.
+const TREE_LIMITS: RangeInclusive<usize> = 1 << 20..=1 << 34;
+
+/// The allowed lengths of the administrator's credential, in bytes.
+const TOKEN_LENGTHS: RangeInclusive<usize> = 16..=1024;
+
+/// The handshake carries a session timeout as a positive `i32`, since zero means "expired".
+const SESSION_TIMEOUTS_MS: RangeInclusive<u128> = 1..=i32::MAX as u128;
+
+impl Config {
+    pub(crate) fn validate(&self) -> Result<(), ConfigError> {
+        if !self.members.is_empty() && !self.members.contains_key(&self.id) {
+            let listed = self.members.keys().copied().collect();
+            return Err(ConfigError::NotListed { id: self.id, listed });
+        }
+        if self.observers == self.servers() {
+            return Err(ConfigError::NoVoters);
+        }
+        if !TREE_LIMITS.contains(&self.max_tree_bytes) {
+            return Err(ConfigError::TreeLimit(self.max_tree_bytes));
+        }
+        if self.admin_token.as_ref().is_some_and(|token| !TOKEN_LENGTHS.contains(&token.0.len())) {
+            return Err(ConfigError::WeakToken);
+        }
+        self.client_acceptor()?;
+        self.peer_acceptor()?;
+
+        let (shortest, longest) = self.session_timeouts.clone().into_inner();
+        if shortest > longest
+            || !SESSION_TIMEOUTS_MS.contains(&shortest.as_millis())
+            || !SESSION_TIMEOUTS_MS.contains(&longest.as_millis())
+        {
+            return Err(ConfigError::SessionTimeouts(shortest..=longest));
+        }
+        Ok(())
+    }
+}

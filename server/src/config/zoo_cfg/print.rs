@@ -6,6 +6,7 @@ use paddock_platform::HostPort;
 use strum::VariantArray;
 
 use super::key::{Key, SERVER_PREFIX};
+use super::security::X509_SCHEME;
 use super::server_line::server_line;
 use crate::config::builder::Config;
 
@@ -37,7 +38,7 @@ fn value_of(key: Key, config: &Config) -> Option<String> {
         Key::SecureClientPortAddress => secure_address(config)?.host.into(),
         Key::HttpPort => with_port(config.http_address.as_ref()?)?.port?.into(),
         Key::HttpPortAddress => with_port(config.http_address.as_ref()?)?.host.into(),
-        Key::HttpHosts => return None,
+        Key::HttpHosts => list(&config.http_hosts)?,
         Key::DataDir => config.data_dir.display().to_string(),
         Key::DataLogDir => config.log_dir().display().to_string(),
         Key::TickTime => config.tick.as_millis().to_string(),
@@ -51,13 +52,13 @@ fn value_of(key: Key, config: &Config) -> Option<String> {
         Key::MaxBufferedBytes => config.max_buffered_bytes.to_string(),
         Key::FourLetterWords => list(&config.words)?,
         Key::EnforceAuth => config.requires_certificate.to_string(),
-        Key::EnforceAuthSchemes => return None,
+        Key::EnforceAuthSchemes => config.requires_certificate.then_some(X509_SCHEME)?.into(),
         Key::PeerTls => config.peer_tls.is_some().to_string(),
         Key::AllowUnauthenticatedPeers => config.allows_unauthenticated_peers.to_string(),
         Key::ListenOnAllIps => config.hears_peers_everywhere.to_string(),
         Key::ServerId => config.id.to_string(),
         Key::ClientAuth => config.client_tls.as_ref().map(|(_, auth)| auth.to_string())?,
-        Key::SuperSubject => return None,
+        Key::SuperSubject => config.super_subject.clone()?,
 
         // Secrets must stay out, because the `conf` word shows these lines to any caller.
         Key::SuperDigest | Key::AdminTokenFile => return None,

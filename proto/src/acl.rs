@@ -5,22 +5,22 @@ use std::ops::BitOr;
 use crate::wire::{newtypes, records};
 
 newtypes! {
-    /// A set of things that an [`Acl`] entry allows. Combine them with `|`.
+    /// The set of actions that an [`Acl`] entry allows. Combine sets with `|`.
     pub struct Permissions(pub i32);
 }
 
 impl Permissions {
-    /// Read the node's data and list its children.
+    /// Allows reading the node's data and listing its children.
     pub const READ: Self = Self(1);
-    /// Set the node's data.
+    /// Allows setting the node's data.
     pub const WRITE: Self = Self(2);
-    /// Create children.
+    /// Allows creating children.
     pub const CREATE: Self = Self(4);
-    /// Delete children.
+    /// Allows deleting children.
     pub const DELETE: Self = Self(8);
-    /// Set the node's ACL.
+    /// Allows setting the node's ACL.
     pub const ADMIN: Self = Self(16);
-    /// All of the above.
+    /// Allows all five actions.
     pub const ALL: Self = Self(31);
 
     /// Whether the two sets share a permission.
@@ -41,7 +41,8 @@ records! {
     /// Who a client is, or whom an [`Acl`] entry names.
     #[derive(Hash, serde::Serialize, serde::Deserialize)]
     pub struct Identity {
-        /// `world`, `digest`, `ip` or `x509`; or `auth`, for the identities of whoever sets the ACL.
+        /// The scheme: `world`, `digest`, `ip` or `x509`. In an ACL that is being set, `auth` stands for
+        /// the identities of the client that sets it.
         pub scheme: String,
         /// The name within that scheme.
         pub id: String,
@@ -50,9 +51,9 @@ records! {
     /// One entry of a node's access control list.
     #[derive(Hash, serde::Serialize, serde::Deserialize)]
     pub struct Acl {
-        /// What is allowed.
+        /// What the entry allows.
         pub permissions: Permissions,
-        /// To whom.
+        /// Whom the entry applies to.
         pub identity: Identity,
     }
 }

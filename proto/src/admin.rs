@@ -1,58 +1,62 @@
 //! What an operator asks of a member, on its client port and without a session.
 //!
-//! Each end sends [`GREETING`], the caller first. It then sends one frame that holds a [`Call`] in JSON. The answer is a frame
-//! that holds a `Result` of the request's own type and a [`Refusal`]. A backup follows its answer,
-//! which is its length, as bare bytes.
+//! Each end sends [`GREETING`], the caller first. The caller then sends one frame that holds a [`Call`]
+//! in JSON. The answer is a frame that holds a `Result` in JSON, with either the type that the
+//! [`Request`] names or a [`Refusal`]. The answer to a backup is its length, and the backup follows as
+//! bare bytes.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{SessionId, Zxid};
 
-/// No handshake is as long as these bytes say.
+/// The first bytes of an operator's connection. Read as a frame's length they are far too large for a
+/// handshake, so the two cannot be confused.
 pub const GREETING: &[u8; 4] = b"padm";
 
 /// One request, and the administrator's credential if the caller has it.
 #[derive(Serialize, Deserialize)]
 pub struct Call {
-    /// The credential.
+    /// The administrator's credential.
     pub token: Option<String>,
-    /// The request.
+    /// What the operator asks for.
     pub request: Request,
 }
 
-/// What can be asked.
+/// What an operator can ask for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// It is answered with a [`ClusterStatus`].
+    /// Asks for a [`ClusterStatus`].
     Status {
-        /// Whether every member should hash its state, to see that they agree.
+        /// Whether every member should compute its state hash, to check that they agree.
         compares_digests: bool,
     },
-    /// It is answered with a list of [`SessionInfo`].
+    /// Asks for a list of [`SessionInfo`].
     Sessions,
-    /// It needs the credential, and is answered with nothing.
+    /// Changes the membership or the leader. This needs the credential, and the answer is empty.
     Manage(Order),
-    /// It needs the credential.
+    /// Asks for a backup. This needs the credential.
     Backup,
 }
 
-/// A change to the cluster's members. Each names a server by its number.
+/// A membership change or a transfer of leadership. Servers are named by their numbers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Order {
-    /// Admits a running server that has no data, or this cluster's.
+    /// Adds a running server. Its data directory must be empty or belong to this cluster.
     Add {
-        /// Its number.
+        /// The server's number.
         server: u64,
-        /// Where it listens for the other members. Without one, their configuration must say.
+        /// Where the server listens for the other members. If this is absent, their configuration
+        /// must list the server.
         address: Option<String>,
-        /// Whether it stays without a vote. Otherwise it gets one when it has caught up.
+        /// Whether the server stays a learner for good. Otherwise it becomes a voter once it has
+        /// caught up.
         is_observer: bool,
     },
-    /// Takes a server out.
+    /// Removes a member.
     Remove(u64),
-    /// Gives an observer a vote.
+    /// Makes an observer a voter.
     Promote(u64),
-    /// Makes this voter the leader, or else the most up-to-date one.
+    /// Makes this voter the leader. If none is named, the most up-to-date voter is chosen.
     TransferLeadership(Option<u64>),
 }
 
@@ -71,7 +75,7 @@ pub enum Refusal {
     Unconfirmed(String),
 }
 
-/// What a member is to its cluster.
+/// A member's role in its cluster.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::VariantArray,
 )]
@@ -84,47 +88,48 @@ pub enum Role {
     Leader,
     /// A follower, in touch with the leader.
     Follower,
-    /// A member without a vote, in touch with the leader.
+    /// A learner, which is a member without a vote, in touch with the leader.
     Observer,
 }
 
-/// What one member holds at one moment.
+/// What one member reports about itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Status {
-    /// `None` while it is out of touch with a leader that has a quorum.
+    /// The member's role, or `None` while it is out of touch with a leader that has a quorum.
     pub role: Option<Role>,
-    /// Why it is not ready, if it is not. Once it is, the next member may be stopped.
+    /// Why the member is not ready, if it is not. In a rolling restart, the next member may be stopped
+    /// once this one is ready.
     pub unready: Option<String>,
     /// How much longer the cluster serves nobody, while it waits for an earlier cluster's leases.
     pub closed_for_ms: Option<u64>,
-    /// It rises with each election.
+    /// The Raft term, which rises with each election.
     pub term: u64,
-    /// The version of the rules that it applies. Release 0.1.0 does not say, and reads as zero.
+    /// The cluster version in force. Release 0.1.0 does not report one, which reads as zero.
     #[serde(default)]
     pub cluster_version: u32,
-    /// The last write that it has applied.
+    /// The zxid of the last write that the member has applied.
     pub zxid: Zxid,
-    /// The nodes in the tree, counting the four that are always there.
+    /// The number of znodes, including the four reserved ones.
     pub nodes: usize,
-    /// Those of them that are ephemeral.
+    /// The number of ephemeral znodes.
     pub ephemerals: usize,
-    /// The tree's size, as its limit counts it.
+    /// The size of the tree, as counted against `max_tree_bytes`.
     pub tree_bytes: usize,
-    /// That limit.
+    /// The limit on the size of the tree.
     pub max_tree_bytes: usize,
-    /// The sessions in the whole cluster.
+    /// The number of sessions in the whole cluster.
     pub sessions: usize,
-    /// This member's clients.
+    /// The number of clients that are connected to this member.
     pub connections: usize,
-    /// Their watches.
+    /// The number of watches that those clients have set.
     pub watches: usize,
-    /// Their requests that have no answer yet.
+    /// The number of their requests that have no reply yet.
     pub outstanding: usize,
-    /// The replies that it has sent.
+    /// The number of replies that the member has sent.
     pub replies: u64,
-    /// How long those took, all together, in microseconds.
+    /// The sum of the latencies of those replies, in microseconds.
     pub latency_micros: u64,
-    /// The watch events that it has sent.
+    /// The number of watch events that the member has sent.
     pub events: u64,
 }
 
@@ -133,59 +138,63 @@ pub struct Status {
 pub struct ClusterStatus {
     /// The number of the member that was asked.
     pub asked: u64,
-    /// By number. A server that lost its disk is there twice, until it has replaced its old self.
+    /// The members, sorted by number. A server that lost its disk is listed twice until it has
+    /// replaced its old self.
     pub members: Vec<MemberStatus>,
-    /// Whether the members that gave a digest hold the same state. `None` if none did.
+    /// Whether all the state hashes that were reported are equal, or `None` if none was reported.
     pub digests_agree: Option<bool>,
 }
 
 /// One member of a [`ClusterStatus`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MemberStatus {
-    /// Its number.
+    /// The member's number.
     pub id: u64,
-    /// Where it listens for the other members. A single node does not.
+    /// Where the member listens for the other members. A standalone server has no such address.
     pub address: Option<String>,
-    /// Whether it counts towards a quorum.
+    /// Whether the member is a voter, and so counts towards a quorum.
     pub votes: bool,
-    /// Whether it is meant to stay without a vote. One that is not, and has none, is catching up.
+    /// Whether the member is meant to stay a learner. Any other learner is still catching up.
     pub is_observer: bool,
-    /// How many writes it is behind the foremost member. `None` if it did not answer.
+    /// How many writes the member is behind the most advanced one, or `None` if it did not answer.
     pub lag: Option<u64>,
-    /// Whether its digest is the one that most members have. `None` if it gave none.
+    /// Whether the member's state hash is the most common one, or `None` if it reported none.
     pub digest_agrees: Option<bool>,
-    /// `None` if it did not answer.
+    /// The member's own report, or `None` if it did not answer.
     pub status: Option<Status>,
 }
 
 impl MemberStatus {
-    /// Whether it answered, and said that it is ready.
+    /// Whether the member answered and said that it is ready.
     pub fn is_ready(&self) -> bool {
         self.status.as_ref().is_some_and(|status| status.role.is_some() && status.unready.is_none())
     }
 }
 
 impl ClusterStatus {
-    /// The member that leads, if one does.
+    /// The number of the leader, if there is one. If two members claim to lead, the one with the
+    /// higher term does.
     pub fn leader(&self) -> Option<u64> {
-        let leads = |status: &&Status| matches!(status.role, Some(Role::Leader | Role::Standalone));
-        let leaders = self
-            .members
-            .iter()
-            .filter_map(|one| Some((one.status.as_ref().filter(leads)?.term, one.id)));
-        leaders.max().map(|(_, id)| id)
+        let claims = self.members.iter().filter_map(|member| {
+            let status = member.status.as_ref()?;
+            let leads = matches!(status.role, Some(Role::Leader | Role::Standalone));
+            leads.then_some((status.term, member.id))
+        });
+        claims.max().map(|(_, id)| id)
     }
 }
 
-/// One session. Without the credential, only those whose ephemeral nodes anyone may read are listed.
+/// One session. A caller without the credential is shown only the sessions that have an ephemeral
+/// node that anyone may read.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SessionInfo {
-    /// Its id.
+    /// The session's id.
     pub id: SessionId,
-    /// How many ephemeral nodes it has. Without the credential, only those that anyone may read count.
+    /// The number of its ephemeral nodes. Without the credential, only those that anyone may read count.
     pub ephemerals: usize,
-    /// Its timeout, which takes the credential to see.
+    /// The session's timeout. It is shown only to a caller with the credential.
     pub timeout_ms: Option<u64>,
-    /// Its client's address and names, as `scheme:name`, which take the credential to see.
+    /// The client's address and user names, as `scheme:name`. They are shown only to a caller with the
+    /// credential.
     pub identities: Vec<String>,
 }

@@ -1,9 +1,9 @@
 //! How a node holds a counter: as decimal text, so that any client can read and set it.
 
-/// Longer data is not looked at, or a small request could cost every member a scan of a megabyte.
+/// Longer data is never a number. Otherwise a small request could make every member scan a megabyte.
 const MAX_BYTES: usize = 64;
 
-/// The number in a node's data, if it is one. Blank data stands for zero.
+/// Reads the number in a node's data, if the data is a number. Blank data stands for zero.
 pub fn parse(data: &[u8]) -> Option<i64> {
     if data.len() > MAX_BYTES {
         return None;

@@ -51,23 +51,23 @@ pub enum ErrorCode {
     QuotaExceeded = -125,
     #[error("the server is overloaded")]
     Throttled = -127,
-    /// Paddock's own code, sent only in answer to its own operations.
+    /// A fence failed. This code and the ones below are Paddock's own, and answer only its extensions.
     #[error("the lock's node is gone or belongs to someone else")]
     Fenced = -1001,
-    /// Paddock's own code, likewise.
+    /// A contender disagreed with those in the queue about the number of permits.
     #[error("the contenders that are there already have another number of permits")]
     OtherPermits = -1002,
-    /// Paddock's own code, likewise.
+    /// An add found data that is not a counter.
     #[error("the node does not hold a whole number")]
     NotANumber = -1003,
-    /// Paddock's own code, likewise.
+    /// An add would have overflowed.
     #[error("the sum is out of range")]
     OutOfRange = -1004,
 }
 numbered_enums!(ErrorCode);
 
 impl ErrorCode {
-    /// Appends the end of a reply: zero and the body, or else the error's code.
+    /// Appends the part of a reply that follows its zxid: either zero and the body, or the error code.
     pub fn answer(result: Result<impl Encode, Self>, out: &mut Vec<u8>) {
         match result {
             Ok(body) => (0, body).encode(out),
@@ -75,7 +75,7 @@ impl ErrorCode {
         }
     }
 
-    /// Reads the `err` field of a reply, where zero is success.
+    /// Interprets the error code of a reply. Zero is success, and an unknown code reads as `System`.
     pub fn check(code: i32) -> Result<(), Self> {
         if code == 0 { Ok(()) } else { Err(Self::from_repr(code).unwrap_or(Self::System)) }
     }

@@ -16,9 +16,9 @@ pub enum EventKind {
     DataChanged = 3,
     /// A child of the node was created or deleted.
     ChildrenChanged = 4,
-    /// For a turn watch: few enough contenders are left ahead of the node.
+    /// The contender's turn has come. Only a turn watch reports this.
     Turn = 1001,
-    /// For a turn watch: the node was deleted.
+    /// The contender's node was deleted. Only a turn watch reports this.
     Evicted = 1002,
 }
 numbered_enums!(EventKind);
@@ -28,9 +28,9 @@ records! {
     pub struct Notification<'a> {
         /// What happened.
         pub kind: EventKind,
-        /// Always [`Notification::CONNECTED`].
+        /// The state of the connection, which is always [`Notification::CONNECTED`].
         pub state: i32,
-        /// To which node.
+        /// The path of the node that it happened to.
         pub path: Cow<'a, str>,
     }
 }

@@ -3,31 +3,33 @@
 //! Paddock's client asks for the extensions by appending a marker, which ZooKeeper ignores. Only a
 //! client that asked finds the marker, and the cluster's id, in the response.
 //!
-//! The marker never changes, and alone it means version 1 of the extensions. A client with a later
-//! version appends its number, and the response names the highest that both ends have. Each end
-//! ignores the bytes that follow what it knows.
+//! The marker never changes, and by itself it means version 1 of the extensions. A client with a later
+//! version appends that version's number, and the response names the highest version that both ends
+//! have. Each end ignores any bytes after the fields that it knows, so fields can be added.
 
 use std::fmt;
 
 use crate::{ClusterId, Decode, Encode, Malformed, SessionId, Zxid};
 
+/// ZooKeeper's protocol version, which has never changed.
 const PROTOCOL_VERSION: i32 = 0;
 
+/// Says that the sender has Paddock's extensions.
 const MARKER: u64 = u64::from_be_bytes(*b"paddock\x01");
 
-/// A version of Paddock's extensions to the protocol. Each includes the ones before.
+/// A version of Paddock's extensions to the protocol. Each version includes the earlier ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Extensions(pub u32);
 
 impl Extensions {
     /// ZooKeeper's protocol alone.
     pub const NONE: Self = Self(0);
-    /// Numbered writes, and the operations that locks and counters use.
+    /// Adds numbered writes, and the operations that locks and counters use.
     pub const V1: Self = Self(1);
-    /// The handshake names the cluster's predecessors, and says when a closed cluster opens. A node's
-    /// kind can be read.
+    /// Adds the read of a node's kind. The handshake also names the cluster's predecessors, and says
+    /// when a closed cluster will open.
     pub const V2: Self = Self(2);
-    /// The highest that this build has.
+    /// The highest version that this build has.
     pub const LATEST: Self = Self::V2;
 }
 
@@ -47,7 +49,7 @@ impl Encode for Password {
     }
 }
 
-/// Clients without a session send zeros, nothing or null. All read as zeros.
+/// A client that has no session sends zeros, an empty buffer or null. All three read as zeros.
 impl Decode<'_> for Password {
     fn decode(input: &mut &[u8]) -> Result<Self, Malformed> {
         let bytes = Option::<&[u8]>::decode(input)?.unwrap_or_default();
@@ -58,7 +60,7 @@ impl Decode<'_> for Password {
 /// A client's first frame.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ConnectRequest {
-    /// The newest state that the client has seen. No server may show it an older one.
+    /// The highest zxid that the client has seen. No server may show it an older state.
     pub last_zxid_seen: Zxid,
     /// The session timeout that the client would like.
     pub timeout_ms: i32,
@@ -66,9 +68,10 @@ pub struct ConnectRequest {
     pub session: SessionId,
     /// That session's password.
     pub password: Password,
-    /// Whether a read-only server would do. Some clients leave the field out.
+    /// Whether the client would accept a read-only server. Some clients leave this field out.
     pub read_only: Option<bool>,
-    /// The highest version that the client has. Any at all needs `read_only` to be present.
+    /// The highest version of the extensions that the client has. The marker follows `read_only`, so
+    /// that field must be present unless this is [`Extensions::NONE`].
     pub extensions: Extensions,
 }
 
@@ -76,7 +79,9 @@ impl Encode for ConnectRequest {
     fn encode(&self, out: &mut Vec<u8>) {
         (PROTOCOL_VERSION, self.last_zxid_seen).encode(out);
         (self.timeout_ms, (self.session, self.password)).encode(out);
-        self.read_only.inspect(|read_only| read_only.encode(out));
+        if let Some(read_only) = self.read_only {
+            read_only.encode(out);
+        }
         if self.extensions >= Extensions::V1 {
             MARKER.encode(out);
         }
@@ -99,31 +104,37 @@ impl Decode<'_> for ConnectRequest {
     }
 }
 
-/// A server's first frame. All zeros say that the session has expired.
+/// A server's first frame. A response of all zeros says that the session has expired.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ConnectResponse {
-    /// The session timeout that holds. A client that asked for the extensions may get an error code.
+    /// The negotiated session timeout. A client that asked for the extensions may find a negative
+    /// [`ErrorCode`](crate::ErrorCode) here instead.
     pub timeout_ms: i32,
-    /// The session.
+    /// The session that was opened or resumed.
     pub session: SessionId,
-    /// Its password.
+    /// The password with which to resume the session.
     pub password: Password,
-    /// Present only if the request had the field.
+    /// Whether the server is read-only. The field is present only if the request had it.
     pub read_only: Option<bool>,
-    /// Present only if the request asked for the extensions, and the server has them.
+    /// The cluster's id. It is present only if the client asked for the extensions and the server has
+    /// them.
     pub cluster: Option<ClusterId>,
-    /// The highest version that both ends have. The fields below need [`Extensions::V2`].
+    /// The highest version of the extensions that both ends have. The fields below are sent only from
+    /// [`Extensions::V2`] on.
     pub extensions: Extensions,
     /// The clusters whose data this one was restored or imported from, directly or in several steps.
     pub predecessors: Vec<ClusterId>,
-    /// Unless this is zero, the cluster serves nobody for so much longer, and no session was looked at.
+    /// If this is not zero, the cluster serves nobody for that much longer. The response then says
+    /// nothing about the session.
     pub closed_for_ms: u32,
 }
 
 impl Encode for ConnectResponse {
     fn encode(&self, out: &mut Vec<u8>) {
         (PROTOCOL_VERSION, (self.timeout_ms, (self.session, self.password))).encode(out);
-        self.read_only.inspect(|read_only| read_only.encode(out));
+        if let Some(read_only) = self.read_only {
+            read_only.encode(out);
+        }
         let Some(cluster) = self.cluster else { return };
         (MARKER, cluster).encode(out);
         if self.extensions >= Extensions::V2 {
@@ -151,6 +162,7 @@ impl Decode<'_> for ConnectResponse {
     }
 }
 
+/// Version 1 sends no number after the marker.
 fn version_after_marker(input: &mut &[u8]) -> Extensions {
     u32::decode(input).map_or(Extensions::V1, Extensions)
 }

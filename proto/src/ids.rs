@@ -1,4 +1,4 @@
-//! The numbers that name things.
+//! The ids of writes, sessions, clusters and requests.
 
 use std::fmt;
 
@@ -8,13 +8,13 @@ newtypes! {
     /// A position in the cluster's history. Each write gets the next one.
     pub struct Zxid(pub u64);
 
-    /// Names a session. Zero is no session.
+    /// The id of a session. Zero means no session.
     pub struct SessionId(pub u64);
 
-    /// Names a cluster. It is drawn at random when the cluster forms.
+    /// The id of a cluster. It is drawn at random when the cluster is bootstrapped.
     pub struct ClusterId(pub u64);
 
-    /// Pairs a reply with its request.
+    /// The id of a request, which its reply repeats. The negative ids have fixed meanings.
     pub struct Xid(pub i32);
 }
 

@@ -1,7 +1,12 @@
 //! ZooKeeper's client protocol and Paddock's extensions to it: records, codec, paths and ids.
 //!
-//! There is no I/O here. Records borrow from the frame that they were decoded from, and decoding
-//! any bytes gives a record or [`Malformed`], never a panic.
+//! This crate does no I/O. Records borrow from the frame that they were decoded from. Decoding any
+//! bytes gives either a record or [`Malformed`], and never panics.
+//!
+//! A connection opens with a [`ConnectRequest`] and a [`ConnectResponse`]. After that the client sends
+//! [requests](request), and the server sends [replies](reply) and [watch events](Notification), all
+//! encoded as [`wire`] describes. The rules on which client and server must agree are here too: valid
+//! [paths](path), [who holds a lock](lock_queue), and how a node holds a [`counter`].
 
 mod acl;
 pub mod admin;
@@ -11,6 +16,7 @@ mod event;
 mod handshake;
 mod ids;
 pub mod lock_names;
+pub mod lock_queue;
 mod multi;
 mod opcode;
 pub mod path;
@@ -31,11 +37,11 @@ pub use wire::{Decode, Encode, Malformed};
 /// The longest request frame, not counting its length prefix. It is ZooKeeper's default.
 pub const MAX_REQUEST_BYTES: usize = 1_048_575;
 
-/// The most steps in one multi. Few more could fit in a request.
+/// The most steps in one multi. A request has space for few more than this anyway.
 pub const MAX_MULTI_STEPS: usize = 25_000;
 
-/// How many bytes of replies a session keeps for numbered writes that its client has not yet
-/// acknowledged. A client stays inside it by counting [`request::Write::reply_bound`].
+/// How many bytes of replies a session keeps for the numbered writes that its client has not yet
+/// acknowledged. A client stays within this by adding up [`request::Write::reply_bound`].
 pub const REPLY_WINDOW_BYTES: usize = 16 << 20;
 
 /// A server stops reading a connection that has this many requests unanswered.

@@ -4,7 +4,7 @@ use crate::Extensions;
 use crate::wire::newtypes;
 
 newtypes! {
-    /// Says which operation a request is.
+    /// The number that identifies a request's operation.
     pub struct OpCode(pub i32);
 }
 
@@ -53,8 +53,8 @@ impl OpCode {
 }
 
 impl OpCode {
-    /// The first version of the extensions that has the operation. A server closes the connection of
-    /// a client that sends one which it lacks.
+    /// The first version of the extensions that has this operation. A server closes the connection if
+    /// it is sent an operation that it lacks, so a client checks before it sends.
     pub fn needs(self) -> Extensions {
         match self {
             Self::GET_KIND => Extensions::V2,

@@ -45,12 +45,20 @@ pub fn validate(path: &str) -> Result<(), PathError> {
             _ => {}
         }
     }
-    // Nearly every path is plain ASCII, which this checks many bytes at a time.
+    // Nearly every path is printable ASCII. The fold has no early exit, which lets the compiler check
+    // many bytes at a time.
     if path.bytes().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~')) {
         return Ok(());
     }
-    let banned = |&character: &char| matches!(character, '\0'..='\u{1f}' | '\u{7f}'..='\u{9f}' | '\u{e000}'..='\u{f8ff}' | '\u{fff0}'..);
-    path.chars().find(banned).map_or(Ok(()), |found| Err(PathError::BannedCharacter(found)))
+    match path.chars().find(|character| is_banned(*character)) {
+        Some(banned) => Err(PathError::BannedCharacter(banned)),
+        None => Ok(()),
+    }
+}
+
+/// ZooKeeper bans control characters, the private use area, and everything from U+FFF0 up.
+fn is_banned(character: char) -> bool {
+    matches!(character, '\0'..='\u{1f}' | '\u{7f}'..='\u{9f}' | '\u{e000}'..='\u{f8ff}' | '\u{fff0}'..)
 }
 
 /// Splits a path at its last slash, into the parent's path and the name.
@@ -66,38 +74,40 @@ pub fn join(parent: &str, name: &str) -> String {
 
 /// The path itself, then its parent, and so on up to the root.
 pub fn ancestors(path: &str) -> impl Iterator<Item = &str> {
-    std::iter::successors(Some(path), |path| split(path).filter(|_| *path != "/").map(|s| s.0))
+    std::iter::successors(Some(path), |path| match *path {
+        "/" => None,
+        path => split(path).map(|(parent, _)| parent),
+    })
 }
 
-/// A place in a lock's queue. Any node whose name ends in ten digits has one, whoever made it.
+/// A place in a lock's queue. Any node whose name ends in ten digits has one, whoever made the node.
+/// [`crate::lock_queue`] says which contenders hold the lock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Contender {
-    /// The digits. Lower numbers go first.
+    /// The number that the digits spell. Lower numbers go first.
     pub number: u64,
-    /// Whether it is a reader, under Curator's or kazoo's naming. Readers do not block each other.
+    /// Whether the name is that of a reader, as Curator or kazoo names one.
     pub shared: bool,
 }
 
 impl Contender {
-    /// Reads a node's name, or its whole path.
+    /// Finds the place of a node from its name or its whole path.
     pub fn parse(name: &[u8]) -> Option<Self> {
         let (prefix, digits) = name.split_last_chunk::<SEQUENCE_DIGITS>()?;
         let number = digits.iter().try_fold(0, |number, digit| {
             digit.is_ascii_digit().then(|| number * 10 + u64::from(digit - b'0'))
         })?;
-        Some(Self {
-            number,
-            shared: prefix.ends_with(b"__READ__") || prefix.ends_with(b"__rlock__"),
-        })
+        let shared = prefix.ends_with(b"__READ__") || prefix.ends_with(b"__rlock__");
+        Some(Self { number, shared })
     }
 }
 
-/// What opens the name of a contender that shares its queue among `permits` holders.
+/// The part of a contender's name that says how many permits its semaphore has.
 pub fn permits_marker(permits: u32) -> String {
     format!("permits{permits}-")
 }
 
-/// The number in a name's [`permits_marker`]. A name without one stands for a single holder.
+/// Reads the number in a name's [`permits_marker`]. A name without a marker stands for one permit.
 pub fn permits_in(name: &str) -> u32 {
     let digits = name.rsplit_once("permits").and_then(|(_, rest)| rest.split_once('-'));
     digits.and_then(|(digits, _)| digits.parse().ok()).unwrap_or(1)

@@ -1,6 +1,7 @@
-//! Replies. Each frame is a [`ReplyHeader`] and then, unless it reports an error, a body.
+//! The replies that a server sends.
 //!
-//! Most bodies are a value or a pair of values, as [`crate::request`] says for each operation.
+//! Each frame holds a [`ReplyHeader`] and then a body, unless the header reports an error. Most bodies
+//! are one value or a pair of values, which [`crate::request`] gives for each operation.
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
@@ -10,14 +11,14 @@ use crate::wire::{numbered_enums, records};
 use crate::{Decode, Encode, ErrorCode, Malformed, OpCode, Stat, Xid, Zxid};
 
 records! {
-    /// Opens every reply and every watch event.
+    /// The start of every reply and of every watch event.
     #[derive(Copy)]
     pub struct ReplyHeader {
         /// The request's xid.
         pub xid: Xid,
-        /// The last write that the server has applied.
+        /// The zxid of the last write that the server has applied.
         pub zxid: Zxid,
-        /// Zero, or an [`ErrorCode`].
+        /// Zero for success, or else an [`ErrorCode`].
         pub code: i32,
     }
 }
@@ -26,35 +27,36 @@ records! {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
 #[repr(i32)]
 pub enum Standing {
-    /// Others are ahead of it. An event follows when its turn comes.
+    /// Other contenders block it. A watch event follows when its turn comes.
     Waiting = 0,
-    /// It has its turn.
+    /// The contender has its turn.
     HasTurn = 1,
-    /// Its node is gone, so no watch was set.
+    /// The contender's node is gone, so no watch was set.
     Gone = 2,
 }
 numbered_enums!(Standing);
 
-/// How a node ends.
+/// The kind of a node, which decides when the server deletes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NodeKind {
-    /// It stays until it is deleted.
+    /// The node stays until a client deletes it.
     Persistent,
-    /// It goes with its session.
+    /// The node is deleted when its session ends.
     Ephemeral,
-    /// It goes a few seconds after its last child does.
+    /// The node is deleted a few seconds after its last child.
     Container,
-    /// It goes once it has no children and its data has not been set for a while.
+    /// The node is deleted once it has no children and its data has not been set for its time to live.
     Ttl {
-        /// That while.
+        /// The time to live, in milliseconds.
         millis: i64,
     },
-    /// Paddock made it for a lock, a recipe or a container below it. It goes as a container does,
-    /// unless someone first sets its data or its ACL, creates it, or creates a persistent child.
+    /// Paddock created the node as the missing parent of a lock, a recipe or a container. It is deleted
+    /// as a container is, unless a client first shows that it wants the node: by setting its data or
+    /// its ACL, by creating it, or by creating a persistent child.
     ImplicitParent,
 }
 
-/// A number, and then any time to live.
+/// Encodes a number for the kind, and then the time to live if there is one.
 impl Encode for NodeKind {
     fn encode(&self, out: &mut Vec<u8>) {
         match *self {
@@ -80,7 +82,7 @@ impl Decode<'_> for NodeKind {
     }
 }
 
-/// What a write gives back, alone or as a step of a multi.
+/// The result of a successful write, whether it stands alone or is a step of a multi.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Written<'a> {
     /// The path of the node that was created.
@@ -89,7 +91,7 @@ pub enum Written<'a> {
     CreatedWithStat(Cow<'a, str>, Stat),
     /// The node's stat after the change.
     Updated(Stat),
-    /// The node is gone.
+    /// The node was deleted.
     Deleted,
     /// The condition held.
     Checked,
@@ -98,7 +100,7 @@ pub enum Written<'a> {
 }
 
 impl Written<'_> {
-    /// The opcode under which a multi reports this.
+    /// The opcode under which the reply to a multi reports this result.
     fn opcode(&self) -> OpCode {
         match self {
             Self::Created(_) => OpCode::CREATE,
@@ -129,15 +131,15 @@ impl Encode for Written<'_> {
 /// The body of a multi's reply. The reply's header reports success either way.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum MultiReply<'a> {
-    /// Every step was made.
+    /// Every step was applied. These are their results, in order.
     Committed(Vec<Written<'a>>),
-    /// No step was made.
+    /// A step failed, so none was applied.
     Aborted {
         /// How many steps there were.
         steps: usize,
-        /// The index of the first that failed.
+        /// The index of the step that failed.
         failed: usize,
-        /// Why it failed.
+        /// Why that step failed.
         code: ErrorCode,
     },
 }
@@ -147,18 +149,19 @@ impl Encode for MultiReply<'_> {
         match self {
             Self::Committed(results) => {
                 for result in results {
-                    StepHeader::new(result.opcode(), 0).encode(out);
+                    StepHeader::in_reply(result.opcode(), 0).encode(out);
                     result.encode(out);
                 }
             }
             Self::Aborted { steps, failed, code } => {
+                // ZooKeeper reports an error for every step, with the code zero before the failure.
                 for step in 0..*steps {
                     let code = match step.cmp(failed) {
                         Ordering::Less => 0,
                         Ordering::Equal => *code as i32,
                         Ordering::Greater => ErrorCode::RuntimeInconsistency as i32,
                     };
-                    (StepHeader::new(OpCode::ERROR, code), code).encode(out);
+                    (StepHeader::in_reply(OpCode::ERROR, code), code).encode(out);
                 }
             }
         }
@@ -168,13 +171,14 @@ impl Encode for MultiReply<'_> {
 
 impl<'a> Decode<'a> for MultiReply<'a> {
     fn decode(input: &mut &'a [u8]) -> Result<Self, Malformed> {
-        let (mut results, mut codes) = (Vec::new(), Vec::new());
+        let mut results = Vec::new();
+        let mut codes = Vec::new();
         while let StepHeader { opcode, done: false, .. } = StepHeader::decode(input)? {
             match opcode {
                 OpCode::CREATE => results.push(Written::Created(Cow::decode(input)?)),
                 OpCode::CREATE2 => {
-                    results
-                        .push(Written::CreatedWithStat(Cow::decode(input)?, Stat::decode(input)?));
+                    let path = Cow::decode(input)?;
+                    results.push(Written::CreatedWithStat(path, Stat::decode(input)?));
                 }
                 OpCode::SET_DATA => results.push(Written::Updated(Stat::decode(input)?)),
                 OpCode::DELETE => results.push(Written::Deleted),
@@ -212,14 +216,14 @@ impl Encode for MultiReadReply<'_> {
         for found in &self.0 {
             match found {
                 Found::Data(data, stat) => {
-                    (StepHeader::new(OpCode::GET_DATA, 0), (*data, *stat)).encode(out)
+                    (StepHeader::in_reply(OpCode::GET_DATA, 0), (*data, *stat)).encode(out)
                 }
                 Found::Children(names) => {
-                    StepHeader::new(OpCode::GET_CHILDREN, 0).encode(out);
+                    StepHeader::in_reply(OpCode::GET_CHILDREN, 0).encode(out);
                     names.encode(out);
                 }
                 Found::Nothing(code) => {
-                    (StepHeader::new(OpCode::ERROR, *code as i32), *code).encode(out)
+                    (StepHeader::in_reply(OpCode::ERROR, *code as i32), *code).encode(out)
                 }
             }
         }

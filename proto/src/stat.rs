@@ -7,27 +7,27 @@ records! {
     /// A node's metadata, under ZooKeeper's field names.
     #[derive(Copy, Default, serde::Serialize)]
     pub struct Stat {
-        /// The write that created the node.
+        /// The zxid of the write that created the node.
         pub czxid: Zxid,
-        /// The write that last set its data.
+        /// The zxid of the write that last set the node's data.
         pub mzxid: Zxid,
-        /// When it was created, in Unix milliseconds by the leader's clock.
+        /// When the node was created, in Unix milliseconds by the leader's clock.
         pub ctime: i64,
-        /// When its data was last set, likewise.
+        /// When the node's data was last set, in Unix milliseconds by the leader's clock.
         pub mtime: i64,
-        /// How often its data has been set.
+        /// How many times the node's data has been set.
         pub version: i32,
-        /// How often a child has been created or deleted.
+        /// How many times a child has been created or deleted.
         pub cversion: i32,
-        /// How often its ACL has been set.
+        /// How many times the node's ACL has been set.
         pub aversion: i32,
-        /// The session that owns it if it is ephemeral, or else zero.
+        /// The session that owns the node if it is ephemeral, or else zero.
         pub ephemeral_owner: SessionId,
-        /// The length of its data.
+        /// The length of the node's data, in bytes.
         pub data_length: u32,
-        /// How many children it has.
+        /// How many children the node has.
         pub num_children: u32,
-        /// The write that last created or deleted a child.
+        /// The zxid of the write that last created or deleted a child.
         pub pzxid: Zxid,
     }
 }

@@ -7,6 +7,12 @@ use std::borrow::Cow;
 
 use tokio_util::codec::LengthDelimitedCodec;
 
+/// The size of the length that opens a frame.
+const LENGTH_BYTES: usize = size_of::<u32>();
+
+/// The length that stands for null.
+const NULL: i32 = -1;
+
 /// The bytes are not the record that was expected.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the message is truncated or is not in ZooKeeper's format")]
@@ -17,9 +23,9 @@ pub trait Encode {
     /// Appends the wire form to `out`.
     fn encode(&self, out: &mut Vec<u8>);
 
-    /// The wire form in a buffer of its own.
+    /// Returns the wire form in a new buffer.
     fn to_bytes(&self) -> Vec<u8> {
-        // Enough for most messages, which would otherwise grow in several steps.
+        // This is enough for most messages, which would otherwise grow the buffer in several steps.
         let mut out = Vec::with_capacity(128);
         self.encode(&mut out);
         out
@@ -42,20 +48,22 @@ pub fn frames(limit: usize) -> LengthDelimitedCodec {
     LengthDelimitedCodec::builder().max_frame_length(limit).new_codec()
 }
 
-/// Appends one frame, whose contents `fill` appends.
+/// Appends one frame. `fill` appends the contents, and its result is returned.
 pub fn put_frame<T>(out: &mut Vec<u8>, fill: impl FnOnce(&mut Vec<u8>) -> T) -> T {
     let start = out.len();
-    out.extend_from_slice(&[0; 4]);
+    out.extend_from_slice(&[0; LENGTH_BYTES]);
     let filled = fill(out);
-    let length = (out.len() - start - 4) as u32;
-    out[start..start + 4].copy_from_slice(&length.to_be_bytes());
+    let length = (out.len() - start - LENGTH_BYTES) as u32;
+    out[start..start + LENGTH_BYTES].copy_from_slice(&length.to_be_bytes());
     filled
 }
 
-/// Appends a list of `count` items.
+/// Appends a list without collecting it first. `items` must yield exactly `count` items.
 pub fn put_list<T: Encode>(out: &mut Vec<u8>, count: usize, items: impl Iterator<Item = T>) {
     (count as i32).encode(out);
-    items.for_each(|item| item.encode(out));
+    for item in items {
+        item.encode(out);
+    }
 }
 
 macro_rules! numbers {
@@ -106,7 +114,7 @@ impl Encode for Option<&[u8]> {
     fn encode(&self, out: &mut Vec<u8>) {
         match self {
             Some(bytes) => bytes.encode(out),
-            None => (-1).encode(out),
+            None => NULL.encode(out),
         }
     }
 }
@@ -114,14 +122,16 @@ impl Encode for Option<&[u8]> {
 impl<'a> Decode<'a> for Option<&'a [u8]> {
     #[inline]
     fn decode(input: &mut &'a [u8]) -> Result<Self, Malformed> {
-        length(input)?.map(|length| input.split_off(..length).ok_or(Malformed)).transpose()
+        let Some(length) = length(input)? else { return Ok(None) };
+        input.split_off(..length).map(Some).ok_or(Malformed)
     }
 }
 
+/// Reads the length of a buffer, a string or a list. Null gives `None`.
 #[inline]
 fn length(input: &mut &[u8]) -> Result<Option<usize>, Malformed> {
     match i32::decode(input)? {
-        -1 => Ok(None),
+        NULL => Ok(None),
         length => usize::try_from(length).map(Some).map_err(|_| Malformed),
     }
 }
@@ -133,8 +143,8 @@ impl Encode for Cow<'_, str> {
     }
 }
 
-/// Null reads as empty, because kazoo writes empty strings so. Bad UTF-8 reads as U+FFFD, which no
-/// path may hold, so it gets the same answers as from ZooKeeper.
+/// Null reads as empty, because that is how kazoo writes an empty string. Invalid UTF-8 reads as
+/// U+FFFD, which no path may hold, so such a path gets the same error as it does from ZooKeeper.
 impl<'a> Decode<'a> for Cow<'a, str> {
     #[inline]
     fn decode(input: &mut &'a [u8]) -> Result<Self, Malformed> {
@@ -157,11 +167,14 @@ impl Decode<'_> for String {
 impl<T: Encode> Encode for Vec<T> {
     fn encode(&self, out: &mut Vec<u8>) {
         (self.len() as i32).encode(out);
-        self.iter().for_each(|item| item.encode(out));
+        for item in self {
+            item.encode(out);
+        }
     }
 }
 
-/// Null reads as empty. Memory follows the items that are there, not the count that is claimed.
+/// Null reads as empty. Memory is allocated only for items that are really there, so a false count
+/// cannot exhaust it.
 impl<'a, T: Decode<'a>> Decode<'a> for Vec<T> {
     fn decode(input: &mut &'a [u8]) -> Result<Self, Malformed> {
         (0..length(input)?.unwrap_or(0)).map(|_| T::decode(input)).collect()

@@ -37,8 +37,8 @@ fn step() -> impl Strategy<Value = Write<'static>> {
             3 => Write::CreateWithParents(CreateWithParents { node, containers: version > 0 }),
             4 => Write::Delete(Versioned { path, version }),
             5 => Write::Check(Versioned { path, version }),
-            7 => Write::CreateTtl(CreateTtl { node, ttl_ms: version.into() }),
             6 => Write::Fence(Owned { path, czxid: Zxid(version as u64) }),
+            7 => Write::CreateTtl(CreateTtl { node, ttl_ms: version.into() }),
             _ => Write::SetData(SetData { path, data, version }),
         }
     })
@@ -54,10 +54,10 @@ fn read() -> impl Strategy<Value = Read<'static>> {
             0 => Read::Exists(Lookup { path, watch }),
             1 => Read::GetChildren2(Lookup { path, watch }),
             2 => Read::GetAcl(path),
+            3 => Read::RemoveWatches(SelectWatches { path, watch_type: WatchType::Any }),
             4 => Read::MultiRead(MultiRead(
                 paths.into_iter().map(|path| Read::GetData(Lookup { path, watch })).collect(),
             )),
-            3 => Read::RemoveWatches(SelectWatches { path, watch_type: WatchType::Any }),
             _ => Read::SetWatches2(SetWatches2 {
                 recursive: paths,
                 persistent: vec![path],
@@ -106,10 +106,12 @@ proptest! {
 
     #[test]
     fn requests_and_replies_round_trip(write in write(), read in read(), reply in multi_reply()) {
-        let bytes = (write.to_bytes(), read.to_bytes(), reply.to_bytes());
-        prop_assert_eq!(Write::from_bytes(&bytes.0), Ok(write));
-        prop_assert_eq!(Read::from_bytes(&bytes.1), Ok(read));
-        prop_assert_eq!(MultiReply::from_bytes(&bytes.2), Ok(reply));
+        let write_bytes = write.to_bytes();
+        prop_assert_eq!(Write::from_bytes(&write_bytes), Ok(write));
+        let read_bytes = read.to_bytes();
+        prop_assert_eq!(Read::from_bytes(&read_bytes), Ok(read));
+        let reply_bytes = reply.to_bytes();
+        prop_assert_eq!(MultiReply::from_bytes(&reply_bytes), Ok(reply));
     }
 
     #[test]
@@ -129,8 +131,11 @@ proptest! {
         damage in vec(any::<(prop::sample::Index, u8)>(), 1..4),
     ) {
         let mut bytes = bytes;
-        damage.iter().for_each(|(at, byte)| *at.get_mut(&mut bytes) = *byte);
-        assert_stable!(&bytes, Write, Read, MultiReply, MultiReadReply, ConnectRequest, ConnectResponse, Notification, Credential);
+        for (at, byte) in damage {
+            *at.get_mut(&mut bytes) = byte;
+        }
+        assert_stable!(&bytes, Write, Read, MultiReply, MultiReadReply);
+        assert_stable!(&bytes, ConnectRequest, ConnectResponse, Notification, Credential);
     }
 
     #[test]
@@ -158,13 +163,48 @@ fn a_create_has_zookeepers_layout() {
 fn a_handshake_has_the_read_only_byte_only_if_asked() {
     let response =
         |read_only| ConnectResponse { read_only, ..ConnectResponse::default() }.to_bytes();
-    assert_eq!((response(None).len(), response(Some(false)).len()), (36, 37));
+    assert_eq!(response(None).len(), 36);
+    assert_eq!(response(Some(false)).len(), 37);
 }
 
 #[test]
 fn a_claimed_length_allocates_nothing() {
     assert_eq!(Vec::<Acl>::from_bytes(&i32::MAX.to_bytes()), Err(Malformed));
     assert_eq!(Option::<&[u8]>::from_bytes(&(-2).to_bytes()), Err(Malformed));
+}
+
+#[test]
+fn an_envelope_yields_its_number_and_leaves_the_write_undecoded() {
+    let numbered = Numbered { number: 7, acknowledged: 5 };
+    let header = (OpCode::NUMBERED, numbered).to_bytes();
+    let close = Write::CloseSession(()).to_bytes();
+    // Whatever follows the envelope is the write, even if it is empty or another envelope.
+    for (write, opcode) in [
+        (&close[..], Some(OpCode::CLOSE_SESSION)),
+        (&header[..], Some(OpCode::NUMBERED)),
+        (&[][..], None),
+    ] {
+        let request = [&header, write].concat();
+        let envelope = Envelope::open(&request).unwrap();
+        assert_eq!(envelope, Envelope { numbered: Some(numbered), write });
+        assert_eq!(envelope.opcode(), opcode);
+    }
+}
+
+#[test]
+fn a_request_without_an_envelope_is_passed_on_whole() {
+    let close = Write::CloseSession(()).to_bytes();
+    for write in [&close[..], &close[..3], &[]] {
+        assert_eq!(Envelope::open(write), Ok(Envelope { numbered: None, write }));
+    }
+}
+
+#[test]
+fn an_envelope_that_is_cut_short_is_malformed() {
+    let header = (OpCode::NUMBERED, Numbered { number: 1, acknowledged: 0 }).to_bytes();
+    for length in size_of::<OpCode>()..header.len() {
+        assert_eq!(Envelope::open(&header[..length]), Err(Malformed));
+    }
 }
 
 #[test]

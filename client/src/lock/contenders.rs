@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use paddock_proto::lock_names::{UNFAIR_MARKER, label_in, queue_of, token_in};
+use paddock_proto::lock_queue::LockQueue;
 use paddock_proto::path;
 use paddock_proto::request::{ANY_VERSION, Owned, Versioned, Write};
 use paddock_proto::{ErrorCode, SessionId, Stat, Zxid};
@@ -56,22 +57,31 @@ impl Contender {
     }
 }
 
-/// Sorts one queue's contenders, and works out who has their turn as the server does.
-fn in_order(mut queue: Vec<Contender>) -> Vec<Contender> {
-    let place = |contender: &Contender| path::Contender::parse(contender.path.as_bytes());
-    queue.sort_by_key(|contender| (place(contender).map(|place| place.number), contender.czxid));
-    let mut is_behind_writer = false;
-    for (ahead, contender) in queue.iter_mut().enumerate() {
-        let permits = path::split(&contender.path).map_or(1, |(_, name)| path::permits_in(name));
-        contender.shared = place(contender).is_some_and(|place| place.shared);
-        contender.holds =
-            if contender.shared { !is_behind_writer } else { ahead < permits as usize };
-        is_behind_writer |= !contender.shared;
+/// Sorts one queue's contenders, and marks those that have their turn.
+fn in_order(mut contenders: Vec<Contender>) -> Vec<Contender> {
+    contenders.sort_by_key(|contender| (place_of(contender).number, contender.czxid));
+    let mut queue = LockQueue::default();
+    for (id, contender) in (0..).zip(&contenders) {
+        queue.insert(id, place_of(contender));
     }
-    queue
+    let front = queue.front(contenders.iter().map(permits_of).max().unwrap_or(0));
+    for contender in &mut contenders {
+        let place = place_of(contender);
+        contender.shared = place.shared;
+        contender.holds = front.has_turn(place, permits_of(contender));
+    }
+    contenders
 }
 
-/// These only read, apart from [`Client::force_release`], so dropping one has no effect.
+fn place_of(contender: &Contender) -> path::Contender {
+    path::Contender::parse(contender.path.as_bytes()).expect("only contenders were read")
+}
+
+fn permits_of(contender: &Contender) -> u32 {
+    path::split(&contender.path).map_or(1, |(_, name)| path::permits_in(name))
+}
+
+/// These methods only read, apart from [`Client::force_release`], so dropping one has no effect.
 impl Client {
     /// The holders and waiters of the lock at `path`, in their order. An unfair lock's
     /// waiters have no nodes, and are not listed.
@@ -155,5 +165,31 @@ impl Client {
     async fn contender(&self, path: String) -> Result<Option<Contender>, Error> {
         let node = unless(ErrorCode::NoNode, self.get(&path).await)?;
         Ok(node.map(|(data, stat)| Contender::new(path, &data, &stat)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether each of these nodes, created in this order, is listed as a holder.
+    fn holders(names: &[&str]) -> Vec<bool> {
+        let contenders = (1..).zip(names).map(|(czxid, name)| {
+            let stat = Stat { czxid: Zxid(czxid), ..Stat::default() };
+            Contender::new(path::join("/lock", name), b"", &stat)
+        });
+        in_order(contenders.collect()).iter().map(|contender| contender.holds).collect()
+    }
+
+    #[test]
+    fn contenders_with_one_number_are_listed_as_waiting_for_each_other() {
+        assert_eq!(holders(&["lock-0000000001", "by-hand-0000000001"]), [false, false]);
+        assert_eq!(holders(&["__READ__0000000001", "by-hand-0000000001"]), [false, false]);
+    }
+
+    #[test]
+    fn a_semaphore_is_listed_with_as_many_holders_as_its_names_have_permits() {
+        let names = [1, 2, 3].map(|number| format!("permits2-lease-{number:010}"));
+        assert_eq!(holders(&names.each_ref().map(String::as_str)), [true, true, false]);
     }
 }

@@ -1,4 +1,4 @@
-//! Looking at locks from outside: who holds, who waits, and taking a lock away.
+//! Inspects locks from outside: lists who holds and who waits, and takes a lock away.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
@@ -18,28 +18,29 @@ use crate::{Client, Error};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Contender {
-    /// Its node.
+    /// The path of the contender's node.
     pub path: String,
-    /// The name that it gave: by default its host and process.
+    /// The label that the contender gave itself. By default it names the host and the process.
     pub label: String,
-    /// Whether it has its turn, or else waits.
+    /// Whether the contender holds the lock. Otherwise it is waiting for its turn.
     pub holds: bool,
-    /// Whether it is a reader.
+    /// Whether the contender is a reader.
     pub shared: bool,
-    /// Whether no known lock library made it, as with a job in a queue of sequential nodes. Such a
-    /// node still blocks any lock at its parent's path.
+    /// Whether the node was made by something other than a known lock library, as a job in a queue of
+    /// sequential nodes is. Such a node still blocks any lock at its parent's path.
     pub is_foreign: bool,
-    /// When it asked for the lock, by the leader's clock.
+    /// When the contender asked for the lock, by the leader's clock.
     pub since: SystemTime,
-    /// The fencing token that it has, or will have.
+    /// The fencing token that the contender has, or will have once it holds the lock.
     pub token: u64,
-    /// Its session.
+    /// The contender's session.
     pub session: SessionId,
+    /// Tells this contender apart from a later one at the same path.
     czxid: Zxid,
 }
 
 impl Contender {
-    /// A sole holder, until [`in_order`] says otherwise.
+    /// Describes a node as the only holder of its lock. For a queue, [`in_order`] corrects that.
     pub(crate) fn new(path: String, data: &[u8], stat: &Stat) -> Self {
         Self {
             label: label_in(data),
@@ -83,8 +84,8 @@ fn permits_of(contender: &Contender) -> u32 {
 
 /// These methods only read, apart from [`Client::force_release`], so dropping one has no effect.
 impl Client {
-    /// The holders and waiters of the lock at `path`, in their order. An unfair lock's
-    /// waiters have no nodes, and are not listed.
+    /// Lists the holders and waiters of the lock at `path`, in queue order. The waiters for an unfair
+    /// lock have no nodes, and so are not listed.
     ///
     /// # Errors
     /// Any [`Error`], except that a missing path is a lock with no contenders.
@@ -92,32 +93,37 @@ impl Client {
         let Some((data, stat)) = unless(ErrorCode::NoNode, self.get(path).await)? else {
             return Ok(Vec::new());
         };
+        // An ephemeral node at the lock's own path is the holder of an unfair lock.
         if stat.is_ephemeral() {
-            return Ok(vec![Contender {
-                is_foreign: false,
-                ..Contender::new(path.into(), &data, &stat)
-            }]);
+            let holder = Contender::new(path.into(), &data, &stat);
+            return Ok(vec![Contender { is_foreign: false, ..holder }]);
         }
-        let (client, mut queue, mut asked) = (self.local_reads(), Vec::new(), BTreeSet::new());
-        // A downgrade swaps a node between a listing and its reading, so a miss takes a second look.
+
+        let client = self.local_reads();
+        let mut queue = Vec::new();
+        let mut seen = BTreeSet::new();
+        // A downgrade can replace a node between the listing and the read of that node. So if a listed
+        // node has gone, list once more to find its replacement.
         for _ in 0..2 {
-            let mut names =
-                unless(ErrorCode::NoNode, client.children(path).await)?.unwrap_or_default();
-            names.retain(|name| {
-                path::Contender::parse(name.as_bytes()).is_some() && asked.insert(name.clone())
-            });
-            let reads = stream::iter(names).map(|name| client.contender(path::join(path, &name)));
-            queue.extend(
-                reads.buffered(READS_AT_ONCE).try_collect::<Vec<_>>().await?.into_iter().flatten(),
-            );
-            if queue.len() == asked.len() {
+            let names = unless(ErrorCode::NoNode, client.children(path).await)?.unwrap_or_default();
+            let mut new_paths = Vec::new();
+            for name in names {
+                let is_contender = path::Contender::parse(name.as_bytes()).is_some();
+                if is_contender && seen.insert(name.clone()) {
+                    new_paths.push(path::join(path, &name));
+                }
+            }
+            let reads = stream::iter(new_paths).map(|path| client.contender(path));
+            let found: Vec<_> = reads.buffered(READS_AT_ONCE).try_collect().await?;
+            queue.extend(found.into_iter().flatten());
+            if queue.len() == seen.len() {
                 break;
             }
         }
         Ok(in_order(queue))
     }
 
-    /// Every lock at or below `root` that has a contender, by path. It reads that whole subtree.
+    /// Lists every lock at or below `root` that has a contender, by path. This reads the whole subtree.
     ///
     /// # Errors
     /// Any [`Error`]. Nodes that may not be read are left out.
@@ -126,7 +132,11 @@ impl Client {
         self.walk(root, |path, data, stat| {
             let is_unfair = data.starts_with(UNFAIR_MARKER.as_bytes()) || path == root;
             let lock = if is_unfair { Some(&*path) } else { queue_of(&path) };
-            paths.extend(lock.filter(|_| stat.is_ephemeral()).map(String::from));
+            if let Some(lock) = lock
+                && stat.is_ephemeral()
+            {
+                paths.insert(String::from(lock));
+            }
         })
         .await?;
         let client = self.local_reads();
@@ -137,11 +147,11 @@ impl Client {
         Ok(locks)
     }
 
-    /// Takes a lock away from a holder, or removes a waiter. Returns whether it was still there; a
-    /// successor is never removed in its place.
+    /// Takes a lock away from a holder, or removes a waiter. Returns whether the contender was still
+    /// there. A later contender at the same path is never removed in its place.
     ///
-    /// The next holder may begin before this one has heard, so only fencing protects the work. That
-    /// goes for a waiter too, which may be granted the lock at the moment of its removal.
+    /// The next holder may begin before the old one has heard of its loss, so only fencing protects the
+    /// work. The same goes for a waiter, which may be granted the lock just as it is removed.
     ///
     /// # Errors
     /// Any [`Error`].
@@ -151,17 +161,15 @@ impl Client {
     pub async fn force_release(&self, contender: &Contender) -> Result<bool, Error> {
         let path = self.server_path(&contender.path)?;
         let is_same = Write::CheckCzxid(Owned { path: path.clone(), czxid: contender.czxid });
-        match self
-            .multi(vec![is_same, Write::Delete(Versioned { path, version: ANY_VERSION })])
-            .await?
-        {
+        let delete = Write::Delete(Versioned { path, version: ANY_VERSION });
+        match self.multi(vec![is_same, delete]).await? {
             Ok(_) => Ok(true),
             Err((_, ErrorCode::NoNode)) => Ok(false),
             Err((_, code)) => Err(Error::refused(&contender.path)(code)),
         }
     }
 
-    /// `None` if it has left.
+    /// Reads the contender at `path`, unless it has left.
     async fn contender(&self, path: String) -> Result<Option<Contender>, Error> {
         let node = unless(ErrorCode::NoNode, self.get(&path).await)?;
         Ok(node.map(|(data, stat)| Contender::new(path, &data, &stat)))

@@ -202,8 +202,8 @@ impl Nodes {
             }
             let acl = acl.ok_or_else(|| bad("its ACL is missing"))?;
             state
-                .graft(&path, data.as_deref(), &acl, meta)
-                .ok_or_else(|| bad("its parent is missing"))?;
+                .insert(&path, data.as_deref(), &acl, meta)
+                .map_err(|_| bad("its parent is missing"))?;
             report.foreign_acls +=
                 usize::from(!acl.iter().all(|entry| acl::is_storable(&entry.identity)));
             report.quotas += usize::from(

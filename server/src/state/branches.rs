@@ -1,30 +1,32 @@
-//! Visits many childless nodes in the order of their paths, without building all of those paths.
+//! Visits many leaves of the tree in the order of their paths, without building all of those paths.
 //!
-//! A node is charged for its name and not for its path, so the paths of a session's ephemeral nodes
-//! can be a hundred times larger than the tree. Here memory and work follow the number of the nodes
-//! and of their ancestors. Node ids differ between members, but this order does not.
+//! The end of a session and the reaper both delete many leaves in one command. Every member must report
+//! them in the same order, and ids differ between members, so the order is that of the paths. But a
+//! znode counts towards the tree's limit with its name and not its path, so the paths together can be a
+//! hundred times larger than the tree. Here, memory and work grow only with the number of the leaves and
+//! of their ancestors.
 
 use std::cmp::Ordering;
 
 use foldhash::HashMap;
 
-use super::{NodeId, Tree};
+use super::tree::{NodeId, Tree};
 
 /// The part of a tree that leads from the root to some of its leaves.
 pub struct Branches {
-    /// Each ancestor of a leaf, with those of its children that are or lead to one, sorted.
+    /// For each ancestor of a leaf, those of its children that are a leaf or lead to one, in path order.
     below: HashMap<NodeId, Vec<NodeId>>,
 }
 
 pub struct Leaf<'a> {
     pub id: NodeId,
     pub path: &'a str,
-    /// How many bytes the path is known to share with that of the previous leaf's parent.
+    /// How many bytes at the start of `path` are known to be the same in the previous leaf's parent.
     pub shared_bytes: usize,
 }
 
 impl Branches {
-    /// The leaves must be distinct.
+    /// Finds the branches that lead to `leaves`, which must be distinct.
     pub fn to(leaves: impl Iterator<Item = NodeId>, tree: &Tree) -> Self {
         let mut below = HashMap::<NodeId, Vec<NodeId>>::default();
         for leaf in leaves {
@@ -47,16 +49,18 @@ impl Branches {
         Self { below }
     }
 
-    /// A leaf has nothing below it.
+    /// The children of `id` that are on the branches. A leaf has none.
     pub fn below(&self, id: NodeId) -> &[NodeId] {
         self.below.get(&id).map_or(&[], Vec::as_slice)
     }
 
+    /// Visits the leaves in the order of their paths.
     pub fn for_each_leaf(&self, tree: &Tree, mut visit: impl FnMut(Leaf<'_>)) {
         self.descend(tree, NodeId::ROOT, &mut String::new(), 0, &mut visit);
     }
 
-    /// The limit on a path's depth bounds the recursion.
+    /// Visits the leaves below `parent`, whose path is in `path`. The limit on a path's depth bounds the
+    /// recursion.
     fn descend(
         &self,
         tree: &Tree,

@@ -1,4 +1,4 @@
-//! What a command did: its verdict, the answer for its client, and the changes for watchers.
+//! What a command did: its verdict, the reply for its client, and the changes that watches report.
 
 use std::sync::Arc;
 
@@ -6,41 +6,43 @@ use paddock_proto::{Encode, ErrorCode, EventKind, SessionId, path};
 
 use super::acl::AccessList;
 use super::branches::Leaf;
-use super::{Caller, NodeId, Tree};
+use super::command::Caller;
+use super::tree::{Node, NodeId, Tree};
 
-/// Room beyond this, which a large expiry needs once, is given back.
+/// Each buffer gives back any capacity beyond this, which a large expiry may have needed once.
 const KEPT_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Verdict {
-    /// Nothing happened: the session is gone or has moved.
+    /// The command had no effect, usually because its session has ended or moved to another connection.
     #[default]
     Void,
-    /// Nothing happened: a numbered write skips a number, repeats one that was acknowledged, or finds
-    /// its session's window full of replies. The connection's earlier replies still hold.
+    /// A numbered write was not applied. It skipped a number, repeated one that was acknowledged, or
+    /// found its session's window full of replies. The connection's earlier replies still hold.
     OutsideWindow,
-    /// The session now belongs to this connection, and any older one must close.
+    /// The session belongs to this connection from here on, and any older connection must close.
     Attached(Caller),
-    /// The request has an answer, which may be a refusal.
+    /// The request has a reply, which may be an error code.
     Answered,
-    /// The session is over. If its client closed it, there is an answer too.
+    /// The session has ended. If its client closed it, there is a reply too.
     Ended(SessionId),
-    /// The leader's upkeep was done.
+    /// A command that belongs to no session, such as the reaper's, was carried out.
     Tended,
 }
 
-/// Reused from one command to the next, so that describing a write allocates nothing.
+/// The caller reuses one outcome for every command, so that describing a write allocates nothing.
 #[derive(Default)]
 pub struct Outcome {
     pub verdict: Verdict,
     answer: Vec<u8>,
-    /// The [`Entry::added_bytes`] of each change in turn.
+    /// The added part of each change's path, back to back.
     paths: String,
     changes: Vec<Entry>,
 }
 
-/// A change whose path is front-coded: it is the start of the previous change's, and then some more.
-/// So the name of an ancestor of many deleted nodes is stored once.
+/// A change whose path is front-coded: the path is the first `shared_bytes` of the previous change's
+/// path, and then the next `added_bytes` of [`Outcome::paths`]. So the name of an ancestor of many
+/// deleted znodes is stored once.
 struct Entry {
     kind: EventKind,
     shared_bytes: usize,
@@ -52,7 +54,8 @@ struct Entry {
 pub struct Change<'a> {
     pub kind: EventKind,
     pub path: &'a str,
-    /// The node's ACL, unless anyone may read it. An event must not tell others of the node.
+    /// The znode's ACL, unless anyone may read the znode. A watch event must not reveal a znode to a
+    /// client that may not read it.
     pub readers: Option<&'a Arc<AccessList>>,
 }
 
@@ -62,13 +65,13 @@ impl Outcome {
         &self.answer
     }
 
-    /// Visits the changes in ZooKeeper's order: step by step, and a node before its parent. Each path
-    /// in turn is built in `path`.
+    /// Visits the changes in ZooKeeper's order: step by step, and a znode before its parent. `path` is a
+    /// buffer in which each path is built.
     pub fn for_each_change(&self, path: &mut String, mut visit: impl FnMut(&Change<'_>)) {
         let mut rest = self.paths.as_str();
         for Entry { kind, shared_bytes, added_bytes, readers } in &self.changes {
-            let added;
-            (added, rest) = rest.split_at(*added_bytes);
+            let (added, later) = rest.split_at(*added_bytes);
+            rest = later;
             path.truncate(*shared_bytes);
             path.push_str(added);
             visit(&Change { kind: *kind, path, readers: readers.as_ref() });
@@ -97,29 +100,31 @@ impl Outcome {
         ErrorCode::answer(result, &mut self.answer);
     }
 
+    /// Answers with the reply that a numbered write got the first time.
     pub(super) fn repeat(&mut self, answer: &[u8]) {
         self.answer.extend_from_slice(answer);
     }
 
-    pub(super) fn created(&mut self, path: &str, tree: &Tree, id: NodeId) {
-        self.note_with_parent(EventKind::Created, Leaf { id, path, shared_bytes: 0 }, tree);
+    pub(super) fn created(&mut self, path: &str, id: NodeId, tree: &Tree) {
+        self.push_with_parent(EventKind::Created, Leaf { id, path, shared_bytes: 0 }, tree);
     }
 
-    /// Call it while the node is still there.
+    /// Call this before the znode is removed, because the change needs its ACL.
     pub(super) fn deleted(&mut self, leaf: Leaf<'_>, tree: &Tree) {
-        self.note_with_parent(EventKind::Deleted, leaf, tree);
+        self.push_with_parent(EventKind::Deleted, leaf, tree);
     }
 
-    pub(super) fn note(&mut self, kind: EventKind, path: &str, tree: &Tree, id: NodeId) {
-        self.push(kind, 0, path, &tree[id].acl);
+    pub(super) fn data_changed(&mut self, path: &str, node: &Node) {
+        self.push(EventKind::DataChanged, 0, path, &node.acl);
     }
 
-    fn note_with_parent(&mut self, kind: EventKind, leaf: Leaf<'_>, tree: &Tree) {
+    /// Records a change to a znode, and then the change to its parent's list of children.
+    fn push_with_parent(&mut self, kind: EventKind, leaf: Leaf<'_>, tree: &Tree) {
         let Leaf { id, path, shared_bytes } = leaf;
-        self.push(kind, shared_bytes, &path[shared_bytes..], &tree[id].acl);
-        if let Some((parent, _)) = path::split(path) {
-            self.push(EventKind::ChildrenChanged, parent.len(), "", &tree[tree[id].parent].acl);
-        }
+        let node = &tree[id];
+        self.push(kind, shared_bytes, &path[shared_bytes..], &node.acl);
+        let (parent_path, _) = path::split(path).expect("a znode's path has a slash");
+        self.push(EventKind::ChildrenChanged, parent_path.len(), "", &tree[node.parent].acl);
     }
 
     #[inline]

@@ -1,4 +1,7 @@
-//! What a client with no identity at all could find out, in amounts that are quick to gather.
+//! Views of the tree for callers without a credential, such as the dashboard.
+//!
+//! A view shows only what a client with no identity could find out for itself. Writes wait while a view
+//! is gathered under the state's lock, so every view is cut off at a limit.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,29 +11,28 @@ use paddock_proto::lock_names::{UNFAIR_MARKER, label_in, queue_of, token_in};
 use paddock_proto::{ErrorCode, SessionId, Stat, path};
 use serde::Serialize;
 
-use super::{NodeId, Tree};
+use super::tree::{NodeId, Tree};
 
-/// Writes wait while these are gathered.
-const MOST_EPHEMERALS: usize = 20_000;
-const MOST_CHILDREN: usize = 500;
-const MOST_LOCKS: usize = 100;
-const MOST_CONTENDERS: usize = 20;
-const MOST_DATA_BYTES: usize = 4096;
-const MOST_LABEL_BYTES: usize = 200;
+const MAX_EPHEMERALS: usize = 20_000;
+const MAX_CHILDREN: usize = 500;
+const MAX_LOCKS: usize = 100;
+const MAX_CONTENDERS: usize = 20;
+const MAX_DATA_BYTES: usize = 4096;
+const MAX_LABEL_BYTES: usize = 200;
 
 #[derive(Serialize)]
 pub struct NodeView {
     /// The start of the data, if that is text.
     text: Option<String>,
     stat: Stat,
-    /// Some of them, if there are many.
+    /// The names of up to [`MAX_CHILDREN`] children.
     children: BTreeSet<String>,
 }
 
 #[derive(Serialize)]
 pub struct LockView {
     path: String,
-    /// How many there are, of which only the first are in the queue.
+    /// How many contenders the lock has. `queue` shows only the first few.
     contenders: usize,
     queue: Vec<ContenderView>,
 }
@@ -44,87 +46,120 @@ struct ContenderView {
     session: SessionId,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Lock {
+    /// The znode at the lock's path.
+    id: NodeId,
+    /// A fair lock's contenders are the children of that znode. An unfair lock has only its holder,
+    /// which is the znode itself.
+    is_fair: bool,
+}
+
 pub fn node(tree: &Tree, path: &str) -> Result<NodeView, ErrorCode> {
     let id = tree.find(path).ok_or(ErrorCode::NoNode)?;
     if !tree[id].acl.is_public() {
         return Err(ErrorCode::NoAuth);
     }
-    let start = start_of_data(tree, id, MOST_DATA_BYTES);
-    let is_text = str::from_utf8(start).map_or_else(|error| error.error_len().is_none(), |_| true);
+    let start = start_of_data(tree, id, MAX_DATA_BYTES);
+    let is_text = match str::from_utf8(start) {
+        Ok(_) => true,
+        // The cut may have split the last character.
+        Err(error) => error.error_len().is_none(),
+    };
     let names = tree.children(id).map(|child| String::from_utf8_lossy(tree[child].name()).into());
     Ok(NodeView {
         text: is_text.then(|| String::from_utf8_lossy(start).into()),
         stat: tree.stat(id),
-        children: names.take(MOST_CHILDREN).collect(),
+        children: names.take(MAX_CHILDREN).collect(),
     })
 }
 
-/// Whether [`sessions`] and [`locks`] look at every ephemeral node.
+/// Whether [`sessions`] and [`locks`] look at every ephemeral znode.
 pub fn is_whole(tree: &Tree) -> bool {
-    tree.all_ephemerals().len() <= MOST_EPHEMERALS
+    tree.all_ephemerals().len() <= MAX_EPHEMERALS
 }
 
+/// The sessions that own a visible ephemeral znode, by id.
 pub fn sessions(tree: &Tree) -> Vec<SessionInfo> {
     let mut counts = BTreeMap::new();
-    ephemerals(tree).for_each(|(session, _)| *counts.entry(session).or_default() += 1);
+    for (session, _) in visible_ephemerals(tree) {
+        *counts.entry(session).or_default() += 1;
+    }
     let info =
         |(id, ephemerals)| SessionInfo { id, ephemerals, timeout_ms: None, identities: Vec::new() };
     counts.into_iter().map(info).collect()
 }
 
+/// The locks that have a visible contender, by path.
 pub fn locks(tree: &Tree) -> Vec<LockView> {
-    let lock_of = |(_, id): (_, NodeId)| match tree[id].data() {
-        Some(data) if data.starts_with(UNFAIR_MARKER.as_bytes()) => Some((id, false)),
-        _ => queue_of(&own_name(tree, id)).map(|_| (tree[id].parent, true)),
-    };
-    let view = |(id, is_queue): (NodeId, bool)| {
-        let queue = tree.queue_from(id, 0).take(MOST_CONTENDERS).map(|(_, id)| id);
-        let queue = if is_queue { queue.collect() } else { vec![id] };
-        let readable = queue.into_iter().filter(|id| tree[*id].acl.is_public());
-        let queue = readable.map(|id| contender(tree, id, is_queue)).collect();
-        LockView { path: tree.path(id), contenders: tree.child_count(id).max(1), queue }
-    };
-    let locks = BTreeSet::from_iter(ephemerals(tree).filter_map(lock_of));
-    let mut locks: Vec<_> = locks.into_iter().take(MOST_LOCKS).map(view).collect();
-    locks.sort_unstable_by(|a, b| a.path.cmp(&b.path));
-    locks
+    let locks: BTreeSet<_> =
+        visible_ephemerals(tree).filter_map(|(_, id)| lock_of(tree, id)).collect();
+    let mut views: Vec<_> =
+        locks.into_iter().take(MAX_LOCKS).map(|lock| lock_view(tree, lock)).collect();
+    views.sort_unstable_by(|a, b| a.path.cmp(&b.path));
+    views
 }
 
-fn contender(tree: &Tree, id: NodeId, is_queued: bool) -> ContenderView {
-    let (name, stat) = (own_name(tree, id), tree.stat(id));
+/// The lock for which an ephemeral znode contends, if a known lock library made the znode.
+fn lock_of(tree: &Tree, id: NodeId) -> Option<Lock> {
+    if tree[id].data().is_some_and(|data| data.starts_with(UNFAIR_MARKER.as_bytes())) {
+        return Some(Lock { id, is_fair: false });
+    }
+    let is_contender = queue_of(&name_as_path(tree, id)).is_some();
+    is_contender.then(|| Lock { id: tree[id].parent, is_fair: true })
+}
+
+fn lock_view(tree: &Tree, lock: Lock) -> LockView {
+    let first_contenders = if lock.is_fair {
+        tree.queue_from(lock.id, 0).take(MAX_CONTENDERS).map(|(_, id)| id).collect()
+    } else {
+        vec![lock.id]
+    };
+    let readable = first_contenders.into_iter().filter(|id| tree[*id].acl.is_public());
+    LockView {
+        path: tree.path(lock.id),
+        contenders: tree.child_count(lock.id).max(1),
+        queue: readable.map(|id| contender_view(tree, lock, id)).collect(),
+    }
+}
+
+fn contender_view(tree: &Tree, lock: Lock, id: NodeId) -> ContenderView {
+    let name = name_as_path(tree, id);
+    let stat = tree.stat(id);
     ContenderView {
-        label: label_in(start_of_data(tree, id, MOST_LABEL_BYTES)),
-        holds: !is_queued || tree.has_turn(id, path::permits_in(&name)),
+        label: label_in(start_of_data(tree, id, MAX_LABEL_BYTES)),
+        holds: !lock.is_fair || tree.has_turn(id, path::permits_in(&name)),
         token: token_in(&name).unwrap_or(stat.czxid.0),
         since_ms: stat.ctime,
         session: stat.ephemeral_owner,
     }
 }
 
-/// Only those that can be found by listing from the root down, since a name may be a secret too.
-fn ephemerals(tree: &Tree) -> impl Iterator<Item = (SessionId, NodeId)> {
+/// The ephemeral znodes that anyone could find by listing from the root down. Being readable is not
+/// enough, because a name can be a secret too.
+fn visible_ephemerals(tree: &Tree) -> impl Iterator<Item = (SessionId, NodeId)> {
     let mut known = HashMap::default();
-    let first = tree.all_ephemerals().take(MOST_EPHEMERALS);
-    first.filter(move |(_, id)| is_reachable(tree, *id, &mut known))
+    let first = tree.all_ephemerals().take(MAX_EPHEMERALS);
+    first.filter(move |(_, id)| is_visible(tree, *id, &mut known))
 }
 
-/// Whether anyone may read the node and all of its ancestors. Each is looked at once.
-fn is_reachable(tree: &Tree, id: NodeId, known: &mut HashMap<NodeId, bool>) -> bool {
+/// Whether anyone may read the znode and all of its ancestors. `known` keeps the answers so far.
+fn is_visible(tree: &Tree, id: NodeId, known: &mut HashMap<NodeId, bool>) -> bool {
     if let Some(answer) = known.get(&id) {
         return *answer;
     }
     let answer = tree[id].acl.is_public()
-        && (id == NodeId::ROOT || is_reachable(tree, tree[id].parent, known));
+        && (id == NodeId::ROOT || is_visible(tree, tree[id].parent, known));
     known.insert(id, answer);
     answer
 }
 
-/// As a path with one segment.
-fn own_name(tree: &Tree, id: NodeId) -> String {
+/// The znode's name behind a slash. The parsers of names take a path, and the real one can be long.
+fn name_as_path(tree: &Tree, id: NodeId) -> String {
     format!("/{}", String::from_utf8_lossy(tree[id].name()))
 }
 
-fn start_of_data(tree: &Tree, id: NodeId, most: usize) -> &[u8] {
+fn start_of_data(tree: &Tree, id: NodeId, max_bytes: usize) -> &[u8] {
     let data = tree[id].data().unwrap_or_default();
-    &data[..data.len().min(most)]
+    &data[..data.len().min(max_bytes)]
 }

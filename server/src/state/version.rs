@@ -1,9 +1,9 @@
-//! The cluster version: which rules apply follows.
+//! The cluster version, which says under which rules commands are applied.
 //!
 //! Requests are decoded and judged when they are applied. A build with a new operation, limit or rule
-//! would therefore diverge from an older one, and would replay an old log to another tree. So the
-//! version is part of the replicated state, each command is applied under the version in force when
-//! its turn comes, and every change to a result goes behind a new version.
+//! would therefore diverge from an older build, and would replay an old log to a different tree. To
+//! prevent that, the version is part of the replicated state. Each command is applied under the version
+//! in force at its place in the log, and every change to a result is made only under a new version.
 //!
 //! The leader raises the version through the log, once every member has said that it can follow.
 
@@ -17,16 +17,18 @@ pub struct ClusterVersion(pub u32);
 impl ClusterVersion {
     /// The rules of release 0.1.0. Every log begins under them.
     pub const V1: Self = Self(1);
+    /// The rules of version 1, with these changes:
+    ///
     /// - The state records the longest session timeout that was granted.
-    /// - The parents that a contender or a container brings along are implicit parents, and no longer
-    ///   containers. They stay once someone sets or creates them.
-    /// - A contender is refused if many hand-made nodes tie for the head of its queue.
+    /// - The missing parents of a contender or a container are created as implicit parents instead of
+    ///   containers. They stay once a client sets or creates them.
+    /// - A contender is refused if many znodes tie for the head of its queue.
     /// - A write is refused if its `auth` entries stand for far more than its request holds.
     pub const V2: Self = Self(2);
-    /// The highest that this build can follow.
+    /// The highest version that this build can follow.
     pub const LATEST: Self = Self::V2;
 
-    /// Refuses this version if it is higher than the member can follow.
+    /// Fails if this version is above the `highest` that the member can follow.
     pub fn check_within(self, highest: Self) -> io::Result<()> {
         if self <= highest {
             return Ok(());

@@ -1,32 +1,39 @@
 //! Remembers what long ACLs grant, so that a request which meets one many times searches it once.
 //!
-//! A cache is valid only while no session's identities change: for one command, or for reads under
-//! one hold of the state's lock.
+//! A cache is valid only while no session's identities change. So it lasts for one command, or for the
+//! reads that are made under one hold of the state's lock.
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use paddock_proto::{ErrorCode, Identity, Permissions, SessionId};
 
-use super::acl::AccessList;
+use super::list::AccessList;
 
-/// With no more pairs of an entry and an identity than this, a search is as quick as the cache.
+/// If entries times identities is no more than this, searching the list is as quick as the cache.
 const CHEAP_PAIRS: usize = 16;
 
-/// A full cache starts over. One command's events can pair many lists with many sessions.
+/// A cache with this many results starts over. One command's watch events can pair many lists with many
+/// sessions.
 const MAX_RESULTS: usize = 1 << 16;
 
-/// By the list's address. Holding the list keeps that address from being reused.
-type Results = HashMap<(usize, SessionId), (Permissions, Arc<AccessList>)>;
+/// What a list grants to a session, by the list's address and the session's id.
+type Results = HashMap<(usize, SessionId), Granted>;
+
+struct Granted {
+    permissions: Permissions,
+    /// Holding the list keeps its address from being reused for another.
+    _list: Arc<AccessList>,
+}
 
 #[derive(Default)]
 pub struct AclCache {
-    /// Made on first use, since every write has a cache and few need it.
+    /// The map is made on first use, because every write has a cache and few need one.
     results: Option<Box<Results>>,
 }
 
 impl AclCache {
-    /// As [`AccessList::check`], for a session with these identities.
+    /// Does what [`AccessList::check`] does, for a session with these identities.
     #[inline]
     pub fn check(
         &mut self,
@@ -53,7 +60,8 @@ impl AclCache {
         if results.len() == MAX_RESULTS {
             results.clear();
         }
-        let result = results.entry((Arc::as_ptr(acl).addr(), session));
-        result.or_insert_with(|| (acl.granted_to(identities), acl.clone())).0
+        let key = (Arc::as_ptr(acl).addr(), session);
+        let search = || Granted { permissions: acl.granted_to(identities), _list: acl.clone() };
+        results.entry(key).or_insert_with(search).permissions
     }
 }

@@ -1,11 +1,11 @@
-//! Tests that a command's memory and work stay in proportion to what its client was charged.
+//! Tests that a command's memory and work stay in proportion to what its client's znodes count for.
 
 use std::sync::{Arc, Weak};
 
-use paddock_proto::request::{Create, CreateFlags, Multi, SetAcl, Versioned, Write};
-use paddock_proto::{Acl, Decode, Encode, ErrorCode, Identity, Password, Permissions};
+use paddock_proto::request::{ANY_VERSION, Create, CreateFlags, Multi, SetAcl, Versioned, Write};
+use paddock_proto::{Acl, Decode, Encode, ErrorCode, Identity, Password, Permissions, Zxid};
 
-use super::acl::AccessList;
+use super::acl::{AccessList, COMPARISONS};
 use super::{Arrival, Caller, ClusterVersion, Command, Outcome, State, Verdict};
 
 /// A state with one session.
@@ -16,7 +16,7 @@ struct Fixture {
 }
 
 impl Fixture {
-    /// It is at version 1, since the bounds must hold for the logs of release 0.1.0 too.
+    /// The state is at version 1, because the bounds must hold for the logs of release 0.1.0 too.
     fn new(identities: Vec<Identity>) -> Self {
         let mut state = State::default();
         assert_eq!(state.version(), ClusterVersion::V1);
@@ -38,15 +38,15 @@ impl Fixture {
         ErrorCode::check(i32::from_bytes(self.outcome.answer_bytes())?)
     }
 
-    /// Makes `write`, and tells whether the state still keeps a copy of `acl` afterwards.
+    /// Applies `write`, and returns whether the state still keeps a copy of `acl` afterwards.
     fn keeps_acl_after(&mut self, acl: &[Acl], write: Write<'_>) -> bool {
         let list = self.state.tree.intern(acl);
-        let observer: Weak<AccessList> = Arc::downgrade(&list);
+        let weak: Weak<AccessList> = Arc::downgrade(&list);
         _ = self.write(write);
         drop(list);
-        // An outcome lasts until the next command.
+        // The outcome holds on to the ACLs of its changes until the next command.
         self.apply(&Command::Audit(0));
-        observer.upgrade().is_some()
+        weak.upgrade().is_some()
     }
 }
 
@@ -55,7 +55,7 @@ fn create<'a>(path: &'a str, acl: &[Acl], flags: CreateFlags) -> Write<'a> {
 }
 
 fn versioned(path: &str) -> Versioned<'_> {
-    Versioned { path: path.into(), version: -1 }
+    Versioned { path: path.into(), version: ANY_VERSION }
 }
 
 fn user(number: usize) -> Identity {
@@ -68,7 +68,7 @@ fn acl_of(identities: impl IntoIterator<Item = Identity>) -> Vec<Acl> {
 }
 
 #[test]
-fn ending_a_session_or_sweeping_takes_no_more_memory_than_the_tree_was_charged() {
+fn ending_a_session_or_reaping_takes_memory_in_proportion_to_the_size_of_the_tree() {
     let mut fixture = Fixture::new(Vec::new());
     let open = Acl::open();
     let top = format!("/{}", "p".repeat(16_000));
@@ -81,8 +81,8 @@ fn ending_a_session_or_sweeping_takes_no_more_memory_than_the_tree_was_charged()
     }
     let charged = fixture.state.tree().approximate_bytes();
     let expiry = Command::ExpireSession(fixture.caller.session);
-    let sweep = Command::SweepContainers { emptied_by: paddock_proto::Zxid(u64::MAX) };
-    for (command, nodes_left) in [(expiry, 105), (sweep, 5)] {
+    let reap = Command::SweepContainers { emptied_by: Zxid(u64::MAX) };
+    for (command, nodes_left) in [(expiry, 105), (reap, 5)] {
         fixture.apply(&command);
         assert_eq!(fixture.state.tree().node_count(), nodes_left);
         let taken = fixture.outcome.heap_bytes();
@@ -96,7 +96,7 @@ fn an_acl_is_kept_only_while_a_node_has_it() {
     let acl = acl_of([user(0), user(1)]);
     let create = |path| create(path, &acl, CreateFlags::PERSISTENT);
     let set_acl = |path: &'static str, acl: &[Acl]| {
-        Write::SetAcl(SetAcl { path: path.into(), acl: acl.to_vec(), version: -1 })
+        Write::SetAcl(SetAcl { path: path.into(), acl: acl.to_vec(), version: ANY_VERSION })
     };
     let aborted = Write::Multi(Multi(vec![create("/a"), Write::Check(versioned("/missing"))]));
     for refused in [create("/missing/a"), set_acl("/missing", &acl), aborted] {
@@ -113,9 +113,9 @@ fn the_steps_of_a_multi_do_not_each_search_a_long_acl() {
     let mut fixture = Fixture::new((2000..2063).map(user).collect());
     let acl = acl_of((0..1023).chain([2062]).map(user));
     fixture.write(create("/a", &acl, CreateFlags::PERSISTENT)).unwrap();
-    let before = super::acl::COMPARISONS.get();
+    let before = COMPARISONS.get();
     fixture.write(Write::Multi(Multi(vec![Write::Check(versioned("/a")); 100]))).unwrap();
-    let comparisons = super::acl::COMPARISONS.get() - before;
+    let comparisons = COMPARISONS.get() - before;
     assert!((1..2000).contains(&comparisons), "{comparisons} identities were compared");
 }
 

@@ -1,12 +1,13 @@
-//! Nodes in copy-on-write pages, so that a snapshot's view costs one pointer for each page.
+//! Stores the znodes in copy-on-write pages, so that a snapshot costs one pointer for each page.
 
 use std::ops::Index;
 use std::sync::Arc;
 
 use super::node::{Node, NodeId};
 
-/// With its reference counts, a page fills an allocation of 16 KiB.
-const PAGE_NODES: usize = ((16 << 10) - 2 * size_of::<usize>()) / size_of::<Option<Node>>();
+/// The size of a page's allocation, which includes the two reference counts of its [`Arc`].
+const PAGE_BYTES: usize = 16 << 10;
+const PAGE_NODES: usize = (PAGE_BYTES - 2 * size_of::<usize>()) / size_of::<Option<Node>>();
 
 type Page = [Option<Node>; PAGE_NODES];
 
@@ -14,7 +15,7 @@ type Page = [Option<Node>; PAGE_NODES];
 pub struct Pages(Vec<Arc<Page>>);
 
 impl Pages {
-    /// One more than the highest id that there is room for.
+    /// The number of slots. Every id below this has one.
     pub fn capacity(&self) -> u32 {
         (self.0.len() * PAGE_NODES) as u32
     }
@@ -23,7 +24,7 @@ impl Pages {
         self.0.get(id.index() / PAGE_NODES)?[id.index() % PAGE_NODES].as_ref()
     }
 
-    /// The place for a node. Its page is added if it is missing, and copied if it is shared.
+    /// The slot for a znode. Its page is added if it is missing, and copied if a snapshot shares it.
     pub fn slot(&mut self, id: NodeId) -> &mut Option<Node> {
         if self.capacity() <= id.0 {
             self.0.resize(id.index() / PAGE_NODES + 1, Arc::new([const { None }; PAGE_NODES]));
@@ -31,14 +32,18 @@ impl Pages {
         &mut Arc::make_mut(&mut self.0[id.index() / PAGE_NODES])[id.index() % PAGE_NODES]
     }
 
+    /// Every znode, by id.
     pub fn iter(&self) -> impl Iterator<Item = (NodeId, &Node)> {
         (0..self.capacity()).map(NodeId).filter_map(|id| Some((id, self.get(id)?)))
     }
 
-    /// The node itself, then its parent, and so on up to the root.
+    /// The znode itself, then its parent, and so on up to the root. In a tree that is still being loaded,
+    /// this ends early at a missing znode, and never ends if the parents form a cycle.
     pub fn lineage(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
-        let parent = |id: &NodeId| Some(self.get(*id).filter(|_| *id != NodeId::ROOT)?.parent);
-        std::iter::successors(Some(id), parent)
+        std::iter::successors(Some(id), |&id| match id {
+            NodeId::ROOT => None,
+            id => self.get(id).map(|node| node.parent),
+        })
     }
 
     pub fn path(&self, id: NodeId) -> String {
@@ -54,6 +59,6 @@ impl Index<NodeId> for Pages {
     type Output = Node;
 
     fn index(&self, id: NodeId) -> &Node {
-        self.get(id).expect("the indexes name only nodes that exist")
+        self.get(id).expect("the indexes name only znodes that exist")
     }
 }

@@ -1,7 +1,8 @@
-//! Keeps one copy of each distinct ACL, since most nodes have the same one.
+//! Keeps one copy of each distinct ACL, because most znodes have the same one.
 //!
-//! Two nodes of a tree have equal ACLs exactly if they share a copy. The table's references are weak,
-//! so a list is freed with its last user, be that a node, a snapshot's view or a refused write.
+//! Two znodes of a tree have equal ACLs exactly if they share a copy, so comparing pointers is enough.
+//! The table's references are weak. A list is freed with its last user, whether that is a znode, a
+//! snapshot or a refused write.
 
 use std::hash::BuildHasher;
 use std::sync::{Arc, Weak};
@@ -10,18 +11,20 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use paddock_proto::Acl;
 
-use super::acl::AccessList;
+use super::list::AccessList;
 
 #[derive(Default)]
 pub struct Interner {
-    /// Each list with the hash of its entries.
+    /// Each list, with the hash of its entries.
     slots: HashTable<(u64, Weak<AccessList>)>,
     hasher: RandomState,
-    /// When there are more slots than this, those of freed lists are dropped.
+    /// Once there are more slots than this, those of freed lists are dropped. The threshold then doubles
+    /// the number that is left, so pruning takes constant time for each list on average.
     prune_above: usize,
 }
 
 impl Interner {
+    /// Returns the shared copy of the list with these entries, and makes it if there is none.
     pub fn intern(&mut self, entries: &[Acl]) -> Arc<AccessList> {
         let hash = self.hasher.hash_one(entries);
         let mut candidates = self.slots.iter_hash(hash).filter_map(|(_, list)| list.upgrade());
@@ -35,10 +38,13 @@ impl Interner {
         }
         let list = Arc::new(AccessList::new(entries));
         let slot = (hash, Arc::downgrade(&list));
-        // Otherwise a list that keeps coming and going would pile up slots under one hash.
+        // Reuse a freed slot, or else a list that keeps coming and going would pile up slots under one
+        // hash.
         match self.slots.find_mut(hash, |(_, list)| list.strong_count() == 0) {
             Some(freed) if freed.0 == hash => *freed = slot,
-            _ => _ = self.slots.insert_unique(hash, slot, |(hash, _)| *hash),
+            _ => {
+                self.slots.insert_unique(hash, slot, |(hash, _)| *hash);
+            }
         }
         list
     }

@@ -1,0 +1,97 @@
+//! The rules of each write that a client can make.
+//!
+//! A write takes effect as a whole or not at all. The first check that fails decides the error code,
+//! so the checks come in ZooKeeper's order; `stories/order_of_checks` pins that order.
+//!
+//! Each operation is a function of a [`Transaction`] and a request. [`step`] chooses the function, and
+//! [`run`] decides whether it needs a rollback.
+
+mod checks;
+mod contend;
+mod create;
+mod implicit_parents;
+mod transaction;
+mod update;
+
+use paddock_proto::reply::{MultiReply, Written};
+use paddock_proto::request::{ANY_VERSION, Multi, Versioned, Write};
+use paddock_proto::{ErrorCode, MAX_MULTI_STEPS};
+
+use super::outcome::Outcome;
+use super::tree::Tree;
+pub use transaction::Context;
+use transaction::Transaction;
+
+/// Applies a write to the tree, and puts its reply and its changes in `outcome`.
+pub fn apply(write: &Write<'_>, context: Context<'_>, tree: &mut Tree, outcome: &mut Outcome) {
+    let mut txn = Transaction::new(context, tree, outcome);
+    run(&mut txn, write);
+    implicit_parents::keep_if_reported(&mut txn);
+}
+
+/// Runs a whole request, and answers it.
+fn run(txn: &mut Transaction<'_>, write: &Write<'_>) {
+    let result = match write {
+        // These make all of their checks before their first change, so they need no rollback.
+        Write::Create(_)
+        | Write::Create2(_)
+        | Write::CreateContainer(_)
+        | Write::CreateTtl(_)
+        | Write::Delete(_)
+        | Write::SetData(_)
+        | Write::SetAcl(_)
+        | Write::Add(_) => step(txn, write),
+        // These can fail after they have created znodes.
+        Write::CreateWithParents(_) | Write::Contend(_) => txn.atomically(|txn| step(txn, write)),
+        // These are valid only as steps of a multi.
+        Write::Check(_) | Write::CheckCzxid(_) | Write::Fence(_) => Err(ErrorCode::Unimplemented),
+        Write::Multi(Multi(steps)) if steps.len() > MAX_MULTI_STEPS => Err(ErrorCode::BadArguments),
+        Write::Multi(Multi(steps)) => return run_multi(txn, steps),
+        // To the state, a hand-off is an ordinary release. Its early grant happens outside the log.
+        Write::HandOff(node) => {
+            let delete = Versioned { path: node.path.clone(), version: ANY_VERSION };
+            return run_multi(txn, &[Write::Fence(node.clone()), Write::Delete(delete)]);
+        }
+        Write::CloseSession(()) => unreachable!("the caller ends sessions"),
+    };
+    txn.outcome.answer(result);
+}
+
+/// Runs the steps of a multi, and answers it. As in ZooKeeper, the reply's header reports success even
+/// if a step fails.
+fn run_multi(txn: &mut Transaction<'_>, steps: &[Write<'_>]) {
+    let committed = txn.atomically(|txn| {
+        let mut results = Vec::new();
+        for (index, write) in steps.iter().enumerate() {
+            let aborted = |code| MultiReply::Aborted { steps: steps.len(), failed: index, code };
+            results.push(step(txn, write).map_err(aborted)?);
+        }
+        Ok(MultiReply::Committed(results))
+    });
+    let (Ok(reply) | Err(reply)) = committed;
+    txn.outcome.answer(Ok(reply));
+}
+
+/// Runs one operation, which stands alone or is a step of a multi.
+fn step<'w>(txn: &mut Transaction<'_>, write: &'w Write<'_>) -> Result<Written<'w>, ErrorCode> {
+    match write {
+        Write::Create(request) => Ok(Written::Created(create::plain(txn, request)?.path)),
+        Write::Create2(request) => Ok(create::plain(txn, request)?.with_stat(txn.tree)),
+        Write::CreateContainer(request) => Ok(create::container(txn, request)?.with_stat(txn.tree)),
+        Write::CreateTtl(request) => Ok(create::with_ttl(txn, request)?.with_stat(txn.tree)),
+        Write::CreateWithParents(request) => {
+            Ok(create::with_parents(txn, request)?.with_stat(txn.tree))
+        }
+        Write::Contend(request) => Ok(contend::contend(txn, request)?.with_stat(txn.tree)),
+        Write::Delete(request) => update::delete(txn, request).map(|()| Written::Deleted),
+        Write::SetData(request) => update::set_data(txn, request).map(Written::Updated),
+        Write::SetAcl(request) => update::set_acl(txn, request).map(Written::Updated),
+        Write::Add(request) => update::add(txn, request).map(Written::Sum),
+        Write::Check(request) => checks::version(txn, request).map(|()| Written::Checked),
+        Write::CheckCzxid(request) => checks::czxid(txn, request).map(|()| Written::Checked),
+        Write::Fence(request) => checks::fence(txn, request).map(|()| Written::Checked),
+        Write::Multi(_) | Write::HandOff(_) | Write::CloseSession(()) => {
+            unreachable!("a multi with such a step does not decode")
+        }
+    }
+}

@@ -1,7 +1,7 @@
-//! Each decoder that the server has of its own, as a function of any bytes that must not panic.
+//! Fuzz targets. Each target feeds arbitrary bytes to some of the server's decoders, and must not panic.
 //!
-//! The test here damages each target's samples from a fixed seed. `fuzz/` runs the same targets under
-//! libFuzzer.
+//! The test in this file damages each target's samples, with a fixed random seed. The crate in `fuzz/`
+//! runs the same targets under libFuzzer.
 
 use std::sync::Arc;
 
@@ -11,23 +11,32 @@ use paddock_proto::*;
 
 use crate::config::ServerLine;
 use crate::import::fuzz as import;
-use crate::state::{Caller, Command, Loader, Outcome, State, public};
+use crate::state::{Arrival, Caller, Command, Loader, Outcome, State, public};
 use crate::storage::{OpenFile, SealedReader};
 use crate::{Config, encoding};
 
-/// What to do with some bytes, and some bytes that are right for it.
-pub type Target = (fn(&[u8]), fn() -> Vec<Vec<u8>>);
+/// One thing to fuzz.
+#[derive(Clone, Copy)]
+pub struct Target {
+    /// Runs the target on any bytes.
+    pub run: fn(&[u8]),
+    /// Makes some valid inputs, for the fuzzer to start from.
+    pub samples: fn() -> Vec<Vec<u8>>,
+}
 
-/// All of them.
+/// Every target.
 pub const TARGETS: [Target; 7] = [
-    (messages, request_samples),
-    (writes, request_samples),
-    (state_records, state_samples),
-    (sealed_file, || vec![include_bytes!("../../tests/fixtures/format-1/backup").into()]),
-    (zoo_cfg, zoo_cfg_samples),
-    (import::files, import::file_samples),
-    (import::contents, import::content_samples),
+    Target { run: messages, samples: request_samples },
+    Target { run: writes, samples: request_samples },
+    Target { run: state_records, samples: state_samples },
+    Target { run: backup_file, samples: backup_samples },
+    Target { run: zoo_cfg, samples: zoo_cfg_samples },
+    Target { run: import::files, samples: import::file_samples },
+    Target { run: imported_contents, samples: import::content_samples },
 ];
+
+/// How many of [`request_samples`] are creates. They come first.
+const CREATE_SAMPLES: usize = 5;
 
 fn request_samples() -> Vec<Vec<u8>> {
     let node = |path: &'static str, flags| Create {
@@ -64,21 +73,24 @@ fn request_samples() -> Vec<Vec<u8>> {
     writes.chain([read.to_bytes(), ConnectRequest::default().to_bytes()]).collect()
 }
 
-/// All that either end of a client's connection decodes.
+/// Decodes the bytes as each message that either end of a client's connection reads.
 fn messages(bytes: &[u8]) {
-    _ = (Read::from_bytes(bytes), Credential::from_bytes(bytes), ConnectRequest::from_bytes(bytes));
-    _ = (
-        MultiReply::from_bytes(bytes),
-        MultiReadReply::from_bytes(bytes),
-        Notification::from_bytes(bytes),
-    );
-    _ = (ConnectResponse::from_bytes(bytes), serde_json::from_slice::<admin::Call>(bytes));
+    _ = ConnectRequest::from_bytes(bytes);
+    _ = ConnectResponse::from_bytes(bytes);
+    _ = Read::from_bytes(bytes);
+    _ = Credential::from_bytes(bytes);
+    _ = MultiReply::from_bytes(bytes);
+    _ = MultiReadReply::from_bytes(bytes);
+    _ = Notification::from_bytes(bytes);
+    _ = serde_json::from_slice::<admin::Call>(bytes);
 }
 
-/// A write is decoded as it is applied, so a panic here would stop every member.
+/// Applies the bytes as a write. A write is decoded as it is applied, so a panic here would stop every
+/// member.
 fn writes(request: &[u8]) {
-    let (mut state, caller) = furnished_state();
+    let (mut state, caller) = sample_state();
     let mut outcome = Outcome::default();
+    // The second attempt meets whatever the first one created.
     for _ in 0..2 {
         state.apply(&Command::Write { caller, request }, 0, &mut outcome);
     }
@@ -86,17 +98,19 @@ fn writes(request: &[u8]) {
     state.apply(&Command::ExpireSession(caller.session), 0, &mut outcome);
 }
 
-fn furnished_state() -> (State, Caller) {
-    let (mut state, mut outcome) = (State::default(), Outcome::default());
+/// A state with one session, which has created a znode of each kind.
+fn sample_state() -> (State, Caller) {
+    let mut state = State::default();
+    let mut outcome = Outcome::default();
     let open = Command::OpenSession {
         ticket: 0,
         timeout_ms: 1,
-        arrival: Default::default(),
+        arrival: Arrival::default(),
         password: Password::default(),
     };
     state.apply(&open, 0, &mut outcome);
     let caller = Caller { session: SessionId(state.zxid().0), connection: state.zxid() };
-    for request in &request_samples()[..5] {
+    for request in &request_samples()[..CREATE_SAMPLES] {
         state.apply(&Command::Write { caller, request }, 0, &mut outcome);
     }
     (state, caller)
@@ -114,19 +128,19 @@ fn load(mut records: &[u8]) -> Option<State> {
     loader.finish().ok()
 }
 
-pub(crate) fn assert_survives_a_snapshot(state: &State) {
-    assert_eq!(
-        load(&records_of(state)).map(|copy| copy.image().digest()),
-        Some(state.image().digest())
-    );
+/// Checks that the state has the same hash after it is stored and loaded, and that it can be viewed.
+fn assert_survives_a_snapshot(state: &State) {
+    let copy = load(&records_of(state)).expect("a state's own records load");
+    assert_eq!(copy.image().digest(), state.image().digest());
     _ = public::locks(state.tree());
 }
 
 fn state_samples() -> Vec<Vec<u8>> {
-    vec![records_of(&furnished_state().0)]
+    let (state, _) = sample_state();
+    vec![records_of(&state)]
 }
 
-/// What lies behind the checksums of a snapshot or a backup.
+/// Loads the bytes as the records that lie behind the checksums of a snapshot or a backup.
 fn state_records(records: &[u8]) {
     if let Some(mut state) = load(records) {
         state.leave_old_cluster();
@@ -134,8 +148,21 @@ fn state_records(records: &[u8]) {
     }
 }
 
-fn sealed_file(bytes: &[u8]) {
-    let file = OpenFile { path: "backup".into(), file: Arc::new(temporary(bytes).into_file()) };
+/// Imports the bytes as what lies behind the checksums of ZooKeeper's files.
+fn imported_contents(bytes: &[u8]) {
+    if let Some(state) = import::contents(bytes) {
+        assert_survives_a_snapshot(&state);
+    }
+}
+
+fn backup_samples() -> Vec<Vec<u8>> {
+    vec![include_bytes!("../../tests/fixtures/format-1/backup").into()]
+}
+
+/// Reads the bytes as the checksummed blocks of a snapshot or a backup.
+fn backup_file(bytes: &[u8]) {
+    let file = Arc::new(temporary_file(bytes).into_file());
+    let file = OpenFile { path: "backup".into(), file };
     if let Ok(mut reader) = SealedReader::new(&file) {
         while let Ok(Some(_)) = reader.next_block() {}
     }
@@ -149,18 +176,20 @@ fn zoo_cfg_samples() -> Vec<Vec<u8>> {
     vec![line.into(), file.into()]
 }
 
+/// Parses the bytes as one `server.N` line, and as a whole configuration file.
 fn zoo_cfg(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     ServerLine::parse(&text);
-    // A key that names a file would have it read whatever that is.
+    // Some keys name a file to read, so a text that could hold a path is not parsed.
     if !text.contains('/') && !text.contains('\\') {
-        _ = Config::from_file(temporary(bytes).path()).map(|config| config.settings());
+        _ = Config::from_file(temporary_file(bytes).path()).map(|config| config.settings());
     }
 }
 
-fn temporary(bytes: &[u8]) -> tempfile::NamedTempFile {
+fn temporary_file(bytes: &[u8]) -> tempfile::NamedTempFile {
     let file = tempfile::NamedTempFile::new().expect("there is a directory for temporary files");
-    std::fs::write(&file, bytes).map(|()| file).expect("it has room")
+    std::fs::write(&file, bytes).expect("a temporary file can be written");
+    file
 }
 
 #[cfg(test)]
@@ -169,6 +198,23 @@ mod tests {
     use proptest::prelude::*;
     use proptest::sample::Index;
     use proptest::test_runner::RngSeed;
+
+    #[derive(Clone, Copy, Debug)]
+    enum Damage {
+        CutAfter,
+        Insert(u8),
+        Replace(u8),
+    }
+
+    fn damage() -> impl Strategy<Value = Damage> {
+        // Lengths are most often wrong in an interesting way at the extremes.
+        let byte = || prop_oneof![any::<u8>(), Just(u8::MIN), Just(u8::MAX)];
+        prop_oneof![
+            1 => Just(Damage::CutAfter),
+            1 => byte().prop_map(Damage::Insert),
+            2 => byte().prop_map(Damage::Replace),
+        ]
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig {
@@ -180,17 +226,18 @@ mod tests {
 
         #[test]
         fn no_decoder_panics_on_a_damaged_sample(
-            (target, sample) in any::<(Index, Index)>(),
-            damage in vec((any::<Index>(), 0..4, prop_oneof![any::<u8>(), Just(0), Just(255)]), 0..4),
+            target in any::<Index>(),
+            sample in any::<Index>(),
+            damages in vec((any::<Index>(), damage()), 0..4),
         ) {
-            let (run, samples) = target.get(&super::TARGETS);
+            let super::Target { run, samples } = target.get(&super::TARGETS);
             let mut bytes = sample.get(&samples()).clone();
-            for (at, kind, byte) in damage {
+            for (at, damage) in damages {
                 let at = at.index(bytes.len());
-                match kind {
-                    0 => bytes.truncate(at + 1),
-                    1 => bytes.insert(at, byte),
-                    _ => bytes[at] = byte,
+                match damage {
+                    Damage::CutAfter => bytes.truncate(at + 1),
+                    Damage::Insert(byte) => bytes.insert(at, byte),
+                    Damage::Replace(byte) => bytes[at] = byte,
                 }
             }
             run(&bytes);

@@ -1,10 +1,10 @@
 //! The digest of the tree that ZooKeeper 3.6 and later write into transactions and snapshots.
 //!
-//! It is the sum of a CRC-32 for each node, over its path, its data and its stat. ZooKeeper's
+//! The digest is the sum of a CRC-32 for each znode, over its path, its data and its stat. ZooKeeper's
 //! `DigestCalculator` defines it. ACLs and sessions are not covered.
 //!
-//! The path is hashed in the default charset of the JVM, which no file records. So two sums are
-//! kept: for UTF-8, and for the ASCII that Java before 18 uses when no locale is set.
+//! ZooKeeper hashes a path in the JVM's default charset, which no file records. So we keep two sums:
+//! one for UTF-8, and one for the ASCII that Java before 18 uses when no locale is set.
 
 use crc32fast::Hasher;
 use paddock_proto::Decode;
@@ -12,28 +12,32 @@ use paddock_proto::Decode;
 use super::owner;
 use crate::state::Meta;
 
-/// The only version that a release has written.
+/// The only version of the digest that any release of ZooKeeper has written.
 const VERSION: i32 = 2;
+
+/// The size of a stat as the digest covers it.
+const STAT_BYTES: usize = 60;
 
 /// A digest as ZooKeeper wrote it.
 #[derive(Clone, Copy)]
 pub struct Digest(u64);
 
 impl Digest {
-    /// Gives nothing if `bytes` begin with no digest, or one of an unknown version.
+    /// Reads the digest at the start of `bytes`, unless there is none or its version is unknown.
     pub fn parse(mut bytes: &[u8]) -> Option<Self> {
         let (version, sum) = <(i32, u64)>::decode(&mut bytes).ok()?;
         (version == VERSION).then_some(Self(sum))
     }
 }
 
-/// Whether the digest covers a node. Each server keeps those below `/zookeeper` in its own way.
+/// Whether the digest covers a znode. Those below `/zookeeper` are left out, because they can differ
+/// between servers.
 pub fn covers(path: &str) -> bool {
     !path.starts_with("/zookeeper/")
 }
 
-/// A node's CRC before its stat is added. It is kept so that a change to a parent's stat need not
-/// hash the parent's data again.
+/// The CRC of a znode's path and data, without its stat. Keeping this means that a change to a parent's
+/// stat need not hash the parent's data again.
 #[derive(Clone, Copy)]
 pub struct PartialCrc {
     utf8: u32,
@@ -46,6 +50,7 @@ impl PartialCrc {
         let path = if path == "/" { "" } else { path };
         let crc = |path: &str| extend(crc32fast::hash(path.as_bytes()), data.unwrap_or_default());
         let utf8 = crc(path);
+        // Java encodes any other character in ASCII as a question mark.
         let ascii =
             if path.is_ascii() { utf8 } else { crc(&path.replace(|c: char| !c.is_ascii(), "?")) };
         Self { utf8, ascii }
@@ -83,20 +88,22 @@ impl TreeDigest {
         written == self.utf8 || written == self.ascii
     }
 
-    /// Whether some path is not ASCII.
+    /// Whether the two sums differ, which they do if some path is not ASCII.
     pub fn depends_on_charset(self) -> bool {
         self.utf8 != self.ascii
     }
 }
 
+/// Continues a CRC over more bytes.
 fn extend(crc: u32, bytes: &[u8]) -> u32 {
     let mut hasher = Hasher::new_with_initial(crc);
     hasher.update(bytes);
     hasher.finalize()
 }
 
-fn stat_bytes(meta: &Meta) -> [u8; 60] {
-    let mut bytes = [0; 60];
+/// Lays out a stat as `DigestCalculator` does.
+fn stat_bytes(meta: &Meta) -> [u8; STAT_BYTES] {
+    let mut bytes = [0; STAT_BYTES];
     bytes[..8].copy_from_slice(&meta.czxid.0.to_be_bytes());
     bytes[8..16].copy_from_slice(&meta.mzxid.0.to_be_bytes());
     bytes[16..24].copy_from_slice(&meta.pzxid.0.to_be_bytes());

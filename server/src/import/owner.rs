@@ -1,10 +1,12 @@
-//! The `ephemeralOwner` of a stored stat, which also marks containers and TTL nodes.
+//! Converts the `ephemeralOwner` of ZooKeeper's stored stat, which also marks containers and TTL znodes.
 
 use paddock_proto::SessionId;
 
 use crate::state::Kind;
 
+/// The owner of every container.
 const CONTAINER: u64 = 1 << 63;
+/// The owner of a TTL znode is this mark, with the time to live in the bits of [`TTL_MASK`].
 const TTL_MARK: u64 = 0xff << 56;
 const TTL_MASK: u64 = (1 << 40) - 1;
 

@@ -1,22 +1,32 @@
-//! Imports of ZooKeeper's own files with parts taken away, and of short logs that the tests write.
-//! `samples/README.md` gives the history in the former.
+//! Tests that an import notices missing transactions.
+//!
+//! Some tests take parts away from files that ZooKeeper wrote, whose history `samples/README.md` gives.
+//! The others write short logs of their own.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use paddock_proto::{Acl, Decode, Encode, OpCode, SessionId, Zxid};
+use paddock_proto::{Acl, Encode, OpCode, SessionId, Zxid};
 use tempfile::TempDir;
 
+use super::fuzz::payloads;
+use super::log::END_OF_RECORD;
+use super::snapshot::SEAL_BYTES;
+use super::transaction::CREATE_SESSION;
 use super::{ImportError, Imported, import};
 
+/// The newest snapshot in both samples, which shows the end of epoch 1.
 const ELECTION_SNAPSHOT: &str = "snapshot.100000013";
+/// The only log of epoch 2 in both samples.
 const NEWEST_LOG: &str = "log.200000001";
 const LOG_HEADER: &[u8] = b"ZKLG\0\0\0\x02\0\0\0\0\0\0\0\0";
 
+/// A data directory that ZooKeeper wrote.
 struct Sample {
     name: &'static str,
-    /// The snapshot that was taken under way in epoch 1, and the log that goes on after it.
+    /// A snapshot from the middle of epoch 1.
     earlier_snapshot: &'static str,
+    /// The log that runs from that snapshot to the end of epoch 1.
     last_log_of_epoch: &'static str,
 }
 
@@ -36,6 +46,7 @@ impl Sample {
         Path::new(env!("CARGO_MANIFEST_DIR")).join("src/import/samples").join(self.name)
     }
 
+    /// Copies the sample, and leaves out the `missing` files.
     fn without(&self, missing: &[&str]) -> DataDir {
         let data = DataDir(TempDir::new().unwrap());
         fs::create_dir(data.file("")).unwrap();
@@ -49,10 +60,11 @@ impl Sample {
     }
 }
 
+/// A data directory for a test to change and then import.
 struct DataDir(TempDir);
 
 impl DataDir {
-    /// An empty tree, and a log without digests for each epoch.
+    /// Writes a snapshot of an empty tree, and for each epoch a log without digests.
     fn with_epochs(epochs: &[&[Change]]) -> Self {
         let data = Self(TempDir::new().unwrap());
         fs::create_dir(data.file("")).unwrap();
@@ -73,22 +85,19 @@ impl DataDir {
     }
 
     fn read_log(&self, name: &str) -> Vec<Vec<u8>> {
-        let bytes = fs::read(self.file(name)).unwrap();
-        let mut records = &bytes[LOG_HEADER.len()..];
-        std::iter::from_fn(|| <(u64, (Option<&[u8]>, u8))>::decode(&mut records).ok()?.1.0)
-            .take_while(|payload| !payload.is_empty())
-            .map(Vec::from)
-            .collect()
+        payloads(&fs::read(self.file(name)).unwrap())
     }
 
     fn write_log(&self, name: &str, payloads: Vec<Vec<u8>>) {
         let mut bytes = LOG_HEADER.to_vec();
         for payload in payloads {
-            (u64::from(adler2::adler32_slice(&payload)), (&payload[..], b'B')).encode(&mut bytes);
+            let checksum = u64::from(adler2::adler32_slice(&payload));
+            (checksum, (&payload[..], END_OF_RECORD)).encode(&mut bytes);
         }
         fs::write(self.file(name), bytes).unwrap();
     }
 
+    /// Imports the directory, and checks that a failed import has written nothing.
     fn import(&self) -> Result<Imported, ImportError> {
         let target = TempDir::new().unwrap();
         let result = import(self.0.path(), None, target.path(), |_| {});
@@ -96,6 +105,7 @@ impl DataDir {
         result
     }
 
+    /// Checks that the import fails with a message that names `file` and contains `cause`.
     #[track_caller]
     fn assert_refused(&self, file: &str, cause: &str) {
         let error = self.import().unwrap_err().to_string();
@@ -104,6 +114,7 @@ impl DataDir {
     }
 }
 
+/// The opcode and the body of a transaction.
 type Change = (OpCode, Vec<u8>);
 
 fn create(path: &str, parent_cversion: i32) -> Change {
@@ -133,10 +144,10 @@ fn set_acl(path: &str, version: i32) -> Change {
 }
 
 fn create_session(timeout_ms: i32) -> Change {
-    (OpCode(-10), timeout_ms.to_bytes())
+    (CREATE_SESSION, timeout_ms.to_bytes())
 }
 
-/// As ZooKeeper 3.5 logs it, with no list of nodes.
+/// A close as ZooKeeper 3.5 logs it, with no list of znodes.
 fn close_session() -> Change {
     (OpCode::CLOSE_SESSION, Vec::new())
 }
@@ -190,7 +201,7 @@ fn the_digest_in_a_snapshot_is_checked() {
     // These logs have the same zxids, and no digests of their own.
     let data = NO_DIGESTS.without(&[ELECTION_SNAPSHOT, NO_DIGESTS.earlier_snapshot, NEWEST_LOG]);
     let mut snapshot = fs::read(DIGESTS.dir().join(ELECTION_SNAPSHOT)).unwrap();
-    let digest_end = snapshot.len() - 13;
+    let digest_end = snapshot.len() - SEAL_BYTES;
     snapshot.truncate(digest_end);
     snapshot[digest_end - 1] ^= 1;
     seal(&mut snapshot);
@@ -198,6 +209,7 @@ fn the_digest_in_a_snapshot_is_checked() {
     data.assert_refused(ELECTION_SNAPSHOT, "does not match ZooKeeper's digest");
 }
 
+/// Appends a checksum and the string "/", as ZooKeeper does after each part of a snapshot.
 fn seal(snapshot: &mut Vec<u8>) {
     (u64::from(adler2::adler32_slice(snapshot)), &b"/"[..]).encode(snapshot);
 }
@@ -261,7 +273,7 @@ fn without_digests_a_transaction_that_cannot_apply_shows_the_loss() {
 }
 
 #[test]
-fn an_epoch_may_be_missing_whole() {
+fn the_loss_of_a_whole_epoch_is_refused_with_the_likely_names_of_its_log() {
     let data = DataDir::with_epochs(&[&[create("/a", 1)], &[create("/b", 2)], &[create("/c", 3)]]);
     fs::remove_file(data.file("log.200000001")).unwrap();
     data.assert_refused("log.300000001", "log.100000002 or log.200000001");
@@ -293,10 +305,10 @@ fn the_end_of_an_epoch_that_nothing_confirms_is_reported() {
     fs::write(left_behind.file("acceptedEpoch"), "3").unwrap();
     assert_eq!(gaps(left_behind), [Zxid(0x2_0000_0003)]);
 
-    let just_synced = DIGESTS.without(&[NEWEST_LOG]);
-    fs::rename(just_synced.file(ELECTION_SNAPSHOT), just_synced.file("snapshot.200000000"))
+    let just_elected = DIGESTS.without(&[NEWEST_LOG]);
+    fs::rename(just_elected.file(ELECTION_SNAPSHOT), just_elected.file("snapshot.200000000"))
         .unwrap();
-    assert_eq!(gaps(just_synced), [Zxid(0x2_0000_0000)]);
+    assert_eq!(gaps(just_elected), [Zxid(0x2_0000_0000)]);
 }
 
 #[cfg(unix)]

@@ -1,12 +1,15 @@
-//! The halves of a ZooKeeper zxid: an epoch, and a counter that starts again at 1 in each.
+//! The two halves of a ZooKeeper zxid: an epoch, and a counter that starts again at 1 in each epoch.
 
 use paddock_proto::Zxid;
 
+const COUNTER_BITS: u32 = u32::BITS;
+
 pub fn epoch(zxid: Zxid) -> u64 {
-    zxid.0 >> 32
+    zxid.0 >> COUNTER_BITS
 }
 
-/// A new leader starts at counter 0, so a snapshot can have a zxid that no transaction has.
+/// Whether a transaction can have this zxid. A new leader starts at counter 0, so a snapshot can be
+/// named after a zxid that no transaction has.
 pub fn is_of_transaction(zxid: Zxid) -> bool {
     counter(zxid) != 0
 }
@@ -16,7 +19,7 @@ pub fn is_first_of_epoch(zxid: Zxid) -> bool {
 }
 
 pub fn first_of_next_epoch(zxid: Zxid) -> Zxid {
-    Zxid((epoch(zxid) + 1) << 32 | 1)
+    Zxid((epoch(zxid) + 1) << COUNTER_BITS | 1)
 }
 
 fn counter(zxid: Zxid) -> u32 {

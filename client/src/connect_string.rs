@@ -65,6 +65,27 @@ mod tests {
 
     use super::ConnectString;
 
+    #[test]
+    fn a_server_without_a_port_gets_the_default_one() {
+        let parsed = ConnectString::parse("a, b:1,[::1],[::1]:2/app").unwrap();
+        assert_eq!(parsed.hosts, ["a:2181", "b:1", "[::1]:2181", "[::1]:2"]);
+        assert_eq!(parsed.chroot, "/app");
+    }
+
+    #[test]
+    fn a_bad_port_or_host_is_named_in_the_error() {
+        for (text, problem) in [
+            ("a:0", r#""0" is not a port number"#),
+            ("a:65536", r#""65536" is not a port number"#),
+            ("a:", r#""" is not a port number"#),
+            (":2181", r#""" is not a host name"#),
+            ("::1:2181", r#""::1" is not a host name"#),
+        ] {
+            let error = ConnectString::parse(text).err().expect(text).to_string();
+            assert!(error.contains(problem), "{error}");
+        }
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig {
             cases: 5000,

@@ -35,10 +35,12 @@ pub enum Command {
     /// Prepare the data of a new cluster from the surviving members of one that has lost its quorum
     /// for good. Stop the survivors first
     Recover {
-        /// A survivor's `dataDir`. Repeat this option for every survivor. The most up-to-date one is used
+        /// A survivor's `dataDir`. Repeat this option for every survivor. The most up-to-date one
+        /// is used
         #[arg(long, value_name = "DIR", required = true)]
         from: Vec<PathBuf>,
-        /// A survivor's `dataLogDir`, if the survivors have them. Give one for each --from, in the same order
+        /// A survivor's `dataLogDir`, if the survivors have them. Give one for each --from, in the
+        /// same order
         #[arg(long, value_name = "DIR")]
         from_logs: Vec<PathBuf>,
         #[command(flatten)]
@@ -113,8 +115,8 @@ fn survivors(data_dirs: &[PathBuf], log_dirs: &[PathBuf]) -> Result<Vec<Survivor
 
 /// Downloads a backup into a file that only its owner can read.
 ///
-/// The backup goes to a temporary file, which is renamed only once it has been fsynced and read back.
-/// So a failure never leaves a broken backup under the file's name.
+/// The backup goes to a temporary file, which is renamed only once it has been fsynced and read
+/// back. So a failure never leaves a broken backup under the file's name.
 async fn save(connection: &connect::Options, file: &Path, if_exists: IfExists) -> Result<Restored> {
     ensure!(
         if_exists == IfExists::Replace || !file.exists(),

@@ -37,8 +37,8 @@ pub struct Command {
     /// Create a certificate for a client, whose `x509` identity will be CN=NAME
     #[arg(long, value_name = "NAME")]
     client: Vec<String>,
-    /// The directory for the files. Authorities that are already there are used again, and no file is
-    /// replaced
+    /// The directory for the files. Authorities that are already there are used again, and no file
+    /// is replaced
     #[arg(long, value_name = "DIR", default_value = "certs")]
     out: PathBuf,
     /// For how many days the certificates are valid

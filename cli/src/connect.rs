@@ -25,7 +25,8 @@ pub struct Options {
     /// How long to wait for the cluster to answer
     #[arg(long, global = true, value_name = "TIME", default_value = "5s", value_parser = humantime::parse_duration)]
     timeout: Duration,
-    /// Authenticate as this `digest` user. Use the environment variable to keep the password out of `ps`
+    /// Authenticate as this `digest` user. Use the environment variable to keep the password out of
+    /// `ps`
     #[arg(
         long,
         global = true,
@@ -34,8 +35,8 @@ pub struct Options {
         hide_env_values = true
     )]
     auth: Vec<String>,
-    /// Read the administrator's credential from this file. Each member has it in `paddock/admin-token`
-    /// in its data directory
+    /// Read the administrator's credential from this file. Each member has it in
+    /// `paddock/admin-token` in its data directory
     #[arg(long, global = true, value_name = "FILE", env = "PADDOCK_ADMIN_TOKEN_FILE")]
     admin_token_file: Option<PathBuf>,
     /// Use TLS, and trust the authorities in this PEM file
@@ -44,7 +45,8 @@ pub struct Options {
     /// Authenticate with the client certificate in this PEM file
     #[arg(long, global = true, value_name = "FILE", env = "PADDOCK_TLS_CERT", requires = "tls_ca")]
     tls_cert: Option<PathBuf>,
-    /// Read the certificate's private key from this PEM file. By default it is in the certificate's file
+    /// Read the certificate's private key from this PEM file. By default it is in the certificate's
+    /// file
     #[arg(
         long,
         global = true,

@@ -11,7 +11,8 @@ use crate::output::{Printer, Progress};
 
 #[derive(Args)]
 pub struct Command {
-    /// The subtree to copy, as `host:port[,host:port][/path]`. Without a path, the whole tree is copied
+    /// The subtree to copy, as `host:port[,host:port][/path]`. Without a path, the whole tree is
+    /// copied
     source: String,
     /// Where to put the copy, in the same form. The znode at that path must be missing, or have no
     /// data and no children

@@ -70,7 +70,8 @@ impl Job {
         Ok(())
     }
 
-    /// Waits for the started command to end, and returns its exit code as a shell would. Cancel safe.
+    /// Waits for the started command to end, and returns its exit code as a shell would. Cancel
+    /// safe.
     pub async fn wait(&mut self) -> Result<u8> {
         let status = self.started().child.wait().await?;
         Ok(match status.code() {
@@ -116,7 +117,8 @@ impl Job {
     }
 
     fn send(&self, signal: Signal) {
-        // Some commands, such as `timeout`, move to a process group of their own, which has their id.
+        // Some commands, such as `timeout`, move to a process group of their own, which has their
+        // id.
         if let Some(command) = &self.command {
             killpg(command.pid, signal).ok();
         }
@@ -135,8 +137,8 @@ impl Drop for Job {
 
 /// Makes the command's group the terminal's foreground group, and returns the terminal.
 ///
-/// This is done only when the command asks for the terminal, because the rest of a shell pipeline may
-/// need it. It returns `None` if this program is not in the foreground itself.
+/// This is done only when the command asks for the terminal, because the rest of a shell pipeline
+/// may need it. It returns `None` if this program is not in the foreground itself.
 fn put_in_foreground(command: Pid) -> Option<File> {
     let terminal = File::open("/dev/tty").ok().filter(|tty| tcgetpgrp(tty) == Ok(getpgrp()))?;
     tcsetpgrp(&terminal, getpgid(Some(command)).ok()?).ok()?;

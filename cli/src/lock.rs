@@ -50,8 +50,8 @@ pub struct Command {
     /// Use a semaphore, which this many holders may have at once
     #[arg(long, group = "kind", value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     permits: Option<u32>,
-    /// Give up if the lock is not granted within this time. With 0, give up unless the lock is free.
-    /// By default the wait has no limit
+    /// Give up if the lock is not granted within this time. With 0, give up unless the lock is
+    /// free. By default the wait has no limit
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     wait: Option<Duration>,
     /// Stop the command if it runs for longer than this
@@ -60,7 +60,8 @@ pub struct Command {
     /// How long the lock stays taken if this program is killed or cut off from the cluster
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = humantime::parse_duration)]
     session_timeout: Duration,
-    /// The name that `paddock locks` shows for this holder. By default it names the host and the process
+    /// The name that `paddock locks` shows for this holder. By default it names the host and the
+    /// process
     #[arg(long)]
     label: Option<String>,
     /// The command to run, and its arguments
@@ -133,8 +134,8 @@ impl Command {
             None if self.shared => client.rw_lock(&self.path).read(),
             None => client.fair_lock(&self.path),
         };
-        // The client warns of a long hold unless it has a limit. A long command is no sign of trouble,
-        // so by default it gets a limit that never passes.
+        // The client warns of a long hold unless it has a limit. A long command is no sign of
+        // trouble, so by default it gets a limit that never passes.
         let lock = lock.hold_limit(self.hold_limit.unwrap_or(Duration::MAX));
         match &self.label {
             Some(label) => lock.label(label),

@@ -1,8 +1,8 @@
 //! The `paddock` command, which both runs members and acts as their client.
 //!
-//! Each subcommand, or family of subcommands, has a module. They share [`connect`] to reach a cluster,
-//! [`output`] to print, and [`exit`] to turn an error into an exit code. The doc comments on
-//! subcommands and their arguments are the text of `--help`.
+//! Each subcommand, or family of subcommands, has a module. They share [`connect`] to reach a
+//! cluster, [`output`] to print, and [`exit`] to turn an error into an exit code. The doc comments
+//! on subcommands and their arguments are the text of `--help`.
 
 mod acl;
 mod backup;

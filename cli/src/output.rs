@@ -1,8 +1,8 @@
 //! Prints results, as text or as JSON.
 //!
 //! Names and data come from other users of the cluster, and could hold escape sequences that a
-//! terminal would obey. So control characters are always escaped, except in data that goes to a pipe
-//! or a file.
+//! terminal would obey. So control characters are always escaped, except in data that goes to a
+//! pipe or a file.
 
 use std::io::{self, IsTerminal, Write};
 use std::time::{Duration, Instant};
@@ -38,8 +38,8 @@ impl Printer {
         out.flush()
     }
 
-    /// Prints as [`Printer::print`] does, for a command whose exit code matters even if nobody reads
-    /// its output.
+    /// Prints as [`Printer::print`] does, for a command whose exit code matters even if nobody
+    /// reads its output.
     pub fn print_ignoring_broken_pipe(
         self,
         value: Value,
@@ -51,8 +51,8 @@ impl Printer {
         }
     }
 
-    /// Prints a znode's data: as text on a terminal, and byte for byte into a pipe or a file. In JSON,
-    /// the data is added to `fields`.
+    /// Prints a znode's data: as text on a terminal, and byte for byte into a pipe or a file. In
+    /// JSON, the data is added to `fields`.
     pub fn print_data(self, data: &[u8], mut fields: Value) -> io::Result<()> {
         if !self.json && !io::stdout().is_terminal() {
             let mut out = io::stdout().lock();

@@ -28,12 +28,12 @@ pub struct Cluster {
     /// How many members to run
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..=MAX_LOCAL_MEMBERS))]
     nodes: u8,
-    /// The first member's client port. The other members' ports count up from it. With 0, the members
-    /// take any free ports
+    /// The first member's client port. The other members' ports count up from it. With 0, the
+    /// members take any free ports
     #[arg(long, default_value_t = DEFAULT_PORT)]
     port: u16,
-    /// The first member's HTTP port, which works as --port does. The default is 7181, or 0 if --port
-    /// is changed
+    /// The first member's HTTP port, which works as --port does. The default is 7181, or 0 if
+    /// --port is changed
     #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(..=MAX_FIRST_HTTP_PORT))]
     http_port: Option<u16>,
     /// The directory in which the members keep their data
@@ -108,8 +108,8 @@ impl Cluster {
 
 #[derive(Args)]
 pub struct Serve {
-    /// Read the settings from this ZooKeeper configuration file. Without one, a single server runs on
-    /// 127.0.0.1:2181
+    /// Read the settings from this ZooKeeper configuration file. Without one, a single server runs
+    /// on 127.0.0.1:2181
     #[arg(long, value_name = "zoo.cfg")]
     config: Option<PathBuf>,
     /// Listen for clients on this host:port, whatever the file says
@@ -127,7 +127,8 @@ pub struct Serve {
         conflicts_with = "config"
     )]
     data_dir: PathBuf,
-    /// Check the configuration and the data directory, print the settings that are in effect, and exit
+    /// Check the configuration and the data directory, print the settings that are in effect, and
+    /// exit
     #[arg(long)]
     check: bool,
 }
@@ -201,8 +202,8 @@ async fn check(config: Result<Config, ConfigError>, printer: Printer) -> Result<
     Ok(result?)
 }
 
-/// Raises the limit on open files as far as is allowed. A failure is not fatal, because a member with
-/// a lower limit only refuses clients sooner.
+/// Raises the limit on open files as far as is allowed. A failure is not fatal, because a member
+/// with a lower limit only refuses clients sooner.
 fn allow_many_connections() {
     let files = Resource::RLIMIT_NOFILE;
     if let Ok((_, hard)) = getrlimit(files) {

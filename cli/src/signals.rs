@@ -20,8 +20,8 @@ pub struct Signals {
 }
 
 impl Signals {
-    /// Begins to catch signals. A signal that is ignored, as `SIGHUP` is under `nohup`, stays ignored,
-    /// so that the command inherits that.
+    /// Begins to catch signals. A signal that is ignored, as `SIGHUP` is under `nohup`, stays
+    /// ignored, so that the command inherits that.
     pub fn listen() -> io::Result<Self> {
         let ignored = ignored_mask().unwrap_or(0);
         let is_ignored = |signal: Signal| ignored & (1 << (signal as u32 - 1)) != 0;
@@ -51,8 +51,9 @@ impl Signals {
         }
     }
 
-    /// Ends this program by `SIGINT`, if Ctrl-C has ended its command or its wait. An exit code would
-    /// not do, because a shell script stops at Ctrl-C only if its command has died of that signal.
+    /// Ends this program by `SIGINT`, if Ctrl-C has ended its command or its wait. An exit code
+    /// would not do, because a shell script stops at Ctrl-C only if its command has died of that
+    /// signal.
     pub fn die_if_interrupted(&self, exit_code: u8) {
         if self.was_interrupted && exit_code == killed_by(SIGINT as i32) {
             signal_hook::low_level::emulate_default_handler(SIGINT as i32).ok();
@@ -60,8 +61,8 @@ impl Signals {
     }
 }
 
-/// The signals that this process ignores, with bit `N - 1` set for signal `N`. Only Linux tells this
-/// without `unsafe` code, and elsewhere the result is `None`.
+/// The signals that this process ignores, with bit `N - 1` set for signal `N`. Only Linux tells
+/// this without `unsafe` code, and elsewhere the result is `None`.
 fn ignored_mask() -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"))?;

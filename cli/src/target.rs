@@ -8,12 +8,13 @@ use paddock_server::NewCluster;
 
 #[derive(Args)]
 pub struct Target {
-    /// Write the data to this directory, which is the `dataDir` of any one member of the new cluster
+    /// Write the data to this directory, which is the `dataDir` of any one member of the new
+    /// cluster
     #[arg(long, value_name = "DIR")]
     pub data_dir: PathBuf,
     /// Make the new cluster wait this long before it serves, such as 30s or 0. By default it waits
-    /// until every lease of the old cluster must have lapsed. After a shorter wait, an old holder may
-    /// still be working when its lock is granted again
+    /// until every lease of the old cluster must have lapsed. After a shorter wait, an old holder
+    /// may still be working when its lock is granted again
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     lease_wait: Option<Duration>,
 }

@@ -141,8 +141,8 @@ impl Command {
     }
 }
 
-/// Reads a znode's kind and stat. ZooKeeper cannot report the kind, so with it the kind is known only
-/// for an ephemeral znode, whose stat shows that.
+/// Reads a znode's kind and stat. ZooKeeper cannot report the kind, so with it the kind is known
+/// only for an ephemeral znode, whose stat shows that.
 async fn kind_and_stat(client: &Client, path: String) -> Result<(Option<NodeKind>, Stat), Error> {
     match client.kind(&path).await {
         Err(Error::NeedsPaddock) => {

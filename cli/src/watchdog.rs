@@ -1,12 +1,13 @@
-//! The watchdog of `paddock lock`, which kills the command before its lock can pass to someone else.
+//! The watchdog of `paddock lock`, which kills the command before its lock can pass to someone
+//! else.
 //!
-//! `paddock lock`, the wrapper, stops its command when the lock is lost. But a wrapper that has been
-//! killed or stopped can do nothing, while its session expires and its command runs on. So it starts
-//! this binary again as a watchdog, which leads the process group in which the command runs.
+//! `paddock lock`, the wrapper, stops its command when the lock is lost. But a wrapper that has
+//! been killed or stopped can do nothing, while its session expires and its command runs on. So it
+//! starts this binary again as a watchdog, which leads the process group in which the command runs.
 //!
-//! The wrapper keeps sending [`Allowance`]s through a pipe, and each says how much longer the command
-//! may run. If the wrapper is killed, the pipe closes. If it is stopped, the last allowance runs out.
-//! In both cases the watchdog kills the whole group, itself included.
+//! The wrapper keeps sending [`Allowance`]s through a pipe, and each says how much longer the
+//! command may run. If the wrapper is killed, the pipe closes. If it is stopped, the last allowance
+//! runs out. In both cases the watchdog kills the whole group, itself included.
 
 use std::io;
 use std::process::Stdio;
@@ -19,8 +20,8 @@ use nix::unistd::{Pid, getpgrp};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{ChildStdin, Command};
 
-/// The watchdog's hidden subcommand. This is also the name of its process, so that `killall paddock`
-/// spares it.
+/// The watchdog's hidden subcommand. This is also the name of its process, so that
+/// `killall paddock` spares it.
 pub const NAME: &str = "lock-warden";
 
 /// A watchdog that someone has stopped must not hold up the wrapper for longer than this.

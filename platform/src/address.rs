@@ -1,4 +1,5 @@
-//! Addresses as text: `host:port`, where the host is a name, an IPv4 address or an `[IPv6]` address.
+//! Addresses as text: `host:port`, where the host is a name, an IPv4 address or an `[IPv6]`
+//! address.
 //!
 //! This module only splits and joins. Callers decide which hosts and ports they accept, because
 //! those rules differ: port 0 means "any free port" to a server, and is a mistake in a client.

@@ -141,7 +141,8 @@ impl File for fs::File {
     }
 
     fn read(&self, offset: u64, len: usize) -> io::Result<Vec<u8>> {
-        // `read_exact_at` would need the buffer zeroed first, which takes nearly as long as the read.
+        // `read_exact_at` would need the buffer zeroed first, which takes nearly as long as the
+        // read.
         let mut bytes = Vec::with_capacity(len);
         while bytes.len() < len {
             let at = offset + bytes.len() as u64;

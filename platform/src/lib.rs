@@ -20,8 +20,8 @@
 //! encrypted one, whether the network under it is real or simulated.
 //!
 //! # Test hooks
-//! A [`Gate`] imitates a partition or a pause, and [`planted_bug!`] marks where the test harness can
-//! switch on a [`Bug`]. Both are in `testing/`, and do nothing unless a test asks.
+//! A [`Gate`] imitates a partition or a pause, and [`planted_bug!`] marks where the test harness
+//! can switch on a [`Bug`]. Both are in `testing/`, and do nothing unless a test asks.
 //!
 //! # Direct calls to the operating system
 //! [`read_text`], [`read_secret`], [`host_name`] and [`file_descriptors`] (in `os/`) bypass the
@@ -68,8 +68,8 @@ pub struct Platform {
     pub random: Arc<dyn Random>,
     /// A gate that pauses all of this platform's tasks while it is shut, as `SIGSTOP` would.
     ///
-    /// Only test harnesses should set it. A task that panics behind the gate never ends, so only the
-    /// panic hook learns of the panic.
+    /// Only test harnesses should set it. A task that panics behind the gate never ends, so only
+    /// the panic hook learns of the panic.
     pub scheduler: Option<Gate>,
 }
 

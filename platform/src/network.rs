@@ -47,7 +47,8 @@ pub trait Network: Send + Sync {
     /// Connects to one address.
     fn connect(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Stream>>;
 
-    /// Listens on one address. Port 0 picks a free port, and 0.0.0.0 takes IPv6 too if there is any.
+    /// Listens on one address. Port 0 picks a free port, and 0.0.0.0 takes IPv6 too if there is
+    /// any.
     fn listen(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Arc<dyn Listener>>>;
 }
 

@@ -70,9 +70,9 @@ impl Tasks {
 
 /// Runs a task, and never finishes if the task panics.
 ///
-/// The simulator's runtime answers a panic by dropping every task at once, and aborts the process if
-/// one of them wakes another as it is dropped. So the panic is kept from the runtime, and the harness
-/// learns of it from its panic hook.
+/// The simulator's runtime answers a panic by dropping every task at once, and aborts the process
+/// if one of them wakes another as it is dropped. So the panic is kept from the runtime, and the
+/// harness learns of it from its panic hook.
 async fn freeze_on_panic<F: Future>(task: F) -> F::Output {
     if let Ok(output) = AssertUnwindSafe(task).catch_unwind().await {
         return output;

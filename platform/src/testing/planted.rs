@@ -1,8 +1,8 @@
 //! Bugs that the test harness plants, to show that it can catch them.
 //!
 //! Each bug is one [`planted_bug!`](crate::planted_bug) line beside the correct code. Without the
-//! `planted-bugs` feature, [`Bug::is_planted`] is a constant `false` and nothing can change that, so
-//! the compiler removes those lines.
+//! `planted-bugs` feature, [`Bug::is_planted`] is a constant `false` and nothing can change that,
+//! so the compiler removes those lines.
 
 /// Makes the code go wrong in a known way, when the test harness asks for that [`Bug`].
 ///
@@ -57,7 +57,8 @@ pub enum Bug {
     OldLeadersExpiry,
     /// A waiter is granted a lock when any earlier contender leaves, even if the holder remains.
     GrantWhenWaiterLeaves,
-    /// A release deletes whichever znode is at the lock's path, without checking that it is its own.
+    /// A release deletes whichever znode is at the lock's path, without checking that it is its
+    /// own.
     ReleaseWithoutFence,
     /// A write's reply goes out before the watch event that the write causes.
     EventAfterReply,
@@ -76,7 +77,8 @@ pub enum Bug {
     RevertedMemberVotes,
     /// A member that replaces a voter reports that it is ready while it is still a learner.
     ReadyWithoutVote,
-    /// Corruption in the last write before a clean stop is mistaken for a torn write, and truncated.
+    /// Corruption in the last write before a clean stop is mistaken for a torn write, and
+    /// truncated.
     DamageCutAsTornWrite,
     /// The leader renews the lease of a session whose expiry it has just applied.
     ExpiredSessionConfirmed,

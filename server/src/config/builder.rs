@@ -26,8 +26,8 @@ impl fmt::Debug for Secret {
 
 /// The settings of one member.
 ///
-/// Start from [`Config::new`] or [`Config::from_file`], and change settings with the builder methods.
-/// The builder methods accept any value, and a bad one is refused when the server starts.
+/// Start from [`Config::new`] or [`Config::from_file`], and change settings with the builder
+/// methods. The builder methods accept any value, and a bad one is refused when the server starts.
 ///
 /// ```
 /// let config = paddock_server::Config::new("/var/lib/paddock")
@@ -76,7 +76,8 @@ pub struct Config {
     pub(crate) requires_certificate: bool,
     pub(crate) peer_tls: Option<Tls>,
     pub(crate) allows_unauthenticated_peers: bool,
-    /// The administrator's credential, if this member does not use the one that its cluster generated.
+    /// The administrator's credential, if this member does not use the one that its cluster
+    /// generated.
     pub(crate) admin_token: Option<Secret>,
     /// The digest user that bypasses all ACLs.
     pub(crate) super_digest: Option<Secret>,
@@ -132,8 +133,8 @@ impl Config {
         Self { data_dir: data_dir.into(), ..self }
     }
 
-    /// Sets a separate directory for the write-ahead log (WAL), such as one on a disk of its own. By
-    /// default the WAL is in the data directory.
+    /// Sets a separate directory for the write-ahead log (WAL), such as one on a disk of its own.
+    /// By default the WAL is in the data directory.
     pub fn data_log_dir(self, log_dir: impl Into<PathBuf>) -> Self {
         Self { log_dir: Some(log_dir.into()), ..self }
     }
@@ -161,8 +162,8 @@ impl Config {
         self.member(id, address)
     }
 
-    /// Sets which four-letter words the member answers besides `srvr`. The default is `ruok`, and `*`
-    /// stands for all words.
+    /// Sets which four-letter words the member answers besides `srvr`. The default is `ruok`, and
+    /// `*` stands for all words.
     ///
     /// The words need no credential, and `dump`, `wchc` and `wchp` show paths whatever their ACLs.
     pub fn four_letter_words(self, words: impl IntoIterator<Item: Into<String>>) -> Self {
@@ -186,16 +187,16 @@ impl Config {
         Self { session_timeouts, ..self }
     }
 
-    /// Sets how much the log may grow before the member takes a snapshot and compacts the log. If the
-    /// tree is larger than this, the log may grow by the tree's size. The default is 64 MiB.
+    /// Sets how much the log may grow before the member takes a snapshot and compacts the log. If
+    /// the tree is larger than this, the log may grow by the tree's size. The default is 64 MiB.
     pub fn snapshot_after_bytes(self, snapshot_after_bytes: u64) -> Self {
         Self { snapshot_after_bytes, ..self }
     }
 
     /// Sets the size at which the tree refuses writes that would grow it. The default is 4 GiB.
     ///
-    /// A znode's size is that of its name and its data, plus 128 bytes. The leader's setting applies
-    /// to the whole cluster.
+    /// A znode's size is that of its name and its data, plus 128 bytes. The leader's setting
+    /// applies to the whole cluster.
     pub fn max_tree_bytes(self, max_tree_bytes: usize) -> Self {
         Self { max_tree_bytes, ..self }
     }
@@ -222,8 +223,8 @@ impl Config {
 
     /// Adds a host name under which the dashboard answers.
     ///
-    /// The dashboard always answers under an IP address, under `localhost`, and under the host names
-    /// in this member's own addresses.
+    /// The dashboard always answers under an IP address, under `localhost`, and under the host
+    /// names in this member's own addresses.
     pub fn http_host(mut self, name: impl Into<String>) -> Self {
         self.http_hosts.insert(name.into());
         self

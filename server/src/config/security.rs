@@ -8,8 +8,8 @@ use super::error::ConfigError;
 impl Config {
     /// Makes the client port accept only TLS connections.
     ///
-    /// A client that shows a certificate gets the certificate's subject as its `x509` identity. With
-    /// [`ClientAuth::Need`], a client that shows none is not served.
+    /// A client that shows a certificate gets the certificate's subject as its `x509` identity.
+    /// With [`ClientAuth::Need`], a client that shows none is not served.
     pub fn client_tls(self, tls: Tls, client_auth: ClientAuth) -> Self {
         let requires_certificate = client_auth == ClientAuth::Need;
         Self { client_tls: Some((tls, client_auth)), requires_certificate, ..self }
@@ -24,8 +24,8 @@ impl Config {
 
     /// Lets members connect to each other without authentication, even from other machines.
     ///
-    /// Anyone who can reach the port for other members can then read and change anything. Set this on
-    /// all members or on none.
+    /// Anyone who can reach the port for other members can then read and change anything. Set this
+    /// on all members or on none.
     pub fn allow_unauthenticated_peers(self) -> Self {
         Self { allows_unauthenticated_peers: true, ..self }
     }

@@ -30,7 +30,8 @@ pub struct LocalMember {
 impl LocalMember {
     /// Binds every member's ports, and tells each member about the others. No server is started.
     pub async fn bind_all(configs: Vec<Config>) -> Result<Vec<Self>, ServerError> {
-        // Peer ports are known only once they are bound, so each member first asks for any free one.
+        // Peer ports are known only once they are bound, so each member first asks for any free
+        // one.
         let any_ports: BTreeMap<_, _> =
             configs.iter().map(|config| (config.id, "127.0.0.1:0".into())).collect();
         let mut members = Vec::new();

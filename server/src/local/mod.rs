@@ -18,17 +18,19 @@ use member::LocalMember;
 
 const POLL_EVERY: Duration = Duration::from_millis(5);
 
-/// The shortest timeout is far below a real server's, so that a test need not wait long for an expiry.
+/// The shortest timeout is far below a real server's, so that a test need not wait long for an
+/// expiry.
 const SESSION_TIMEOUTS: RangeInclusive<Duration> =
     Duration::from_millis(200)..=Duration::from_secs(60);
 
 /// A whole cluster inside this process, for tests and for development.
 ///
-/// The members are real servers, with real files and with sockets on loopback. They are numbered from
-/// 1, and a test can stop, kill, restart and isolate them. Dropping the cluster stops them all.
+/// The members are real servers, with real files and with sockets on loopback. They are numbered
+/// from 1, and a test can stop, kill, restart and isolate them. Dropping the cluster stops them
+/// all.
 ///
-/// A method that takes a member's number fails with [`ServerError::NoSuchMember`] if there is no such
-/// member, or if the method needs a running member and that one is stopped.
+/// A method that takes a member's number fails with [`ServerError::NoSuchMember`] if there is no
+/// such member, or if the method needs a running member and that one is stopped.
 #[must_use = "dropping a cluster stops it"]
 pub struct LocalCluster {
     members: Vec<LocalMember>,
@@ -48,14 +50,14 @@ pub struct LocalClusterBuilder {
 }
 
 impl LocalClusterBuilder {
-    /// Keeps the members' data in `data_dir`, where a later cluster can find it. By default the data
-    /// is in a temporary directory.
+    /// Keeps the members' data in `data_dir`, where a later cluster can find it. By default the
+    /// data is in a temporary directory.
     pub fn data_dir(self, data_dir: impl Into<PathBuf>) -> Self {
         Self { data_dir: Some(data_dir.into()), ..self }
     }
 
-    /// Gives the members client ports that count up from `port`. By default, and if `port` is 0, the
-    /// members take any free ports.
+    /// Gives the members client ports that count up from `port`. By default, and if `port` is 0,
+    /// the members take any free ports.
     pub fn first_port(self, port: u16) -> Self {
         Self { first_port: Some(port).filter(|port| *port != 0), ..self }
     }
@@ -77,8 +79,8 @@ impl LocalClusterBuilder {
     /// Starts the members, and waits until all are ready.
     ///
     /// # Errors
-    /// Fails if the cluster has no members or too many for its ports, or if a member cannot start for
-    /// one of the reasons that [`Server::start`] gives.
+    /// Fails if the cluster has no members or too many for its ports, or if a member cannot start
+    /// for one of the reasons that [`Server::start`] gives.
     pub async fn start(self) -> Result<LocalCluster, ServerError> {
         let ports_end = usize::from(self.first_port.unwrap_or(0)).saturating_add(self.size);
         if self.size == 0 || ports_end > 1 << u16::BITS {
@@ -167,7 +169,8 @@ impl LocalCluster {
         self.member(id)?.server().ok_or(ServerError::NoSuchMember(id))
     }
 
-    /// Waits until a member that is not isolated leads a quorum, and returns its number. Cancel safe.
+    /// Waits until a member that is not isolated leads a quorum, and returns its number. Cancel
+    /// safe.
     pub async fn leader(&self) -> ServerId {
         let leads =
             |server: &Server| matches!(server.status().role, Some(Role::Leader | Role::Standalone));
@@ -224,8 +227,8 @@ impl LocalCluster {
         }
     }
 
-    /// Opens a network path to the cluster that a test can cut. Give the link's connect string to the
-    /// client that is to be cut off.
+    /// Opens a network path to the cluster that a test can cut. Give the link's connect string to
+    /// the client that is to be cut off.
     pub async fn link(&self) -> Result<ClientLink, ServerError> {
         ClientLink::open(self.members.iter().map(LocalMember::address)).await
     }

@@ -1,7 +1,7 @@
 //! A member's locked directories, and the identity that ties them to it.
 //!
-//! While a [`DataDir`] exists, no other server can use its directories. The identity that it shows is
-//! always the one on disk, because a change is made durable before it becomes visible.
+//! While a [`DataDir`] exists, no other server can use its directories. The identity that it shows
+//! is always the one on disk, because a change is made durable before it becomes visible.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -37,8 +37,8 @@ pub struct DataDir {
 }
 
 impl DataDir {
-    /// Locks the configured server's directories. At the first start it creates them, and gives them
-    /// a new identity.
+    /// Locks the configured server's directories. At the first start it creates them, and gives
+    /// them a new identity.
     pub fn open(config: &Config) -> Result<Self, StorageError> {
         // This check comes before the folders are created, so a refused directory stays as it was.
         ownership::check(config)?;
@@ -107,7 +107,8 @@ impl DataDir {
         self.identity.lock().starts
     }
 
-    /// Counts a start, which begins an incarnation. The WAL must end at `log_offset`, and be durable.
+    /// Counts a start, which begins an incarnation. The WAL must end at `log_offset`, and be
+    /// durable.
     pub fn count_start(&self, nonce: u64, log_offset: u64) -> Result<(), StorageError> {
         self.update_identity(|identity| {
             identity.starts += 1;
@@ -132,8 +133,8 @@ impl DataDir {
         self.identity.lock().past_runs.incarnations.current(log_offset)
     }
 
-    /// Whether this directory, whose WAL is durable up to `log_offset`, still holds all that it held
-    /// when another member saw the watermark `seen`.
+    /// Whether this directory, whose WAL is durable up to `log_offset`, still holds all that it
+    /// held when another member saw the watermark `seen`.
     pub fn has_reached(&self, seen: Watermark, log_offset: u64) -> bool {
         self.identity.lock().past_runs.incarnations.include(seen, log_offset)
     }

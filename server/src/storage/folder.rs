@@ -1,8 +1,8 @@
 //! One locked directory, in which files are created, renamed and removed durably.
 //!
-//! A file is written under a temporary name, fsynced, and then renamed. So a crash leaves either the
-//! whole file under its name or no trace of it there. A rename or a removal is followed by an fsync of
-//! the directory.
+//! A file is written under a temporary name, fsynced, and then renamed. So a crash leaves either
+//! the whole file under its name or no trace of it there. A rename or a removal is followed by an
+//! fsync of the directory.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -59,7 +59,8 @@ impl Folder {
 
     /// The total length of the files.
     pub fn bytes(&self) -> Result<u64, StorageError> {
-        // A file that cannot be opened is skipped, since it may have been removed after the listing.
+        // A file that cannot be opened is skipped, since it may have been removed after the
+        // listing.
         Ok(self.list()?.iter().filter_map(|name| self.open_file(name).ok()?.size().ok()).sum())
     }
 

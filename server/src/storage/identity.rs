@@ -19,8 +19,8 @@ use crate::encoding;
 
 /// A member's Raft id: a server together with one data directory.
 ///
-/// A server that comes back with an empty disk has forgotten its votes and its log. It gets a new id,
-/// so it can never cast a second vote, or deny a write, in the name of the old member.
+/// A server that comes back with an empty disk has forgotten its votes and its log. It gets a new
+/// id, so it can never cast a second vote, or deny a write, in the name of the old member.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
 )]
@@ -52,10 +52,11 @@ pub struct Identity {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct PastRuns {
     pub incarnations: Incarnations,
-    /// The end of the WAL at the last start or clean stop. Everything before this offset was fsynced,
-    /// so a bad record there is corruption and not a torn write.
+    /// The end of the WAL at the last start or clean stop. Everything before this offset was
+    /// fsynced, so a bad record there is corruption and not a torn write.
     pub wal_durable_to: u64,
-    /// The verdict is stored because the member that gave the evidence may be down at the next start.
+    /// The verdict is stored because the member that gave the evidence may be down at the next
+    /// start.
     pub disqualification: Option<Disqualification>,
 }
 

@@ -1,7 +1,8 @@
 //! Immutable files: the identity, the snapshot, a bootstrap snapshot and a backup.
 //!
-//! Such a file is a preamble, a sequence of blocks and an end marker. A block is a record that holds
-//! some whole values, and the end marker is an empty record, so a truncated file is always noticed.
+//! Such a file is a preamble, a sequence of blocks and an end marker. A block is a record that
+//! holds some whole values, and the end marker is an empty record, so a truncated file is always
+//! noticed.
 //!
 //! The file is written under a temporary name and renamed once it is durable. It is never changed,
 //! only replaced. So no crash can leave a flaw in it, and every flaw is reported as corruption.

@@ -1,20 +1,22 @@
 //! Tells a member's own directory from an old copy of it.
 //!
-//! Raft is safe only if no member forgets a vote or an entry that it has acknowledged. A volume that
-//! is reverted to an old copy forgets both, and yet passes every checksum. Only the other members can
-//! notice. So each member remembers the highest [`Watermark`] that it has seen from each other member,
-//! and shows it to that member when they connect.
+//! Raft is safe only if no member forgets a vote or an entry that it has acknowledged. A volume
+//! that is reverted to an old copy forgets both, and yet passes every checksum. Only the other
+//! members can notice. So each member remembers the highest [`Watermark`] that it has seen from
+//! each other member, and shows it to that member when they connect.
 //!
-//! An offset in the WAL would not be enough for a watermark, because a reverted WAL grows again, with
-//! other records. So each start begins an incarnation, which has a number and a random nonce, and the
-//! directory records where the WAL ended in each incarnation. An old copy then gives itself away in
-//! one of two ways: it lacks the nonce that was seen, or its WAL ended earlier in that incarnation.
+//! An offset in the WAL would not be enough for a watermark, because a reverted WAL grows again,
+//! with other records. So each start begins an incarnation, which has a number and a random nonce,
+//! and the directory records where the WAL ended in each incarnation. An old copy then gives itself
+//! away in one of two ways: it lacks the nonce that was seen, or its WAL ended earlier in that
+//! incarnation.
 
 use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-/// How many incarnations a directory remembers. An older watermark cannot be checked, and is accepted.
+/// How many incarnations a directory remembers. An older watermark cannot be checked, and is
+/// accepted.
 const REMEMBERED: usize = 256;
 
 /// How far a member's directory has come. Later watermarks compare greater.
@@ -28,8 +30,8 @@ pub struct Watermark {
     pub nonce: u64,
 }
 
-/// A directory's latest incarnations, oldest first. Each has the offset at which the WAL ended in it,
-/// except the current one, whose WAL is still growing.
+/// A directory's latest incarnations, oldest first. Each has the offset at which the WAL ended in
+/// it, except the current one, whose WAL is still growing.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Incarnations(VecDeque<Watermark>);
 
@@ -50,8 +52,8 @@ impl Incarnations {
         Watermark { log_offset, ..self.0.back().copied().unwrap_or_default() }
     }
 
-    /// Whether this directory, whose WAL is durable up to `log_offset`, still holds all that it held
-    /// when another member saw the watermark `seen`.
+    /// Whether this directory, whose WAL is durable up to `log_offset`, still holds all that it
+    /// held when another member saw the watermark `seen`.
     pub fn include(&self, seen: Watermark, log_offset: u64) -> bool {
         let ended = self.0.iter().rev().skip(1).copied();
         let mut newest_first = [self.current(log_offset)].into_iter().chain(ended);

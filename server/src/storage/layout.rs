@@ -1,8 +1,8 @@
 //! The names of a member's files and folders.
 //!
-//! Nearly everything lives in a `paddock` folder inside the configured data directory, so Paddock can
-//! share that directory with `myid` and with ZooKeeper's files. The WAL has a folder of its own, which
-//! may be on another disk.
+//! Nearly everything lives in a `paddock` folder inside the configured data directory, so Paddock
+//! can share that directory with `myid` and with ZooKeeper's files. The WAL has a folder of its
+//! own, which may be on another disk.
 
 use std::path::PathBuf;
 
@@ -26,7 +26,8 @@ pub const PEER_KEY: &str = "peer-key";
 pub const ADMIN_TOKEN: &str = "admin-token";
 
 impl Config {
-    /// The file in which this member keeps the administrator's credential that its cluster generated.
+    /// The file in which this member keeps the administrator's credential that its cluster
+    /// generated.
     pub fn admin_token_path(&self) -> PathBuf {
         self.data_dir.join(FOLDER).join(ADMIN_TOKEN)
     }

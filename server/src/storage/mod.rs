@@ -1,8 +1,9 @@
 //! A member's files: its identity, its write-ahead log (WAL) and its snapshot.
 //!
 //! This layer knows bytes, checksums and the order of fsyncs, and nothing of Raft or the tree. It
-//! makes two promises. Whatever it has reported as durable survives a crash. And it repairs only what
-//! a crash can leave behind: corruption is reported with the file's name, and the file is not changed.
+//! makes two promises. Whatever it has reported as durable survives a crash. And it repairs only
+//! what a crash can leave behind: corruption is reported with the file's name, and the file is not
+//! changed.
 //!
 //! There are two kinds of file, and both are made of checksummed [`record`]s:
 //!

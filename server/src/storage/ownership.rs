@@ -1,4 +1,5 @@
-//! Checks that a data directory is not another server's or ZooKeeper's. Nothing here locks or writes.
+//! Checks that a data directory is not another server's or ZooKeeper's. Nothing here locks or
+//! writes.
 
 use std::path::Path;
 

@@ -14,7 +14,8 @@ pub fn current() -> Vec<u8> {
     [MAGIC.as_slice(), &FORMAT_VERSION.to_le_bytes()].concat()
 }
 
-/// Checks that `bytes`, which were read from `path`, begin with a preamble that this build can read.
+/// Checks that `bytes`, which were read from `path`, begin with a preamble that this build can
+/// read.
 pub fn check(path: &Path, bytes: &[u8]) -> Result<(), StorageError> {
     let version = bytes.strip_prefix(MAGIC).and_then(<[u8]>::first_chunk);
     match version.map(|version| u32::from_le_bytes(*version)) {

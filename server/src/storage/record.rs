@@ -10,11 +10,12 @@
 //! | payload checksum | CRC-32 |
 //! | header checksum | CRC-32 of the file's salt, the record's offset and the four fields above |
 //!
-//! The salt and the offset tie a record to its place. So a copy of a record is never taken for a real
-//! one, whether the copy is inside a client's data, in another file or in a recycled segment.
+//! The salt and the offset tie a record to its place. So a copy of a record is never taken for a
+//! real one, whether the copy is inside a client's data, in another file or in a recycled segment.
 //!
-//! Recovery tries every byte of a segment's tail for a header. The mark makes that search quick, and
-//! makes it sure: among millions of tries, a 32-bit checksum alone would now and then match by chance.
+//! Recovery tries every byte of a segment's tail for a header. The mark makes that search quick,
+//! and makes it sure: among millions of tries, a 32-bit checksum alone would now and then match by
+//! chance.
 
 /// The format of the files that this build writes. Each format only adds to the one before it, so
 /// this build reads them all.
@@ -65,8 +66,8 @@ impl Place {
         let (fields, _) = bytes.get(..HEADER_BYTES)?.as_chunks();
         let [mark, length, durable, payload_checksum, checksum] =
             <[[u8; 4]; 5]>::try_from(fields).ok()?.map(u32::from_le_bytes);
-        // No record has a `durable` offset of zero. That check keeps unwritten space from passing for
-        // a header, even at the rare place where the checksum of zeros is zero too.
+        // No record has a `durable` offset of zero. That check keeps unwritten space from passing
+        // for a header, even at the rare place where the checksum of zeros is zero too.
         let is_valid = mark == self.salt as u32
             && durable != 0
             && checksum == self.checksum(&bytes[..CHECKED_BYTES]);

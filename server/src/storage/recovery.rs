@@ -1,9 +1,9 @@
 //! Reads the WAL back at start-up, and tells a torn write from corruption.
 //!
 //! Replay stops at the first place that holds no whole record. If that place lies after the last
-//! fsync, a crash has torn a write that was never acknowledged, and it is safe to truncate there. If
-//! it lies before the last fsync, an acknowledged record is corrupt. Truncating would then silently
-//! lose that record and all later ones, so the WAL refuses to open.
+//! fsync, a crash has torn a write that was never acknowledged, and it is safe to truncate there.
+//! If it lies before the last fsync, an acknowledged record is corrupt. Truncating would then
+//! silently lose that record and all later ones, so the WAL refuses to open.
 //!
 //! A bad record counts as a torn write unless one of these shows that it was fsynced:
 //!
@@ -13,8 +13,8 @@
 //!
 //! So only corruption in the very last write before a crash can pass for a torn write.
 //!
-//! A write shares its first sector with earlier records. Recovery therefore assumes that a torn write
-//! leaves the bytes that it did not mean to change as they were.
+//! A write shares its first sector with earlier records. Recovery therefore assumes that a torn
+//! write leaves the bytes that it did not mean to change as they were.
 
 use std::ops::Range;
 
@@ -41,7 +41,8 @@ pub fn recover(
     mut replay: impl FnMut(Position, &[u8]) -> Result<(), String>,
 ) -> Result<Tail, StorageError> {
     let segments = segment::list(&dir.log)?;
-    // The first segment is created before the first start is counted, and the last is never removed.
+    // The first segment is created before the first start is counted, and the last is never
+    // removed.
     if segments.is_empty() && dir.starts() == 0 {
         let file = segment::create(&dir.log, dir.member(), 0, None)?;
         return Ok(Tail { end: Position::point(0, FIRST_RECORD), file });
@@ -158,8 +159,8 @@ impl Contents {
         }
     }
 
-    /// Zeroes all that follows the whole records. Otherwise a later torn write could happen to supply
-    /// the bytes that this one lacks, and bring a truncated record back to life.
+    /// Zeroes all that follows the whole records. Otherwise a later torn write could happen to
+    /// supply the bytes that this one lacks, and bring a truncated record back to life.
     fn erase_from(&self, offset: u32) -> Result<(), StorageError> {
         let leftover_bytes = self.written_len().saturating_sub(offset as usize);
         if leftover_bytes > 0 {
@@ -170,16 +171,16 @@ impl Contents {
 
     /// Makes the last write durable, in case the process died before its fsync or the fsync failed.
     ///
-    /// Another fsync would not be enough. After a failed one, Linux marks the pages clean, so it still
-    /// shows the bytes but never stores them unless they are written again.
+    /// Another fsync would not be enough. After a failed one, Linux marks the pages clean, so it
+    /// still shows the bytes but never stores them unless they are written again.
     fn rewrite_and_fsync(&self, last_write: Range<u32>) -> Result<(), StorageError> {
         let bytes = &self.bytes[last_write.start as usize..last_write.end as usize];
         self.file.write(last_write.start.into(), bytes)?;
         self.file.fsync()
     }
 
-    /// Tries every byte from `offset` on for a header of this segment, whether or not its payload is
-    /// whole.
+    /// Tries every byte from `offset` on for a header of this segment, whether or not its payload
+    /// is whole.
     fn headers_from(&self, offset: u32) -> impl Iterator<Item = Header> {
         (offset as usize..self.written_len())
             .filter_map(|at| self.place(at as u32).header(&self.bytes[at..]))

@@ -1,8 +1,9 @@
 //! Segments, the files that the WAL is made of.
 //!
-//! A segment holds a preamble, a label with its member's id and its own number, and then records from
-//! byte [`FIRST_RECORD`] on. A full segment ends with an empty record, the end marker. The marker is
-//! written only once the next segment exists, so a marker without a successor shows that a file is lost.
+//! A segment holds a preamble, a label with its member's id and its own number, and then records
+//! from byte [`FIRST_RECORD`] on. A full segment ends with an empty record, the end marker. The
+//! marker is written only once the next segment exists, so a marker without a successor shows that
+//! a file is lost.
 //!
 //! A segment has its whole length from the start, so most appends do not change the file's size.
 //! Beyond its records are zeros or, in a recycled segment, the records of an earlier one. Those are

@@ -32,7 +32,8 @@ impl TestWal {
         Self(TempDir::new().unwrap())
     }
 
-    /// Opens the WAL, appends each group with one fsync, and closes it without recording a clean stop.
+    /// Opens the WAL, appends each group with one fsync, and closes it without recording a clean
+    /// stop.
     async fn run(&self, groups: &[&[&str]]) -> Result<RunReport, StorageError> {
         let config = Config::new(self.0.path());
         let dir = Arc::new(DataDir::open(&config)?);
@@ -81,8 +82,8 @@ impl TestWal {
         assert_eq!(fs::read(self.path(segment)).ok(), before);
     }
 
-    /// Leaves a WAL whose last segment is a recycled one, with old records beyond its own. Returns the
-    /// positions of the records in `last`.
+    /// Leaves a WAL whose last segment is a recycled one, with old records beyond its own. Returns
+    /// the positions of the records in `last`.
     async fn write_over_old_records(&self, last: &[&[&str]]) -> Vec<Position> {
         let old = vec!["old"; 40_000];
         let large = "x".repeat(2 << 20);
@@ -133,7 +134,8 @@ async fn a_record_that_reached_the_disk_ahead_of_a_lost_one_never_comes_back() {
     let wal = TestWal::new();
     let lost = wal.write(&[&["safe"], &["lost", "ahead"]]).await[1];
     wal.overwrite(lost, 0, &vec![0; lost.len as usize]);
-    // The next record is as long as the lost one, so "ahead" would follow it if it had not been erased.
+    // The next record is as long as the lost one, so "ahead" would follow it if it had not been
+    // erased.
     wal.write(&[&["next"]]).await;
     assert_eq!(wal.records().await, ["safe", "next"]);
 }

@@ -1,12 +1,13 @@
 //! The write-ahead log (WAL): an append-only sequence of records, with group commit.
 //!
-//! [`Log::append`] only queues a record, and [`Log::on_durable`] asks for an fsync. One thread writes
-//! and fsyncs whatever was queued during its previous fsync. So batches grow with the load, and no
-//! timer delays a lone record. A second thread does all other I/O, so that an fsync does not queue
-//! behind it: it creates segments ahead of their use, reads old records and discards old segments.
+//! [`Log::append`] only queues a record, and [`Log::on_durable`] asks for an fsync. One thread
+//! writes and fsyncs whatever was queued during its previous fsync. So batches grow with the load,
+//! and no timer delays a lone record. A second thread does all other I/O, so that an fsync does not
+//! queue behind it: it creates segments ahead of their use, reads old records and discards old
+//! segments.
 //!
-//! A failed write or fsync is final. The state of the disk is then unknown, so nothing is retried and
-//! no later record is reported as durable.
+//! A failed write or fsync is final. The state of the disk is then unknown, so nothing is retried
+//! and no later record is reported as durable.
 
 use std::sync::Arc;
 use std::{io, mem};
@@ -25,7 +26,8 @@ use super::recovery::{Tail, recover};
 use super::segment::{self, FIRST_RECORD, Position, Writer};
 use crate::encoding;
 
-/// How many discarded segments are kept for recycling. By default one compaction frees about this many.
+/// How many discarded segments are kept for recycling. By default one compaction frees about this
+/// many.
 const MAX_RECYCLED_SEGMENTS: usize = 5;
 
 type OnDurable = Box<dyn FnOnce(Result<(), StorageError>) + Send>;
@@ -38,8 +40,8 @@ pub struct Log {
     /// The segment that is being written, or the failure that ended the WAL. Only `fsync_thread`
     /// locks it.
     active: Mutex<Result<Writer, StorageError>>,
-    /// The number of the next segment to create. The lock is held during a creation, so that the two
-    /// threads never create the same segment.
+    /// The number of the next segment to create. The lock is held during a creation, so that the
+    /// two threads never create the same segment.
     next_to_create: Mutex<u64>,
     /// Discarded segments that wait to be written again. Their disk blocks are allocated already,
     /// which about halves the time of an fsync.
@@ -138,7 +140,8 @@ impl Log {
         position
     }
 
-    /// Calls `done`, on the fsync thread, once every record that has been appended so far is durable.
+    /// Calls `done`, on the fsync thread, once every record that has been appended so far is
+    /// durable.
     pub fn on_durable(
         self: &Arc<Self>,
         done: impl FnOnce(Result<(), StorageError>) + Send + 'static,
@@ -166,15 +169,16 @@ impl Log {
         self.queue.lock().durable_before
     }
 
-    /// The length of the records that still wait for an fsync. The queue has no limit of its own, so
-    /// callers use this for backpressure.
+    /// The length of the records that still wait for an fsync. The queue has no limit of its own,
+    /// so callers use this for backpressure.
     pub fn unsynced_bytes(&self) -> usize {
         self.queue.lock().unsynced_bytes
     }
 
     /// Reads the durable records at `positions`, which must be in order.
     ///
-    /// The read is queued before this returns, so a later [`Log::discard_before`] cannot overtake it.
+    /// The read is queued before this returns, so a later [`Log::discard_before`] cannot overtake
+    /// it.
     pub fn read<T: DeserializeOwned + Send + 'static>(
         &self,
         positions: Vec<Position>,
@@ -205,7 +209,8 @@ impl Log {
     }
 
     fn discard_segments_below(&self, first_kept: u64) -> Result<(), StorageError> {
-        // Segments go oldest first, and each durably before the next, so that a crash leaves no gap.
+        // Segments go oldest first, and each durably before the next, so that a crash leaves no
+        // gap.
         for old in segment::list(&self.dir.log)?.into_iter().filter(|old| *old < first_kept) {
             let name = segment::name(old);
             if self.recycled.lock().len() < MAX_RECYCLED_SEGMENTS {
@@ -218,8 +223,8 @@ impl Log {
         Ok(())
     }
 
-    /// Writes and fsyncs all that is queued, and tells the callers who waited for it. Returns whether
-    /// more callers have begun to wait meanwhile.
+    /// Writes and fsyncs all that is queued, and tells the callers who waited for it. Returns
+    /// whether more callers have begun to wait meanwhile.
     fn group_commit(self: &Arc<Self>) -> bool {
         let mut queue = self.queue.lock();
         let next = Run::starting_at(queue.last.end());
@@ -276,8 +281,8 @@ impl Log {
         writer.append(last.offset, &last.bytes)
     }
 
-    /// Creates a segment ahead of its use. A failure is ignored here, because the fsync thread tries
-    /// again when it needs the segment, and reports the error then.
+    /// Creates a segment ahead of its use. A failure is ignored here, because the fsync thread
+    /// tries again when it needs the segment, and reports the error then.
     fn create_in_background(self: &Arc<Self>, segment: u64) {
         let wal = self.clone();
         self.io_thread.submit(Box::new(move || drop(wal.create_up_to(segment))));

@@ -1,7 +1,7 @@
 //! Decides about the keys of a `zoo.cfg` that nothing has read.
 //!
-//! Most are ZooKeeper's tuning, which is harmless to ignore. But a server that ignored a request for
-//! protection would run less safely than its operator believes, so such a key stops the start.
+//! Most are ZooKeeper's tuning, which is harmless to ignore. But a server that ignored a request
+//! for protection would run less safely than its operator believes, so such a key stops the start.
 
 use super::key::Key;
 use super::properties::Properties;
@@ -10,8 +10,9 @@ use crate::config::error::ConfigError;
 /// Begins the keys that name ZooKeeper's authentication plug-ins.
 pub const AUTH_PROVIDER_PREFIX: &str = "authProvider.";
 
-/// The prefixes of keys that ask for protection, or for a kind of quorum, that Paddock does not give.
-/// Each prefix comes with the values, in lower case, that ask for nothing more than Paddock does.
+/// The prefixes of keys that ask for protection, or for a kind of quorum, that Paddock does not
+/// give. Each prefix comes with the values, in lower case, that ask for nothing more than Paddock
+/// does.
 ///
 /// A few keys that Paddock knows are here too. They are left unread only where they would have no
 /// effect: after `zookeeper.`, in the dynamic file, or without the port that they belong to.

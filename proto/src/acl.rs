@@ -41,8 +41,8 @@ records! {
     /// Who a client is, or whom an [`Acl`] entry names.
     #[derive(Hash, serde::Serialize, serde::Deserialize)]
     pub struct Identity {
-        /// The scheme: `world`, `digest`, `ip` or `x509`. In an ACL that is being set, `auth` stands for
-        /// the identities of the client that sets it.
+        /// The scheme: `world`, `digest`, `ip` or `x509`. In an ACL that is being set, `auth`
+        /// stands for the identities of the client that sets it.
         pub scheme: String,
         /// The name within that scheme.
         pub id: String,

@@ -1,16 +1,16 @@
 //! What an operator asks of a member, on its client port and without a session.
 //!
-//! Each end sends [`GREETING`], the caller first. The caller then sends one frame that holds a [`Call`]
-//! in JSON. The answer is a frame that holds a `Result` in JSON, with either the type that the
-//! [`Request`] names or a [`Refusal`]. The answer to a backup is its length, and the backup follows as
-//! bare bytes.
+//! Each end sends [`GREETING`], the caller first. The caller then sends one frame that holds a
+//! [`Call`] in JSON. The answer is a frame that holds a `Result` in JSON, with either the type that
+//! the [`Request`] names or a [`Refusal`]. The answer to a backup is its length, and the backup
+//! follows as bare bytes.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{SessionId, Zxid};
 
-/// The first bytes of an operator's connection. Read as a frame's length they are far too large for a
-/// handshake, so the two cannot be confused.
+/// The first bytes of an operator's connection. Read as a frame's length they are far too large for
+/// a handshake, so the two cannot be confused.
 pub const GREETING: &[u8; 4] = b"padm";
 
 /// One request, and the administrator's credential if the caller has it.
@@ -97,8 +97,8 @@ pub enum Role {
 pub struct Status {
     /// The member's role, or `None` while it is out of touch with a leader that has a quorum.
     pub role: Option<Role>,
-    /// Why the member is not ready, if it is not. In a rolling restart, the next member may be stopped
-    /// once this one is ready.
+    /// Why the member is not ready, if it is not. In a rolling restart, the next member may be
+    /// stopped once this one is ready.
     pub unready: Option<String>,
     /// How much longer the cluster serves nobody, while it waits for an earlier cluster's leases.
     pub closed_for_ms: Option<u64>,
@@ -190,11 +190,12 @@ impl ClusterStatus {
 pub struct SessionInfo {
     /// The session's id.
     pub id: SessionId,
-    /// The number of its ephemeral nodes. Without the credential, only those that anyone may read count.
+    /// The number of its ephemeral nodes. Without the credential, only those that anyone may read
+    /// count.
     pub ephemerals: usize,
     /// The session's timeout. It is shown only to a caller with the credential.
     pub timeout_ms: Option<u64>,
-    /// The client's address and user names, as `scheme:name`. They are shown only to a caller with the
-    /// credential.
+    /// The client's address and user names, as `scheme:name`. They are shown only to a caller with
+    /// the credential.
     pub identities: Vec<String>,
 }

@@ -1,6 +1,7 @@
 //! How a node holds a counter: as decimal text, so that any client can read and set it.
 
-/// Longer data is never a number. Otherwise a small request could make every member scan a megabyte.
+/// Longer data is never a number. Otherwise a small request could make every member scan a
+/// megabyte.
 const MAX_BYTES: usize = 64;
 
 /// Reads the number in a node's data, if the data is a number. Blank data stands for zero.

@@ -51,7 +51,8 @@ pub enum ErrorCode {
     QuotaExceeded = -125,
     #[error("the server is overloaded")]
     Throttled = -127,
-    /// A fence failed. This code and the ones below are Paddock's own, and answer only its extensions.
+    /// A fence failed. This code and the ones below are Paddock's own, and answer only its
+    /// extensions.
     #[error("the lock's node is gone or belongs to someone else")]
     Fenced = -1001,
     /// A contender disagreed with those in the queue about the number of permits.
@@ -67,7 +68,8 @@ pub enum ErrorCode {
 numbered_enums!(ErrorCode);
 
 impl ErrorCode {
-    /// Appends the part of a reply that follows its zxid: either zero and the body, or the error code.
+    /// Appends the part of a reply that follows its zxid: either zero and the body, or the error
+    /// code.
     pub fn answer(result: Result<impl Encode, Self>, out: &mut Vec<u8>) {
         match result {
             Ok(body) => (0, body).encode(out),
@@ -75,7 +77,8 @@ impl ErrorCode {
         }
     }
 
-    /// Interprets the error code of a reply. Zero is success, and an unknown code reads as `System`.
+    /// Interprets the error code of a reply. Zero is success, and an unknown code reads as
+    /// `System`.
     pub fn check(code: i32) -> Result<(), Self> {
         if code == 0 { Ok(()) } else { Err(Self::from_repr(code).unwrap_or(Self::System)) }
     }

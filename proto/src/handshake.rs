@@ -3,9 +3,10 @@
 //! Paddock's client asks for the extensions by appending a marker, which ZooKeeper ignores. Only a
 //! client that asked finds the marker, and the cluster's id, in the response.
 //!
-//! The marker never changes, and by itself it means version 1 of the extensions. A client with a later
-//! version appends that version's number, and the response names the highest version that both ends
-//! have. Each end ignores any bytes after the fields that it knows, so fields can be added.
+//! The marker never changes, and by itself it means version 1 of the extensions. A client with a
+//! later version appends that version's number, and the response names the highest version that
+//! both ends have. Each end ignores any bytes after the fields that it knows, so fields can be
+//! added.
 
 use std::fmt;
 
@@ -26,8 +27,8 @@ impl Extensions {
     pub const NONE: Self = Self(0);
     /// Adds numbered writes, and the operations that locks and counters use.
     pub const V1: Self = Self(1);
-    /// Adds the read of a node's kind. The handshake also names the cluster's predecessors, and says
-    /// when a closed cluster will open.
+    /// Adds the read of a node's kind. The handshake also names the cluster's predecessors, and
+    /// says when a closed cluster will open.
     pub const V2: Self = Self(2);
     /// The highest version that this build has.
     pub const LATEST: Self = Self::V2;
@@ -70,8 +71,8 @@ pub struct ConnectRequest {
     pub password: Password,
     /// Whether the client would accept a read-only server. Some clients leave this field out.
     pub read_only: Option<bool>,
-    /// The highest version of the extensions that the client has. The marker follows `read_only`, so
-    /// that field must be present unless this is [`Extensions::NONE`].
+    /// The highest version of the extensions that the client has. The marker follows `read_only`,
+    /// so that field must be present unless this is [`Extensions::NONE`].
     pub extensions: Extensions,
 }
 
@@ -116,13 +117,14 @@ pub struct ConnectResponse {
     pub password: Password,
     /// Whether the server is read-only. The field is present only if the request had it.
     pub read_only: Option<bool>,
-    /// The cluster's id. It is present only if the client asked for the extensions and the server has
-    /// them.
+    /// The cluster's id. It is present only if the client asked for the extensions and the server
+    /// has them.
     pub cluster: Option<ClusterId>,
-    /// The highest version of the extensions that both ends have. The fields below are sent only from
-    /// [`Extensions::V2`] on.
+    /// The highest version of the extensions that both ends have. The fields below are sent only
+    /// from [`Extensions::V2`] on.
     pub extensions: Extensions,
-    /// The clusters whose data this one was restored or imported from, directly or in several steps.
+    /// The clusters whose data this one was restored or imported from, directly or in several
+    /// steps.
     pub predecessors: Vec<ClusterId>,
     /// If this is not zero, the cluster serves nobody for that much longer. The response then says
     /// nothing about the session.

@@ -3,10 +3,11 @@
 //! This crate does no I/O. Records borrow from the frame that they were decoded from. Decoding any
 //! bytes gives either a record or [`Malformed`], and never panics.
 //!
-//! A connection opens with a [`ConnectRequest`] and a [`ConnectResponse`]. After that the client sends
-//! [requests](request), and the server sends [replies](reply) and [watch events](Notification), all
-//! encoded as [`wire`] describes. The rules on which client and server must agree are here too: valid
-//! [paths](path), [who holds a lock](lock_queue), and how a node holds a [`counter`].
+//! A connection opens with a [`ConnectRequest`] and a [`ConnectResponse`]. After that the client
+//! sends [requests](request), and the server sends [replies](reply) and [watch
+//! events](Notification), all encoded as [`wire`] describes. The rules on which client and server
+//! must agree are here too: valid [paths](path), [who holds a lock](lock_queue), and how a node
+//! holds a [`counter`].
 
 mod acl;
 pub mod admin;

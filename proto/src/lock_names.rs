@@ -2,8 +2,8 @@
 
 use crate::path::{self, SEQUENCE_DIGITS};
 
-/// The start of the data in an unfair lock's node. The path of such a node could be anything, so only
-/// its data shows what it is.
+/// The start of the data in an unfair lock's node. The path of such a node could be anything, so
+/// only its data shows what it is.
 pub const UNFAIR_MARKER: &str = "lock held by ";
 
 /// What comes before the number in the names that Paddock's, Curator's and kazoo's locks use.

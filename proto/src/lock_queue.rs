@@ -2,19 +2,20 @@
 //!
 //! A lock's queue consists of the children of its node that are [`Contender`]s. One contender
 //! *blocks* another if its number is not higher and they are not both readers. A contender has its
-//! *turn*, and so holds the lock, while fewer contenders block it than the lock has permits. A mutex,
-//! an election and a read-write lock have one permit, and a semaphore has several.
+//! *turn*, and so holds the lock, while fewer contenders block it than the lock has permits. A
+//! mutex, an election and a read-write lock have one permit, and a semaphore has several.
 //!
 //! - **A waiter blocks just as a holder does.** So the lock is granted in order of arrival, and a
 //!   stream of readers cannot starve a waiting writer.
-//! - **Contenders with the same number block each other.** Sequential nodes never tie, so at least one
-//!   of them was named by hand. Breaking the tie in favour of either could give the lock two holders,
-//!   because whoever made that node follows a rule that we do not know. Waiting is always safe.
-//! - **Zero permits means that the node stands in no queue**, and so has its turn at once. The node of
-//!   an unfair lock is watched in this way.
+//! - **Contenders with the same number block each other.** Sequential nodes never tie, so at least
+//!   one of them was named by hand. Breaking the tie in favour of either could give the lock two
+//!   holders, because whoever made that node follows a rule that we do not know. Waiting is always
+//!   safe.
+//! - **Zero permits means that the node stands in no queue**, and so has its turn at once. The node
+//!   of an unfair lock is watched in this way.
 //!
-//! The replicated state machine consults [`LockQueue::blockers`], so a change to what that yields, or
-//! to its order, needs a new cluster version.
+//! The replicated state machine consults [`LockQueue::blockers`], so a change to what that yields,
+//! or to its order, needs a new cluster version.
 
 use std::collections::BTreeSet;
 
@@ -25,8 +26,8 @@ use crate::path::Contender;
 pub struct LockQueue {
     /// The number and id of each contender that is not a reader.
     exclusive: BTreeSet<(u64, u32)>,
-    /// The number and id of each reader. Readers are kept apart, so that finding what blocks a reader
-    /// does not walk past the readers ahead of it.
+    /// The number and id of each reader. Readers are kept apart, so that finding what blocks a
+    /// reader does not walk past the readers ahead of it.
     shared: BTreeSet<(u64, u32)>,
 }
 
@@ -50,7 +51,8 @@ impl LockQueue {
         exclusive.chain(readers).map(|(_, other)| *other).filter(move |other| *other != id)
     }
 
-    /// Whether a contender has its turn. This takes a step for each permit, however long the queue is.
+    /// Whether a contender has its turn. This takes a step for each permit, however long the queue
+    /// is.
     pub fn has_turn(&self, id: u32, contender: Contender, permits: u32) -> bool {
         permits == 0 || self.blockers(id, contender).nth(permits as usize - 1).is_none()
     }
@@ -102,8 +104,8 @@ impl QueueFront {
             return true;
         }
         let permits = permits as usize;
-        // Only exclusive contenders block a reader. Everyone blocks an exclusive contender, which is
-        // itself counted in `all`.
+        // Only exclusive contenders block a reader. Everyone blocks an exclusive contender, which
+        // is itself counted in `all`.
         let one_too_many =
             if contender.shared { self.exclusive.get(permits - 1) } else { self.all.get(permits) };
         one_too_many.is_none_or(|number| *number > contender.number)

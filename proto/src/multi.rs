@@ -1,4 +1,5 @@
-//! The framing of a multi and of its reply: a [`StepHeader`] before each step, and then an end marker.
+//! The framing of a multi and of its reply: a [`StepHeader`] before each step, and then an end
+//! marker.
 
 use crate::wire::records;
 use crate::{Decode, Malformed, OpCode};

@@ -45,8 +45,8 @@ pub fn validate(path: &str) -> Result<(), PathError> {
             _ => {}
         }
     }
-    // Nearly every path is printable ASCII. The fold has no early exit, which lets the compiler check
-    // many bytes at a time.
+    // Nearly every path is printable ASCII. The fold has no early exit, which lets the compiler
+    // check many bytes at a time.
     if path.bytes().fold(true, |is_plain, byte| is_plain & matches!(byte, b' '..=b'~')) {
         return Ok(());
     }
@@ -80,8 +80,8 @@ pub fn ancestors(path: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// A place in a lock's queue. Any node whose name ends in ten digits has one, whoever made the node.
-/// [`crate::lock_queue`] says which contenders hold the lock.
+/// A place in a lock's queue. Any node whose name ends in ten digits has one, whoever made the
+/// node. [`crate::lock_queue`] says which contenders hold the lock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Contender {
     /// The number that the digits spell. Lower numbers go first.

@@ -1,7 +1,7 @@
 //! The replies that a server sends.
 //!
-//! Each frame holds a [`ReplyHeader`] and then a body, unless the header reports an error. Most bodies
-//! are one value or a pair of values, which [`crate::request`] gives for each operation.
+//! Each frame holds a [`ReplyHeader`] and then a body, unless the header reports an error. Most
+//! bodies are one value or a pair of values, which [`crate::request`] gives for each operation.
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
@@ -45,14 +45,15 @@ pub enum NodeKind {
     Ephemeral,
     /// The node is deleted a few seconds after its last child.
     Container,
-    /// The node is deleted once it has no children and its data has not been set for its time to live.
+    /// The node is deleted once it has no children and its data has not been set for its time to
+    /// live.
     Ttl {
         /// The time to live, in milliseconds.
         millis: i64,
     },
-    /// Paddock created the node as the missing parent of a lock, a recipe or a container. It is deleted
-    /// as a container is, unless a client first shows that it wants the node: by setting its data or
-    /// its ACL, by creating it, or by creating a persistent child.
+    /// Paddock created the node as the missing parent of a lock, a recipe or a container. It is
+    /// deleted as a container is, unless a client first shows that it wants the node: by setting
+    /// its data or its ACL, by creating it, or by creating a persistent child.
     ImplicitParent,
 }
 

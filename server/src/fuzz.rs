@@ -1,7 +1,8 @@
-//! Fuzz targets. Each target feeds arbitrary bytes to some of the server's decoders, and must not panic.
+//! Fuzz targets. Each target feeds arbitrary bytes to some of the server's decoders, and must not
+//! panic.
 //!
-//! The test in this file damages each target's samples, with a fixed random seed. The crate in `fuzz/`
-//! runs the same targets under libFuzzer.
+//! The test in this file damages each target's samples, with a fixed random seed. The crate in
+//! `fuzz/` runs the same targets under libFuzzer.
 
 use std::sync::Arc;
 
@@ -85,8 +86,8 @@ fn messages(bytes: &[u8]) {
     _ = serde_json::from_slice::<admin::Call>(bytes);
 }
 
-/// Applies the bytes as a write. A write is decoded as it is applied, so a panic here would stop every
-/// member.
+/// Applies the bytes as a write. A write is decoded as it is applied, so a panic here would stop
+/// every member.
 fn writes(request: &[u8]) {
     let (mut state, caller) = sample_state();
     let mut outcome = Outcome::default();
@@ -128,7 +129,8 @@ fn load(mut records: &[u8]) -> Option<State> {
     loader.finish().ok()
 }
 
-/// Checks that the state has the same hash after it is stored and loaded, and that it can be viewed.
+/// Checks that the state has the same hash after it is stored and loaded, and that it can be
+/// viewed.
 fn assert_survives_a_snapshot(state: &State) {
     let copy = load(&records_of(state)).expect("a state's own records load");
     assert_eq!(copy.image().digest(), state.image().digest());

@@ -26,8 +26,8 @@ pub struct Contender {
     pub holds: bool,
     /// Whether the contender is a reader.
     pub shared: bool,
-    /// Whether the node was made by something other than a known lock library, as a job in a queue of
-    /// sequential nodes is. Such a node still blocks any lock at its parent's path.
+    /// Whether the node was made by something other than a known lock library, as a job in a queue
+    /// of sequential nodes is. Such a node still blocks any lock at its parent's path.
     pub is_foreign: bool,
     /// When the contender asked for the lock, by the leader's clock.
     pub since: SystemTime,
@@ -84,8 +84,8 @@ fn permits_of(contender: &Contender) -> u32 {
 
 /// These methods only read, apart from [`Client::force_release`], so dropping one has no effect.
 impl Client {
-    /// Lists the holders and waiters of the lock at `path`, in queue order. The waiters for an unfair
-    /// lock have no nodes, and so are not listed.
+    /// Lists the holders and waiters of the lock at `path`, in queue order. The waiters for an
+    /// unfair lock have no nodes, and so are not listed.
     ///
     /// # Errors
     /// Any [`Error`], except that a missing path is a lock with no contenders.
@@ -102,8 +102,8 @@ impl Client {
         let client = self.local_reads();
         let mut queue = Vec::new();
         let mut seen = BTreeSet::new();
-        // A downgrade can replace a node between the listing and the read of that node. So if a listed
-        // node has gone, list once more to find its replacement.
+        // A downgrade can replace a node between the listing and the read of that node. So if a
+        // listed node has gone, list once more to find its replacement.
         for _ in 0..2 {
             let names = unless(ErrorCode::NoNode, client.children(path).await)?.unwrap_or_default();
             let mut new_paths = Vec::new();
@@ -123,7 +123,8 @@ impl Client {
         Ok(in_order(queue))
     }
 
-    /// Lists every lock at or below `root` that has a contender, by path. This reads the whole subtree.
+    /// Lists every lock at or below `root` that has a contender, by path. This reads the whole
+    /// subtree.
     ///
     /// # Errors
     /// Any [`Error`]. Nodes that may not be read are left out.
@@ -147,11 +148,11 @@ impl Client {
         Ok(locks)
     }
 
-    /// Takes a lock away from a holder, or removes a waiter. Returns whether the contender was still
-    /// there. A later contender at the same path is never removed in its place.
+    /// Takes a lock away from a holder, or removes a waiter. Returns whether the contender was
+    /// still there. A later contender at the same path is never removed in its place.
     ///
-    /// The next holder may begin before the old one has heard of its loss, so only fencing protects the
-    /// work. The same goes for a waiter, which may be granted the lock just as it is removed.
+    /// The next holder may begin before the old one has heard of its loss, so only fencing protects
+    /// the work. The same goes for a waiter, which may be granted the lock just as it is removed.
     ///
     /// # Errors
     /// Any [`Error`].

@@ -4,8 +4,8 @@ use crate::wire::records;
 use crate::{Decode, Malformed, OpCode};
 
 records! {
-    /// An extension that makes a write exactly-once. This record follows [`OpCode::NUMBERED`], and the
-    /// [`Write`](super::Write) follows it.
+    /// An extension that makes a write exactly-once. This record follows [`OpCode::NUMBERED`], and
+    /// the [`Write`](super::Write) follows it.
     #[derive(Copy)]
     pub struct Numbered {
         /// The write's place among its session's numbered writes, counted from 1. A write that

@@ -29,7 +29,8 @@ operations! {
         GetAllChildrenNumber(Cow<'a, str>) = GET_ALL_CHILDREN_NUMBER,
         /// Lists this connection's identities, without password hashes.
         WhoAmI(()) = WHO_AM_I,
-        /// Always fails, because Paddock does not change its members in this way. The body is ignored.
+        /// Always fails, because Paddock does not change its members in this way. The body is
+        /// ignored.
         Reconfig(()) = RECONFIG,
         /// Gets a null token in reply, as it does from a ZooKeeper server that has no SASL.
         Sasl(()) = SASL,
@@ -114,8 +115,8 @@ records! {
     pub struct WatchTurn<'a> {
         /// The contender's node.
         pub node: Owned<'a>,
-        /// The contender's turn comes when fewer than this many others block it. With zero it has its
-        /// turn at once. [`crate::lock_queue`] has the rule.
+        /// The contender's turn comes when fewer than this many others block it. With zero it has
+        /// its turn at once. [`crate::lock_queue`] has the rule.
         pub permits: u32,
     }
 

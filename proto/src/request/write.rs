@@ -43,30 +43,31 @@ operations! {
         Multi(Multi<'a>) = MULTI,
         /// Ends the session and deletes its ephemeral nodes.
         CloseSession(()) = CLOSE_SESSION,
-        /// Extension: fails unless this session owns the node. It is valid only as a step of a multi.
+        /// Extension: fails unless this session owns the node. It is valid only as a step of a
+        /// multi.
         Fence(Owned<'a>) = FENCE,
-        /// Extension: fails unless the node at the path is still the given one, whoever owns it. It is
-        /// valid only as a step of a multi.
+        /// Extension: fails unless the node at the path is still the given one, whoever owns it. It
+        /// is valid only as a step of a multi.
         CheckCzxid(Owned<'a>) = CHECK_CZXID,
         /// Extension: creates a node and its missing parents. The reply is its path and stat.
         CreateWithParents(CreateWithParents<'a>) = CREATE_WITH_PARENTS,
-        /// Extension: creates a contender for a lock and sets a turn watch on it. Missing parents are
-        /// created as implicit parents. The reply is the node's path, its stat and its
+        /// Extension: creates a contender for a lock and sets a turn watch on it. Missing parents
+        /// are created as implicit parents. The reply is the node's path, its stat and its
         /// [`crate::reply::Standing`].
         Contend(Contend<'a>) = CONTEND,
-        /// Extension: releases an exclusive lock, as a multi of a fence and a delete would. The holder
-        /// also promises never to use the lock again, even if this write fails, so the next contender
-        /// need not wait for the write to commit.
+        /// Extension: releases an exclusive lock, as a multi of a fence and a delete would. The
+        /// holder also promises never to use the lock again, even if this write fails, so the next
+        /// contender need not wait for the write to commit.
         HandOff(Owned<'a>) = HAND_OFF,
-        /// Extension: adds to a [`crate::counter`]. It needs permission both to read and to write the
-        /// node. The reply is the sum.
+        /// Extension: adds to a [`crate::counter`]. It needs permission both to read and to write
+        /// the node. The reply is the sum.
         Add(Add<'a>) = ADD,
     }
 }
 
 impl Write<'_> {
-    /// The most that the reply to this write can take of [`crate::REPLY_WINDOW_BYTES`], if the request
-    /// is `request_bytes` long.
+    /// The most that the reply to this write can take of [`crate::REPLY_WINDOW_BYTES`], if the
+    /// request is `request_bytes` long.
     pub fn reply_bound(&self, request_bytes: usize) -> usize {
         let steps = if let Self::Multi(Multi(steps)) = self { steps.len() } else { 0 };
         request_bytes + REPLY_GROWTH_BYTES * (steps + 1)
@@ -159,8 +160,8 @@ records! {
     pub struct Contend<'a> {
         /// The contender's node.
         pub node: Create<'a>,
-        /// The lock's number of permits, as in [`WatchTurn`](super::WatchTurn). The write fails unless
-        /// it agrees with the number in the names of the contenders that are already there.
+        /// The lock's number of permits, as in [`WatchTurn`](super::WatchTurn). The write fails
+        /// unless it agrees with the number in the names of the contenders that are already there.
         pub permits: u32,
     }
 

@@ -11,11 +11,12 @@ use super::remarks::shortened;
 use super::report::Imported;
 use crate::state::{CONFIG_NODE, Kind, State, acl};
 
-/// A znode must fit in one record of a snapshot. ZooKeeper's own limit is 1 MiB unless it was raised.
+/// A znode must fit in one record of a snapshot. ZooKeeper's own limit is 1 MiB unless it was
+/// raised.
 const MAX_DATA_BYTES: usize = 32 << 20;
 
-/// Makes a state at `report.zxid`, and counts in `report` what was kept and what was dropped. An error
-/// names `snapshot` as the source of the znode that it is about.
+/// Makes a state at `report.zxid`, and counts in `report` what was kept and what was dropped. An
+/// error names `snapshot` as the source of the znode that it is about.
 pub fn into_state(
     nodes: Nodes,
     snapshot: &Path,

@@ -1,10 +1,10 @@
 //! The digest of the tree that ZooKeeper 3.6 and later write into transactions and snapshots.
 //!
-//! The digest is the sum of a CRC-32 for each znode, over its path, its data and its stat. ZooKeeper's
-//! `DigestCalculator` defines it. ACLs and sessions are not covered.
+//! The digest is the sum of a CRC-32 for each znode, over its path, its data and its stat.
+//! ZooKeeper's `DigestCalculator` defines it. ACLs and sessions are not covered.
 //!
-//! ZooKeeper hashes a path in the JVM's default charset, which no file records. So we keep two sums:
-//! one for UTF-8, and one for the ASCII that Java before 18 uses when no locale is set.
+//! ZooKeeper hashes a path in the JVM's default charset, which no file records. So we keep two
+//! sums: one for UTF-8, and one for the ASCII that Java before 18 uses when no locale is set.
 
 use crc32fast::Hasher;
 use paddock_proto::Decode;
@@ -30,14 +30,14 @@ impl Digest {
     }
 }
 
-/// Whether the digest covers a znode. Those below `/zookeeper` are left out, because they can differ
-/// between servers.
+/// Whether the digest covers a znode. Those below `/zookeeper` are left out, because they can
+/// differ between servers.
 pub fn covers(path: &str) -> bool {
     !path.starts_with("/zookeeper/")
 }
 
-/// The CRC of a znode's path and data, without its stat. Keeping this means that a change to a parent's
-/// stat need not hash the parent's data again.
+/// The CRC of a znode's path and data, without its stat. Keeping this means that a change to a
+/// parent's stat need not hash the parent's data again.
 #[derive(Clone, Copy)]
 pub struct PartialCrc {
     utf8: u32,

@@ -68,8 +68,8 @@ fn version_dir(dir: &Path) -> Result<PathBuf, ImportError> {
     }
 }
 
-/// Reads a file that holds an epoch. An epoch is only ever grounds for a warning, so a file that holds no
-/// number counts as absent.
+/// Reads a file that holds an epoch. An epoch is only ever grounds for a warning, so a file that
+/// holds no number counts as absent.
 fn read_epoch(path: &Path) -> Result<Option<u64>, ImportError> {
     match fs::read(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
@@ -77,7 +77,8 @@ fn read_epoch(path: &Path) -> Result<Option<u64>, ImportError> {
     }
 }
 
-/// The files in `dir` whose names are `prefix`, a zxid in hex, and perhaps a suffix for compression.
+/// The files in `dir` whose names are `prefix`, a zxid in hex, and perhaps a suffix for
+/// compression.
 fn named(prefix: &str, dir: &Path) -> Result<BTreeMap<Zxid, PathBuf>, ImportError> {
     let mut files = BTreeMap::new();
     for entry in fs::read_dir(dir).doing("list", dir)? {

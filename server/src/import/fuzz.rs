@@ -36,8 +36,8 @@ pub fn content_samples() -> Vec<Vec<u8>> {
     samples
 }
 
-/// Reads the bytes as what lies behind the checksums: a snapshot's znodes, or else one transaction to
-/// replay over the sample snapshot. Returns the state that results, if any does.
+/// Reads the bytes as what lies behind the checksums: a snapshot's znodes, or else one transaction
+/// to replay over the sample snapshot. Returns the state that results, if any does.
 pub fn contents(bytes: &[u8]) -> Option<State> {
     let snapshot = snapshot::parse(bytes).or_else(|_| snapshot::parse(&SNAPSHOT[HEADER_BYTES..]));
     let mut nodes = snapshot.expect("the sample is whole").nodes;

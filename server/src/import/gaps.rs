@@ -1,18 +1,21 @@
 //! Decides whether any transaction is missing from ZooKeeper's snapshot and logs.
 //!
-//! Within an epoch the zxids are consecutive, so a gap there is plain and fails the import at once. But
-//! nothing records where an epoch ended: any transaction may be followed by the first of a later epoch.
-//! A loss at that point shows only in the tree, which then fails ZooKeeper's digests or conflicts with
-//! later transactions. So each change of epoch goes through these states:
+//! Within an epoch the zxids are consecutive, so a gap there is plain and fails the import at once.
+//! But nothing records where an epoch ended: any transaction may be followed by the first of a
+//! later epoch. A loss at that point shows only in the tree, which then fails ZooKeeper's digests
+//! or conflicts with later transactions. So each change of epoch goes through these states:
 //!
-//! - It is *unconfirmed* when replay passes it. If it stays so, the report lists it as a possible gap.
-//! - It is *suspect* once a digest does not match or a change conflicts. If it stays so, the import fails.
-//! - It is *confirmed* once a digest matches. A digest covers the whole tree, so a match proves the tree
-//!   right whatever came before.
+//! - It is *unconfirmed* when replay passes it. If it stays so, the report lists it as a possible
+//!   gap.
+//! - It is *suspect* once a digest does not match or a change conflicts. If it stays so, the import
+//!   fails.
+//! - It is *confirmed* once a digest matches. A digest covers the whole tree, so a match proves the
+//!   tree right whatever came before.
 //!
-//! Failing has to wait for the end of the logs, because sound files have passing mismatches. A snapshot
-//! can show a change that was still being applied when its digest was taken, and a busy leader
-//! occasionally logs a wrong digest. So after a match, consecutive zxids outweigh a mismatch.
+//! Failing has to wait for the end of the logs, because sound files have passing mismatches. A
+//! snapshot can show a change that was still being applied when its digest was taken, and a busy
+//! leader occasionally logs a wrong digest. So after a match, consecutive zxids outweigh a
+//! mismatch.
 
 use std::path::{Path, PathBuf};
 
@@ -25,7 +28,8 @@ use super::zxid;
 
 pub struct GapDetector {
     snapshot: PathBuf,
-    /// The last transaction that the snapshot is known to show. Until replay gets here, the tree is fuzzy.
+    /// The last transaction that the snapshot is known to show. Until replay gets here, the tree is
+    /// fuzzy.
     fuzzy_until: Zxid,
     /// The last transaction that was replayed, or else the zxid in the snapshot's name.
     last_replayed: Zxid,
@@ -37,11 +41,11 @@ pub struct GapDetector {
     /// unless a later digest matches.
     suspicion: Option<ImportError>,
     has_digest_matched: bool,
-    /// Whether a digest has matched a tree with paths that are not ASCII. Until then a mismatch may only
-    /// mean that the JVM had a charset that we do not try.
+    /// Whether a digest has matched a tree with paths that are not ASCII. Until then a mismatch may
+    /// only mean that the JVM had a charset that we do not try.
     is_charset_known: bool,
-    /// Whether a parent's pzxid may be stale through no fault of the files. A fuzzy snapshot can lack an
-    /// ephemeral znode, and a close that lists no znodes does not say whose child that was.
+    /// Whether a parent's pzxid may be stale through no fault of the files. A fuzzy snapshot can
+    /// lack an ephemeral znode, and a close that lists no znodes does not say whose child that was.
     may_have_stale_pzxid: bool,
 }
 
@@ -55,7 +59,8 @@ struct EpochChange {
 }
 
 impl GapDetector {
-    /// `start` is the zxid in the snapshot's name, and `latest` is the last one that its contents show.
+    /// `start` is the zxid in the snapshot's name, and `latest` is the last one that its contents
+    /// show.
     pub fn new(snapshot: &Path, start: Zxid, latest: Zxid) -> Self {
         Self {
             snapshot: snapshot.into(),
@@ -100,8 +105,8 @@ impl GapDetector {
             self.may_have_stale_pzxid |= remarks.closed_without_list && !self.has_digest_matched;
             return;
         };
-        // A conflict is normal in the fuzzy range. A delete can leave no zxid in a snapshot, so that
-        // range is taken to last until the end of its epoch.
+        // A conflict is normal in the fuzzy range. A delete can leave no zxid in a snapshot, so
+        // that range is taken to last until the end of its epoch.
         let is_past_fuzzy_epoch = change.first > self.fuzzy_until;
         if let Some(conflict) = remarks.conflict
             && is_past_fuzzy_epoch
@@ -129,8 +134,8 @@ impl GapDetector {
         }
     }
 
-    /// Gives the verdict once every log has been read. Returns the transactions after which a log could
-    /// be missing unnoticed.
+    /// Gives the verdict once every log has been read. Returns the transactions after which a log
+    /// could be missing unnoticed.
     pub fn finish(self, latest_epoch: Option<u64>) -> Result<Vec<Zxid>, ImportError> {
         // A snapshot is written while changes go on, so it is whole only with the log of that time.
         if zxid::is_of_transaction(self.fuzzy_until) && self.last_logged < self.fuzzy_until {
@@ -144,8 +149,8 @@ impl GapDetector {
             return Err(error);
         }
         let mut possible_gaps = Vec::from_iter(self.unconfirmed.iter().map(|change| change.after));
-        // The server may know of an epoch for which we have no transaction. That proves no loss, because
-        // no write need follow an election.
+        // The server may know of an epoch for which we have no transaction. That proves no loss,
+        // because no write need follow an election.
         let last = self.last_replayed;
         let has_transaction = |epoch| epoch <= zxid::epoch(last) && zxid::is_of_transaction(last);
         if latest_epoch.is_some_and(|epoch| !has_transaction(epoch)) {
@@ -180,7 +185,8 @@ impl GapDetector {
 }
 
 impl EpochChange {
-    /// The names that a lost log would have, if it continued the old epoch or began the one after it.
+    /// The names that a lost log would have, if it continued the old epoch or began the one after
+    /// it.
     fn likely_logs(&self) -> impl Iterator<Item = String> {
         let starts = [Zxid(self.after.0 + 1), zxid::first_of_next_epoch(self.after)];
         let possible = starts.into_iter().filter(|start| *start < self.first);

@@ -47,8 +47,8 @@ impl Record<'_> {
         self.end == END_OF_RECORD && self.checksum == u64::from(adler2::adler32_slice(self.payload))
     }
 
-    /// Whether the payload starts with bytes that have the record's checksum and are followed by an end
-    /// marker. If so, the record was written whole and its length is corrupt.
+    /// Whether the payload starts with bytes that have the record's checksum and are followed by an
+    /// end marker. If so, the record was written whole and its length is corrupt.
     fn ends_earlier(&self) -> bool {
         let mut checksum = adler2::Adler32::new();
         let mut summed = 0;
@@ -91,8 +91,8 @@ pub fn read(
             Transaction::parse(record.payload).map_err(|Malformed| bad_record("has no header"))?;
         visit(transaction)?;
     }
-    // A 32-bit checksum is stored in 64 bits, so it begins with zeros. A few trailing zeros are therefore
-    // the start of a record that was cut off, and not padding.
+    // A 32-bit checksum is stored in 64 bits, so it begins with zeros. A few trailing zeros are
+    // therefore the start of a record that was cut off, and not padding.
     if (1..size_of::<u64>()).contains(&rest.len()) {
         return Err(damaged("it is cut short"));
     }

@@ -1,11 +1,12 @@
 //! Converts ZooKeeper's files into the bootstrap snapshot of a new cluster.
 //!
 //! An import gives the tree that ZooKeeper had, or fails and writes nothing. Where the files cannot
-//! show whether a log is missing, the report says so. ZooKeeper's files are only read, and its sessions
-//! and their ephemeral znodes are not carried over.
+//! show whether a log is missing, the report says so. ZooKeeper's files are only read, and its
+//! sessions and their ephemeral znodes are not carried over.
 //!
 //! 1. [`files`] finds the newest snapshot and the logs that follow it.
-//! 2. [`snapshot`] loads the snapshot, and [`replay`] applies every later [`transaction`] to its [`nodes`].
+//! 2. [`snapshot`] loads the snapshot, and [`replay`] applies every later [`transaction`] to its
+//!    [`nodes`].
 //! 3. Meanwhile [`gaps`] looks for signs that a transaction is missing.
 //! 4. [`convert`] turns the result into Paddock's state.
 
@@ -65,8 +66,8 @@ impl NewCluster {
     /// blocks the calling thread.
     ///
     /// # Errors
-    /// If a file is damaged, missing or unreadable, if the tree does not match ZooKeeper's digests, or
-    /// if the new cluster's directory already has Paddock's data.
+    /// If a file is damaged, missing or unreadable, if the tree does not match ZooKeeper's digests,
+    /// or if the new cluster's directory already has Paddock's data.
     pub fn import(
         &self,
         from: &Path,

@@ -13,8 +13,8 @@ use crate::state::Meta;
 
 pub struct Node {
     pub data: Option<Box<[u8]>>,
-    /// The ACL can be missing until replay sets it. ZooKeeper writes a snapshot's table of ACLs before
-    /// its znodes, so the table lacks the ACLs that were made in between.
+    /// The ACL can be missing until replay sets it. ZooKeeper writes a snapshot's table of ACLs
+    /// before its znodes, so the table lacks the ACLs that were made in between.
     pub acl: Option<Arc<[Acl]>>,
     pub meta: Meta,
 }

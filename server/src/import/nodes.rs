@@ -1,12 +1,13 @@
 //! What each of ZooKeeper's changes does to its znodes and sessions during replay.
 //!
 //! ZooKeeper's snapshots are fuzzy: each znode shows some moment at or after the zxid in the file's
-//! name. Replay still ends at the right tree, because every later change is made again, in order, and
-//! none depends on what it finds. A create replaces any znode at its path, a change to a missing znode
-//! is skipped, and counters only rise.
+//! name. Replay still ends at the right tree, because every later change is made again, in order,
+//! and none depends on what it finds. A create replaces any znode at its path, a change to a
+//! missing znode is skipped, and counters only rise.
 //!
 //! A change that does not fit the tree is normal in the fuzzy range, and otherwise shows that an
-//! earlier transaction is missing. So it is noted in the [`Remarks`], and `gaps` decides which it is.
+//! earlier transaction is missing. So it is noted in the [`Remarks`], and `gaps` decides which it
+//! is.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -88,8 +89,8 @@ impl Nodes {
             }
             Some(_) => {}
         }
-        // Only an ephemeral znode shows that its session was logged. Any other write may come from one
-        // of ZooKeeper's local sessions, which never are.
+        // Only an ephemeral znode shows that its session was logged. Any other write may come from
+        // one of ZooKeeper's local sessions, which never are.
         if let Kind::Ephemeral(owner) = node.meta.kind
             && !self.sessions.is_open(owner)
         {
@@ -162,7 +163,8 @@ impl Nodes {
     fn check_version(&mut self, path: &str, old: Option<i32>, new: i32) {
         match old {
             None => self.remarks.add_conflict(path, "which does not exist"),
-            // A negative version has wrapped around. Newer releases then skip -1, which is no conflict.
+            // A negative version has wrapped around. Newer releases then skip -1, which is no
+            // conflict.
             Some(old) if old >= 0 && new > old.saturating_add(1) => {
                 self.remarks.add_conflict(path, "and skips a version");
             }

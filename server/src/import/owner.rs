@@ -1,4 +1,5 @@
-//! Converts the `ephemeralOwner` of ZooKeeper's stored stat, which also marks containers and TTL znodes.
+//! Converts the `ephemeralOwner` of ZooKeeper's stored stat, which also marks containers and TTL
+//! znodes.
 
 use paddock_proto::SessionId;
 

@@ -90,9 +90,9 @@ impl<'a> Replay<'a> {
     }
 }
 
-/// The usual remedy for a damaged snapshot is to move it away and import from the one before. But its
-/// name may be the only sign that a log is missing, so that advice is given only if the logs hold the
-/// transaction that it is named after.
+/// The usual remedy for a damaged snapshot is to move it away and import from the one before. But
+/// its name may be the only sign that a log is missing, so that advice is given only if the logs
+/// hold the transaction that it is named after.
 fn read_snapshot(files: &Files) -> Result<Snapshot, ImportError> {
     let zxid = files.snapshot_zxid;
     match snapshot::read(&files.snapshot, contents(&files.snapshot)?) {

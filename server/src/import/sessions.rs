@@ -7,8 +7,8 @@ use paddock_proto::SessionId;
 pub struct Sessions {
     /// The timeout of each open session.
     timeouts_ms: HashMap<SessionId, i32>,
-    /// The paths at which each session has had an ephemeral znode. That znode may since have been deleted,
-    /// and the path reused.
+    /// The paths at which each session has had an ephemeral znode. That znode may since have been
+    /// deleted, and the path reused.
     ephemerals: HashMap<SessionId, Vec<Box<str>>>,
 }
 
@@ -31,7 +31,8 @@ impl Sessions {
         self.ephemerals.remove(&session).unwrap_or_default()
     }
 
-    /// The longest timeout among the open sessions, or 0 if there are none. Negative timeouts are ignored.
+    /// The longest timeout among the open sessions, or 0 if there are none. Negative timeouts are
+    /// ignored.
     pub fn longest_timeout_ms(&self) -> u32 {
         self.timeouts_ms.values().filter_map(|&ms| u32::try_from(ms).ok()).max().unwrap_or(0)
     }

@@ -1,8 +1,8 @@
 //! Reads one of ZooKeeper's snapshots.
 //!
-//! After its header, a snapshot holds the sessions, a table of ACLs and the znodes. Up to two optional
-//! fields follow. A *seal*, as ZooKeeper calls it, comes after the znodes and after each of those
-//! fields. It is a checksum of everything before it, and then the string "/".
+//! After its header, a snapshot holds the sessions, a table of ACLs and the znodes. Up to two
+//! optional fields follow. A *seal*, as ZooKeeper calls it, comes after the znodes and after each
+//! of those fields. It is a checksum of everything before it, and then the string "/".
 
 use std::borrow::Cow;
 use std::error::Error;
@@ -96,7 +96,8 @@ fn decompress_snappy(bytes: &[u8]) -> Result<Vec<u8>, Problem> {
     Ok(plain)
 }
 
-/// Checks the last seal and removes it. That seal covers the whole file, so the others need no check.
+/// Checks the last seal and removes it. That seal covers the whole file, so the others need no
+/// check.
 fn strip_last_seal(bytes: &[u8]) -> Result<&[u8], &'static str> {
     let sealed = bytes.strip_suffix(SEAL_END).and_then(<[u8]>::split_last_chunk);
     let (contents, checksum) = sealed.ok_or("it is cut short")?;
@@ -137,8 +138,8 @@ pub fn parse(mut input: &[u8]) -> Result<Snapshot, Malformed> {
     }
 }
 
-/// Reads the optional fields: a digest since ZooKeeper 3.6, and then the last zxid since 3.9. Either can
-/// be turned off, so only their lengths tell them apart.
+/// Reads the optional fields: a digest since ZooKeeper 3.6, and then the last zxid since 3.9.
+/// Either can be turned off, so only their lengths tell them apart.
 fn with_trailer(nodes: Nodes, trailer: &[u8]) -> Snapshot {
     let mut rest = trailer.get(SEAL_BYTES..).unwrap_or_default();
     let mut latest_zxid = nodes.latest_zxid();

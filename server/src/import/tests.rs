@@ -1,7 +1,7 @@
 //! Tests that an import notices missing transactions.
 //!
-//! Some tests take parts away from files that ZooKeeper wrote, whose history `samples/README.md` gives.
-//! The others write short logs of their own.
+//! Some tests take parts away from files that ZooKeeper wrote, whose history `samples/README.md`
+//! gives. The others write short logs of their own.
 
 use std::fs;
 use std::path::{Path, PathBuf};

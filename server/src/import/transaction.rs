@@ -1,7 +1,7 @@
 //! Decodes one of ZooKeeper's transactions, and makes its change.
 //!
-//! Unlike a command in Paddock's log, a transaction is a result: ZooKeeper's leader has already checked
-//! the request and chosen the sequence number and the new version.
+//! Unlike a command in Paddock's log, a transaction is a result: ZooKeeper's leader has already
+//! checked the request and chosen the sequence number and the new version.
 
 use std::borrow::Cow;
 use std::path::Path;
@@ -112,7 +112,8 @@ impl<'a> Transaction<'a> {
     }
 
     /// A close lists the session's znodes, except before ZooKeeper 3.6 or with
-    /// `closeSessionTxn.enabled=false`. Nothing marks which form it has, so we try to decode a list.
+    /// `closeSessionTxn.enabled=false`. Nothing marks which form it has, so we try to decode a
+    /// list.
     fn close_session(&mut self, nodes: &mut Nodes) {
         let mut after_list = self.body;
         let listed = Vec::<Cow<str>>::decode(&mut after_list).ok();

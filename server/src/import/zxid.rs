@@ -1,4 +1,5 @@
-//! The two halves of a ZooKeeper zxid: an epoch, and a counter that starts again at 1 in each epoch.
+//! The two halves of a ZooKeeper zxid: an epoch, and a counter that starts again at 1 in each
+//! epoch.
 
 use paddock_proto::Zxid;
 

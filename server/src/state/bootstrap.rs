@@ -2,7 +2,8 @@
 //! restore or a recovery.
 //!
 //! These are the only changes to a state that do not come through the log. They are safe because no
-//! cluster runs on the state yet: one member prepares it, and Raft sends it to the others as a snapshot.
+//! cluster runs on the state yet: one member prepares it, and Raft sends it to the others as a
+//! snapshot.
 
 use std::time::Duration;
 
@@ -13,8 +14,8 @@ use super::settings::Charter;
 use super::tree::{Contents, Meta, Node, NodeId};
 use super::version::ClusterVersion;
 
-/// How many zxids a new cluster skips if it cannot go by the clock. The old cluster may have gone on
-/// beyond the bootstrap snapshot, and its clients have seen those zxids.
+/// How many zxids a new cluster skips if it cannot go by the clock. The old cluster may have gone
+/// on beyond the bootstrap snapshot, and its clients have seen those zxids.
 const ZXID_MARGIN: u64 = 1 << 32;
 
 /// A znode was not inserted, because the tree lacks its parent.
@@ -26,8 +27,8 @@ impl State {
         Self { zxid, ..Self::default() }
     }
 
-    /// Inserts or replaces a znode exactly as it is given. No rule is checked, and the parent's stat is
-    /// left alone. The path must be valid.
+    /// Inserts or replaces a znode exactly as it is given. No rule is checked, and the parent's
+    /// stat is left alone. The path must be valid.
     pub fn insert(
         &mut self,
         path: &str,
@@ -56,8 +57,8 @@ impl State {
             .then(|| Duration::from_millis(self.longest_timeout_ms.into()))
     }
 
-    /// The longest lease that this state knows of. That includes the leases of an even older cluster,
-    /// if this one was still waiting for them to lapse.
+    /// The longest lease that this state knows of. That includes the leases of an even older
+    /// cluster, if this one was still waiting for them to lapse.
     pub fn longest_lease(&self) -> Duration {
         let own = self.longest_timeout().unwrap_or_else(|| self.longest_open_timeout());
         let inherited = Duration::from_millis(self.settings.old_leases_ms.unwrap_or(0).into());
@@ -69,15 +70,15 @@ impl State {
         self.predecessors.add(cluster);
     }
 
-    /// Sets how long the new cluster stays closed, so that the old cluster's locks can lapse. Unless
-    /// `are_leases_known`, an old lease may be longer and `wait` is only a minimum.
+    /// Sets how long the new cluster stays closed, so that the old cluster's locks can lapse.
+    /// Unless `are_leases_known`, an old lease may be longer and `wait` is only a minimum.
     pub fn set_lease_wait(&mut self, wait: Duration, are_leases_known: bool) {
         self.settings.old_leases_ms = Some(wait.as_millis().try_into().unwrap_or(u32::MAX));
         self.predecessors.are_leases_known = are_leases_known;
     }
 
-    /// Ends every session and forgets the cluster settings, the administrator's credential included.
-    /// Returns how many ephemeral znodes were deleted.
+    /// Ends every session and forgets the cluster settings, the administrator's credential
+    /// included. Returns how many ephemeral znodes were deleted.
     pub fn leave_old_cluster(&mut self) -> usize {
         self.sessions.clear();
         self.all_reply_bytes = 0;
@@ -96,8 +97,8 @@ impl State {
     /// Moves on to zxids that no earlier cluster has used, not even one that began from the same
     /// bootstrap snapshot.
     ///
-    /// The clock ensures that, so the margin is used only if the clock is behind the snapshot. Always
-    /// adding the margin would make two restores in quick succession start at the same zxid.
+    /// The clock ensures that, so the margin is used only if the clock is behind the snapshot.
+    /// Always adding the margin would make two restores in quick succession start at the same zxid.
     pub fn begin_new_cluster(&mut self, time_ms: i64) {
         let by_clock = first_zxid(time_ms);
         let by_margin = Zxid(self.zxid.0.saturating_add(ZXID_MARGIN));

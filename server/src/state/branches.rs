@@ -1,10 +1,10 @@
 //! Visits many leaves of the tree in the order of their paths, without building all of those paths.
 //!
-//! The end of a session and the reaper both delete many leaves in one command. Every member must report
-//! them in the same order, and ids differ between members, so the order is that of the paths. But a
-//! znode counts towards the tree's limit with its name and not its path, so the paths together can be a
-//! hundred times larger than the tree. Here, memory and work grow only with the number of the leaves and
-//! of their ancestors.
+//! The end of a session and the reaper both delete many leaves in one command. Every member must
+//! report them in the same order, and ids differ between members, so the order is that of the
+//! paths. But a znode counts towards the tree's limit with its name and not its path, so the paths
+//! together can be a hundred times larger than the tree. Here, memory and work grow only with the
+//! number of the leaves and of their ancestors.
 
 use std::cmp::Ordering;
 
@@ -14,14 +14,16 @@ use super::tree::{NodeId, Tree};
 
 /// The part of a tree that leads from the root to some of its leaves.
 pub struct Branches {
-    /// For each ancestor of a leaf, those of its children that are a leaf or lead to one, in path order.
+    /// For each ancestor of a leaf, those of its children that are a leaf or lead to one, in path
+    /// order.
     below: HashMap<NodeId, Vec<NodeId>>,
 }
 
 pub struct Leaf<'a> {
     pub id: NodeId,
     pub path: &'a str,
-    /// How many bytes at the start of `path` are known to be the same in the previous leaf's parent.
+    /// How many bytes at the start of `path` are known to be the same in the previous leaf's
+    /// parent.
     pub shared_bytes: usize,
 }
 
@@ -59,8 +61,8 @@ impl Branches {
         self.descend(tree, NodeId::ROOT, &mut String::new(), 0, &mut visit);
     }
 
-    /// Visits the leaves below `parent`, whose path is in `path`. The limit on a path's depth bounds the
-    /// recursion.
+    /// Visits the leaves below `parent`, whose path is in `path`. The limit on a path's depth
+    /// bounds the recursion.
     fn descend(
         &self,
         tree: &Tree,
@@ -84,8 +86,8 @@ impl Branches {
     }
 }
 
-/// Orders two siblings as the paths of their leaves are ordered. That is not the order of their names:
-/// `/a-b` comes before `/a/x`.
+/// Orders two siblings as the paths of their leaves are ordered. That is not the order of their
+/// names: `/a-b` comes before `/a/x`.
 fn path_order(tree: &Tree, a: NodeId, b: NodeId) -> Ordering {
     let common = tree[a].name().len().min(tree[b].name().len());
     let start = |id: NodeId| &tree[id].name()[..common];

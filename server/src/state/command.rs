@@ -24,15 +24,15 @@ pub struct Arrival {
 
 /// One step of the state machine.
 ///
-/// The log stores variants and fields by position, so never reorder them, and add new variants at the
-/// end. A `ticket` lets the proposing member find the handshake that waits for the command. The state
-/// ignores it.
+/// The log stores variants and fields by position, so never reorder them, and add new variants at
+/// the end. A `ticket` lets the proposing member find the handshake that waits for the command. The
+/// state ignores it.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Command<'a> {
     /// Opens a session, whose id is this command's zxid.
     OpenSession { ticket: u64, timeout_ms: u32, arrival: Arrival, password: Password },
-    /// Moves a session to a new connection. The command is void unless `previous` still has the session,
-    /// so a delayed resume cannot take the session back from a later connection.
+    /// Moves a session to a new connection. The command is void unless `previous` still has the
+    /// session, so a delayed resume cannot take the session back from a later connection.
     ResumeSession { ticket: u64, timeout_ms: u32, arrival: Arrival, previous: Caller },
     /// Adds an identity to a connection. The proposing member has derived the identity from the
     /// credential, so no password reaches the log.
@@ -60,8 +60,8 @@ pub enum Command<'a> {
     /// Sets the cluster settings. The first such command initialises the cluster, which opens it to
     /// clients. Later ones change the tree's limit, and their `token` is ignored.
     Charter { token: Password, max_tree_bytes: usize },
-    /// Changes nothing, but marks a place in the log. Each member keeps a snapshot as of this place under
-    /// the given number, so that their state hashes can be compared.
+    /// Changes nothing, but marks a place in the log. Each member keeps a snapshot as of this place
+    /// under the given number, so that their state hashes can be compared.
     Audit(u64),
     /// Puts later commands under the rules of this version. It never lowers the version.
     RaiseVersion(ClusterVersion),

@@ -139,7 +139,8 @@ impl State {
             Command::Audit(_) => Verdict::Tended,
             Command::RaiseVersion(version) => {
                 self.version = self.version.max(version);
-                // Version 1 kept no record of timeouts, so the record starts with the open sessions.
+                // Version 1 kept no record of timeouts, so the record starts with the open
+                // sessions.
                 self.record_timeout(self.longest_open_timeout().as_millis() as u32);
                 Verdict::Tended
             }
@@ -263,8 +264,8 @@ fn session_of(
 /// The zxid at which a cluster starts, which follows the wall clock.
 ///
 /// Zxids are fencing tokens, so they must keep rising even if a cluster is wiped and bootstrapped
-/// again. They do, unless the old cluster averaged two million writes a second. They also stay below
-/// 2^53 until the year 2106, so JSON keeps them exact.
+/// again. They do, unless the old cluster averaged two million writes a second. They also stay
+/// below 2^53 until the year 2106, so JSON keeps them exact.
 pub(super) fn first_zxid(time_ms: i64) -> Zxid {
     let zxid = (time_ms.max(0) as u64).saturating_mul(ZXIDS_PER_SECOND) / 1000;
     Zxid(zxid.max(1))

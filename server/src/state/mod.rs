@@ -1,38 +1,39 @@
 //! The replicated state machine: the tree of znodes, the sessions, and the rules that change them.
 //!
 //! [`State::apply`] depends only on the state, the command, and the time that the leader stamped on
-//! the command. So every member that applies the same log holds the same state. Nothing here does I/O,
-//! reads a clock or is async. Session deadlines belong to the leader's session tracker and watches
-//! belong to connections, so neither is part of the state.
+//! the command. So every member that applies the same log holds the same state. Nothing here does
+//! I/O, reads a clock or is async. Session deadlines belong to the leader's session tracker and
+//! watches belong to connections, so neither is part of the state.
 //!
 //! # How a command is applied
 //!
 //! 1. A committed log entry holds a batch of [`Command`]s. [`State::apply`] gives each one the next
 //!    zxid, whether or not it succeeds, and [`machine`] has one match arm for each kind.
-//! 2. A client's write arrives as [`Command::Write`], still in the bytes that the client sent. It is
-//!    void unless it came from the connection that has the session at this point in the log.
+//! 2. A client's write arrives as [`Command::Write`], still in the bytes that the client sent. It
+//!    is void unless it came from the connection that has the session at this point in the log.
 //! 3. If the write is numbered and was applied before, the [`session`] repeats its recorded reply.
 //! 4. Otherwise the write is decoded, and [`writes`] runs ZooKeeper's checks on it and changes the
 //!    [`tree`]. A write that fails a check is answered with an error code.
-//! 5. The [`Outcome`] holds the reply and the changes. The caller sends the one and fires watches for
-//!    the other.
+//! 5. The [`Outcome`] holds the reply and the changes. The caller sends the one and fires watches
+//!    for the other.
 //!
-//! ZooKeeper's leader judges a write before it logs the result. We log the request and let every member
-//! judge it, so the leader keeps no view of uncommitted changes. The price is that the rules must never
-//! change under an existing log, which [`version`] ensures.
+//! ZooKeeper's leader judges a write before it logs the result. We log the request and let every
+//! member judge it, so the leader keeps no view of uncommitted changes. The price is that the rules
+//! must never change under an existing log, which [`version`] ensures.
 //!
 //! # Where a new operation goes
 //!
-//! - **A write** is a variant of `paddock_proto::request::Write`, a function in [`writes`] with an arm
-//!   in each of that module's two matches, and a story in `stories/`. It needs a new
-//!   [`ClusterVersion`]. Under older versions it must be answered as an older build answers it, with a
-//!   marshalling error for the whole request.
+//! - **A write** is a variant of `paddock_proto::request::Write`, a function in [`writes`] with an
+//!   arm in each of that module's two matches, and a story in `stories/`. It needs a new
+//!   [`ClusterVersion`]. Under older versions it must be answered as an older build answers it,
+//!   with a marshalling error for the whole request.
 //! - **A read** changes nothing, so it needs no cluster version. It goes into `crate::service`, and
 //!   looks at the [`Tree`] from there.
 //! - **A decision of the leader's** is a new variant at the end of [`Command`] and an arm in
 //!   [`machine`]. The leader may propose it only once a new cluster version is in force.
 //!
-//! Anything new that the state remembers must also be stored by [`snapshot`] and read by [`loader`].
+//! Anything new that the state remembers must also be stored by [`snapshot`] and read by
+//! [`loader`].
 
 // Imports point one way, down this list.
 mod bootstrap;

@@ -14,11 +14,12 @@ const KEPT_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Verdict {
-    /// The command had no effect, usually because its session has ended or moved to another connection.
+    /// The command had no effect, usually because its session has ended or moved to another
+    /// connection.
     #[default]
     Void,
-    /// A numbered write was not applied. It skipped a number, repeated one that was acknowledged, or
-    /// found its session's window full of replies. The connection's earlier replies still hold.
+    /// A numbered write was not applied. It skipped a number, repeated one that was acknowledged,
+    /// or found its session's window full of replies. The connection's earlier replies still hold.
     OutsideWindow,
     /// The session belongs to this connection from here on, and any older connection must close.
     Attached(Caller),
@@ -40,9 +41,9 @@ pub struct Outcome {
     changes: Vec<Entry>,
 }
 
-/// A change whose path is front-coded: the path is the first `shared_bytes` of the previous change's
-/// path, and then the next `added_bytes` of [`Outcome::paths`]. So the name of an ancestor of many
-/// deleted znodes is stored once.
+/// A change whose path is front-coded: the path is the first `shared_bytes` of the previous
+/// change's path, and then the next `added_bytes` of [`Outcome::paths`]. So the name of an ancestor
+/// of many deleted znodes is stored once.
 struct Entry {
     kind: EventKind,
     shared_bytes: usize,
@@ -54,8 +55,8 @@ struct Entry {
 pub struct Change<'a> {
     pub kind: EventKind,
     pub path: &'a str,
-    /// The znode's ACL, unless anyone may read the znode. A watch event must not reveal a znode to a
-    /// client that may not read it.
+    /// The znode's ACL, unless anyone may read the znode. A watch event must not reveal a znode to
+    /// a client that may not read it.
     pub readers: Option<&'a Arc<AccessList>>,
 }
 
@@ -65,8 +66,8 @@ impl Outcome {
         &self.answer
     }
 
-    /// Visits the changes in ZooKeeper's order: step by step, and a znode before its parent. `path` is a
-    /// buffer in which each path is built.
+    /// Visits the changes in ZooKeeper's order: step by step, and a znode before its parent. `path`
+    /// is a buffer in which each path is built.
     pub fn for_each_change(&self, path: &mut String, mut visit: impl FnMut(&Change<'_>)) {
         let mut rest = self.paths.as_str();
         for Entry { kind, shared_bytes, added_bytes, readers } in &self.changes {

@@ -1,7 +1,7 @@
 //! Views of the tree for callers without a credential, such as the dashboard.
 //!
-//! A view shows only what a client with no identity could find out for itself. Writes wait while a view
-//! is gathered under the state's lock, so every view is cut off at a limit.
+//! A view shows only what a client with no identity could find out for itself. Writes wait while a
+//! view is gathered under the state's lock, so every view is cut off at a limit.
 
 use std::collections::{BTreeMap, BTreeSet};
 

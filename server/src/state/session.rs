@@ -1,11 +1,13 @@
-//! A session: the connection that has it, and the replies that make its numbered writes exactly-once.
+//! A session: the connection that has it, and the replies that make its numbered writes
+//! exactly-once.
 //!
 //! # The promise
 //!
 //! A client that loses its connection cannot tell whether its unanswered writes were applied. If it
-//! numbered them, it can resume the session and send them all again. Each is then applied exactly once,
-//! in the order of the numbers, and the client gets the reply of that one application. The promise ends
-//! with the session, and does not cover writes without a number, which ZooKeeper's own clients send.
+//! numbered them, it can resume the session and send them all again. Each is then applied exactly
+//! once, in the order of the numbers, and the client gets the reply of that one application. The
+//! promise ends with the session, and does not cover writes without a number, which ZooKeeper's own
+//! clients send.
 //!
 //! # The states of a number
 //!
@@ -23,11 +25,12 @@
 //! # Why it is safe
 //!
 //! - **At most once.** Only the next number is ever applied, and `last_number` rises in the same
-//!   command. Both it and the replies are replicated state, so they survive a change of leader, a move
-//!   to another member, and a snapshot.
+//!   command. Both it and the replies are replicated state, so they survive a change of leader, a
+//!   move to another member, and a snapshot.
 //! - **In order.** A write beyond a gap is refused, so none overtakes a write that was lost.
-//! - **No reply is lost.** A reply is forgotten only when the client acknowledges it. To bound memory, a
-//!   session whose recorded replies fill its *window* refuses the next write. It never evicts a reply.
+//! - **No reply is lost.** A reply is forgotten only when the client acknowledges it. To bound
+//!   memory, a session whose recorded replies fill its *window* refuses the next write. It never
+//!   evicts a reply.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -48,8 +51,8 @@ const REPLY_OVERHEAD_BYTES: usize = 32;
 /// A queue of replies is not worth shrinking until its capacity is a few times this.
 const KEPT_REPLY_SLOTS: usize = 256;
 
-/// Once the replies of all sessions take this much, each window shrinks to [`SMALL_WINDOW_BYTES`]. A
-/// client that overruns its window is sent its replies and disconnected. Its next connection
+/// Once the replies of all sessions take this much, each window shrinks to [`SMALL_WINDOW_BYTES`].
+/// A client that overruns its window is sent its replies and disconnected. Its next connection
 /// acknowledges those replies, and so the client still makes progress.
 const MAX_ALL_REPLY_BYTES: usize = 1 << 30;
 const SMALL_WINDOW_BYTES: usize = 4 << 10;
@@ -64,7 +67,8 @@ pub struct Session {
     identities: Vec<Identity>,
     /// The number of the last numbered write that was applied.
     last_number: u64,
-    /// The replies that the client has not acknowledged, oldest first. The last is for `last_number`.
+    /// The replies that the client has not acknowledged, oldest first. The last is for
+    /// `last_number`.
     replies: VecDeque<ByteBuf>,
     reply_bytes: usize,
 }
@@ -102,7 +106,8 @@ impl Session {
         Duration::from_millis(self.timeout_ms.into())
     }
 
-    /// The one connection that may write, named by the zxid at which it opened or resumed the session.
+    /// The one connection that may write, named by the zxid at which it opened or resumed the
+    /// session.
     pub fn connection(&self) -> Zxid {
         self.connection
     }
@@ -117,10 +122,12 @@ impl Session {
         &self.identities
     }
 
-    /// Gives the session to a new connection. As in ZooKeeper, the old one's identities are dropped.
+    /// Gives the session to a new connection. As in ZooKeeper, the old one's identities are
+    /// dropped.
     pub(super) fn attach(&mut self, connection: Zxid, timeout_ms: u32, arrival: &Arrival) {
         self.connection = connection;
-        // The timeout never shrinks, because the client may still count on a lease of the old length.
+        // The timeout never shrinks, because the client may still count on a lease of the old
+        // length.
         self.timeout_ms = self.timeout_ms.max(timeout_ms);
         self.server = arrival.server;
         self.identities = arrival.identities.clone();
@@ -181,7 +188,8 @@ impl Session {
         }
     }
 
-    /// Records the reply to the write with the next number, and adds it to the total of all sessions.
+    /// Records the reply to the write with the next number, and adds it to the total of all
+    /// sessions.
     pub(super) fn record_reply(&mut self, reply: &[u8], all_reply_bytes: &mut usize) {
         self.last_number += 1;
         self.replies.push_back(ByteBuf::from(reply));

@@ -11,8 +11,8 @@ const MAX_PREDECESSORS: usize = 32;
 pub struct Charter {
     /// The administrator's credential. A cluster serves nobody until its leader has generated one.
     pub token: Option<Password>,
-    /// How long the sessions of the cluster that this one replaces could last. It is set only between
-    /// a restore or an import and the initialisation, which waits that long.
+    /// How long the sessions of the cluster that this one replaces could last. It is set only
+    /// between a restore or an import and the initialisation, which waits that long.
     pub old_leases_ms: Option<u32>,
     /// The limit on the size of the tree. Every member must refuse the same writes, so the leader's
     /// setting is replicated and the others' are ignored.

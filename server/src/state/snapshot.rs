@@ -1,8 +1,8 @@
 //! A snapshot: the state at one zxid, which later commands do not change.
 //!
-//! ZooKeeper's snapshots are fuzzy, and ours are exact. A snapshot shares its sessions and its pages of
-//! znodes with the state, which copies one before it changes it. So taking a snapshot is quick, and
-//! another thread can write it out or hash it while commands are applied.
+//! ZooKeeper's snapshots are fuzzy, and ours are exact. A snapshot shares its sessions and its
+//! pages of znodes with the state, which copies one before it changes it. So taking a snapshot is
+//! quick, and another thread can write it out or hash it while commands are applied.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -36,7 +36,8 @@ pub struct ExtendedHead {
     pub longest_timeout_ms: u32,
 }
 
-/// One piece of a stored snapshot. Variants and fields are stored by position, so do not reorder them.
+/// One piece of a stored snapshot. Variants and fields are stored by position, so do not reorder
+/// them.
 #[derive(Serialize, Deserialize)]
 pub enum Record<'a> {
     Head(Zxid, Charter),
@@ -85,8 +86,8 @@ impl Image {
         heads.into_iter().chain(sessions).chain(nodes)
     }
 
-    /// Turns the snapshot into a backup of `cluster`. A backup leaves the server, so it holds neither
-    /// the sessions with their passwords nor the administrator's credential.
+    /// Turns the snapshot into a backup of `cluster`. A backup leaves the server, so it holds
+    /// neither the sessions with their passwords nor the administrator's credential.
     pub fn for_backup(mut self, cluster: Option<ClusterId>) -> Self {
         if let Some(cluster) = cluster {
             self.extended_head.predecessors.add(cluster);
@@ -94,8 +95,9 @@ impl Image {
         Self { sessions: Vec::new(), settings: Charter::default(), ..self }
     }
 
-    /// The state hash, which covers everything that is replicated. Members at the same zxid must have
-    /// the same one. It is a sum of hashes, because members keep sessions and znodes in different orders.
+    /// The state hash, which covers everything that is replicated. Members at the same zxid must
+    /// have the same one. It is a sum of hashes, because members keep sessions and znodes in
+    /// different orders.
     pub fn digest(&self) -> u64 {
         let heads = hash(&(self.zxid, self.settings, &self.extended_head));
         let sessions = self.sessions.iter().map(hash).fold(0, u64::wrapping_add);
@@ -114,7 +116,8 @@ impl Image {
         sum
     }
 
-    /// Hashes a parent's path. `known` keeps the result, so that the znodes below do not repeat the work.
+    /// Hashes a parent's path. `known` keeps the result, so that the znodes below do not repeat the
+    /// work.
     fn hash_path(&self, id: NodeId, known: &mut HashMap<NodeId, u64>) -> u64 {
         if let Some(hash) = known.get(&id) {
             return *hash;

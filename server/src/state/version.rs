@@ -1,9 +1,10 @@
 //! The cluster version, which says under which rules commands are applied.
 //!
-//! Requests are decoded and judged when they are applied. A build with a new operation, limit or rule
-//! would therefore diverge from an older build, and would replay an old log to a different tree. To
-//! prevent that, the version is part of the replicated state. Each command is applied under the version
-//! in force at its place in the log, and every change to a result is made only under a new version.
+//! Requests are decoded and judged when they are applied. A build with a new operation, limit or
+//! rule would therefore diverge from an older build, and would replay an old log to a different
+//! tree. To prevent that, the version is part of the replicated state. Each command is applied
+//! under the version in force at its place in the log, and every change to a result is made only
+//! under a new version.
 //!
 //! The leader raises the version through the log, once every member has said that it can follow.
 
@@ -20,8 +21,8 @@ impl ClusterVersion {
     /// The rules of version 1, with these changes:
     ///
     /// - The state records the longest session timeout that was granted.
-    /// - The missing parents of a contender or a container are created as implicit parents instead of
-    ///   containers. They stay once a client sets or creates them.
+    /// - The missing parents of a contender or a container are created as implicit parents instead
+    ///   of containers. They stay once a client sets or creates them.
     /// - A contender is refused if many znodes tie for the head of its queue.
     /// - A write is refused if its `auth` entries stand for far more than its request holds.
     pub const V2: Self = Self(2);

@@ -1,7 +1,7 @@
 //! Remembers what long ACLs grant, so that a request which meets one many times searches it once.
 //!
-//! A cache is valid only while no session's identities change. So it lasts for one command, or for the
-//! reads that are made under one hold of the state's lock.
+//! A cache is valid only while no session's identities change. So it lasts for one command, or for
+//! the reads that are made under one hold of the state's lock.
 
 use std::sync::Arc;
 
@@ -13,8 +13,8 @@ use super::list::AccessList;
 /// If entries times identities is no more than this, searching the list is as quick as the cache.
 const CHEAP_PAIRS: usize = 16;
 
-/// A cache with this many results starts over. One command's watch events can pair many lists with many
-/// sessions.
+/// A cache with this many results starts over. One command's watch events can pair many lists with
+/// many sessions.
 const MAX_RESULTS: usize = 1 << 16;
 
 /// What a list grants to a session, by the list's address and the session's id.

@@ -1,8 +1,8 @@
 //! Keeps one copy of each distinct ACL, because most znodes have the same one.
 //!
-//! Two znodes of a tree have equal ACLs exactly if they share a copy, so comparing pointers is enough.
-//! The table's references are weak. A list is freed with its last user, whether that is a znode, a
-//! snapshot or a refused write.
+//! Two znodes of a tree have equal ACLs exactly if they share a copy, so comparing pointers is
+//! enough. The table's references are weak. A list is freed with its last user, whether that is a
+//! znode, a snapshot or a refused write.
 
 use std::hash::BuildHasher;
 use std::sync::{Arc, Weak};
@@ -18,8 +18,8 @@ pub struct Interner {
     /// Each list, with the hash of its entries.
     slots: HashTable<(u64, Weak<AccessList>)>,
     hasher: RandomState,
-    /// Once there are more slots than this, those of freed lists are dropped. The threshold then doubles
-    /// the number that is left, so pruning takes constant time for each list on average.
+    /// Once there are more slots than this, those of freed lists are dropped. The threshold then
+    /// doubles the number that is left, so pruning takes constant time for each list on average.
     prune_above: usize,
 }
 
@@ -38,8 +38,8 @@ impl Interner {
         }
         let list = Arc::new(AccessList::new(entries));
         let slot = (hash, Arc::downgrade(&list));
-        // Reuse a freed slot, or else a list that keeps coming and going would pile up slots under one
-        // hash.
+        // Reuse a freed slot, or else a list that keeps coming and going would pile up slots under
+        // one hash.
         match self.slots.find_mut(hash, |(_, list)| list.strong_count() == 0) {
             Some(freed) if freed.0 == hash => *freed = slot,
             _ => {

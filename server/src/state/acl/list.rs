@@ -22,8 +22,8 @@ pub struct AccessList {
     entries: Vec<Acl>,
     /// What the list grants to anyone. This alone decides nearly every check.
     public: Permissions,
-    /// For each user or certificate: the index of an entry that names it, and all that the list grants
-    /// it. The order is that of [`compare`].
+    /// For each user or certificate: the index of an entry that names it, and all that the list
+    /// grants it. The order is that of [`compare`].
     named: Box<[(u32, Permissions)]>,
     /// The `ip` entries, parsed.
     networks: Box<[(IpNet, Permissions)]>,
@@ -87,8 +87,8 @@ impl AccessList {
         self.public.overlaps(wanted)
     }
 
-    /// Passes if any of the identities has any of the `wanted` permissions. A request that may make many
-    /// checks should go through an `AclCache` instead.
+    /// Passes if any of the identities has any of the `wanted` permissions. A request that may make
+    /// many checks should go through an `AclCache` instead.
     pub fn check(&self, identities: &[Identity], wanted: Permissions) -> Result<(), ErrorCode> {
         let is_allowed = self.allows_anyone(wanted) || self.granted_to(identities).overlaps(wanted);
         if is_allowed { Ok(()) } else { Err(ErrorCode::NoAuth) }

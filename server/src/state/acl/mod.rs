@@ -1,8 +1,8 @@
 //! Access control: who may do what to a znode.
 //!
-//! As in ZooKeeper, nothing is inherited, and only the znode's own list counts. A list in a request is
-//! validated by [`requested`], stored once for all the znodes that have it by [`interner`], and checked
-//! against a connection's identities by [`list`].
+//! As in ZooKeeper, nothing is inherited, and only the znode's own list counts. A list in a request
+//! is validated by [`requested`], stored once for all the znodes that have it by [`interner`], and
+//! checked against a connection's identities by [`list`].
 
 mod cache;
 mod interner;

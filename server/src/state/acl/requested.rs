@@ -52,7 +52,8 @@ pub fn auth_bytes(requested: &[Acl], identities: &[Identity]) -> usize {
     }
 }
 
-/// An `auth` entry stands for the identities that the client has proved, and so not for its address.
+/// An `auth` entry stands for the identities that the client has proved, and so not for its
+/// address.
 fn named_by_auth(identities: &[Identity]) -> impl Iterator<Item = &Identity> {
     identities.iter().filter(|own| matches!(own.scheme.as_str(), "digest" | "x509"))
 }

@@ -17,7 +17,8 @@ const MAX_USER_BYTES: usize = 1024;
 pub fn is_storable(Identity { scheme, id }: &Identity) -> bool {
     match scheme.as_str() {
         "world" => id == "anyone",
-        // The form is `user:hash`. ZooKeeper checks it with Java's split, which ignores trailing colons.
+        // The form is `user:hash`. ZooKeeper checks it with Java's split, which ignores trailing
+        // colons.
         "digest" => id.trim_end_matches(':').split(':').count() == 2,
         "ip" => parse_network(id).is_some(),
         "x509" => id.contains('='),

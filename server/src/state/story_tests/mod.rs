@@ -1,8 +1,9 @@
-//! Runs the stories in `state/stories/`. A story lists commands, and the output that they must give.
+//! Runs the stories in `state/stories/`. A story lists commands, and the output that they must
+//! give.
 //!
-//! A line reads `connection: command arguments`. Each command that is applied takes one zxid, shown as
-//! `@zxid`, and one second. Its watch events follow in brackets. To record new output, run the test
-//! with `UPDATE_GOLDENFILES=1`, and then read the difference.
+//! A line reads `connection: command arguments`. Each command that is applied takes one zxid, shown
+//! as `@zxid`, and one second. Its watch events follow in brackets. To record new output, run the
+//! test with `UPDATE_GOLDENFILES=1`, and then read the difference.
 //!
 //! | commands | what they do |
 //! |---|---|

@@ -1,4 +1,5 @@
-//! Indexes each znode's children: by name, and in queue order for those that are contenders for a lock.
+//! Indexes each znode's children: by name, and in queue order for those that are contenders for a
+//! lock.
 
 use std::collections::hash_map::Entry;
 use std::hash::BuildHasher;
@@ -25,15 +26,15 @@ pub struct ChildIndex {
 /// The children of one znode.
 #[derive(Default)]
 pub struct Children {
-    /// The number of children, grandchildren and so on. A create with parents is counted only when it
-    /// ends, so the number can wrap below zero until then.
+    /// The number of children, grandchildren and so on.
     pub descendants: u32,
     /// The children that are contenders, under their [`NodeId`]s.
     pub queue: LockQueue,
     by_name: HashTable<(NameHash, NodeId)>,
 }
 
-/// The hash of a child's name. The table stores it, so that growing the table never visits the znodes.
+/// The hash of a child's name. The table stores it, so that growing the table never visits the
+/// znodes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct NameHash(u32);
 
@@ -62,7 +63,8 @@ impl ChildIndex {
         self.by_parent.entry(node.parent).or_default().insert(id, node.name(), hash);
     }
 
-    /// Takes a znode out of its parent's children. The counts of descendants are left to the caller.
+    /// Takes a znode out of its parent's children. The counts of descendants are left to the
+    /// caller.
     pub fn remove(&mut self, id: NodeId, node: &Node) {
         let hash = self.hash(node.name());
         let Entry::Occupied(mut siblings) = self.by_parent.entry(node.parent) else {
@@ -74,7 +76,8 @@ impl ChildIndex {
         }
     }
 
-    /// Adds `change` to the count of descendants of each of `parents`, which must all have children.
+    /// Adds `change` to the count of descendants of each of `parents`, which must all have
+    /// children.
     pub fn count_descendants(&mut self, parents: impl IntoIterator<Item = NodeId>, change: i32) {
         for parent in parents {
             let children = self.by_parent.get_mut(&parent).expect("an ancestor has children");
@@ -82,7 +85,8 @@ impl ChildIndex {
         }
     }
 
-    /// Takes `removed` znodes off the count of `parent` alone. If its last child went, so did its count.
+    /// Takes `removed` znodes off the count of `parent` alone. If its last child went, so did its
+    /// count.
     pub fn discount_descendants(&mut self, parent: NodeId, removed: u32) {
         if let Some(children) = self.by_parent.get_mut(&parent) {
             children.descendants = children.descendants.wrapping_sub(removed);
@@ -123,8 +127,8 @@ impl Children {
 }
 
 impl NameHash {
-    /// Widens the hash to 64 bits, because the table takes a bucket from the low bits and a tag from the
-    /// high ones.
+    /// Widens the hash to 64 bits, because the table takes a bucket from the low bits and a tag
+    /// from the high ones.
     fn spread(self) -> u64 {
         /// 2^64 divided by the golden ratio, as in Fibonacci hashing.
         const MULTIPLIER: u64 = 0x9e37_79b9_7f4a_7c15;

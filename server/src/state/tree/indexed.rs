@@ -15,8 +15,8 @@ use crate::state::acl::{AccessList, Interner};
 
 pub struct Tree {
     pub(super) pages: Pages,
-    /// The ids of the empty slots. The last one freed is the first one reused, so a rollback gives every
-    /// znode its old id back.
+    /// The ids of the empty slots. The last one freed is the first one reused, so a rollback gives
+    /// every znode its old id back.
     pub(super) free: Vec<NodeId>,
     pub(super) children: ChildIndex,
     lifetimes: Lifetimes,
@@ -106,7 +106,8 @@ impl Tree {
         self.lifetimes.ephemerals.iter().copied()
     }
 
-    /// The containers that could be reaped, each with the zxid at which it became empty, oldest first.
+    /// The containers that could be reaped, each with the zxid at which it became empty, oldest
+    /// first.
     pub fn empty_containers(&self) -> impl Iterator<Item = (Zxid, NodeId)> {
         self.lifetimes.empty_containers.iter().copied()
     }
@@ -173,8 +174,8 @@ impl Tree {
         self.acls.intern(entries)
     }
 
-    /// Adds a znode and updates its parent's stat. The caller may go on to insert a child of that znode,
-    /// a grandchild and so on, and must then call [`Tree::count_inserted`].
+    /// Adds a znode and updates its parent's stat. The caller may go on to insert a child of that
+    /// znode, a grandchild and so on, and must then call [`Tree::count_inserted`].
     pub fn insert(&mut self, node: Node) -> NodeId {
         self.update(node.parent, |parent| {
             parent.meta.children_created += 1;
@@ -188,8 +189,9 @@ impl Tree {
         id
     }
 
-    /// Adds the chain of new znodes that ends in `last` to its ancestors' counts of descendants. Walking
-    /// to the root after each insert would make a create with parents quadratic in its depth.
+    /// Adds the chain of new znodes that ends in `last` to its ancestors' counts of descendants.
+    /// Walking to the root after each insert would make a create with parents quadratic in its
+    /// depth.
     pub fn count_inserted(&mut self, last: NodeId) {
         let length = std::mem::take(&mut self.uncounted);
         self.count_chain(last, length, 1);
@@ -228,8 +230,8 @@ impl Tree {
         self.unlink_uncounted(id);
     }
 
-    /// Removes many leaves, and visits each of their ancestors only once. For any znode, `below` gives
-    /// those of its children that are such a leaf or lead to one.
+    /// Removes many leaves, and visits each of their ancestors only once. For any znode, `below`
+    /// gives those of its children that are such a leaf or lead to one.
     pub fn remove_leaves<'a>(&mut self, below: impl Fn(NodeId) -> &'a [NodeId], zxid: Zxid) {
         assert!(!self.is_in_transaction(), "removing leaves cannot be rolled back");
         self.remove_leaves_below(NodeId::ROOT, &below, zxid);
@@ -319,8 +321,8 @@ impl Tree {
         self.free.push(id);
     }
 
-    /// Counts a chain of `length` znodes that ends in `last`, or undoes that if `sign` is -1. An ancestor
-    /// inside the chain gains only the part of the chain that is below it.
+    /// Counts a chain of `length` znodes that ends in `last`, or undoes that if `sign` is -1. An
+    /// ancestor inside the chain gains only the part of the chain that is below it.
     fn count_chain(&mut self, last: NodeId, length: u32, sign: i32) {
         let ancestors = self.pages.lineage(self.pages[last].parent);
         for (distance, ancestor) in (1..).zip(ancestors) {
@@ -328,8 +330,9 @@ impl Tree {
         }
     }
 
-    /// Adds a znode to the tree's size and to the indexes that depend on its contents and on whether it
-    /// has children. Any change to those goes between [`Tree::remove_from_indexes`] and this.
+    /// Adds a znode to the tree's size and to the indexes that depend on its contents and on
+    /// whether it has children. Any change to those goes between [`Tree::remove_from_indexes`] and
+    /// this.
     pub(super) fn add_to_indexes(&mut self, id: NodeId) {
         let node = &self.pages[id];
         self.bytes += node.cost_bytes();

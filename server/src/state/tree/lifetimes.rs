@@ -1,5 +1,5 @@
-//! Indexes the znodes that the server deletes by itself, so that neither the end of a session nor the
-//! reaper has to search the tree.
+//! Indexes the znodes that the server deletes by itself, so that neither the end of a session nor
+//! the reaper has to search the tree.
 
 use std::collections::BTreeSet;
 
@@ -11,15 +11,16 @@ use super::node::{Kind, Meta, NodeId};
 pub struct Lifetimes {
     /// The ephemeral znodes, by owner.
     pub ephemerals: BTreeSet<(SessionId, NodeId)>,
-    /// The containers and implicit parents that have lost their last child, by the zxid of that loss.
+    /// The containers and implicit parents that have lost their last child, by the zxid of that
+    /// loss.
     pub empty_containers: BTreeSet<(Zxid, NodeId)>,
     /// The TTL znodes that have no children, by the wall-clock time at which each is due.
     pub expiring: BTreeSet<(i64, NodeId)>,
 }
 
 impl Lifetimes {
-    /// Adds a znode to the index for its kind, if it belongs in one. `has_children` costs a lookup, so it
-    /// is called only for the kinds that depend on it.
+    /// Adds a znode to the index for its kind, if it belongs in one. `has_children` costs a lookup,
+    /// so it is called only for the kinds that depend on it.
     #[inline]
     pub fn insert(&mut self, id: NodeId, meta: &Meta, has_children: impl FnOnce() -> bool) {
         match meta.kind {
@@ -41,7 +42,8 @@ impl Lifetimes {
         }
     }
 
-    /// Removes a znode from any index that has it. `meta` must be as it was when the znode was inserted.
+    /// Removes a znode from any index that has it. `meta` must be as it was when the znode was
+    /// inserted.
     #[inline]
     pub fn remove(&mut self, id: NodeId, meta: &Meta) {
         match meta.kind {

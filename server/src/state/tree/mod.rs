@@ -1,10 +1,11 @@
 //! The tree of znodes and its indexes.
 //!
-//! The tree keeps its indexes consistent through every change, and can roll changes back. It does not
-//! decide which changes are allowed; `state::writes` does.
+//! The tree keeps its indexes consistent through every change, and can roll changes back. It does
+//! not decide which changes are allowed; `state::writes` does.
 //!
-//! The znodes themselves live in [`pages`], and are all that a snapshot stores. The indexes, which are
-//! [`children`] and [`lifetimes`], are derived from the znodes, and [`rebuild`] makes them again on load.
+//! The znodes themselves live in [`pages`], and are all that a snapshot stores. The indexes, which
+//! are [`children`] and [`lifetimes`], are derived from the znodes, and [`rebuild`] makes them
+//! again on load.
 
 // Imports point one way, down this list.
 mod reserved;

@@ -13,8 +13,8 @@ use crate::state::acl::AccessList;
 /// this, so it is the same in every build and does not follow the real size of a [`Node`].
 pub const NODE_BYTES: usize = 128;
 
-/// The slot in which a znode is stored. Ids are reused and differ between members, so no result of a
-/// command may depend on one.
+/// The slot in which a znode is stored. Ids are reused and differ between members, so no result of
+/// a command may depend on one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct NodeId(pub(super) u32);
 
@@ -41,8 +41,8 @@ pub enum Kind {
     Ttl {
         millis: i64,
     },
-    /// Paddock created the znode by itself, as a missing parent. It is reaped like a container, unless a
-    /// client shows that it wants the znode. `writes::implicit_parents` has the rules.
+    /// Paddock created the znode by itself, as a missing parent. It is reaped like a container,
+    /// unless a client shows that it wants the znode. `writes::implicit_parents` has the rules.
     ImplicitParent,
 }
 
@@ -89,7 +89,8 @@ pub struct Node {
     pub parent: NodeId,
     pub meta: Meta,
     pub acl: Arc<AccessList>,
-    // These are the fields of a `Contents`. Nesting that struct would waste its padding in every znode.
+    // These are the fields of a `Contents`. Nesting that struct would waste its padding in every
+    // znode.
     bytes: ThinArc<(), u8>,
     name_len: u16,
     has_data: bool,
@@ -134,8 +135,8 @@ impl Node {
         }
     }
 
-    /// Copies `data` over the old data without allocating, and returns whether it could. It cannot if the
-    /// length differs, or if a snapshot or the journal shares the allocation.
+    /// Copies `data` over the old data without allocating, and returns whether it could. It cannot
+    /// if the length differs, or if a snapshot or the journal shares the allocation.
     fn overwrite_data(&mut self, data: &[u8]) -> bool {
         let name_len = usize::from(self.name_len);
         self.bytes.with_arc_mut(|bytes| {
@@ -177,8 +178,8 @@ impl Node {
         self.meta.kind == Kind::ImplicitParent
     }
 
-    /// Whether this is the ephemeral znode that `session` created at `czxid`, and not a later znode at
-    /// the same path.
+    /// Whether this is the ephemeral znode that `session` created at `czxid`, and not a later znode
+    /// at the same path.
     pub fn is_owned(&self, session: SessionId, czxid: Zxid) -> bool {
         self.meta.kind == Kind::Ephemeral(session) && self.meta.czxid == czxid
     }

@@ -24,7 +24,8 @@ impl Pages {
         self.0.get(id.index() / PAGE_NODES)?[id.index() % PAGE_NODES].as_ref()
     }
 
-    /// The slot for a znode. Its page is added if it is missing, and copied if a snapshot shares it.
+    /// The slot for a znode. Its page is added if it is missing, and copied if a snapshot shares
+    /// it.
     pub fn slot(&mut self, id: NodeId) -> &mut Option<Node> {
         if self.capacity() <= id.0 {
             self.0.resize(id.index() / PAGE_NODES + 1, Arc::new([const { None }; PAGE_NODES]));
@@ -37,8 +38,8 @@ impl Pages {
         (0..self.capacity()).map(NodeId).filter_map(|id| Some((id, self.get(id)?)))
     }
 
-    /// The znode itself, then its parent, and so on up to the root. In a tree that is still being loaded,
-    /// this ends early at a missing znode, and never ends if the parents form a cycle.
+    /// The znode itself, then its parent, and so on up to the root. In a tree that is still being
+    /// loaded, this ends early at a missing znode, and never ends if the parents form a cycle.
     pub fn lineage(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
         std::iter::successors(Some(id), |&id| match id {
             NodeId::ROOT => None,

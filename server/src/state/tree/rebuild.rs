@@ -1,8 +1,8 @@
 //! Makes a tree from stored znodes, which may come in any order.
 //!
-//! Each znode is indexed as it arrives, while it is still in the processor's cache. The work that needs
-//! the whole tree is done at the end, once for each parent. The znodes come from a file, so a shape that
-//! is not a tree is an error and not a panic.
+//! Each znode is indexed as it arrives, while it is still in the processor's cache. The work that
+//! needs the whole tree is done at the end, once for each parent. The znodes come from a file, so a
+//! shape that is not a tree is an error and not a panic.
 
 use std::sync::Arc;
 

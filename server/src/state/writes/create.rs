@@ -96,8 +96,9 @@ fn mode_of(txn: &Transaction<'_>, flags: CreateFlags) -> Result<Mode, ErrorCode>
         CreateFlags::EPHEMERAL | CreateFlags::EPHEMERAL_SEQUENTIAL => {
             Kind::Ephemeral(txn.context.session)
         }
-        // ZooKeeper honours this flag in a multi, and ignores it in a lone create unless the opcode also
-        // names a container. Our creates with parents run atomically, and so honour it as a multi does.
+        // ZooKeeper honours this flag in a multi, and ignores it in a lone create unless the opcode
+        // also names a container. Our creates with parents run atomically, and so honour it as a
+        // multi does.
         CreateFlags::CONTAINER if txn.tree.is_in_transaction() => Kind::Container,
         CreateFlags::CONTAINER => Kind::Persistent,
         _ => return Err(ErrorCode::BadArguments),

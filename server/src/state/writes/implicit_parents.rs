@@ -1,11 +1,12 @@
 //! What a create does when it meets an implicit parent.
 //!
-//! An implicit parent is a znode that Paddock created by itself, as the missing parent of a contender
-//! or a container. It is reaped like a container, but no client asked for that. So it must not stand in
-//! anyone's way: a client that creates the path gets the znode that it would have got by coming first.
+//! An implicit parent is a znode that Paddock created by itself, as the missing parent of a
+//! contender or a container. It is reaped like a container, but no client asked for that. So it
+//! must not stand in anyone's way: a client that creates the path gets the znode that it would have
+//! got by coming first.
 //!
-//! Only states at [`ClusterVersion::V2`] or later have implicit parents, so no rule here changes what
-//! an older log replays to.
+//! Only states at [`ClusterVersion::V2`] or later have implicit parents, so no rule here changes
+//! what an older log replays to.
 
 use std::sync::Arc;
 
@@ -36,8 +37,8 @@ pub fn keep(tree: &mut Tree, id: NodeId) {
 
 /// Keeps the implicit parent that a refused create was told exists, if there was one.
 ///
-/// Clients take "node exists" to mean that they have their znode, so it must not be reaped. This is the
-/// one change that a refused write makes to the tree, and so it comes after any rollback.
+/// Clients take "node exists" to mean that they have their znode, so it must not be reaped. This is
+/// the one change that a refused write makes to the tree, and so it comes after any rollback.
 #[inline]
 pub fn keep_if_reported(txn: &mut Transaction<'_>) {
     // The rollback removed the znode if an earlier step of the same multi had created it.
@@ -57,8 +58,8 @@ pub fn create_over(
     acl: Arc<AccessList>,
     kind: Kind,
 ) -> Result<(), ErrorCode> {
-    // An ephemeral znode cannot have children. Its client may wait for the path to become free, so the
-    // implicit parent must still be reaped.
+    // An ephemeral znode cannot have children. Its client may wait for the path to become free, so
+    // the implicit parent must still be reaped.
     if let Kind::Ephemeral(_) = kind {
         return Err(ErrorCode::NodeExists);
     }
@@ -98,8 +99,8 @@ fn may_take_over(
         && (keeps_acl || txn.check_permission(id, Permissions::ADMIN).is_ok())
 }
 
-/// Gives an implicit parent the kind, the data and the ACL that a create asked for. Whatever changes
-/// gets a new version, or else a conditional write could overwrite it unseen.
+/// Gives an implicit parent the kind, the data and the ACL that a create asked for. Whatever
+/// changes gets a new version, or else a conditional write could overwrite it unseen.
 fn take_over(
     txn: &mut Transaction<'_>,
     id: NodeId,

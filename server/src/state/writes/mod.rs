@@ -1,10 +1,10 @@
 //! The rules of each write that a client can make.
 //!
-//! A write takes effect as a whole or not at all. The first check that fails decides the error code,
-//! so the checks come in ZooKeeper's order; `stories/order_of_checks` pins that order.
+//! A write takes effect as a whole or not at all. The first check that fails decides the error
+//! code, so the checks come in ZooKeeper's order; `stories/order_of_checks` pins that order.
 //!
-//! Each operation is a function of a [`Transaction`] and a request. [`step`] chooses the function, and
-//! [`run`] decides whether it needs a rollback.
+//! Each operation is a function of a [`Transaction`] and a request. [`step`] chooses the function,
+//! and [`run`] decides whether it needs a rollback.
 
 mod checks;
 mod contend;
@@ -57,8 +57,8 @@ fn run(txn: &mut Transaction<'_>, write: &Write<'_>) {
     txn.outcome.answer(result);
 }
 
-/// Runs the steps of a multi, and answers it. As in ZooKeeper, the reply's header reports success even
-/// if a step fails.
+/// Runs the steps of a multi, and answers it. As in ZooKeeper, the reply's header reports success
+/// even if a step fails.
 fn run_multi(txn: &mut Transaction<'_>, steps: &[Write<'_>]) {
     let committed = txn.atomically(|txn| {
         let mut results = Vec::new();

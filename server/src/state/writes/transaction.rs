@@ -17,7 +17,8 @@ use crate::state::version::ClusterVersion;
 const MAX_EXPANSION_BYTES: usize = 4 << 20;
 
 /// The `auth` entries of one write may stand for a base amount, plus so much for each byte of the
-/// request. [`MAX_EXPANSION_BYTES`] alone is not enough, because very many tiny writes fit in a batch.
+/// request. [`MAX_EXPANSION_BYTES`] alone is not enough, because very many tiny writes fit in a
+/// batch.
 const BASE_AUTH_BYTES: usize = 128 << 10;
 const AUTH_BYTES_PER_REQUEST_BYTE: usize = 32;
 
@@ -33,7 +34,8 @@ pub struct Context<'a> {
     pub request_bytes: usize,
 }
 
-/// One client's write, at one zxid. All the steps of a multi share one transaction, and so its limits.
+/// One client's write, at one zxid. All the steps of a multi share one transaction, and so its
+/// limits.
 pub struct Transaction<'a> {
     pub context: Context<'a>,
     pub tree: &'a mut Tree,
@@ -80,8 +82,8 @@ impl<'a> Transaction<'a> {
 
     /// Finds the znode at `path`. It checks the path, that the znode exists, and then `permission`.
     pub fn find(&mut self, path: &str, permission: Permissions) -> Result<NodeId, ErrorCode> {
-        // Every stored path is valid, so only a miss needs validating. The empty path is invalid, but
-        // the tree would take it for the root.
+        // Every stored path is valid, so only a miss needs validating. The empty path is invalid,
+        // but the tree would take it for the root.
         let found = if path.is_empty() { None } else { self.tree.find(path) };
         let Some(id) = found else {
             check_path(path)?;
@@ -116,8 +118,8 @@ impl<'a> Transaction<'a> {
         Ok(self.tree.intern(&entries))
     }
 
-    /// Fails if the tree has reached its limit. Call this only for a change that makes the tree larger,
-    /// so that clients can still shrink a full tree.
+    /// Fails if the tree has reached its limit. Call this only for a change that makes the tree
+    /// larger, so that clients can still shrink a full tree.
     pub fn check_tree_may_grow(&self) -> Result<(), ErrorCode> {
         let is_full = self.tree.approximate_bytes() >= self.context.max_tree_bytes;
         if is_full { Err(ErrorCode::QuotaExceeded) } else { Ok(()) }
@@ -133,8 +135,8 @@ impl<'a> Transaction<'a> {
     }
 }
 
-/// The path of the parent. ZooKeeper checks only this much of a path before it looks for the parent of
-/// a znode that is to be created or deleted.
+/// The path of the parent. ZooKeeper checks only this much of a path before it looks for the parent
+/// of a znode that is to be created or deleted.
 pub fn parent_of(path: &str) -> Result<&str, ErrorCode> {
     match path::split(path) {
         Some((parent, _)) if !path.contains('\0') => Ok(parent),

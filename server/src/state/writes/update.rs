@@ -63,8 +63,8 @@ pub fn set_acl(txn: &mut Transaction<'_>, request: &SetAcl<'_>) -> Result<Stat, 
     Ok(txn.tree.stat(id))
 }
 
-/// Adds to a counter, and returns the sum. The sum reveals the data, so the caller needs permission to
-/// read as well as to write.
+/// Adds to a counter, and returns the sum. The sum reveals the data, so the caller needs permission
+/// to read as well as to write.
 pub fn add(txn: &mut Transaction<'_>, request: &Add<'_>) -> Result<i64, ErrorCode> {
     let id = txn.find(&request.path, Permissions::READ)?;
     let data = txn.tree[id].data().unwrap_or_default();

@@ -1,9 +1,12 @@
-//! The links between members, and from clients to members, and what can go wrong on them.
+//! The links between members, and between clients and members, which the nemesis can break.
 //!
-//! Every connection passes through [`Fabric::relay`]: in a proxy between real processes, and inside
-//! the dialling side otherwise. A link that is cut holds its bytes back, as TCP would.
+//! Jepsen partitions a network with iptables. Here every connection passes through [`Fabric::relay`]
+//! instead, which needs no root and works in simulation too. Between real members the relay runs in
+//! a proxy, and otherwise inside the side that dials. A link that is cut holds its bytes back and
+//! delivers them when it heals, as TCP would.
 
 use std::collections::BTreeMap;
+use std::future::ready;
 use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
@@ -12,94 +15,121 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use paddock_platform::{Gate, Listener, Network, Reader, Stream, Writer};
 use parking_lot::Mutex;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::sync::Notify;
 
 const CHUNK_BYTES: usize = 16 << 10;
 
+/// The buffer between a dialler and its relay, which stands in for a socket's.
+const PIPE_BYTES: usize = 4 * CHUNK_BYTES;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Node {
+pub enum Endpoint {
     Member(usize),
+    /// A workload's process, by its id.
     Client(u64),
 }
 
-/// One direction between two nodes.
-#[derive(Default)]
-pub struct Link {
-    pub gate: Gate,
-    pub delay: Mutex<Duration>,
-    /// Closes the connections that were dialled in this direction.
-    pub reset: Notify,
-    /// Closes each new one, so that the other end seems to be gone.
-    pub refuses: Mutex<bool>,
-    /// One for each connection, so that one can stall while the others flow.
-    connections: Mutex<Vec<Weak<Gate>>>,
-}
+/// From one endpoint to another.
+pub type Direction = (Endpoint, Endpoint);
 
-type Links = BTreeMap<(Node, Node), Arc<Link>>;
-
+/// Every link of a run. Clones share the links.
 #[derive(Clone, Default)]
-pub struct Fabric(Arc<Mutex<Links>>);
+pub struct Fabric(Arc<Mutex<BTreeMap<Direction, Arc<Link>>>>);
 
 impl Fabric {
-    pub fn link(&self, from: Node, to: Node) -> Arc<Link> {
-        self.0.lock().entry((from, to)).or_default().clone()
+    pub fn link(&self, direction: Direction) -> Arc<Link> {
+        self.0.lock().entry(direction).or_default().clone()
     }
 
-    /// Carries bytes both ways, until the link is reset or either way ends. Like some real proxies, it
-    /// has no half-closed state.
-    pub async fn relay(self, (from, dialler): (Node, Stream), (to, listener): (Node, Stream)) {
-        let (out, back) = (self.link(from, to), self.link(to, from));
-        if *out.refuses.lock() {
+    /// Carries the bytes of a connection that was dialled in this direction, until the link is reset
+    /// or either side closes. Like some real proxies, the relay has no half-closed state.
+    pub async fn relay(self, (from, to): Direction, dialler: Stream, acceptor: Stream) {
+        let outward = self.link((from, to));
+        let backward = self.link((to, from));
+        if *outward.refuses_connections.lock() {
             return;
         }
         tokio::select! {
             biased;
-            () = out.reset.notified() => {}
-            _ = out.carry(dialler.reader, listener.writer) => {}
-            _ = back.carry(listener.reader, dialler.writer) => {}
+            () = outward.reset.notified() => {}
+            _ = outward.carry(dialler.reader, acceptor.writer) => {}
+            _ = backward.carry(acceptor.reader, dialler.writer) => {}
         }
     }
 
-    /// The network as `from` sees it, where `members` says whose each address is.
+    /// Wraps the network of `from`, so that its connections go through this fabric. It can reach only
+    /// `member_addresses`, which are in the order of the members.
     pub fn network(
         &self,
-        from: Node,
+        from: Endpoint,
         inner: Arc<dyn Network>,
-        members: BTreeMap<SocketAddr, usize>,
+        member_addresses: Vec<SocketAddr>,
     ) -> Arc<dyn Network> {
-        Arc::new(Relayed { fabric: self.clone(), from, inner, members })
+        Arc::new(RelayedNetwork { fabric: self.clone(), from, inner, member_addresses })
     }
 }
 
+/// One [`Direction`], which all the connections between its endpoints share.
+#[derive(Default)]
+pub struct Link {
+    /// The link is cut while this gate is shut.
+    pub gate: Gate,
+    delay: Mutex<Duration>,
+    reset: Notify,
+    refuses_connections: Mutex<bool>,
+    connection_gates: Mutex<Vec<Weak<Gate>>>,
+}
+
 impl Link {
-    /// The gate of each connection that is open now.
-    pub fn connections(&self) -> Vec<Arc<Gate>> {
-        self.connections.lock().iter().filter_map(Weak::upgrade).collect()
+    pub fn set_delay(&self, delay: Duration) {
+        *self.delay.lock() = delay;
     }
 
-    fn add_connection(&self) -> Arc<Gate> {
+    /// Closes the connections that were dialled in this direction. Bytes that were held back are lost.
+    pub fn reset_connections(&self) {
+        self.reset.notify_waiters();
+    }
+
+    /// Closes every connection that is dialled in this direction, old or new, so that the other end
+    /// seems to be gone.
+    pub fn refuse_connections(&self) {
+        *self.refuses_connections.lock() = true;
+        self.reset_connections();
+    }
+
+    pub fn accept_connections(&self) {
+        *self.refuses_connections.lock() = false;
+    }
+
+    /// A gate for each open connection, with which one can be stalled while the others flow.
+    pub fn connection_gates(&self) -> Vec<Arc<Gate>> {
+        self.connection_gates.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
+    fn add_connection_gate(&self) -> Arc<Gate> {
         let gate = Arc::default();
-        let mut connections = self.connections.lock();
-        connections.retain(|open| open.strong_count() > 0);
-        connections.push(Arc::downgrade(&gate));
+        let mut gates = self.connection_gates.lock();
+        gates.retain(|gate| gate.strong_count() > 0);
+        gates.push(Arc::downgrade(&gate));
         gate
     }
 
     async fn carry(&self, mut reader: Reader, mut writer: Writer) -> io::Result<()> {
-        let own_gate = self.add_connection();
+        let connection_gate = self.add_connection_gate();
         let mut chunk = Vec::with_capacity(CHUNK_BYTES);
         loop {
             chunk.clear();
-            // The end of the stream has to cross the link too.
-            let read = reader.read_buf(&mut chunk).await;
+            // The result is looked at only after the gates, because an error or the end of the stream
+            // cannot cross a cut link either.
+            let bytes_read = reader.read_buf(&mut chunk).await;
             let delay = *self.delay.lock();
             if !delay.is_zero() {
                 tokio::time::sleep(delay).await;
             }
-            own_gate.hold(std::future::ready(())).await;
-            self.gate.hold(std::future::ready(())).await;
-            if read? == 0 {
+            connection_gate.hold(ready(())).await;
+            self.gate.hold(ready(())).await;
+            if bytes_read? == 0 {
                 return Ok(());
             }
             writer.write_all(&chunk).await?;
@@ -107,39 +137,44 @@ impl Link {
     }
 }
 
-struct Relayed {
+struct RelayedNetwork {
     fabric: Fabric,
-    from: Node,
+    from: Endpoint,
     inner: Arc<dyn Network>,
-    members: BTreeMap<SocketAddr, usize>,
+    member_addresses: Vec<SocketAddr>,
 }
 
-impl Network for Relayed {
+impl Network for RelayedNetwork {
     fn resolve<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Vec<SocketAddr>>> {
         self.inner.resolve(address)
     }
 
     fn connect(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Stream>> {
         Box::pin(async move {
-            let to =
-                Node::Member(*self.members.get(&address).ok_or(io::ErrorKind::HostUnreachable)?);
+            let member = self.member_addresses.iter().position(|known| *known == address);
+            let to = Endpoint::Member(member.ok_or(io::ErrorKind::HostUnreachable)?);
             let remote = self.inner.connect(address).await?;
-            // A pipe for each direction, so that each half ends by itself, as a socket's does.
-            let [(near_out, far_in), (far_out, near_in)] =
-                [(); 2].map(|()| tokio::io::duplex(4 * CHUNK_BYTES));
-            let [near, far] =
-                [(near_in, near_out), (far_in, far_out)].map(|(reader, writer)| Stream {
-                    reader: Box::new(reader),
-                    writer: Box::new(writer),
-                    peer: address,
-                    reserve_left_percent: 100,
-                });
-            tokio::spawn(self.fabric.clone().relay((self.from, far), (to, remote)));
-            Ok(near)
+            let (caller_end, relay_end) = stream_pair(address);
+            tokio::spawn(self.fabric.clone().relay((self.from, to), relay_end, remote));
+            Ok(caller_end)
         })
     }
 
     fn listen(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Arc<dyn Listener>>> {
         self.inner.listen(address)
     }
+}
+
+/// Two streams that are connected in memory. Each direction has a pipe of its own, so that dropping a
+/// writer ends that direction alone, as it does on a socket.
+fn stream_pair(peer: SocketAddr) -> (Stream, Stream) {
+    let stream = |reader: DuplexStream, writer: DuplexStream| Stream {
+        reader: Box::new(reader),
+        writer: Box::new(writer),
+        peer,
+        reserve_left_percent: 100,
+    };
+    let (first_writer, second_reader) = tokio::io::duplex(PIPE_BYTES);
+    let (second_writer, first_reader) = tokio::io::duplex(PIPE_BYTES);
+    (stream(first_reader, first_writer), stream(second_reader, second_writer))
 }

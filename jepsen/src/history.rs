@@ -1,7 +1,7 @@
-//! What happened in a run: events in real-time order, one JSON object a line.
+//! A history: the events of a run in real-time order, stored as one JSON object on each line.
 //!
-//! A process invokes an operation, and then reports `ok`, `fail` (it had no effect) or `info` (it may
-//! take effect at any later time, or never). One that never reports counts as `info`.
+//! As in Jepsen, an operation is two events of one process, an invocation and a completion. A process
+//! has at most one operation open. An operation that never completes counts as [`EventType::Info`].
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -13,41 +13,57 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// The workload under which faults are recorded.
+/// The name under which faults are recorded, in place of a workload's.
 pub const NEMESIS: &str = "nemesis";
+
+/// The key of an operation that does not concern one of several objects.
+pub const NO_KEY: u64 = 0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
-pub enum Kind {
+pub enum EventType {
+    /// The operation begins.
     Invoke,
+    /// The operation took effect.
     Ok,
+    /// The operation had no effect, and never will.
     Fail,
+    /// The outcome is unknown: the operation may take effect at any time after its invocation, or never.
     Info,
 }
 
+/// One line of a history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
     pub process: u64,
     #[serde(rename = "type")]
-    pub kind: Kind,
+    pub event_type: EventType,
+    /// The operation's function, such as `read`.
     pub f: String,
+    /// The argument of an invocation, or the result of a completion.
     #[serde(default)]
     pub value: Value,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error: Option<String>,
-    /// Which of several independent objects it concerns.
+    /// Which of several independent objects the operation concerns.
     #[serde(default)]
     pub key: u64,
-    /// An event without one belongs to whichever workload is being checked.
+    /// An event that names no workload belongs to whichever one is being checked.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workload: Option<String>,
-    /// Since the run began.
+    /// The time since the run began.
     #[serde(default)]
     pub micros: u64,
 }
 
-/// A place in a history. The line decides the order, since times can tie.
+impl Event {
+    pub fn is_fault(&self) -> bool {
+        self.workload.as_deref() == Some(NEMESIS)
+    }
+}
+
+/// A place in a history. Points are ordered by their lines, because times can tie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Point {
     pub line: usize,
@@ -55,6 +71,7 @@ pub struct Point {
 }
 
 impl Point {
+    /// The completion of an operation that is still open when the history ends.
     pub const NEVER: Self = Self { line: usize::MAX, micros: u64::MAX };
 
     pub fn time(self) -> Duration {
@@ -62,7 +79,7 @@ impl Point {
     }
 }
 
-/// An invocation together with its report.
+/// An invocation together with its completion.
 #[derive(Clone, Debug)]
 pub struct Operation {
     pub workload: Option<String>,
@@ -71,88 +88,115 @@ pub struct Operation {
     pub key: u64,
     pub input: Value,
     pub output: Value,
-    pub kind: Kind,
+    /// The type of the completion.
+    pub outcome: EventType,
     pub error: Option<String>,
     pub invoked: Point,
     pub completed: Point,
 }
 
 impl Operation {
-    pub fn is_ok(&self, f: &str) -> bool {
-        self.kind == Kind::Ok && self.f == f
+    fn open(invocation: Event, invoked: Point) -> Self {
+        Self {
+            workload: invocation.workload,
+            process: invocation.process,
+            f: invocation.f,
+            key: invocation.key,
+            input: invocation.value,
+            output: Value::Null,
+            outcome: EventType::Info,
+            error: invocation.error,
+            invoked,
+            completed: Point::NEVER,
+        }
+    }
+
+    fn complete(&mut self, completion: Event, completed: Point) {
+        self.outcome = completion.event_type;
+        self.output = completion.value;
+        self.error = completion.error;
+        self.completed = completed;
+    }
+
+    pub fn is_ok(&self) -> bool {
+        self.outcome == EventType::Ok
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.completed == Point::NEVER
+    }
+
+    pub fn is_fault(&self) -> bool {
+        self.workload.as_deref() == Some(NEMESIS)
     }
 
     pub fn input<T: DeserializeOwned>(&self) -> Result<T> {
-        T::deserialize(&self.input)
-            .with_context(|| format!("line {}: bad value", self.invoked.line))
+        parse_value(&self.input, self.invoked)
     }
 
     pub fn output<T: DeserializeOwned>(&self) -> Result<T> {
-        T::deserialize(&self.output)
-            .with_context(|| format!("line {}: bad value", self.completed.line))
+        parse_value(&self.output, self.completed)
     }
+}
+
+fn parse_value<T: DeserializeOwned>(value: &Value, point: Point) -> Result<T> {
+    T::deserialize(value).with_context(|| format!("line {}: bad value", point.line))
 }
 
 impl fmt::Display for Operation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let end = if self.completed == Point::NEVER {
-            String::new()
-        } else {
-            self.completed.line.to_string()
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { process, key, input, outcome, .. } = self;
+        write!(out, "lines {}-", self.invoked.line)?;
+        if !self.is_open() {
+            write!(out, "{}", self.completed.line)?;
+        }
+        let f = self.f.escape_debug();
+        let result = match &self.error {
+            Some(error) => format!("{error:?}"),
+            None => self.output.to_string(),
         };
-        let result =
-            self.error.as_ref().map_or(self.output.to_string(), |error| format!("{error:?}"));
-        let Self { process, key, input, kind, invoked, .. } = self;
-        let name = self.f.escape_debug();
-        write!(
-            f,
-            "lines {}-{end}: process {process}, key {key}: {name} {input} → {kind} {result:.300}",
-            invoked.line
-        )
+        write!(out, ": process {process}, key {key}: {f} {input} → {outcome} {result:.300}")
     }
 }
 
-/// Reads a history. Blank lines keep their numbers and are otherwise skipped.
+/// Reads a history's operations from its text. Blank lines are counted, and otherwise skipped.
 pub fn parse(text: &str) -> Result<Vec<Operation>> {
-    let lines = (1..)
-        .zip(text.trim_start_matches('\u{feff}').lines())
-        .filter(|(_, line)| !line.trim().is_empty());
-    let events = lines.map(|(number, line)| {
-        Ok((number, serde_json::from_str(line).with_context(|| format!("line {number}"))?))
-    });
-    pair(events.collect::<Result<Vec<_>>>()?)
+    const BYTE_ORDER_MARK: char = '\u{feff}';
+    let mut events = Vec::new();
+    for (number, line) in (1..).zip(text.trim_start_matches(BYTE_ORDER_MARK).lines()) {
+        if !line.trim().is_empty() {
+            let event = serde_json::from_str(line).with_context(|| format!("line {number}"))?;
+            events.push((number, event));
+        }
+    }
+    pair(events)
 }
 
-/// Joins each invocation with its report, in the order of invocation.
-pub fn pair(events: impl IntoIterator<Item = (usize, Event)>) -> Result<Vec<Operation>> {
-    let (mut operations, mut open) = (Vec::<Operation>::new(), BTreeMap::new());
-    for (line, Event { process, kind, f, value, error, key, workload, micros }) in events {
-        let point = Point { line, micros };
-        if kind == Kind::Invoke {
+/// The operations of recorded events, with the line numbers that [`write()`] gives them.
+pub fn operations(events: &[Event]) -> Vec<Operation> {
+    pair((1..).zip(events.iter().cloned())).expect("a process performs one operation at a time")
+}
+
+/// Joins each invocation with its completion. The operations are in the order of their invocations.
+fn pair(numbered_events: impl IntoIterator<Item = (usize, Event)>) -> Result<Vec<Operation>> {
+    let mut operations = Vec::<Operation>::new();
+    let mut open_by_process = BTreeMap::new();
+    for (line, event) in numbered_events {
+        let point = Point { line, micros: event.micros };
+        let process = event.process;
+        if event.event_type == EventType::Invoke {
+            let earlier = open_by_process.insert(process, operations.len());
             ensure!(
-                open.insert(process, operations.len()).is_none(),
+                earlier.is_none(),
                 "line {line}: process {process} has an operation open already"
             );
-            let (output, kind) = (Value::Null, Kind::Info);
-            operations.push(Operation {
-                workload,
-                process,
-                f,
-                key,
-                input: value,
-                output,
-                kind,
-                error,
-                invoked: point,
-                completed: Point::NEVER,
-            });
-        } else if let Some(operation) =
-            open.remove(&process).map(|index| &mut operations[index]).filter(|open| open.f == f)
+            operations.push(Operation::open(event, point));
+        } else if let Some(index) = open_by_process.remove(&process)
+            && operations[index].f == event.f
         {
-            (operation.kind, operation.output, operation.error, operation.completed) =
-                (kind, value, error, point);
+            operations[index].complete(event, point);
         } else {
-            bail!("line {line}: process {process} has not invoked {f:?}");
+            bail!("line {line}: process {process} has not invoked {:?}", event.f);
         }
     }
     Ok(operations)

@@ -1,9 +1,11 @@
 //! The command line, and the plans that it describes.
 
+use std::num::NonZeroUsize;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::{Context, Result, bail, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand};
 use paddock_platform::Bug;
@@ -12,9 +14,15 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use strum::VariantArray;
 
-use crate::nemesis::Kind;
-use crate::runner::Plan;
-use crate::workloads::{self, Needs, Workload};
+use crate::nemesis::FaultKind;
+use crate::plan::{Plan, System};
+use crate::workloads::{self, Category, Workload};
+
+/// A history is kept in memory, so a run's length needs a limit.
+const ALLOWED_TIMES: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_hours(2);
+
+const WORKLOADS_PER_SEED: usize = 2;
+const MIN_FAULTS_PER_SEED: usize = 3;
 
 /// Tries to prove Paddock wrong. It exits with 0 for valid, 1 for a violation, and 2 for no verdict.
 #[derive(Parser)]
@@ -22,176 +30,182 @@ use crate::workloads::{self, Needs, Workload};
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
-    /// Plant a bug, to see it caught. It needs a build with `--features planted-bugs`
-    #[arg(long, global = true, value_parser = PossibleValuesParser::new(Bug::VARIANTS.iter().map(|bug| <&str>::from(bug))).try_map(|name| name.parse::<Bug>()))]
+    /// Plant a bug, to see it caught. This needs a build with `--features planted-bugs`
+    #[arg(long, global = true, value_parser = bug_parser())]
     pub bug: Option<Bug>,
 }
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Run workloads against real processes, under faults
-    Run(Run),
-    /// Run them in a simulation, which a seed replays exactly
-    Sim(Sim),
+    Run(RunOptions),
+    /// Run workloads under faults in a simulation, which a seed replays exactly
+    Sim(SimOptions),
     /// Judge a history in JSON Lines
-    Check(Check),
+    Check(CheckOptions),
+    /// Be one member of the cluster that `run` tests
     #[command(hide = true)]
     Member { config: PathBuf },
 }
 
 #[derive(Args)]
-pub struct Run {
+pub struct RunOptions {
     #[command(flatten)]
-    pub shape: Shape,
-    /// Decides the operations and the faults, though not their timing. The default is random
+    pub common: CommonOptions,
+    /// The seed decides the operations and the faults, though not their timing. The default is random
     #[arg(long)]
-    pub seed: Option<u64>,
+    seed: Option<u64>,
     /// Test Debian's ZooKeeper instead, with the workloads that need no extensions
     #[arg(long, conflicts_with = "bug")]
-    pub zookeeper: bool,
+    zookeeper: bool,
+}
+
+impl RunOptions {
+    /// By default a real run has three members, and every workload and fault that is possible.
+    pub fn plan(&self) -> Result<Plan> {
+        let system = if self.zookeeper { System::ZooKeeper } else { System::Paddock };
+        let is_possible = |kind: &FaultKind| {
+            !kind.needs_simulation() && (system == System::Paddock || !kind.needs_paddock())
+        };
+        if let Some(kind) = self.common.fault.iter().find(|kind| !is_possible(kind)) {
+            bail!("the fault {kind} is not possible with these processes; `sim` has them all");
+        }
+        let runs_by_default = |workload: &&Workload| match workload.category {
+            Category::Portable => true,
+            Category::PaddockOnly => system == System::Paddock,
+            Category::Control => false,
+        };
+        let defaults = Defaults {
+            members: 3,
+            workloads: workloads::ALL.iter().filter(runs_by_default).collect(),
+            faults: FaultKind::VARIANTS.iter().copied().filter(is_possible).collect(),
+        };
+        let seed = self.seed.unwrap_or_else(|| rand::random::<u32>().into());
+        Ok(self.common.plan(system, seed, defaults))
+    }
 }
 
 #[derive(Args)]
-pub struct Sim {
+pub struct SimOptions {
     #[command(flatten)]
-    pub shape: Shape,
+    pub common: CommonOptions,
     /// One seed, or a range such as 1..=500. A range stops at its first violation
-    #[arg(long, default_value = "1", value_parser = seeds)]
+    #[arg(long, default_value = "1", value_parser = parse_seeds)]
     pub seed: RangeInclusive<u64>,
     /// How many seeds run at once. The default is one for each core
     #[arg(long)]
-    pub jobs: Option<std::num::NonZeroUsize>,
+    pub jobs: Option<NonZeroUsize>,
+}
+
+impl SimOptions {
+    /// By default the seed picks a few workloads and some of the faults. This is swarm testing: leaving
+    /// things out finds the bugs that the full mix would mask.
+    pub fn plan(&self, seed: u64) -> Plan {
+        let mut rng = SmallRng::seed_from_u64(seed);
+        let candidates: Vec<_> = workloads::ALL
+            .iter()
+            .filter(|workload| workload.category != Category::Control)
+            .collect();
+        let workloads = candidates.sample(&mut rng, WORKLOADS_PER_SEED).copied().collect();
+        let fault_count = rng.random_range(MIN_FAULTS_PER_SEED..=FaultKind::VARIANTS.len());
+        let faults = FaultKind::VARIANTS.sample(&mut rng, fault_count).copied().collect();
+        let members = if rng.random_ratio(1, 5) { 5 } else { 3 };
+        self.common.plan(System::Paddock, seed, Defaults { members, workloads, faults })
+    }
 }
 
 #[derive(Args)]
-pub struct Check {
+pub struct CheckOptions {
     /// The workload whose rules apply
-    #[arg(long, value_parser = workload())]
+    #[arg(long, value_parser = workload_parser())]
     pub model: &'static Workload,
     /// Give no verdict if the search takes longer than this
     #[arg(long, default_value = "60s", value_parser = humantime::parse_duration)]
     pub timeout: Duration,
+    /// The history
     pub file: PathBuf,
 }
 
-/// What to run. For whatever is left out, `run` takes everything and `sim` lets the seed choose.
+/// The options of both `run` and `sim`.
 #[derive(Args)]
-pub struct Shape {
-    /// The last two are controls, which must be reported as violations
-    #[arg(long, value_delimiter = ',', value_parser = workload())]
+pub struct CommonOptions {
+    /// The workloads to run. `local-reads` and `unfenced-counter` are controls, which must be reported
+    /// as violations
+    #[arg(long, value_delimiter = ',', value_parser = workload_parser())]
     workload: Vec<&'static Workload>,
+    /// The kinds of fault to inject
     #[arg(long, value_delimiter = ',')]
-    fault: Vec<Kind>,
-    /// How many members
+    fault: Vec<FaultKind>,
+    /// How many members the cluster has
     #[arg(long, value_parser = clap::value_parser!(u8).range(1..=7))]
     nodes: Option<u8>,
     /// How long the faults go on
-    #[arg(long, default_value = "20s", value_parser = bounded_time)]
+    #[arg(long, default_value = "20s", value_parser = parse_time)]
     time: Duration,
     /// Each process's mean pause between operations
-    #[arg(long, default_value = "50ms", value_parser = bounded_time)]
+    #[arg(long, default_value = "50ms", value_parser = parse_time)]
     pace: Duration,
     /// Where the history and the report go
     #[arg(long, value_name = "DIR", default_value = "paddock-data/jepsen")]
     pub out: PathBuf,
 }
 
-fn workload() -> impl TypedValueParser<Value = &'static Workload> {
-    let names = PossibleValuesParser::new(workloads::ALL.iter().map(|workload| workload.name));
-    names.try_map(|name| workloads::named(&name).ok_or("no such workload"))
+/// What a plan has where the options say nothing.
+struct Defaults {
+    members: u8,
+    workloads: Vec<&'static Workload>,
+    faults: Vec<FaultKind>,
 }
 
-fn seeds(text: &str) -> anyhow::Result<RangeInclusive<u64>> {
-    let (first, last) = text.split_once("..").unwrap_or((text, text));
-    let is_half_open = text.contains("..") && !last.starts_with('=');
-    let last = last.trim_start_matches('=').parse::<u64>()?.checked_sub(is_half_open.into());
-    let range = last.map(|last| first.parse().map(|first| first..=last)).transpose()?;
-    range.filter(|range| !range.is_empty()).ok_or(anyhow::anyhow!("the range is empty"))
-}
-
-/// A history is kept in memory, so a run has an end.
-fn bounded_time(text: &str) -> anyhow::Result<Duration> {
-    let time = humantime::parse_duration(text)?;
-    anyhow::ensure!(
-        (Duration::from_millis(1)..=Duration::from_secs(7200)).contains(&time),
-        "it must be from 1ms to 2h"
-    );
-    Ok(time)
-}
-
-fn given_or<T: Clone>(given: &[T], default: impl Iterator<Item = T>) -> Vec<T> {
-    let default = default.collect();
-    if given.is_empty() { default } else { given.into() }
-}
-
-impl Shape {
-    pub fn real_plan(&self, seed: u64, is_zookeeper: bool) -> anyhow::Result<Plan> {
-        let is_possible =
-            |kind: &Kind| !(kind.needs_simulation() || is_zookeeper && kind.needs_paddock());
-        if let Some(kind) = self.fault.iter().find(|kind| !is_possible(kind)) {
-            anyhow::bail!(
-                "the fault {kind} is not possible with these processes; `sim` has them all"
-            );
-        }
-        let is_suited = |workload: &&Workload| {
-            workload.needs == Needs::PlainOperations
-                || workload.needs == Needs::Paddock && !is_zookeeper
-        };
-        let workloads = given_or(&self.workload, workloads::ALL.iter().filter(is_suited));
-        let faults = given_or(&self.fault, Kind::VARIANTS.iter().copied().filter(is_possible));
-        Ok(Plan { compares_digests: !is_zookeeper, ..self.plan(seed, 3, workloads, faults) })
-    }
-
-    /// A few workloads and some of the faults: leaving things out finds bugs that a crowd would mask.
-    pub fn simulated_plan(&self, seed: u64) -> Plan {
-        let rng = &mut SmallRng::seed_from_u64(seed);
-        let honest = Vec::from_iter(
-            workloads::ALL.iter().filter(|workload| workload.needs != Needs::ToBeCaught),
-        );
-        let workloads = given_or(&self.workload, honest.sample(rng, 2).copied());
-        let count = rng.random_range(3..=Kind::VARIANTS.len());
-        let faults = given_or(&self.fault, Kind::VARIANTS.sample(rng, count).copied());
-        self.plan(seed, if rng.random_ratio(1, 5) { 5 } else { 3 }, workloads, faults)
-    }
-
-    fn plan(
-        &self,
-        seed: u64,
-        members: u8,
-        mut workloads: Vec<&'static Workload>,
-        faults: Vec<Kind>,
-    ) -> Plan {
-        // Two copies of a workload would share their nodes, and spoil each other's histories.
-        workloads.sort_by_key(|workload| {
-            workloads::ALL.iter().position(|known| known.name == workload.name)
-        });
-        workloads.dedup_by_key(|workload| workload.name);
-        let members = self.nodes.unwrap_or(members).into();
+impl CommonOptions {
+    fn plan(&self, system: System, seed: u64, defaults: Defaults) -> Plan {
+        let chosen = if self.workload.is_empty() { &defaults.workloads } else { &self.workload };
+        // A workload runs once however often it is named, because two copies would share their znodes
+        // and spoil each other's histories.
+        let workloads = workloads::ALL
+            .iter()
+            .filter(|workload| chosen.iter().any(|chosen| chosen.name == workload.name))
+            .collect();
         Plan {
+            system,
             seed,
-            members,
+            members: self.nodes.unwrap_or(defaults.members).into(),
             time: self.time,
             pace: self.pace,
             workloads,
-            faults,
-            compares_digests: true,
+            faults: if self.fault.is_empty() { defaults.faults } else { self.fault.clone() },
         }
     }
 }
 
-impl Plan {
-    /// The options that give this plan, whatever the defaults are.
-    pub fn options(&self, bug: Option<Bug>) -> String {
-        let workloads =
-            Vec::from_iter(self.workloads.iter().map(|workload| workload.name)).join(",");
-        let faults = Vec::from_iter(self.faults.iter().map(Kind::to_string)).join(",");
-        format!(
-            "--seed {} --nodes {} --time {}ms --pace {}us --workload {workloads} --fault {faults}{}",
-            self.seed,
-            self.members,
-            self.time.as_millis(),
-            self.pace.as_micros(),
-            bug.map(|bug| format!(" --bug {bug}")).unwrap_or_default(),
-        )
-    }
+fn bug_parser() -> impl TypedValueParser<Value = Bug> {
+    PossibleValuesParser::new(Bug::VARIANTS.iter().map(<&str>::from)).try_map(|name| name.parse())
+}
+
+fn workload_parser() -> impl TypedValueParser<Value = &'static Workload> {
+    let names = PossibleValuesParser::new(workloads::ALL.iter().map(|workload| workload.name));
+    names.try_map(|name| {
+        workloads::ALL.iter().find(|workload| workload.name == name).ok_or("no such workload")
+    })
+}
+
+/// Parses `7`, `1..=500` or `0..500`.
+fn parse_seeds(text: &str) -> Result<RangeInclusive<u64>> {
+    const EMPTY: &str = "the range is empty";
+    let seeds = if let Some((first, last)) = text.split_once("..=") {
+        first.parse()?..=last.parse()?
+    } else if let Some((first, end)) = text.split_once("..") {
+        first.parse()?..=end.parse::<u64>()?.checked_sub(1).context(EMPTY)?
+    } else {
+        let seed = text.parse()?;
+        seed..=seed
+    };
+    ensure!(!seeds.is_empty(), EMPTY);
+    Ok(seeds)
+}
+
+fn parse_time(text: &str) -> Result<Duration> {
+    let time = humantime::parse_duration(text)?;
+    ensure!(ALLOWED_TIMES.contains(&time), "it must be from 1ms to 2h");
+    Ok(time)
 }

@@ -1,28 +1,30 @@
-//! Notes panics in the product's tasks, such as failed assertions, so that they become violations.
+//! Notes the first panic of a run, so that a failed assertion in any task becomes a violation.
 
 use std::cell::RefCell;
 use std::panic;
 use std::sync::Once;
 
 thread_local! {
-    /// A run has all its tasks on one thread.
-    static FIRST: RefCell<Option<String>> = const { RefCell::new(None) };
+    /// A run has all its tasks on one thread, and other threads may be running other seeds.
+    static FIRST_PANIC: RefCell<Option<String>> = const { RefCell::new(None) };
 }
 
 /// Forgets this thread's earlier panics, and notes the next one.
 pub fn watch() {
-    static HOOK: Once = Once::new();
-    HOOK.call_once(|| {
-        let print = panic::take_hook();
+    static INSTALL_HOOK: Once = Once::new();
+    INSTALL_HOOK.call_once(|| {
+        let default_hook = panic::take_hook();
         panic::set_hook(Box::new(move |info| {
-            let message = format!("a task {info}").replace('\n', " ");
-            FIRST.with_borrow_mut(|first| _ = first.get_or_insert(message));
-            print(info);
+            if first().is_none() {
+                FIRST_PANIC.set(Some(format!("a task {info}").replace('\n', " ")));
+            }
+            default_hook(info);
         }));
     });
-    FIRST.take();
+    FIRST_PANIC.set(None);
 }
 
+/// The message of this thread's first panic since [`watch`].
 pub fn first() -> Option<String> {
-    FIRST.with_borrow(Clone::clone)
+    FIRST_PANIC.with_borrow(Clone::clone)
 }

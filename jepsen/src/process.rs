@@ -1,131 +1,131 @@
-//! One sequential actor in a run, and how it records what it does.
+//! A process in Jepsen's sense: a sequential actor that performs one operation at a time.
+//!
+//! A workload or a nemesis takes all its randomness and I/O from its [`Process`], so that a simulated
+//! run is a function of its seed. Adding, removing or reordering a random draw changes what every seed
+//! means.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
+use std::fmt::Display;
 use std::rc::Rc;
 use std::time::Duration;
 
 use paddock_client::{Client, Error, Outcome};
 use paddock_platform::Platform;
+use rand::RngExt;
 use rand::rngs::SmallRng;
-use rand::{RngExt, SeedableRng};
 use serde::Serialize;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
-use crate::history::{Event, Kind, Point};
+use crate::history::{Event, EventType};
+use crate::recorder::Recorder;
+use crate::timing::{OPERATION_DEADLINE, SESSION_TIMEOUT};
 
-/// Short, so that faults outlast it and sessions really expire.
-pub const SESSION_TIMEOUT: Duration = Duration::from_secs(2);
-
-/// Short, so that some outcomes are unknown.
-const DEADLINE: Duration = Duration::from_millis(1500);
-
-/// Collects a run's events. All processes run on one thread, so the order is exact.
-pub struct Recorder {
-    began: Instant,
-    pub events: RefCell<Vec<Event>>,
-    pub is_running: Cell<bool>,
-}
-
-impl Recorder {
-    pub fn new() -> Rc<Self> {
-        Rc::new(Self { began: Instant::now(), events: RefCell::default(), is_running: true.into() })
-    }
-
-    /// The place of the last event, and the time now.
-    pub fn now(&self) -> Point {
-        Point { line: self.events.borrow().len(), micros: self.began.elapsed().as_micros() as u64 }
-    }
-}
+const RETRY_DELAY: Duration = Duration::from_millis(50);
 
 pub struct Process {
+    /// The process's number in the history, which is unique in the run.
     pub id: u64,
-    /// Which of its workload's processes it is, from zero.
+    /// The process's place among those of its workload, from zero.
     pub index: u64,
     pub workload: &'static str,
     pub recorder: Rc<Recorder>,
+    /// A machine whose network and scheduler the nemesis can disturb.
     pub platform: Platform,
+    /// Each member's client address.
     pub hosts: Vec<String>,
-    /// The mean pause between operations.
+    /// The mean think time between operations.
     pub pace: Duration,
     pub rng: RefCell<SmallRng>,
 }
 
-/// An operation that has been invoked.
+impl Process {
+    /// The znode under which this workload keeps all its others.
+    pub fn root(&self) -> String {
+        format!("/{}", self.workload)
+    }
+
+    /// The path of a child of [`Process::root`].
+    pub fn path(&self, name: impl Display) -> String {
+        format!("{}/{name}", self.root())
+    }
+
+    /// Sleeps for a random think time. Returns whether to begin another operation.
+    pub async fn think(&self) -> bool {
+        sleep(self.random_time(2 * self.pace)).await;
+        self.recorder.is_running()
+    }
+
+    pub fn random_below(&self, limit: u64) -> u64 {
+        self.rng.borrow_mut().random_range(0..limit)
+    }
+
+    pub fn random_index(&self, len: usize) -> usize {
+        self.random_below(len as u64) as usize
+    }
+
+    pub fn random_time(&self, limit: Duration) -> Duration {
+        limit.mul_f64(self.rng.borrow_mut().random())
+    }
+
+    /// True with a probability of 1/`n`.
+    pub fn one_in(&self, n: u64) -> bool {
+        self.random_below(n) == 0
+    }
+
+    /// Opens a session with Paddock's Rust client, however long that takes.
+    pub async fn connect(&self) -> Client {
+        let builder = Client::builder()
+            .platform(self.platform.clone())
+            .label(self.id.to_string())
+            .session_timeout(SESSION_TIMEOUT)
+            .deadline(OPERATION_DEADLINE);
+        let hosts = self.hosts.join(",");
+        retry(async || builder.clone().connect(&hosts).await).await
+    }
+
+    /// Records an invocation. Call this before sending anything that belongs to the operation.
+    pub fn invoke<'a>(&'a self, f: &'a str, key: u64, value: impl Serialize) -> Invocation<'a> {
+        let invocation = Invocation { process: self, f, key };
+        invocation.record(EventType::Invoke, json!(value), None);
+        invocation
+    }
+}
+
+/// Repeats an idempotent step until it succeeds.
+pub async fn retry<T, E>(mut step: impl AsyncFnMut() -> Result<T, E>) -> T {
+    loop {
+        match step().await {
+            Ok(value) => return value,
+            Err(_) => sleep(RETRY_DELAY).await,
+        }
+    }
+}
+
+/// An open operation. Each method records its completion.
 #[must_use]
-pub struct Call<'a> {
+pub struct Invocation<'a> {
     process: &'a Process,
     f: &'a str,
     key: u64,
 }
 
-impl Process {
-    pub fn seeded(seed: u64, id: u64) -> RefCell<SmallRng> {
-        SmallRng::seed_from_u64(seed ^ (id << 40)).into()
-    }
-
-    /// The path of one of this workload's nodes.
-    pub fn path(&self, name: impl std::fmt::Display) -> String {
-        format!("{}/{name}", self.root())
-    }
-
-    pub fn root(&self) -> String {
-        format!("/{}", self.workload)
-    }
-
-    /// Pauses for a random while, and says whether to go on.
-    pub async fn think(&self) -> bool {
-        sleep(self.up_to(2 * self.pace)).await;
-        self.recorder.is_running.get()
-    }
-
-    pub fn below(&self, limit: u64) -> u64 {
-        self.rng.borrow_mut().random_range(0..limit)
-    }
-
-    pub fn up_to(&self, limit: Duration) -> Duration {
-        limit.mul_f64(self.rng.borrow_mut().random())
-    }
-
-    /// Keeps trying for as long as it takes.
-    pub async fn connect(&self) -> Client {
-        let builder = Client::builder().platform(self.platform.clone()).label(self.id.to_string());
-        let builder = builder.session_timeout(SESSION_TIMEOUT).deadline(DEADLINE);
-        self.persist(async || builder.clone().connect(&self.hosts.join(",")).await).await
-    }
-
-    /// Repeats a step that is safe to repeat, until it works.
-    pub async fn persist<T, E>(&self, mut step: impl AsyncFnMut() -> Result<T, E>) -> T {
-        loop {
-            match step().await {
-                Ok(done) => return done,
-                Err(_) => sleep(Duration::from_millis(50)).await,
-            }
-        }
-    }
-
-    pub fn invoke<'a>(&'a self, f: &'a str, key: u64, value: impl Serialize) -> Call<'a> {
-        let call = Call { process: self, f, key };
-        call.record(Kind::Invoke, json!(value), None);
-        call
-    }
-}
-
-impl Call<'_> {
+impl Invocation<'_> {
     pub fn ok(self, value: impl Serialize) {
-        self.record(Kind::Ok, json!(value), None);
+        self.record(EventType::Ok, json!(value), None);
     }
 
     pub fn fail(self, error: impl ToString) {
-        self.record(Kind::Fail, Value::Null, Some(error.to_string()));
+        self.record(EventType::Fail, Value::Null, Some(error.to_string()));
     }
 
     pub fn info(self, error: impl ToString) {
-        self.record(Kind::Info, Value::Null, Some(error.to_string()));
+        self.record(EventType::Info, Value::Null, Some(error.to_string()));
     }
 
-    /// Records the client's result. What an error says of its outcome is taken at its word, and so checked.
-    pub fn finish(self, result: Result<impl Serialize, Error>) {
+    /// Records a result of the Rust client. An error that claims to have had no effect is recorded as
+    /// `fail`, so the checkers test that claim too.
+    pub fn complete(self, result: Result<impl Serialize, Error>) {
         match result {
             Ok(value) => self.ok(value),
             Err(error) if error.outcome() == Outcome::NoEffect => self.fail(error),
@@ -133,19 +133,17 @@ impl Call<'_> {
         }
     }
 
-    fn record(&self, kind: Kind, value: Value, error: Option<String>) {
-        let Process { id, workload, recorder, .. } = self.process;
-        let (f, workload, micros) =
-            (self.f.into(), Some((*workload).into()), recorder.now().micros);
-        recorder.events.borrow_mut().push(Event {
-            process: *id,
-            kind,
-            f,
+    fn record(&self, event_type: EventType, value: Value, error: Option<String>) {
+        let recorder = &self.process.recorder;
+        recorder.record(Event {
+            process: self.process.id,
+            event_type,
+            f: self.f.into(),
             value,
             error,
             key: self.key,
-            workload,
-            micros,
+            workload: Some(self.process.workload.into()),
+            micros: recorder.now().micros,
         });
     }
 }

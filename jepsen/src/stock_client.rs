@@ -1,40 +1,33 @@
-//! A client that behaves as ZooKeeper's own do: no extensions, local reads, and no repeated write.
+//! A client that behaves as ZooKeeper's own do. It uses no extensions, reads locally, and never sends a
+//! write twice. After a lost connection it resumes its session at a random member, to which it shows the
+//! last zxid that it saw.
 
 use std::io;
+use std::time::Duration;
 
-use futures_util::StreamExt;
-use paddock_platform::{Reader, Writer};
-use paddock_proto::reply::ReplyHeader;
-use paddock_proto::{ConnectRequest, ConnectResponse, Decode, Encode, SessionId, Xid, Zxid, wire};
-use tokio::io::AsyncWriteExt;
+use paddock_proto::{ConnectRequest, ConnectResponse, SessionId, Xid, Zxid};
+use paddock_testkit::{Encoded, Frame, RawClient};
 use tokio::time::timeout;
-use tokio_util::codec::{FramedRead, LengthDelimitedCodec};
 
-use crate::process::{Process, SESSION_TIMEOUT};
-
-type Connection = (FramedRead<Reader, LengthDelimitedCodec>, Writer);
+use crate::process::Process;
+use crate::timing::SESSION_TIMEOUT;
 
 #[derive(Default)]
 pub struct StockClient {
+    /// The last handshake's response. The default asks for a new session.
     session: ConnectResponse,
     last_zxid: Zxid,
-    connection: Option<Connection>,
+    connection: Option<RawClient>,
 }
 
 #[derive(Debug, strum::Display)]
 pub enum Failure {
     /// Nothing was sent.
     NotConnected,
-    /// The server says that the session is over. The next call opens another.
+    /// The server says that the session is over. The next [`StockClient::connect`] opens another.
     Expired,
     /// Any of the requests may have taken effect.
     ConnectionLost,
-}
-
-/// A reply or a watch event.
-pub struct Frame {
-    pub header: ReplyHeader,
-    pub body: Vec<u8>,
 }
 
 impl StockClient {
@@ -42,34 +35,38 @@ impl StockClient {
         self.session.session
     }
 
-    /// Tries one server, unless there is a connection already.
+    /// Tries one member, unless there is a connection already.
     pub async fn connect(&mut self, process: &Process) -> Result<(), Failure> {
-        if self.connection.is_none() {
-            let attempt = timeout(SESSION_TIMEOUT / 3, self.handshake(process)).await;
-            let (connection, response) =
-                attempt.ok().and_then(Result::ok).ok_or(Failure::NotConnected)?;
-            if response.timeout_ms <= 0 {
-                self.session = ConnectResponse::default();
-                return Err(Failure::Expired);
-            }
-            (self.connection, self.session) = (Some(connection), response);
+        if self.connection.is_some() {
+            return Ok(());
         }
+        let Ok(Ok(connection)) = timeout(connect_timeout(), self.handshake(process)).await else {
+            return Err(Failure::NotConnected);
+        };
+        if connection.session.timeout_ms <= 0 {
+            self.session = ConnectResponse::default();
+            return Err(Failure::Expired);
+        }
+        self.session = connection.session.clone();
+        self.connection = Some(connection);
         Ok(())
     }
 
-    /// Sends requests together, and returns all that arrives up to the last one's reply.
+    /// Sends encoded requests together, with xids from 1. Returns every frame that arrives up to the last
+    /// request's reply.
     pub async fn call(&mut self, requests: &[Vec<u8>]) -> Result<Vec<Frame>, Failure> {
         let mut connection = self.connection.take().ok_or(Failure::NotConnected)?;
-        let exchange =
-            timeout(SESSION_TIMEOUT * 2 / 3, self.exchange(&mut connection, requests)).await;
-        let frames = exchange.ok().and_then(Result::ok).ok_or(Failure::ConnectionLost)?;
+        let exchange = self.exchange(&mut connection, requests);
+        let Ok(Ok(frames)) = timeout(read_timeout(), exchange).await else {
+            return Err(Failure::ConnectionLost);
+        };
         self.connection = Some(connection);
         Ok(frames)
     }
 
-    async fn handshake(&self, process: &Process) -> io::Result<(Connection, ConnectResponse)> {
-        let host = &process.hosts[process.below(process.hosts.len() as u64) as usize];
-        let mut stream = process.platform.network.dial(host).await?;
+    async fn handshake(&self, process: &Process) -> io::Result<RawClient> {
+        let host = &process.hosts[process.random_index(process.hosts.len())];
+        let stream = process.platform.network.dial(host).await?;
         let request = ConnectRequest {
             last_zxid_seen: self.last_zxid,
             timeout_ms: SESSION_TIMEOUT.as_millis() as i32,
@@ -77,39 +74,36 @@ impl StockClient {
             password: self.session.password,
             ..ConnectRequest::default()
         };
-        let mut frame = Vec::new();
-        wire::put_frame(&mut frame, |out| request.encode(out));
-        stream.writer.write_all(&frame).await?;
-        let mut frames = FramedRead::new(stream.reader, wire::frames(1 << 20));
-        let response = frames.next().await.ok_or(io::ErrorKind::UnexpectedEof)??;
-        Ok((
-            (frames, stream.writer),
-            ConnectResponse::from_bytes(&response).map_err(io::Error::other)?,
-        ))
+        RawClient::handshake(stream, &request).await
     }
 
     async fn exchange(
         &mut self,
-        (reader, writer): &mut Connection,
+        connection: &mut RawClient,
         requests: &[Vec<u8>],
     ) -> io::Result<Vec<Frame>> {
-        let (mut bytes, mut frames, mut replies) = (Vec::new(), Vec::new(), 0);
         for (xid, request) in (1..).zip(requests) {
-            wire::put_frame(&mut bytes, |out| {
-                out.extend(Xid(xid).to_bytes().iter().chain(request))
-            });
+            connection.queue_with_xid(Xid(xid), Encoded(request));
         }
-        writer.write_all(&bytes).await?;
-        while replies < requests.len() {
-            let frame = reader.next().await.ok_or(io::ErrorKind::UnexpectedEof)??;
-            let mut body = &frame[..];
-            let header = ReplyHeader::decode(&mut body).map_err(io::Error::other)?;
-            replies += usize::from(header.xid != Xid::NOTIFICATION);
-            if header.xid.0 > 0 && header.zxid.0.cast_signed() > 0 {
-                self.last_zxid = header.zxid;
+        let mut frames = Vec::new();
+        while connection.unanswered() > 0 {
+            let frame = connection.receive().await?;
+            // Frames with special xids, such as events, do not advance a stock client's zxid.
+            if frame.header.xid.0 > 0 && frame.header.zxid.0.cast_signed() > 0 {
+                self.last_zxid = frame.header.zxid;
             }
-            frames.push(Frame { header, body: body.to_vec() });
+            frames.push(frame);
         }
         Ok(frames)
     }
+}
+
+/// The Java client gives each of three servers this long.
+fn connect_timeout() -> Duration {
+    SESSION_TIMEOUT / 3
+}
+
+/// The Java client drops a connection that has been silent for this long.
+fn read_timeout() -> Duration {
+    SESSION_TIMEOUT * 2 / 3
 }

@@ -1,48 +1,75 @@
-//! The harness, run as its users run it.
+//! Tests of the harness itself, which run its binary as a user would.
 
-use std::fmt::Write;
+use std::fmt::Display;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use tempfile::tempdir;
 
-/// The exit code, and all that was printed.
-fn jepsen(dir: &Path, arguments: &str) -> Result<(i32, String)> {
+const VALID: i32 = 0;
+const VIOLATION: i32 = 1;
+const NO_VERDICT: i32 = 2;
+
+struct Output {
+    exit_code: i32,
+    /// Standard output, followed by standard error.
+    text: String,
+}
+
+impl Output {
+    #[track_caller]
+    fn assert_exit(&self, exit_code: i32) -> &Self {
+        assert_eq!(self.exit_code, exit_code, "{}", self.text);
+        self
+    }
+
+    #[track_caller]
+    fn assert_says(&self, words: &str) -> &Self {
+        assert!(self.text.contains(words), "no {words:?} in:\n{}", self.text);
+        self
+    }
+}
+
+/// Runs the harness in `dir`. The arguments are separated by spaces.
+fn jepsen(dir: &Path, arguments: &str) -> Result<Output> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_paddock-jepsen"));
     let output = command.args(arguments.split(' ')).current_dir(dir).output()?;
-    Ok((
-        output.status.code().unwrap_or(-1),
-        String::from_utf8([output.stdout, output.stderr].concat())?,
-    ))
+    Ok(Output {
+        exit_code: output.status.code().context("the harness was killed")?,
+        text: String::from_utf8([output.stdout, output.stderr].concat())?,
+    })
 }
 
-fn check(history: &str, options: &str) -> Result<(i32, String)> {
-    let dir = tempfile::tempdir()?;
-    fs::write(dir.path().join("h.jsonl"), history)?;
-    jepsen(dir.path(), &format!("check h.jsonl {options}"))
+fn check(history: &str, options: &str) -> Result<Output> {
+    let dir = tempdir()?;
+    fs::write(dir.path().join("history.jsonl"), history)?;
+    jepsen(dir.path(), &format!("check history.jsonl {options}"))
 }
 
-fn event(process: usize, kind: &str, f: &str, value: impl std::fmt::Display) -> String {
-    format!("{{\"process\":{process},\"type\":\"{kind}\",\"f\":\"{f}\",\"value\":{value}}}\n")
+/// One line of a history. `value` is JSON.
+fn event(process: usize, event_type: &str, f: &str, value: impl Display) -> String {
+    format!(r#"{{"process":{process},"type":"{event_type}","f":"{f}","value":{value}}}"#) + "\n"
 }
 
-/// Each file is called `model.story.verdict.jsonl`.
+/// The files in `tests/histories` are named `MODEL.STORY.VERDICT.jsonl`.
 #[test]
 fn each_small_history_gets_the_verdict_in_its_name() -> Result<()> {
     let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/histories");
-    let names =
-        fs::read_dir(&dir)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
-    let names = names.collect::<Result<Vec<_>>>()?;
-    assert!(!names.is_empty());
-    for name in names {
-        let [model, _, verdict, _] = Vec::from_iter(name.split('.'))[..] else { panic!("{name}") };
-        let (code, output) = jepsen(&dir, &format!("check --model {model} {name}"))?;
-        assert_eq!(
-            ["valid", "invalid", "unknown"].get(code as usize),
-            Some(&verdict),
-            "{name}: {output}"
-        );
+    let files = fs::read_dir(&dir)?.collect::<Result<Vec<_>, _>>()?;
+    assert!(!files.is_empty());
+    for file in files {
+        let name = file.file_name().to_string_lossy().into_owned();
+        let parts: Vec<_> = name.split('.').collect();
+        let (model, expected) = match parts[..] {
+            [model, _, "valid", "jsonl"] => (model, VALID),
+            [model, _, "invalid", "jsonl"] => (model, VIOLATION),
+            [model, _, "unknown", "jsonl"] => (model, NO_VERDICT),
+            _ => panic!("{name} is not named MODEL.STORY.VERDICT.jsonl"),
+        };
+        let output = jepsen(&dir, &format!("check --model {model} {name}"))?;
+        assert_eq!(output.exit_code, expected, "{name}: {}", output.text);
     }
     Ok(())
 }
@@ -52,45 +79,45 @@ fn a_violation_deep_in_a_long_history_is_cut_down_to_its_own_lines() -> Result<(
     let mut history = String::new();
     for value in 0..1000 {
         let read = if value == 700 { value - 1 } else { value };
-        let lines = [
-            event(0, "invoke", "write", value),
-            event(0, "ok", "write", value),
-            event(1, "invoke", "read", "null"),
-            event(1, "ok", "read", read),
-        ];
-        history.write_str(&lines.concat())?;
+        history += &event(0, "invoke", "write", value);
+        history += &event(0, "ok", "write", value);
+        history += &event(1, "invoke", "read", "null");
+        history += &event(1, "ok", "read", read);
     }
-    let (code, output) = check(&history, "--model register")?;
-    assert!(
-        code == 1
-            && output.contains("line 2804; the register held 700")
-            && output.lines().count() == 2,
-        "{output}"
-    );
+    let output = check(&history, "--model register")?;
+    output.assert_exit(VIOLATION).assert_says("line 2804; the register held 700");
+    assert_eq!(output.text.lines().count(), 2, "{}", output.text);
     Ok(())
 }
 
 #[test]
-fn a_search_that_runs_out_of_time_is_no_verdict() -> Result<()> {
-    // No order of forty unfinished writes explains the read, but there are 2^40 sets to rule out.
-    let mut history: String =
-        (1..=40).map(|process| event(process, "invoke", "write", process)).collect();
-    history += &[event(0, "invoke", "read", "null"), event(0, "ok", "read", 99)].concat();
-    let (code, output) = check(&history, "--model register --timeout 200ms")?;
-    assert!(
-        code == 2 && output.contains("no verdict: the search took more than 200ms"),
-        "{output}"
-    );
+fn a_search_that_runs_out_of_time_gives_no_verdict() -> Result<()> {
+    // No order of forty open writes explains the read, but there are 2^40 subsets of them to rule out.
+    let mut history = String::new();
+    for process in 1..=40 {
+        history += &event(process, "invoke", "write", process);
+    }
+    history += &event(0, "invoke", "read", "null");
+    history += &event(0, "ok", "read", 99);
+    check(&history, "--model register --timeout 200ms")?
+        .assert_exit(NO_VERDICT)
+        .assert_says("no verdict: the search took more than 200ms");
     Ok(())
 }
 
 #[test]
-fn a_history_is_read_however_it_was_saved_and_a_broken_one_names_its_line() -> Result<()> {
-    let (invoke, ok) = (event(0, "invoke", "write", 1), event(0, "ok", "write", 1));
-    assert_eq!(
-        check(&format!("\u{feff}{invoke}\n{ok}").replace('\n', "\r\n"), "--model register")?.0,
-        0
-    );
+fn a_history_may_have_a_byte_order_mark_blank_lines_and_crlf() -> Result<()> {
+    let invoke = event(0, "invoke", "write", 1);
+    let ok = event(0, "ok", "write", 1);
+    let history = format!("\u{feff}{invoke}\n{ok}").replace('\n', "\r\n");
+    check(&history, "--model register")?.assert_exit(VALID);
+    Ok(())
+}
+
+#[test]
+fn a_malformed_or_empty_history_gives_no_verdict_and_says_why() -> Result<()> {
+    let invoke = event(0, "invoke", "write", 1);
+    let ok = event(0, "ok", "write", 1);
     for (history, cause) in [
         (format!("{invoke}{{\"process\""), "line 2"),
         (format!("{invoke}{invoke}"), "line 2: process 0 has an operation open already"),
@@ -99,29 +126,27 @@ fn a_history_is_read_however_it_was_saved_and_a_broken_one_names_its_line() -> R
         (event(0, "invoke", "append", 1), "a register has no \"append\""),
         (String::new(), "only 0 operations succeeded"),
     ] {
-        let (code, output) = check(&history, "--model register")?;
-        assert!(code == 2 && output.contains(cause), "{output}");
+        check(&history, "--model register")?.assert_exit(NO_VERDICT).assert_says(cause);
     }
     Ok(())
 }
 
 #[cfg(tokio_unstable)]
 #[test]
-fn a_seed_replays_exactly_and_another_does_not() -> Result<()> {
-    let history = |seed: u64| {
-        let dir = tempfile::tempdir()?;
-        let (code, output) = jepsen(
-            dir.path(),
-            &format!(
-                "sim --seed {seed} --time 6s --nodes 3 --workload set,rw-lock,watches --out . \
-                 --fault kill-one,wipe-member,snapshot,delay,lose-replies"
-            ),
-        )?;
-        assert_eq!(code, 0, "{output}");
-        anyhow::Ok(fs::read_to_string(dir.path().join(format!("sim-{seed}/history.jsonl")))?)
+fn a_seed_replays_exactly_and_another_differs() -> Result<()> {
+    let history = |seed: u64| -> Result<String> {
+        let dir = tempdir()?;
+        let arguments = format!(
+            "sim --seed {seed} --time 6s --nodes 3 --workload set,rw-lock,watches --out . \
+             --fault kill-one,wipe-member,snapshot,delay,lose-replies"
+        );
+        jepsen(dir.path(), &arguments)?.assert_exit(VALID);
+        Ok(fs::read_to_string(dir.path().join(format!("sim-{seed}/history.jsonl")))?)
     };
     let first = history(3)?;
-    assert!(first.contains("nemesis") && first == history(3)? && first != history(4)?);
+    assert!(first.contains("nemesis"), "the run had no faults");
+    assert!(first == history(3)?, "the same seed gave another history");
+    assert!(first != history(4)?, "another seed gave the same history");
     Ok(())
 }
 
@@ -129,60 +154,57 @@ fn a_seed_replays_exactly_and_another_does_not() -> Result<()> {
 #[test]
 fn a_control_is_caught_and_its_printed_command_and_its_history_give_the_same_violation()
 -> Result<()> {
-    let dir = tempfile::tempdir()?;
-    let (code, output) = jepsen(
+    let dir = tempdir()?;
+    let output = jepsen(
         dir.path(),
-        "sim --seed 1..=20 --jobs 1 --time 5s --nodes 3 --workload local-reads --fault delay,one-way --out .",
+        "sim --seed 1..=20 --jobs 1 --time 5s --nodes 3 --workload local-reads \
+         --fault delay,one-way --out found",
     )?;
-    assert_eq!(code, 1, "{output}");
-    let violation = output.lines().find(|line| line.contains("VIOLATION: no order")).unwrap();
-    let replay = output.lines().find_map(|line| line.split_once("paddock-jepsen ")).unwrap().1;
-    assert!(jepsen(dir.path(), replay)?.1.contains(violation));
+    output.assert_exit(VIOLATION);
+    let violation = output.text.lines().find(|line| line.contains("VIOLATION: no order")).unwrap();
 
-    let run = fs::read_dir(dir.path())?
-        .flatten()
-        .find(|run| run.file_name() != "paddock-data")
-        .unwrap()
-        .path();
-    assert!(jepsen(&run, "check --model local-reads history.jsonl")?.1.contains(violation));
-    let report = fs::read_to_string(run.join("report.html"))?;
-    assert!(report.contains("What went wrong in local-reads") && !report.contains("http"));
+    let (_program, replay_arguments) =
+        output.text.lines().find_map(|line| line.split_once("paddock-jepsen ")).unwrap();
+    jepsen(dir.path(), replay_arguments)?.assert_says(violation);
+
+    let run_dir = fs::read_dir(dir.path().join("found"))?.next().unwrap()?.path();
+    jepsen(&run_dir, "check --model local-reads history.jsonl")?.assert_says(violation);
+
+    let report = fs::read_to_string(run_dir.join("report.html"))?;
+    assert!(report.contains("What went wrong in local-reads"));
+    assert!(!report.contains("http"), "the report is not self-contained");
     Ok(())
 }
 
 #[cfg(tokio_unstable)]
 #[test]
-fn a_run_in_which_nothing_happened_is_no_verdict() -> Result<()> {
-    let (code, output) = jepsen(tempfile::tempdir()?.path(), "sim --time 1ms --workload register")?;
-    assert!(
-        code == 2
-            && output.contains("operations succeeded")
-            && output.contains("no fault took effect"),
-        "{output}"
-    );
+fn a_run_in_which_nothing_happened_gives_no_verdict() -> Result<()> {
+    jepsen(tempdir()?.path(), "sim --time 1ms --workload register")?
+        .assert_exit(NO_VERDICT)
+        .assert_says("operations succeeded")
+        .assert_says("no fault took effect");
     Ok(())
 }
 
 #[cfg(not(tokio_unstable))]
 #[test]
 fn a_build_that_cannot_replay_refuses_and_names_the_flag() -> Result<()> {
-    let (code, output) = jepsen(tempfile::tempdir()?.path(), "sim")?;
-    assert!(code == 2 && output.contains("--cfg tokio_unstable"), "{output}");
+    jepsen(tempdir()?.path(), "sim")?.assert_exit(NO_VERDICT).assert_says("--cfg tokio_unstable");
     Ok(())
 }
 
 #[cfg(not(feature = "planted-bugs"))]
 #[test]
 fn a_normal_build_cannot_be_given_a_bug() -> Result<()> {
-    let (code, output) = jepsen(tempfile::tempdir()?.path(), "sim --bug ack-before-sync")?;
-    assert!(code == 2 && output.contains("--features planted-bugs"), "{output}");
+    jepsen(tempdir()?.path(), "sim --bug ack-before-sync")?
+        .assert_exit(NO_VERDICT)
+        .assert_says("--features planted-bugs");
     Ok(())
 }
 
 #[test]
 fn real_processes_pass_while_they_are_killed() -> Result<()> {
     let arguments = "run --seed 1 --time 8s --pace 20ms --workload set,fair-lock --fault kill-one";
-    let (code, output) = jepsen(tempfile::tempdir()?.path(), arguments)?;
-    assert!(code == 0 && output.contains("digests           valid"), "{output}");
+    jepsen(tempdir()?.path(), arguments)?.assert_exit(VALID).assert_says("digests           valid");
     Ok(())
 }

@@ -1,118 +1,186 @@
-//! Exclusion, order, fencing and cleaning up, for every kind of lock.
+//! **Property:** every kind of lock gives mutual exclusion, in the order of arrival and with rising
+//! fencing tokens. A counter that is written under the lock loses no update, and a contender that has
+//! left leaves no znode behind.
 //!
-//! One rule covers exclusion, rising tokens and the order of arrival: when a contender is granted
-//! the lock, fewer than `permits` conflicting contenders with lower tokens may believe that they
-//! hold it, then or later. A holder whose lock was taken by force is outside that promise.
+//! One rule covers exclusion, order and tokens. At the moment of a grant, fewer than `permits` conflicting
+//! contenders with lower tokens may believe that they hold the lock, *then or at any later time*.
+//!
+//! **Why the check is sound:** a token is the czxid of the contender's znode, so tokens are in the order
+//! of arrival. A correct lock is granted only when fewer than `permits` earlier conflicting contenders are
+//! left, and one that has left never returns. Its guard must have stopped saying "held" by then, even if
+//! its client was paused or cut off. A [`Belief`] ends where the guard last said "held", and a grant is
+//! recorded after it happened, so an overlap in the history was an overlap in real time.
+//!
+//! A forced release takes the lock without the holder's knowledge. So a token that any `force` may
+//! have hit is exempt from the rule, and only fencing protects the counter from its holder.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Verdict, final_read, successes, violation};
-use crate::history::{Kind, Operation, Point};
+use super::select::{final_read, successes};
+use crate::history::{EventType, Operation, Point};
+use crate::verdict::{NotValid, Verdict, violation};
 
+type Token = u64;
+
+/// The input of an `acquire`.
 #[derive(Serialize, Deserialize)]
 pub struct Request {
+    /// Two shared contenders do not conflict.
     pub shared: bool,
     pub permits: usize,
-    /// The token of the last contender that was listed before this one asked.
-    pub behind: Option<u64>,
+    /// The token of the last contender that this one saw in the queue before it asked.
+    pub behind: Option<Token>,
 }
 
+/// The output of an `acquire`.
 #[derive(Serialize, Deserialize)]
 pub struct Grant {
-    pub token: u64,
+    pub token: Token,
 }
 
-/// What a guard said during a hold. A downgraded lock has a second, shared one.
+/// The output of a `hold`, whose input is the token. A downgraded lock has a second, shared hold.
 #[derive(Serialize, Deserialize)]
 pub struct Belief {
-    /// The last point at which it said that the lock was held.
+    /// The last point at which the guard said that the lock was held.
     pub until: Point,
     pub shared: bool,
+    /// The guard's reason, if it said that the lock was lost.
     pub loss: Option<String>,
 }
 
-pub fn check(operations: &[&Operation], _: Duration) -> Verdict {
-    let forces = operations
-        .iter()
-        .filter(|operation| operation.f == "force" && operation.kind != Kind::Fail);
-    let forced = forces.map(|force| force.input()).collect::<anyhow::Result<BTreeSet<u64>>>()?;
-    holders_exclude_each_other(operations, &forced)?;
-    for leftovers in successes(operations, "leftovers") {
-        if !leftovers.output::<Vec<String>>()?.is_empty() {
-            return violation("a contender left a node behind", [leftovers]);
-        }
-    }
-    for read in successes(operations, "read-own") {
-        if read.output::<u64>()? != read.input::<u64>()? {
-            return violation("a holder's read showed what the next holder wrote", [read]);
-        }
-    }
-    no_update_is_lost(operations)
+struct Hold<'a> {
+    belief: Belief,
+    operation: &'a Operation,
 }
 
-fn holders_exclude_each_other(operations: &[&Operation], forced: &BTreeSet<u64>) -> Verdict {
-    let mut beliefs = BTreeMap::<u64, Vec<_>>::new();
-    for hold in successes(operations, "hold") {
-        let (token, belief): (u64, Belief) = (hold.input()?, hold.output()?);
-        if forced.contains(&token) {
-            continue;
-        }
-        if belief.loss.as_deref() == Some("Deleted") {
-            return violation("a holder's node was deleted, though nobody forced that", [hold]);
-        }
-        beliefs.entry(token).or_default().push((belief, hold));
-    }
-    let mut grants = BTreeMap::new();
-    for acquire in successes(operations, "acquire") {
-        if let Some(other) = grants.insert(acquire.output::<Grant>()?.token, acquire) {
-            return violation("two grants have the same token", [other, acquire]);
-        }
-    }
+pub fn check(operations: &[&Operation], _: Duration) -> Verdict {
+    check_exclusion(operations)?;
+    check_no_znode_is_left(operations)?;
+    check_holders_read_their_own_writes(operations)?;
+    check_no_update_is_lost(operations)
+}
 
-    // The beliefs of all lower tokens, by when they ended.
-    let mut earlier = BTreeMap::<(usize, u64), (bool, &Operation)>::new();
-    for (token, acquire) in &grants {
+/// Applies the module's rule to each grant, in the order of the tokens.
+fn check_exclusion(operations: &[&Operation]) -> Verdict {
+    let forced = possibly_forced_tokens(operations)?;
+    let mut holds = holds_by_token(operations, &forced)?;
+    let grants = grants_by_token(operations)?;
+
+    // The holds of all lower tokens, by the line at which their beliefs ended.
+    let mut earlier_holds = BTreeMap::<(usize, Token), Hold<'_>>::new();
+    for (&token, &acquire) in &grants {
         let request: Request = acquire.input()?;
-        if request.behind.is_some_and(|listed| listed >= *token) {
-            return violation("a contender got ahead of one that was there before it", [*acquire]);
+        if request.behind.is_some_and(|seen_in_queue| seen_in_queue >= token) {
+            return violation("a contender got ahead of one that was there before it", [acquire]);
         }
-        let conflicts = earlier
-            .range((acquire.completed.line, 0)..)
-            .filter(|(_, (shared, _))| !(*shared && request.shared));
-        let conflicts: BTreeMap<_, _> =
-            conflicts.map(|((_, other), (_, hold))| (*other, *hold)).collect();
-        if conflicts.len() >= request.permits && !forced.contains(token) {
-            let evidence = conflicts.iter().flat_map(|(other, hold)| [grants[other], *hold]);
+
+        let mut conflicts = BTreeMap::new();
+        for (&(_, holder), hold) in earlier_holds.range((acquire.completed.line, Token::MIN)..) {
+            if !(hold.belief.shared && request.shared) {
+                conflicts.insert(holder, hold.operation);
+            }
+        }
+        if conflicts.len() >= request.permits && !forced.contains(&token) {
+            let holders = conflicts.iter().flat_map(|(holder, &hold)| [grants[holder], hold]);
             return violation(
                 "the lock was granted while an earlier contender held it, or had yet to",
-                evidence.chain([*acquire]),
+                holders.chain([acquire]),
             );
         }
-        for (belief, hold) in beliefs.remove(token).unwrap_or_default() {
-            earlier.entry((belief.until.line, *token)).or_insert((belief.shared, hold));
+
+        for hold in holds.remove(&token).unwrap_or_default() {
+            earlier_holds.entry((hold.belief.until.line, token)).or_insert(hold);
         }
     }
     Ok(())
 }
 
-fn no_update_is_lost(operations: &[&Operation]) -> Verdict {
-    let mut written = BTreeMap::new();
-    for increment in successes(operations, "increment") {
-        if let Some(other) = written.insert(increment.input::<u64>()?, increment) {
+fn possibly_forced_tokens(operations: &[&Operation]) -> anyhow::Result<BTreeSet<Token>> {
+    operations
+        .iter()
+        .filter(|operation| operation.f == "force" && operation.outcome != EventType::Fail)
+        .map(|force| force.input())
+        .collect()
+}
+
+/// The holds of the tokens that were not forced. None of those may have lost its znode to a delete.
+fn holds_by_token<'a>(
+    operations: &[&'a Operation],
+    forced: &BTreeSet<Token>,
+) -> Result<BTreeMap<Token, Vec<Hold<'a>>>, NotValid> {
+    let mut holds = BTreeMap::<_, Vec<_>>::new();
+    for operation in successes(operations, "hold") {
+        let token: Token = operation.input()?;
+        let belief: Belief = operation.output()?;
+        if forced.contains(&token) {
+            continue;
+        }
+        if belief.loss.as_deref() == Some("Deleted") {
             return violation(
-                "two holders wrote the same count, so an update was lost",
-                [other, increment],
+                "a holder's node was deleted, though nobody forced that",
+                [operation],
             );
         }
+        holds.entry(token).or_default().push(Hold { belief, operation });
     }
-    let last = final_read(operations)?;
-    match written.pop_last() {
-        Some((highest, increment)) if last.output::<u64>()? < highest => {
-            violation("the counter went back", [increment, last])
+    Ok(holds)
+}
+
+fn grants_by_token<'a>(
+    operations: &[&'a Operation],
+) -> Result<BTreeMap<Token, &'a Operation>, NotValid> {
+    let mut grants = BTreeMap::new();
+    for acquire in successes(operations, "acquire") {
+        let Grant { token } = acquire.output()?;
+        if let Some(other) = grants.insert(token, acquire) {
+            return violation("two grants have the same token", [other, acquire]);
         }
-        _ => Ok(()),
     }
+    Ok(grants)
+}
+
+/// Each contender ends by listing the znodes that its session still has in the queue.
+fn check_no_znode_is_left(operations: &[&Operation]) -> Verdict {
+    for leftovers in successes(operations, "leftovers") {
+        let paths: Vec<String> = leftovers.output()?;
+        if !paths.is_empty() {
+            return violation("a contender left a node behind", [leftovers]);
+        }
+    }
+    Ok(())
+}
+
+/// A `read-own` is sent before the release, so it must show the count that the holder itself wrote.
+fn check_holders_read_their_own_writes(operations: &[&Operation]) -> Verdict {
+    for read in successes(operations, "read-own") {
+        let seen: u64 = read.output()?;
+        let written: u64 = read.input()?;
+        if seen != written {
+            return violation("a holder's read showed what the next holder wrote", [read]);
+        }
+    }
+    Ok(())
+}
+
+/// An `increment` writes one more than its holder read. If holders take effect one after another, no
+/// two write the same count, and the counter never falls.
+fn check_no_update_is_lost(operations: &[&Operation]) -> Verdict {
+    let mut increments_by_count = BTreeMap::new();
+    for increment in successes(operations, "increment") {
+        let count: u64 = increment.input()?;
+        if let Some(other) = increments_by_count.insert(count, increment) {
+            let reason = "two holders wrote the same count, so an update was lost";
+            return violation(reason, [other, increment]);
+        }
+    }
+    let final_read = final_read(operations)?;
+    if let Some((&highest_count, &increment)) = increments_by_count.last_key_value()
+        && final_read.output::<u64>()? < highest_count
+    {
+        return violation("the counter went back", [increment, final_read]);
+    }
+    Ok(())
 }

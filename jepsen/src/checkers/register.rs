@@ -1,37 +1,64 @@
-//! Is there one order of the operations, true to real time, in which a register gives these results?
+//! **Property:** reads, writes and compare-and-sets are linearizable. There is one total order of them,
+//! consistent with real time, in which a plain register gives the same results.
 //!
-//! porcupine does the search. Its cost grows with the square of a history's length, so each key's
-//! history is first cut wherever the register's value is certain.
+//! **Why the check is sound:** Porcupine searches all such orders, and only a search that has ruled them
+//! all out is a violation. Running out of time gives no verdict. An `info` operation never returns, so the
+//! search may place it anywhere after its invocation, including at the very end, where it does nothing.
+//!
+//! The search costs at least the square of a history's length, so the history is split in two ways:
+//!
+//! - Each key is checked alone. Linearizability is local: it holds for all objects if it holds for each.
+//! - A key's history is [split](split_at_known_values) after an operation that overlaps no other and
+//!   leaves a known value. Every valid order has the same operations before that one, so the segments on
+//!   either side share nothing but the value.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use anyhow::anyhow;
+use anyhow::bail;
 use porcupine_rs::{CheckResult, Model, check_operations_timeout};
 
-use super::{Doubt, Verdict, violation};
-use crate::history::{Kind, Operation};
+use crate::history::{EventType, Operation};
+use crate::verdict::{Verdict, no_verdict, violation};
 
-/// The error of a compare-and-set that saw another value.
+/// The error of a compare-and-set that saw another value. Such a failure says something about the
+/// register, unlike any other.
 pub const MISMATCH: &str = "mismatch";
 
-/// Each search starts a thread, so cutting more finely than this gains nothing.
-const PIECE: usize = 200;
+/// Each search starts a thread, so shorter segments than this gain nothing.
+const MIN_SEGMENT_LEN: usize = 200;
 
-const MOST_EVIDENCE: usize = 30;
+/// A longer limit could overflow an [`Instant`].
+const MAX_SEARCH_TIME: Duration = Duration::from_secs(1 << 30);
 
+const MAX_EVIDENCE: usize = 30;
+
+/// The line at which an operation with an unknown outcome returns.
+const NEVER: usize = usize::MAX;
+
+/// A register holds `None` until it is first written.
 type Value = Option<i64>;
 
+/// An operation together with its result.
 #[derive(Clone, Copy, Debug)]
 enum Step {
     Read(Value),
     Write(Value),
-    Swap(Value, Value),
-    Mismatch(Value),
+    Cas {
+        expected: Value,
+        new: Value,
+    },
+    CasMismatch {
+        expected: Value,
+    },
     /// A compare-and-set whose result is unknown.
-    MaybeSwap(Value, Value),
+    MaybeCas {
+        expected: Value,
+        new: Value,
+    },
 }
 
+/// The sequential specification.
 #[derive(Clone)]
 struct Register;
 
@@ -44,149 +71,190 @@ impl Model for Register {
         None
     }
 
-    fn step(&now: &Value, step: &Step) -> (bool, Value) {
+    /// Returns whether the step is possible in this state, and the state after it.
+    fn step(&current: &Value, step: &Step) -> (bool, Value) {
         match *step {
-            Step::Read(seen) => (seen == now, now),
+            Step::Read(seen) => (seen == current, current),
             Step::Write(new) => (true, new),
-            Step::Swap(old, new) => (old == now, new),
-            Step::Mismatch(old) => (old != now, now),
-            Step::MaybeSwap(old, new) => (true, if old == now { new } else { now }),
+            Step::Cas { expected, new } => (expected == current, new),
+            Step::CasMismatch { expected } => (expected != current, current),
+            Step::MaybeCas { expected, new } if expected == current => (true, new),
+            Step::MaybeCas { .. } => (true, current),
         }
     }
 }
 
-/// An operation that constrains the register. One whose outcome is unknown never returns.
+/// A step, and the lines between which it took effect.
 #[derive(Clone, Copy)]
-struct Timed<'a> {
+struct Entry<'a> {
     step: Step,
-    returns: usize,
+    invoked: usize,
+    returned: usize,
     operation: &'a Operation,
 }
 
-impl<'a> Timed<'a> {
-    fn of(operation: &'a Operation) -> anyhow::Result<Option<Self>> {
-        let pair = || operation.input::<(Value, Value)>();
-        let step = match (operation.f.as_str(), operation.kind) {
-            ("read", Kind::Ok) => Step::Read(operation.output()?),
-            ("write", Kind::Ok | Kind::Info) => Step::Write(operation.input()?),
-            ("cas", Kind::Ok) => pair().map(|(old, new)| Step::Swap(old, new))?,
-            ("cas", Kind::Info) => pair().map(|(old, new)| Step::MaybeSwap(old, new))?,
-            ("cas", _) if operation.error.as_deref() == Some(MISMATCH) => Step::Mismatch(pair()?.0),
-            ("read" | "write" | "cas", _) => return Ok(None),
-            (other, _) => {
-                return Err(anyhow!(
-                    "line {}: a register has no {other:?}",
-                    operation.invoked.line
-                ));
+impl<'a> Entry<'a> {
+    /// Returns `None` for an operation that neither changed the register nor revealed anything of it.
+    fn new(operation: &'a Operation) -> anyhow::Result<Option<Self>> {
+        let invoked = operation.invoked.line;
+        let step = match (operation.f.as_str(), operation.outcome) {
+            ("read", EventType::Ok) => Step::Read(operation.output()?),
+            ("write", EventType::Ok | EventType::Info) => Step::Write(operation.input()?),
+            ("cas", EventType::Ok) => {
+                let (expected, new) = operation.input()?;
+                Step::Cas { expected, new }
             }
+            ("cas", EventType::Info) => {
+                let (expected, new) = operation.input()?;
+                Step::MaybeCas { expected, new }
+            }
+            ("cas", _) if operation.error.as_deref() == Some(MISMATCH) => {
+                let (expected, _new): (Value, Value) = operation.input()?;
+                Step::CasMismatch { expected }
+            }
+            ("read" | "write" | "cas", _) => return Ok(None),
+            (other, _) => bail!("line {invoked}: a register has no {other:?}"),
         };
-        let returns =
-            if operation.kind == Kind::Info { usize::MAX } else { operation.completed.line };
-        Ok(Some(Self { step, returns, operation }))
+        let returned =
+            if operation.outcome == EventType::Info { NEVER } else { operation.completed.line };
+        Ok(Some(Self { step, invoked, returned, operation }))
     }
 
-    fn calls(&self) -> usize {
-        self.operation.invoked.line
-    }
-
-    /// The register's value just after it, if that does not depend on the order.
-    fn leaves(&self) -> Option<Value> {
+    /// The register's value just after this step, if the step alone determines it.
+    fn value_after(&self) -> Option<Value> {
         match self.step {
-            Step::Read(value) | Step::Write(value) | Step::Swap(_, value) => Some(value),
-            Step::Mismatch(_) | Step::MaybeSwap(..) => None,
+            Step::Read(value) | Step::Write(value) | Step::Cas { new: value, .. } => Some(value),
+            Step::CasMismatch { .. } | Step::MaybeCas { .. } => None,
         }
     }
 
-    /// How it looked when only the lines up to `line` had been written.
+    /// What was known of this entry when the history ended at `line`.
     fn as_of(&self, line: usize) -> Option<Self> {
+        if self.invoked > line {
+            return None;
+        }
+        if self.returned <= line {
+            return Some(*self);
+        }
         let step = match self.step {
-            _ if self.calls() > line => return None,
-            _ if self.returns <= line => return Some(*self),
-            Step::Read(_) | Step::Mismatch(_) => return None,
-            Step::Swap(old, new) => Step::MaybeSwap(old, new),
-            step => step,
+            Step::Read(_) | Step::CasMismatch { .. } => return None,
+            Step::Cas { expected, new } => Step::MaybeCas { expected, new },
+            Step::Write(_) | Step::MaybeCas { .. } => self.step,
         };
-        Some(Self { step, returns: usize::MAX, ..*self })
+        Some(Self { step, returned: NEVER, ..*self })
     }
 }
 
-pub fn check(operations: &[&Operation], limit: Duration) -> Verdict {
-    let (mut keys, deadline) =
-        (BTreeMap::<_, Vec<_>>::new(), Instant::now() + limit.min(Duration::from_secs(1 << 30)));
+/// A part of one key's history that can be checked alone.
+#[derive(Clone, Copy)]
+struct Segment<'a> {
+    initial: Value,
+    /// The entries, in the order of their invocations.
+    entries: &'a [Entry<'a>],
+}
+
+pub fn check(operations: &[&Operation], search_time: Duration) -> Verdict {
+    let deadline = Instant::now() + search_time.min(MAX_SEARCH_TIME);
+    let mut entries_by_key = BTreeMap::<_, Vec<_>>::new();
     for operation in operations {
-        keys.entry(operation.key).or_default().extend(Timed::of(operation)?);
+        if let Some(entry) = Entry::new(operation)? {
+            entries_by_key.entry(operation.key).or_default().push(entry);
+        }
     }
     let mut verdict = Ok(());
-    for (start, piece) in keys.values().flat_map(|steps| cut(steps, PIECE)) {
-        match search(start, piece.iter().copied(), deadline) {
-            CheckResult::Ok => {}
-            CheckResult::Illegal => return explain(start, piece, deadline),
-            CheckResult::Unknown => {
-                verdict = Err(Doubt::NoVerdict(format!("the search took more than {limit:?}")))
+    for entries in entries_by_key.values() {
+        for segment in split_at_known_values(Segment { initial: None, entries }, MIN_SEGMENT_LEN) {
+            match search(segment, deadline) {
+                CheckResult::Ok => {}
+                CheckResult::Illegal => return explain(segment, deadline),
+                CheckResult::Unknown => {
+                    verdict = no_verdict(format!("the search took more than {search_time:?}"));
+                }
             }
         }
     }
     verdict
 }
 
-/// Cuts after operations that overlap no other and leave a known value. Each piece comes with the
-/// value that it starts from.
-fn cut<'s, 'a>(steps: &'s [Timed<'a>], least: usize) -> Vec<(Value, &'s [Timed<'a>])> {
-    let (mut pieces, mut from, mut start, mut busy_until) = (Vec::new(), 0, None, 0);
-    for (index, step) in steps.iter().enumerate() {
-        let is_alone = busy_until < step.calls()
-            && steps.get(index + 1).is_some_and(|next| step.returns < next.calls());
-        busy_until = busy_until.max(step.returns);
-        if let Some(value) = step.leaves().filter(|_| is_alone && index + 1 - from >= least) {
-            pieces.push((std::mem::replace(&mut start, value), &steps[from..=index]));
-            from = index + 1;
+/// Splits after entries that overlap no other and leave a known value. Every segment but the last has at
+/// least `min_len` entries.
+fn split_at_known_values(whole: Segment<'_>, min_len: usize) -> Vec<Segment<'_>> {
+    let entries = whole.entries;
+    let mut segments = Vec::new();
+    let mut start = 0;
+    let mut initial = whole.initial;
+    let mut latest_return = 0;
+    for (index, entry) in entries.iter().enumerate() {
+        let end = index + 1;
+        let follows_all_earlier = latest_return < entry.invoked;
+        let precedes_all_later = entries.get(end).is_some_and(|next| entry.returned < next.invoked);
+        latest_return = latest_return.max(entry.returned);
+        if follows_all_earlier
+            && precedes_all_later
+            && end - start >= min_len
+            && let Some(value) = entry.value_after()
+        {
+            segments.push(Segment { initial, entries: &entries[start..end] });
+            start = end;
+            initial = value;
         }
     }
-    pieces.push((start, &steps[from..]));
-    pieces
+    segments.push(Segment { initial, entries: &entries[start..] });
+    segments
 }
 
-fn search<'a>(
-    start: Value,
-    steps: impl Iterator<Item = Timed<'a>>,
-    deadline: Instant,
-) -> CheckResult {
+fn search(segment: Segment<'_>, deadline: Instant) -> CheckResult {
     let time = |line: usize| i64::try_from(line).unwrap_or(i64::MAX);
-    let entry = |op, call_time, return_time| porcupine_rs::Operation::<Register> {
+    let operation = |op, call_time, return_time| porcupine_rs::Operation::<Register> {
         client_id: None,
         call_time,
         return_time,
         op,
         metadata: None,
     };
-    let steps = steps.map(|timed| entry(timed.step, time(timed.calls()), time(timed.returns)));
-    let history: Vec<_> = [entry(Step::Write(start), -2, -1)].into_iter().chain(steps).collect();
-    // The variant that also explains itself reports a time-out as a violation, so it is not used.
+    // The model has a fixed initial state, so a write before the first line sets the segment's own.
+    let mut history = vec![operation(Step::Write(segment.initial), -2, -1)];
+    for entry in segment.entries {
+        history.push(operation(entry.step, time(entry.invoked), time(entry.returned)));
+    }
+    // Porcupine's function that also explains its result is not used, because it reports a time-out as
+    // a violation.
     match deadline.checked_duration_since(Instant::now()) {
         Some(time_left) => check_operations_timeout(&history, time_left),
         None => CheckResult::Unknown,
     }
 }
 
-/// Finds the first line at which the history went wrong, and shows what led up to it.
-fn explain(start: Value, steps: &[Timed<'_>], deadline: Instant) -> Verdict {
-    let mut ends: Vec<_> =
-        steps.iter().map(|step| step.returns).filter(|line| *line != usize::MAX).collect();
-    ends.sort_unstable();
-    let prefix = |line| steps.iter().filter_map(move |step| step.as_of(line));
-    let first_bad =
-        ends.partition_point(|line| search(start, prefix(*line), deadline) != CheckResult::Illegal);
-    let line = ends[first_bad.min(ends.len() - 1)];
-    let so_far: Vec<_> = prefix(line).collect();
-    let (value, last) = cut(&so_far, 1)
+/// Finds the first line at which a segment stops being linearizable, and shows what led up to it.
+///
+/// A binary search finds that line, because every prefix of a linearizable history is linearizable.
+fn explain(segment: Segment<'_>, deadline: Instant) -> Verdict {
+    let Segment { initial, entries } = segment;
+    let prefix = |line| entries.iter().filter_map(|entry| entry.as_of(line)).collect::<Vec<_>>();
+    let is_illegal_at = |line| {
+        search(Segment { initial, entries: &prefix(line) }, deadline) == CheckResult::Illegal
+    };
+    let mut return_lines: Vec<_> =
+        entries.iter().map(|entry| entry.returned).filter(|line| *line != NEVER).collect();
+    return_lines.sort_unstable();
+    let first_illegal = return_lines.partition_point(|line| !is_illegal_at(*line));
+    // If those searches run out of time, the whole segment is all that is known to be illegal.
+    let line = *return_lines
+        .get(first_illegal)
+        .or(return_lines.last())
+        .expect("only an operation that has returned can be illegal");
+
+    let illegal_prefix = prefix(line);
+    let tail = split_at_known_values(Segment { initial, entries: &illegal_prefix }, 1)
         .pop()
-        .filter(|(_, last)| last.len() < so_far.len())
-        .unwrap_or((start, &so_far));
-    let (value, shown) =
-        (value.map_or("null".into(), |value| value.to_string()), last.len().min(MOST_EVIDENCE));
-    let what = format!(
-        "no order explains the result on line {line}; the register held {value} before the last {} operation(s), of which {shown} are shown",
-        last.len()
-    );
-    violation(what, last[last.len() - shown..].iter().map(|step| step.operation))
+        .expect("a split gives at least one segment");
+    let value = tail.initial.map_or("null".into(), |value| value.to_string());
+    let count = tail.entries.len();
+    let shown = count.min(MAX_EVIDENCE);
+    violation(
+        format!(
+            "no order explains the result on line {line}; the register held {value} before the last {count} operation(s), of which {shown} are shown"
+        ),
+        tail.entries[count - shown..].iter().map(|entry| entry.operation),
+    )
 }

@@ -1,65 +1,99 @@
-//! An ephemeral node never goes early, and never outlives its session.
+//! **Property:** an ephemeral znode lasts for a whole session timeout after its session's last answered
+//! ping was sent, unless the session is closed. It never outlives its session.
+//!
+//! Each session creates one znode, which is named after it, and its operations have it as their key.
+//!
+//! **Why the check is sound:** a `list` is linearizable, so it shows the znodes at some moment between its
+//! invocation and its completion. The checker always takes the moment that favours the server. A znode has
+//! outlived its session only if a `list` that *began* after the end shows it. It went early only if a
+//! `list` that lacks it *completed* too soon after the ping was *invoked*. One clock times all these
+//! events, and the bound allows for a leader whose clock runs fast.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::{Verdict, final_read, successes, violation};
-use crate::history::{Kind, Operation};
-use crate::nemesis::MOST_DRIFT;
-use crate::process::SESSION_TIMEOUT;
+use super::select::{final_read, successes};
+use crate::history::{NO_KEY, Operation};
+use crate::timing::{MAX_CLOCK_DRIFT, SESSION_TIMEOUT};
+use crate::verdict::{Verdict, violation};
+
+/// A successful `list`.
+struct Listing<'a> {
+    operation: &'a Operation,
+    /// The sessions whose znodes were there.
+    sessions: BTreeSet<u64>,
+}
+
+struct Session<'a> {
+    id: u64,
+    operations: Vec<&'a Operation>,
+}
 
 pub fn check(operations: &[&Operation], _: Duration) -> Verdict {
     let mut listings = Vec::new();
-    for listing in successes(operations, "list") {
-        listings.push((listing, listing.output::<BTreeSet<u64>>()?));
+    for operation in successes(operations, "list") {
+        listings.push(Listing { operation, sessions: operation.output()? });
     }
-    let mut sessions = BTreeMap::<_, Vec<_>>::new();
-    for operation in operations.iter().filter(|operation| operation.key != 0) {
-        sessions.entry(operation.key).or_default().push(*operation);
+    let mut operations_by_session = BTreeMap::<_, Vec<_>>::new();
+    for &operation in operations.iter().filter(|operation| operation.key != NO_KEY) {
+        operations_by_session.entry(operation.key).or_default().push(operation);
     }
-    let after = |earlier: &Operation| {
-        &listings[listings.partition_point(|(listing, _)| listing.invoked < earlier.completed)..]
+    for (id, operations) in operations_by_session {
+        let session = Session { id, operations };
+        check_znode_goes_with_session(&session, &listings)?;
+        check_znode_does_not_go_early(&session, &listings)?;
+    }
+    check_silent_sessions_expire(operations)
+}
+
+fn check_znode_goes_with_session(session: &Session<'_>, listings: &[Listing<'_>]) -> Verdict {
+    let end = session
+        .operations
+        .iter()
+        .find(|operation| operation.is_ok() && matches!(&*operation.f, "close" | "expired"));
+    // The znode is never created again, so the first listing after the end is enough.
+    if let Some(end) = end
+        && let Some(listing) = listings_after(end, listings).first()
+        && listing.sessions.contains(&session.id)
+    {
+        return violation("a node outlived its session", [end, listing.operation]);
+    }
+    Ok(())
+}
+
+fn check_znode_does_not_go_early(session: &Session<'_>, listings: &[Listing<'_>]) -> Verdict {
+    let Some(create) = successes(&session.operations, "create").next() else { return Ok(()) };
+    let Some(last_ping) = successes(&session.operations, "ping").next_back() else { return Ok(()) };
+    let lacks_znode = |listing: &&Listing<'_>| !listing.sessions.contains(&session.id);
+    let Some(listing) = listings_after(create, listings).iter().find(lacks_znode) else {
+        return Ok(());
     };
+    let gone_by = listing.operation.completed;
 
-    for (session, life) in &sessions {
-        let end = life.iter().find(|operation| {
-            operation.kind == Kind::Ok && ["close", "expired"].contains(&&*operation.f)
-        });
-        // A node cannot come back, so the first listing after the end is enough.
-        if let Some(end) = end
-            && let Some((listing, _)) =
-                after(end).first().filter(|(_, nodes)| nodes.contains(session))
-        {
-            return violation("a node outlived its session", [*end, *listing]);
-        }
+    let may_have_closed = session
+        .operations
+        .iter()
+        .any(|operation| operation.f == "close" && operation.invoked < gone_by);
+    let shortest_timeout = SESSION_TIMEOUT.div_f64(1.0 + MAX_CLOCK_DRIFT);
+    if !may_have_closed && gone_by.time() < last_ping.invoked.time() + shortest_timeout {
+        let reason = "a node went within a timeout of an answered ping";
+        return violation(reason, [create, last_ping, listing.operation]);
+    }
+    Ok(())
+}
 
-        let (Some(create), Some(ping)) =
-            (successes(life, "create").next(), successes(life, "ping").next_back())
-        else {
-            continue;
-        };
-        let Some((gone, _)) = after(create).iter().find(|(_, nodes)| !nodes.contains(session))
-        else {
-            continue;
-        };
-        let was_closed = life
-            .iter()
-            .any(|operation| operation.f == "close" && operation.invoked < gone.completed);
-        // The leader's clock may run fast.
-        if !was_closed
-            && gone.completed.time()
-                < ping.invoked.time() + SESSION_TIMEOUT.div_f64(1.0 + MOST_DRIFT)
-        {
-            return violation(
-                "a node went within a timeout of an answered ping",
-                [create, ping, *gone],
-            );
-        }
+/// The final read comes several timeouts after every session has closed or fallen silent.
+fn check_silent_sessions_expire(operations: &[&Operation]) -> Verdict {
+    let final_read = final_read(operations)?;
+    let sessions: Vec<u64> = final_read.output()?;
+    if !sessions.is_empty() {
+        return violation("nodes are left long after their sessions fell silent", [final_read]);
     }
-    let last = final_read(operations)?;
-    if last.output::<Vec<u64>>()?.is_empty() {
-        Ok(())
-    } else {
-        violation("nodes are left long after their sessions fell silent", [last])
-    }
+    Ok(())
+}
+
+/// The listings that were invoked after `earlier` had completed.
+fn listings_after<'s, 'a>(earlier: &Operation, listings: &'s [Listing<'a>]) -> &'s [Listing<'a>] {
+    let first = listings.partition_point(|listing| listing.operation.invoked < earlier.completed);
+    &listings[first..]
 }

@@ -1,57 +1,78 @@
-//! Nothing acknowledged is lost, nothing appears twice or from nowhere, and numbers only rise.
+//! **Property:** an acknowledged write is never lost, no write takes effect twice, a failed one has no
+//! effect, and the sequence numbers of sequential znodes rise in real-time order.
+//!
+//! **Why the check is sound:** every `add` has a unique element, nothing is ever removed, and the final
+//! read comes after all adds have completed. So that read must have the element of each `ok` add exactly
+//! once, of each `info` add at most once, and of each `fail` add not at all.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Verdict, final_read, successes, violation};
-use crate::history::{Kind, Operation};
+use super::select::{final_read, successes};
+use crate::history::{EventType, Operation};
+use crate::verdict::{Verdict, violation};
+
+/// The input of an `add`.
+type Element = u64;
+
+/// The output of an `add`.
+type SequenceNumber = u64;
 
 pub fn check(operations: &[&Operation], _: Duration) -> Verdict {
-    numbers_rise(operations)?;
-    let mut places = BTreeMap::<u64, Vec<u64>>::new();
-    for (number, element) in final_read(operations)?.output::<Vec<(u64, u64)>>()? {
-        places.entry(element).or_default().push(number);
-    }
-    for add in operations.iter().copied().filter(|operation| operation.f == "add") {
-        match (&places.remove(&add.input()?).unwrap_or_default()[..], add.kind) {
-            ([], Kind::Ok) => {
-                return violation("an acknowledged element is missing at the end", [add]);
-            }
-            ([found], Kind::Ok) if *found != add.output::<u64>()? => {
-                return violation(format!("the element ended up under number {found}"), [add]);
-            }
-            ([_], Kind::Fail) => {
-                return violation("an add that had no effect is there at the end", [add]);
-            }
-            ([] | [_], _) => {}
-            (numbers, _) => {
-                return violation(format!("the element is there under numbers {numbers:?}"), [add]);
-            }
-        }
-    }
-    places
-        .keys()
-        .next()
-        .map_or(Ok(()), |element| violation(format!("nobody added element {element}"), []))
+    check_numbers_rise(operations)?;
+    check_final_contents(operations)
 }
 
-/// No two adds share a number, and one that began after another had ended has the higher one.
-fn numbers_rise(operations: &[&Operation]) -> Verdict {
-    let mut by_number = BTreeMap::new();
+/// No two adds share a number, and an add that began after another had completed has the higher one.
+fn check_numbers_rise(operations: &[&Operation]) -> Verdict {
+    let mut adds_by_number = BTreeMap::<SequenceNumber, _>::new();
     for add in successes(operations, "add") {
-        if let Some(other) = by_number.insert(add.output::<u64>()?, add) {
+        if let Some(other) = adds_by_number.insert(add.output()?, add) {
             return violation("two adds got the same number", [other, add]);
         }
     }
-    let mut latest_lower: Option<&Operation> = None;
-    for add in by_number.into_values() {
-        match latest_lower {
-            Some(lower) if add.completed < lower.invoked => {
-                return violation("a later add got a lower number", [add, lower]);
-            }
-            Some(lower) if add.invoked < lower.invoked => {}
-            _ => latest_lower = Some(add),
+    // If any add with a lower number began too late, then the one that began last did.
+    let mut last_invoked: Option<&Operation> = None;
+    for add in adds_by_number.into_values() {
+        if let Some(lower) = last_invoked
+            && add.completed < lower.invoked
+        {
+            return violation("a later add got a lower number", [add, lower]);
+        }
+        if last_invoked.is_none_or(|lower| lower.invoked < add.invoked) {
+            last_invoked = Some(add);
         }
     }
     Ok(())
+}
+
+fn check_final_contents(operations: &[&Operation]) -> Verdict {
+    let contents: Vec<(SequenceNumber, Element)> = final_read(operations)?.output()?;
+    let mut numbers_by_element = BTreeMap::<Element, Vec<SequenceNumber>>::new();
+    for (number, element) in contents {
+        numbers_by_element.entry(element).or_default().push(number);
+    }
+    for add in operations.iter().filter(|operation| operation.f == "add") {
+        let numbers = numbers_by_element.remove(&add.input()?).unwrap_or_default();
+        check_add(add, &numbers)?;
+    }
+    if let Some(element) = numbers_by_element.keys().next() {
+        return violation(format!("nobody added element {element}"), []);
+    }
+    Ok(())
+}
+
+/// `numbers` are those under which the final read found the add's element.
+fn check_add(add: &Operation, numbers: &[SequenceNumber]) -> Verdict {
+    match (add.outcome, numbers) {
+        (_, [_, _, ..]) => {
+            violation(format!("the element is there under numbers {numbers:?}"), [add])
+        }
+        (EventType::Ok, []) => violation("an acknowledged element is missing at the end", [add]),
+        (EventType::Ok, [found]) if *found != add.output::<SequenceNumber>()? => {
+            violation(format!("the element ended up under number {found}"), [add])
+        }
+        (EventType::Fail, [_]) => violation("an add that had no effect is there at the end", [add]),
+        _ => Ok(()),
+    }
 }

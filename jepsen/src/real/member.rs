@@ -1,4 +1,5 @@
-//! This binary as a member: the shipped server, which also obeys orders on its standard input.
+//! This binary as a member: the shipped server, which also answers admin requests. Requests arrive on
+//! standard input and replies go to standard output, as one line of JSON each.
 
 use std::path::Path;
 
@@ -6,26 +7,27 @@ use anyhow::Result;
 use paddock_server::{Config, Server};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::world::Order;
+use crate::cluster::AdminRequest;
 
-/// Small, so that members that were down need snapshots.
+/// The threshold is small, so that a member that was down needs a snapshot to catch up.
 const SNAPSHOT_AFTER_BYTES: u64 = 256 << 10;
 
-/// Runs until its input ends, so it never outlives the harness.
-pub async fn serve(config: &Path) -> Result<()> {
-    let server =
-        Server::start(Config::from_file(config)?.snapshot_after_bytes(SNAPSHOT_AFTER_BYTES))
-            .await?;
-    let obey = async {
-        let mut orders = BufReader::new(tokio::io::stdin()).lines();
-        while let Some(line) = orders.next_line().await? {
-            let done = serde_json::from_str::<Order>(&line)?.obey(&server).await;
-            println!("{}", serde_json::to_string(&done)?);
-        }
-        Ok(())
-    };
+/// Serves until standard input ends, so that a member never outlives the harness.
+pub async fn serve_as_member(config: &Path) -> Result<()> {
+    let config = Config::from_file(config)?.snapshot_after_bytes(SNAPSHOT_AFTER_BYTES);
+    let server = Server::start(config).await?;
     tokio::select! {
-        result = obey => result,
+        result = answer_admin_requests(&server) => result,
         error = server.failed() => Err(error.into()),
     }
+}
+
+async fn answer_admin_requests(server: &Server) -> Result<()> {
+    let mut lines = BufReader::new(tokio::io::stdin()).lines();
+    while let Some(line) = lines.next_line().await? {
+        let request: AdminRequest = serde_json::from_str(&line)?;
+        let reply = request.execute(server).await;
+        println!("{}", serde_json::to_string(&reply)?);
+    }
+    Ok(())
 }

@@ -1,5 +1,7 @@
-//! A crash at each step that a member takes on its disk, one run for each: every write, sync, rename
-//! and removal of a first start, a log's rotation, a snapshot, a purge and the install of a snapshot.
+//! Crashes a member at every step that it takes on its disk, with one simulation for each step.
+//!
+//! The steps are every write, fsync, rename and removal of a first start, a WAL rotation, a compaction and
+//! the installation of a snapshot. After each crash the member must recover without an operator.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -10,133 +12,173 @@ use paddock_platform::{Gate, Platform};
 use paddock_server::{Config, Server};
 use tokio::time::sleep;
 
-use super::disk::FakeDisk;
+use super::disk::{Crash, FakeDisk, mount};
 use super::machine::Machine;
+use super::network::TCP_CAPACITY;
 
-/// Enough to fill the first segment, and to take two snapshots, so that it is purged.
+/// These writes are enough to fill the WAL's first segment and to cause two snapshots, which purge it.
 const WRITES: u32 = 5;
 const VALUE: &[u8] = &[7; 70_000];
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+/// The simulated time that a snapshot and its purge need.
+const COMPACTION_TIME: Duration = Duration::from_millis(150);
 
-struct Member {
+type Result<T> = turmoil::Result<T>;
+
+#[derive(Clone, Copy, Debug)]
+struct CrashPoint {
+    /// How many steps succeed before the crash.
+    step: u64,
+    crash: Crash,
+}
+
+/// A member whose disk outlives its servers. All members share one turmoil host.
+struct TestMember {
     config: Config,
     machine: Machine,
     disk: FakeDisk,
 }
 
-impl Member {
-    fn new(id: u64, size: u64, seed: u64) -> Self {
-        let config = Config::new("/data").id(id).client_address(format!("127.0.0.1:{}", 2180 + id));
-        let config = (1..=size)
-            .fold(config, |config, id| config.member(id, format!("127.0.0.1:{}", 2880 + id)));
-        let machine = Machine::new(seed << 8 | id);
-        Self {
-            // Each has a disk of its own, so none can read another's key.
-            config: config.allow_unauthenticated_peers().snapshot_after_bytes(1),
-            disk: FakeDisk::new(machine.clone(), Gate::default()),
-            machine,
+impl TestMember {
+    fn new(id: u64, cluster_size: u64) -> Self {
+        // Each member has a disk of its own, so none can read another's key.
+        let mut config = Config::new("/data")
+            .id(id)
+            .client_address(format!("127.0.0.1:{}", 2180 + id))
+            .allow_unauthenticated_peers()
+            .snapshot_after_bytes(1);
+        for peer in 1..=cluster_size {
+            config = config.member(peer, format!("127.0.0.1:{}", 2880 + peer));
         }
+        let machine = Machine::new(0x100 + id);
+        let disk = FakeDisk::new(machine.clone(), Gate::default());
+        Self { config, machine, disk }
     }
 
     async fn start(&self) -> Result<Server> {
-        let platform = Platform { disk: self.disk.boot(), ..self.machine.platform() };
+        let platform = Platform { disk: mount(&self.disk), ..self.machine.platform() };
         Ok(Server::start(self.config.clone().platform(platform)).await?)
     }
 
     async fn connect(&self, server: &Server) -> Result<Client> {
-        Ok(Client::builder()
-            .platform(self.machine.platform())
-            .connect(&server.connect_string())
-            .await?)
+        let builder = Client::builder().platform(self.machine.platform());
+        Ok(builder.connect(&server.connect_string()).await?)
     }
 
-    /// Runs the member and `work` until its disk dies at that step. Returns whether it came that far.
-    async fn crash_at(
+    /// Runs a server and `work` until the crash point or the end of the work, and then crashes the member.
+    /// Returns whether the crash point was reached.
+    async fn run_until(
         &self,
-        step: u64,
-        is_power_cut: bool,
+        point: CrashPoint,
         work: impl AsyncFnOnce(&Server) -> Result<()>,
     ) -> bool {
-        self.disk.die_after(step);
+        self.disk.die_after(point.step);
         if let Ok(server) = self.start().await {
             tokio::select! {
                 biased;
                 _ = server.failed() => {}
-                result = work(&server) => assert!(result.is_ok() || self.disk.is_dead(), "{result:?}"),
+                result = work(&server) => {
+                    assert!(result.is_ok() || self.disk.has_died(), "{result:?}");
+                }
             }
         }
-        let has_crashed = self.disk.is_dead();
-        self.disk.crash_as(is_power_cut);
-        // Its tasks, and so its ports, go when they are next scheduled.
+        let was_reached = self.disk.has_died();
+        self.disk.crash_with(point.crash);
+        // The server's tasks end, and so free its ports, when they are next scheduled.
         sleep(Duration::from_millis(1)).await;
-        has_crashed
+        was_reached
     }
 }
 
-async fn write(client: &Client, acknowledged: &Cell<u32>) -> Result<()> {
+async fn write_values(client: &Client, acknowledged: &Cell<u32>) -> Result<()> {
     client.create("/value", "", CreateMode::Persistent).await?;
     while acknowledged.get() < WRITES {
         client.set("/value", VALUE).await?;
         acknowledged.update(|count| count + 1);
-        // Time for the snapshot and the purge that it causes.
-        sleep(Duration::from_millis(150)).await;
+        sleep(COMPACTION_TIME).await;
     }
     Ok(())
 }
 
-/// Tells the story at each step in turn, until there is no such step. Returns how many there were.
-fn at_every_step<F: Future<Output = Result<bool>> + 'static>(story: fn(u64, bool) -> F) -> usize {
-    let tell = |step: u64, is_power_cut| {
-        let mut builder = turmoil::Builder::new();
-        builder
-            .rng_seed(step)
-            .tick_duration(Duration::from_millis(5))
-            .simulation_duration(Duration::from_secs(60));
-        let (mut sim, has_crashed) =
-            (builder.tcp_capacity(1 << 14).build(), Rc::new(Cell::new(false)));
-        let result = has_crashed.clone();
-        sim.client("host", async move {
-            story(step, is_power_cut).await.map(|crashed| result.set(crashed))
-        });
-        sim.run()
-            .unwrap_or_else(|error| panic!("at step {step}, power cut {is_power_cut}: {error}"));
-        has_crashed.get()
-    };
-    (0..).take_while(|step| tell(*step, false) & tell(*step, true)).count()
+async fn become_ready(server: &Server) -> Result<()> {
+    Ok(server.ready().await?)
+}
+
+/// Runs a scenario with both kinds of crash at step 0, 1, 2 and so on, for as long as the scenario says
+/// that it reached its crash point. Returns the number of steps.
+fn at_every_crash_point<F>(scenario: fn(CrashPoint) -> F) -> u64
+where
+    F: Future<Output = Result<bool>> + 'static,
+{
+    let mut step = 0;
+    loop {
+        let were_reached = [Crash::Process, Crash::PowerCut]
+            .map(|crash| simulate(CrashPoint { step, crash }, scenario));
+        if were_reached.contains(&false) {
+            return step;
+        }
+        step += 1;
+    }
+}
+
+fn simulate<F>(point: CrashPoint, scenario: fn(CrashPoint) -> F) -> bool
+where
+    F: Future<Output = Result<bool>> + 'static,
+{
+    let mut sim = turmoil::Builder::new()
+        .rng_seed(point.step)
+        .tick_duration(Duration::from_millis(5))
+        .simulation_duration(Duration::from_secs(60))
+        .tcp_capacity(TCP_CAPACITY)
+        .build();
+    let was_reached = Rc::new(Cell::new(false));
+    let result = was_reached.clone();
+    sim.client("host", async move {
+        result.set(scenario(point).await?);
+        Ok(())
+    });
+    sim.run().unwrap_or_else(|error| panic!("{point:?}: {error}"));
+    was_reached.get()
 }
 
 #[test]
-fn a_single_node_starts_unaided_with_every_acknowledged_write() {
-    let steps = at_every_step(|step, is_power_cut| async move {
-        let (member, acknowledged) = (Member::new(1, 1, 1), Cell::new(0));
-        let work =
-            async |server: &Server| write(&member.connect(server).await?, &acknowledged).await;
-        let has_crashed = member.crash_at(step, is_power_cut, work).await;
+fn a_single_member_restarts_unaided_with_every_acknowledged_write() {
+    let steps = at_every_crash_point(|point| async move {
+        let member = TestMember::new(1, 1);
+        let acknowledged = Cell::new(0);
+        let work = async |server: &Server| {
+            write_values(&member.connect(server).await?, &acknowledged).await
+        };
+        let was_reached = member.run_until(point, work).await;
+
         let server = member.start().await?;
         let stat = member.connect(&server).await?.exists("/value").await?;
-        assert!(stat.map_or(0, |stat| stat.version as u32) >= acknowledged.get(), "at step {step}");
-        Ok(has_crashed)
+        let recovered = stat.map_or(0, |stat| stat.version as u32);
+        assert!(recovered >= acknowledged.get(), "{point:?}");
+        Ok(was_reached)
     });
     assert!(steps > 80, "only {steps} steps");
 }
 
 #[test]
-fn a_follower_that_is_taking_a_snapshot_catches_up_unaided() {
-    let steps = at_every_step(|step, is_power_cut| async move {
-        let members = [1, 2, 3].map(|id| Member::new(id, 3, 1));
-        let (first, _second) = (members[0].start().await?, members[1].start().await?);
-        members[2].crash_at(u64::MAX, false, async |third| Ok(third.ready().await?)).await;
-        write(&members[0].connect(&first).await?, &Cell::new(0)).await?;
+fn a_follower_that_is_installing_a_snapshot_catches_up_unaided() {
+    let steps = at_every_crash_point(|point| async move {
+        let [first, second, laggard] = [1, 2, 3].map(|id| TestMember::new(id, 3));
+        let first_server = first.start().await?;
+        let _second_server = second.start().await?;
+        // The laggard takes part in the bootstrap, and is then down while the others compact their logs.
+        let when_ready = CrashPoint { step: u64::MAX, crash: Crash::Process };
+        laggard.run_until(when_ready, become_ready).await;
+        write_values(&first.connect(&first_server).await?, &Cell::new(0)).await?;
 
-        let has_crashed =
-            members[2].crash_at(step, is_power_cut, async |third| Ok(third.ready().await?)).await;
-        let third = members[2].start().await?;
-        while third.status().zxid != first.status().zxid {
+        let was_reached = laggard.run_until(point, become_ready).await;
+
+        let laggard_server = laggard.start().await?;
+        while laggard_server.status().zxid != first_server.status().zxid {
             sleep(Duration::from_millis(20)).await;
         }
-        assert_eq!(third.digest(), first.digest(), "at step {step}");
-        Ok(has_crashed)
+        assert_eq!(laggard_server.digest(), first_server.digest(), "{point:?}");
+        Ok(was_reached)
     });
     assert!(steps > 25, "only {steps} steps");
 }

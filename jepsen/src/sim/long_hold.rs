@@ -1,4 +1,4 @@
-//! A story that would take minutes on a real clock.
+//! A lock that is held for a hundred session timeouts, which would take minutes on a real clock.
 
 use std::time::Duration;
 
@@ -6,64 +6,84 @@ use paddock_client::Client;
 use paddock_platform::{Gate, Platform};
 use tokio::time::sleep;
 
+use super::driver;
 use crate::history;
-use crate::process::{Process, SESSION_TIMEOUT};
-use crate::runner::Plan;
-use crate::workloads::{Needs, Workload};
+use crate::plan::{Plan, System};
+use crate::process::Process;
+use crate::timing::SESSION_TIMEOUT;
+use crate::workloads::{Category, Workload};
 
-const HOLD: Duration = SESSION_TIMEOUT.saturating_mul(100);
+const HOLD_TIME: Duration = SESSION_TIMEOUT.saturating_mul(100);
+const CONTENDERS: u64 = 21;
+
+/// The contenders arrive this far apart, so that they queue in the order of their indexes.
+const ARRIVAL_GAP: Duration = Duration::from_millis(300);
+
+static LONG_HOLD: Workload = Workload {
+    name: "long-hold",
+    category: Category::PaddockOnly,
+    concurrency: CONTENDERS,
+    main_phase: |process| Box::pin(contend(process)),
+    final_phase: |_| Box::pin(async {}),
+    checker: |_, _| Ok(()),
+};
 
 fn dies(index: u64) -> bool {
     index % 4 == 1
 }
 
-/// The first process holds the lock, and twenty queue behind it. Five die just before the release.
+/// The first contender holds the lock, and twenty queue behind it. Five of those die just before the release.
 async fn contend(process: &Process) {
-    sleep(Duration::from_millis(300) * process.index as u32).await;
-    let life = Gate::default();
-    let platform = Platform { scheduler: Some(life.clone()), ..process.platform.clone() };
-    let builder = Client::builder().platform(platform).session_timeout(SESSION_TIMEOUT);
-    let lock = builder.connect(&process.hosts.join(",")).await.unwrap().fair_lock("/lock");
-    let time_left = || HOLD.saturating_sub(process.recorder.now().time());
+    sleep(ARRIVAL_GAP * process.index as u32).await;
+    let scheduler = Gate::default();
+    let client = Client::builder()
+        .platform(Platform { scheduler: Some(scheduler.clone()), ..process.platform.clone() })
+        .session_timeout(SESSION_TIMEOUT)
+        .connect(&process.hosts.join(","))
+        .await
+        .unwrap();
+    let lock = client.fair_lock("/lock");
+    let time_until_release = || HOLD_TIME.saturating_sub(process.recorder.now().time());
+
     if dies(process.index) {
+        // A client that is frozen for good can neither leave the queue nor close its session.
+        let die = async {
+            sleep(time_until_release()).await;
+            scheduler.shut();
+        };
         tokio::select! {
             biased;
-            _ = lock.lock() => panic!("it was granted the lock during the hold"),
-            () = async { sleep(time_left()).await; life.shut() } => return,
+            _ = lock.lock() => panic!("a waiter was granted the lock during the hold"),
+            () = die => return,
         }
     }
-    let call = process.invoke("acquire", process.index, ());
+    let invocation = process.invoke("acquire", process.index, ());
     let guard = lock.lock().await.unwrap();
-    call.ok(());
-    sleep(time_left()).await;
+    invocation.ok(());
+    sleep(time_until_release()).await;
     guard.unlock().await.unwrap();
 }
 
 #[test]
 fn waiters_outlast_a_hundred_timeouts_and_the_dead_ones_together_cost_one() {
-    static STORY: Workload = Workload {
-        name: "long-hold",
-        needs: Needs::Paddock,
-        processes: 21,
-        work: |process| Box::pin(contend(process)),
-        conclude: |_| Box::pin(async {}),
-        check: |_, _| Ok(()),
-    };
-    let (workloads, faults) = (vec![&STORY], Vec::new());
-    let (record, _) = super::run(&Plan {
+    let plan = Plan {
+        system: System::Paddock,
         seed: 1,
         members: 1,
-        time: HOLD,
-        pace: HOLD,
-        workloads,
-        faults,
-        compares_digests: true,
-    });
-    assert!(record.verdicts.iter().all(|(_, verdict)| verdict.is_ok()), "{:?}", record.verdicts);
+        time: HOLD_TIME,
+        pace: HOLD_TIME,
+        workloads: vec![&LONG_HOLD],
+        faults: Vec::new(),
+    };
+    let record = driver::run(&plan).record;
+    assert!(record.verdicts.iter().all(|named| named.verdict.is_ok()), "{:?}", record.verdicts);
 
-    let mut grants = history::pair((1..).zip(record.events)).unwrap();
+    let mut grants = history::operations(&record.events);
     grants.sort_by_key(|grant| grant.completed);
-    assert!(grants.iter().map(|grant| grant.key).eq((0..21).filter(|index| !dies(*index))));
-    let cost = grants[grants.len() - 1].completed.time() - HOLD;
-    assert!((SESSION_TIMEOUT / 2..SESSION_TIMEOUT * 3 / 2).contains(&cost), "{cost:?}");
+    let granted: Vec<_> = grants.iter().map(|grant| grant.key).collect();
+    let survivors: Vec<_> = (0..CONTENDERS).filter(|index| !dies(*index)).collect();
+    assert_eq!(granted, survivors);
+
+    let delay = grants.last().unwrap().completed.time() - HOLD_TIME;
+    assert!((SESSION_TIMEOUT / 2..SESSION_TIMEOUT * 3 / 2).contains(&delay), "{delay:?}");
 }

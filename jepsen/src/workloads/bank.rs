@@ -1,69 +1,98 @@
-//! Moves money between accounts in transactions, and reads all the balances.
+//! Jepsen's bank test: moves money between accounts in transactions, and reads all the balances.
 
 use futures_util::future::try_join_all;
 use paddock_client::{Client, Error};
 
-use super::{ensure_nodes, number};
-use crate::checkers::bank::{ACCOUNTS, OPENING_BALANCE};
-use crate::process::Process;
+use super::workload::{Category, Workload};
+use super::znodes::{ensure_children, parse_number};
+use crate::checkers::bank::{ACCOUNTS, OPENING_BALANCE, check};
+use crate::history::NO_KEY;
+use crate::process::{Process, retry};
+
+pub const BANK: Workload = Workload {
+    name: "bank",
+    category: Category::Portable,
+    concurrency: 3,
+    main_phase: |process| Box::pin(run(process)),
+    final_phase: |process| Box::pin(final_read(process)),
+    checker: check,
+};
+
+const MAX_AMOUNT: u64 = 9;
 
 enum Op {
     Read,
-    Transfer { from: u64, to: u64, amount: i64 },
+    Transfer(Transfer),
 }
 
-fn generate(process: &Process) -> Op {
-    let (from, amount) = (process.below(ACCOUNTS), process.below(9) as i64 + 1);
-    match process.below(3) {
-        0 => Op::Read,
-        _ => Op::Transfer { from, to: (from + 1 + process.below(ACCOUNTS - 1)) % ACCOUNTS, amount },
+struct Transfer {
+    from: u64,
+    to: u64,
+    amount: i64,
+}
+
+async fn run(process: &Process) {
+    let client = process.connect().await;
+    ensure_children(process, &client, 0..ACCOUNTS, &OPENING_BALANCE.to_string()).await;
+    while process.think().await {
+        perform(process, &client, generate(process)).await;
     }
 }
 
-pub async fn work(process: &Process) {
-    let client = process.connect().await;
-    let accounts = Vec::from_iter((0..ACCOUNTS).map(|account| account.to_string()));
-    ensure_nodes(process, &client, &accounts, &OPENING_BALANCE.to_string()).await;
-    while process.think().await {
-        match generate(process) {
-            Op::Read => process.invoke("read", 0, ()).finish(read_all(process, &client).await),
-            Op::Transfer { from, to, amount } => {
-                let call = process.invoke("transfer", 0, (from, to, amount));
-                call.finish(
-                    transfer(&client, [(process.path(from), -amount), (process.path(to), amount)])
-                        .await,
-                );
-            }
+fn generate(process: &Process) -> Op {
+    let from = process.random_below(ACCOUNTS);
+    let amount = 1 + process.random_below(MAX_AMOUNT) as i64;
+    if process.one_in(3) {
+        return Op::Read;
+    }
+    let to = (from + 1 + process.random_below(ACCOUNTS - 1)) % ACCOUNTS;
+    Op::Transfer(Transfer { from, to, amount })
+}
+
+async fn perform(process: &Process, client: &Client, op: Op) {
+    match op {
+        Op::Read => {
+            let invocation = process.invoke("read", NO_KEY, ());
+            invocation.complete(read_balances(process, client).await);
+        }
+        Op::Transfer(transfer @ Transfer { from, to, amount }) => {
+            let invocation = process.invoke("transfer", NO_KEY, (from, to, amount));
+            invocation.complete(commit_transfer(process, client, transfer).await);
         }
     }
 }
 
-pub async fn conclude(process: &Process) {
+async fn final_read(process: &Process) {
     let client = process.connect().await;
-    process
-        .invoke("read", 0, ())
-        .ok(process.persist(async || read_all(process, &client).await).await);
+    let invocation = process.invoke("read", NO_KEY, ());
+    invocation.ok(retry(async || read_balances(process, &client).await).await);
 }
 
-async fn transfer(client: &Client, changes: [(String, i64); 2]) -> Result<(), Error> {
+/// Reads both accounts, and writes both in one transaction unless either has changed meanwhile.
+async fn commit_transfer(
+    process: &Process,
+    client: &Client,
+    Transfer { from, to, amount }: Transfer,
+) -> Result<(), Error> {
+    let changes = [(process.path(from), -amount), (process.path(to), amount)];
     let accounts = try_join_all(changes.iter().map(|(path, _)| client.get(path))).await?;
-    let steps = changes.iter().zip(accounts).fold(
-        client.transaction(),
-        |steps, ((path, change), (data, stat))| {
-            steps.set_if(path, (number(&data).unwrap_or(0) + change).to_string(), stat.version)
-        },
-    );
-    steps.commit().await.map(drop)
+    let mut transaction = client.transaction();
+    for ((path, change), (data, stat)) in changes.iter().zip(accounts) {
+        let balance = parse_number(&data).unwrap_or(0) + change;
+        transaction = transaction.set_if(path, balance.to_string(), stat.version);
+    }
+    transaction.commit().await?;
+    Ok(())
 }
 
-/// The balances at one moment: the transaction proves that none changed while they were read.
-async fn read_all(process: &Process, client: &Client) -> Result<Vec<Option<i64>>, Error> {
-    let paths = Vec::from_iter((0..ACCOUNTS).map(|account| process.path(account)));
+/// Returns the balances at one moment. The transaction proves that none changed while they were read.
+async fn read_balances(process: &Process, client: &Client) -> Result<Vec<Option<i64>>, Error> {
+    let paths: Vec<_> = (0..ACCOUNTS).map(|account| process.path(account)).collect();
     let accounts = try_join_all(paths.iter().map(|path| client.get(path))).await?;
-    let checks = paths
-        .iter()
-        .zip(&accounts)
-        .fold(client.transaction(), |checks, (path, (_, stat))| checks.check(path, stat.version));
-    checks.commit().await?;
-    Ok(accounts.iter().map(|(data, _)| number(data)).collect())
+    let mut transaction = client.transaction();
+    for (path, (_, stat)) in paths.iter().zip(&accounts) {
+        transaction = transaction.check(path, stat.version);
+    }
+    transaction.commit().await?;
+    Ok(accounts.iter().map(|(data, _)| parse_number(data)).collect())
 }

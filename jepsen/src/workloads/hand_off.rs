@@ -1,148 +1,97 @@
-//! Holders hand a lock off with their own requests still on the way, and some clients misuse the hand-off.
+//! Tests the early hand-off, in which the next contender is granted a lock before the release has committed.
 //!
-//! Each holder reads the counter from its own member, so it must be granted the lock only where the last
-//! holder's write has been applied.
+//! Holders increment a counter, and release while their own last request is still in flight. Each reads the
+//! counter with a local read, so an update is lost if a member grants the lock before it has applied the
+//! last holder's write. Meanwhile the first process is a [rogue](super::rogue), which asks for hand-offs
+//! that the server must not make.
 
 use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use paddock_client::{Client, LockGuard};
-use paddock_proto::reply::{MultiReply, Standing};
-use paddock_proto::request::*;
-use paddock_proto::{Acl, Decode, Encode, OpCode, Stat, Zxid};
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-use super::lock::{acquire, hold};
-use super::{ensure_nodes, number};
-use crate::checkers::lock::Request;
+use super::holder::{Access, COUNTER, LOCK, acquire, ensure_counter, final_read, hold};
+use super::rogue;
+use super::workload::{Category, Workload};
+use super::znodes::parse_number;
+use crate::checkers::lock::{Request, check};
+use crate::history::NO_KEY;
 use crate::process::Process;
-use crate::stock_client::StockClient;
+use crate::timing::ROUND_TRIP;
 
-/// About one round trip, so that some requests are answered within it and some are not.
-const A_MOMENT: Duration = Duration::from_millis(10);
+pub const HAND_OFF: Workload = Workload {
+    name: "hand-off",
+    category: Category::PaddockOnly,
+    concurrency: 5,
+    main_phase: |process| Box::pin(run(process)),
+    final_phase: |process| Box::pin(final_read(process)),
+    checker: check,
+};
 
-pub async fn work(process: &Process) {
+async fn run(process: &Process) {
     let client = process.connect().await;
-    ensure_nodes(process, &client, &["counter".into()], "0").await;
-    let lock = client.fair_lock(&process.path("lock"));
+    ensure_counter(process, &client).await;
+    let lock = client.fair_lock(&process.path(LOCK));
     while process.think().await {
         if process.index == 0 {
-            misbehave(process, &client).await;
-        } else if let Some(guard) =
-            acquire(process, &lock, Request { shared: false, permits: 1, behind: None }, None).await
-        {
-            increment_and_leave(process, &client, guard).await;
+            rogue::misuse_hand_off(process, &client).await;
+            continue;
+        }
+        let request = Request { shared: false, permits: 1, behind: None };
+        if let Some(guard) = acquire(process, &lock, request, Duration::MAX).await {
+            increment_and_release(process, &client, guard).await;
         }
     }
 }
 
-async fn increment_and_leave(process: &Process, client: &Client, guard: LockGuard) -> Option<()> {
-    let (path, guarded, mut events) = (process.path("counter"), guard.client(), client.events());
-    let count = number::<u64>(&client.local_reads().get(&path).await.ok()?.0)? + 1;
-    hold(process, &guard, None, process.up_to(2 * A_MOMENT), false).await;
-    let call = process.invoke("increment", 0, count);
-    let write = guarded.set(&path, count.to_string());
-    if process.below(2) == 0 {
-        call.finish(leave_during(process, guard, write).await.map(drop));
-        return None;
+/// Releases either during the increment, or during a read that follows it.
+async fn increment_and_release(process: &Process, client: &Client, guard: LockGuard) {
+    let counter = process.path(COUNTER);
+    let fenced_client = guard.client();
+    let mut session_events = client.events();
+    let Ok((data, _)) = client.local_reads().get(&counter).await else { return };
+    let Some(old_count) = parse_number::<u64>(&data) else { return };
+    let count = old_count + 1;
+    hold(process, &guard, Access::Permit, process.random_time(2 * ROUND_TRIP)).await;
+
+    let invocation = process.invoke("increment", NO_KEY, count);
+    let write = fenced_client.set(&counter, count.to_string());
+    if process.one_in(2) {
+        invocation.complete(release_during(process, guard, write).await.map(drop));
+        return;
     }
-    let written = write.await.map(drop);
-    call.finish(written.clone());
-    written.ok().filter(|()| guard.is_held())?;
-    let call = process.invoke("read-own", 0, count);
-    match leave_during(process, guard, client.get(&path)).await {
-        // A read that was sent again may see what came after the release.
-        Ok((data, _)) if events.recv().now_or_never().is_none() => call.ok(number::<u64>(&data)),
-        _ => call.fail("it was disconnected"),
+    let result = write.await;
+    let is_written = result.is_ok();
+    invocation.complete(result.map(drop));
+    if !is_written || !guard.is_held() {
+        return;
     }
-    None
+
+    let invocation = process.invoke("read-own", NO_KEY, count);
+    let result = release_during(process, guard, client.get(&counter)).await;
+    // After a reconnect the read is sent again, and may then rightly see what came after the release.
+    if let Ok((data, _)) = result
+        && session_events.recv().now_or_never().is_none()
+    {
+        invocation.ok(parse_number::<u64>(&data));
+    } else {
+        invocation.fail("it was disconnected");
+    }
 }
 
-async fn leave_during<T>(
+/// Sends `request`, and drops the guard within about a round trip, whether or not the reply has come.
+async fn release_during<T>(
     process: &Process,
     guard: LockGuard,
     request: impl Future<Output = T>,
 ) -> T {
     let mut request = pin!(request);
-    let early = timeout(process.up_to(A_MOMENT), &mut request).await;
+    let early_reply = timeout(process.random_time(ROUND_TRIP), &mut request).await;
     drop(guard);
-    match early {
-        Ok(answer) => answer,
+    match early_reply {
+        Ok(reply) => reply,
         Err(_) => request.await,
-    }
-}
-
-/// None of these may let anyone in early.
-async fn misbehave(process: &Process, client: &Client) -> Option<()> {
-    let (mut rogue, lock) =
-        (Rogue { process, socket: StockClient::default() }, process.path("lock"));
-    if process.below(3) == 0 {
-        // Another's lock.
-        let holder = client.contenders(&lock).await.ok()?.into_iter().next()?;
-        rogue
-            .write(1, Write::HandOff(Owned { path: holder.path.into(), czxid: Zxid(holder.token) }))
-            .await?;
-        return rogue.send(Write::CloseSession(())).await.map(drop);
-    }
-    let path = format!("{lock}/lock-").into();
-    let node =
-        Create { path, data: None, acl: Acl::open(), flags: CreateFlags::EPHEMERAL_SEQUENTIAL };
-    let (path, stat) = <(String, Stat)>::from_bytes(
-        &rogue.write(1, Write::Contend(Contend { node, permits: 1 })).await?,
-    )
-    .ok()?;
-    let node = Owned { path: path.into(), czxid: stat.czxid };
-    sleep(process.up_to(10 * A_MOMENT)).await;
-    if process.below(2) == 0 {
-        // A lock that it may still be waiting for.
-        rogue.write(2, Write::HandOff(node)).await?;
-    } else {
-        rogue.hand_off_ahead_of_its_write(node).await?;
-    }
-    rogue.send(Write::CloseSession(())).await.map(drop)
-}
-
-struct Rogue<'a> {
-    process: &'a Process,
-    socket: StockClient,
-}
-
-impl Rogue<'_> {
-    async fn hand_off_ahead_of_its_write(&mut self, node: Owned<'_>) -> Option<()> {
-        let watch = Read::WatchTurn(WatchTurn { node: node.clone(), permits: 1 });
-        while Standing::from_bytes(&self.send(watch.clone()).await?).ok()? == Standing::Waiting {
-            sleep(A_MOMENT).await;
-        }
-        let path = self.process.path("counter");
-        let read = self.send(Read::GetData(Lookup { path: (&path).into(), watch: false })).await?;
-        let count = number::<u64>(Option::<&[u8]>::from_bytes(&read).ok()??)? + 1;
-        // The gap in the numbers closes the connection.
-        self.write(3, Write::HandOff(node.clone())).await;
-        sleep(10 * A_MOMENT).await;
-
-        let (call, text) = (self.process.invoke("increment", 0, count), count.to_string());
-        let set = Write::SetData(SetData {
-            path: path.into(),
-            data: Some(text.as_bytes()),
-            version: ANY_VERSION,
-        });
-        let reply = self.write(2, Write::Multi(Multi(vec![Write::Fence(node), set]))).await;
-        match reply.as_deref().map(MultiReply::from_bytes) {
-            Some(Ok(MultiReply::Committed(_))) => call.ok(()),
-            _ => call.info("it was not confirmed"),
-        }
-        Some(())
-    }
-
-    async fn write(&mut self, number: u64, write: Write<'_>) -> Option<Vec<u8>> {
-        self.send(((OpCode::NUMBERED, Numbered { number, acknowledged: 0 }), write)).await
-    }
-
-    /// The body of the reply, if it succeeds.
-    async fn send(&mut self, request: impl Encode) -> Option<Vec<u8>> {
-        self.socket.connect(self.process).await.ok()?;
-        let reply = self.socket.call(&[request.to_bytes()]).await.ok()?.pop()?;
-        (reply.header.code == 0).then_some(reply.body)
     }
 }

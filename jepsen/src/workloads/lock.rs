@@ -1,171 +1,169 @@
-//! Contenders take a lock, hold it for a while, and add one to a counter if they hold it alone. Some
-//! give up waiting, and now and then one takes the lock away from its holder.
+//! Contenders take a lock, hold it for a while, and increment a counter if they hold it alone. Some give
+//! up waiting, and now and then one takes the lock away from its holder by force.
 
 use std::time::Duration;
 
-use paddock_client::{Client, Lock, LockError, LockGuard};
-use tokio::time::{Instant, sleep};
+use paddock_client::{Client, Error, Lock};
 
-use super::{ensure_nodes, number};
-use crate::checkers::lock::{Belief, Grant, Request};
-use crate::process::{Process, SESSION_TIMEOUT};
+use super::holder::{Access, LOCK, acquire, ensure_counter, final_read, hold};
+use super::workload::{Category, Workload};
+use crate::checkers::lock::{Request, check};
+use crate::history::NO_KEY;
+use crate::process::{Process, retry};
+use crate::timing::SESSION_TIMEOUT;
 
-const LOOK_EVERY: Duration = Duration::from_millis(20);
+pub const FAIR_LOCK: Workload = Workload {
+    name: "fair-lock",
+    category: Category::PaddockOnly,
+    concurrency: 4,
+    main_phase: |process| Box::pin(run(process, Recipe::Fair)),
+    final_phase: |process| Box::pin(final_read(process)),
+    checker: check,
+};
+
+pub const UNFAIR_LOCK: Workload = Workload {
+    name: "unfair-lock",
+    main_phase: |process| Box::pin(run(process, Recipe::Unfair)),
+    ..FAIR_LOCK
+};
+
+pub const RW_LOCK: Workload = Workload {
+    name: "rw-lock",
+    main_phase: |process| Box::pin(run(process, Recipe::ReadWrite)),
+    ..FAIR_LOCK
+};
+
+pub const SEMAPHORE: Workload = Workload {
+    name: "semaphore",
+    concurrency: 5,
+    main_phase: |process| Box::pin(run(process, Recipe::Semaphore)),
+    ..FAIR_LOCK
+};
+
+/// Without fencing, a paused holder overwrites what its successors wrote, so the checker must reject this.
+pub const UNFENCED_COUNTER: Workload = Workload {
+    name: "unfenced-counter",
+    category: Category::Control,
+    concurrency: 3,
+    main_phase: |process| Box::pin(run(process, Recipe::FairWithoutFencing)),
+    ..FAIR_LOCK
+};
+
+const SEMAPHORE_PERMITS: u32 = 2;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Style {
+enum Recipe {
     Fair,
     Unfair,
     ReadWrite,
     Semaphore,
-    /// The fair lock, but the counter is written without its guard.
-    Unfenced,
+    FairWithoutFencing,
 }
 
 enum Op {
-    Hold { shared: bool, wait: Option<Duration>, time: Duration, downgrades: bool },
-    Force,
+    Contend(Attempt),
+    ForceRelease,
 }
 
-fn generate(process: &Process, style: Style) -> Op {
-    if style != Style::Unfenced && process.below(12) == 0 {
-        return Op::Force;
-    }
-    Op::Hold {
-        shared: style == Style::ReadWrite && process.below(2) == 0,
-        wait: (process.below(3) == 0).then(|| process.up_to(4 * process.pace)),
-        // Some holds outlast a session, so that a holder is still there when a fault strikes.
-        time: process.up_to(if process.below(20) == 0 {
-            2 * SESSION_TIMEOUT
-        } else {
-            2 * process.pace
-        }),
-        downgrades: style == Style::ReadWrite && process.below(3) == 0,
-    }
-}
-
-fn lock(client: &Client, path: &str, style: Style, shared: bool) -> (Lock, usize) {
-    match style {
-        Style::Fair | Style::Unfenced => (client.fair_lock(path), 1),
-        Style::Unfair => (client.unfair_lock(path), 1),
-        Style::ReadWrite if shared => (client.rw_lock(path).read(), 1),
-        Style::ReadWrite => (client.rw_lock(path).write(), 1),
-        Style::Semaphore => (client.semaphore(path, 2), 2),
-    }
-}
-
-pub async fn work(process: &Process, style: Style) {
-    let (client, path) = (process.connect().await, process.path("lock"));
-    ensure_nodes(process, &client, &["counter".into()], "0").await;
-    while process.think().await {
-        let Ok(contenders) = client.contenders(&path).await else { continue };
-        match generate(process, style) {
-            Op::Force => {
-                if let Some(holder) = contenders.first() {
-                    process
-                        .invoke("force", 0, holder.token)
-                        .finish(client.force_release(holder).await);
-                }
-            }
-            Op::Hold { shared, wait, time, downgrades } => {
-                let (lock, permits) = lock(&client, &path, style, shared);
-                let request =
-                    Request { shared, permits, behind: contenders.last().map(|last| last.token) };
-                let Some(guard) = acquire(process, &lock, request, wait).await else { continue };
-                let counter = (!shared && permits == 1).then(|| {
-                    if style == Style::Unfenced { client.clone() } else { guard.client() }
-                });
-                hold(process, &guard, counter, time, shared).await;
-                match downgrades && !shared {
-                    true => downgrade(process, guard, time).await,
-                    // Half are unlocked, and half dropped.
-                    false if process.below(2) == 0 => drop(guard.unlock().await),
-                    false => drop(guard),
-                }
-            }
-        }
-    }
-    // The session stays open, so that only the client's own cleaning up can have removed its nodes.
-    process.persist(async || client.sync().await).await;
-    process
-        .invoke("leftovers", 0, ())
-        .ok(process.persist(async || own_nodes(&client, &path).await).await);
-}
-
-async fn own_nodes(client: &Client, path: &str) -> Result<Vec<String>, paddock_client::Error> {
-    let contenders = client.contenders(path).await?.into_iter();
-    Ok(contenders
-        .filter(|contender| contender.session == client.session_id())
-        .map(|own| own.path)
-        .collect())
-}
-
-pub async fn conclude(process: &Process) {
-    let client = process.connect().await;
-    let read =
-        async || client.get(&process.path("counter")).await.map(|(data, _)| number::<u64>(&data));
-    process.invoke("final", 0, ()).ok(process.persist(read).await);
-}
-
-pub async fn acquire(
-    process: &Process,
-    lock: &Lock,
-    request: Request,
-    wait: Option<Duration>,
-) -> Option<LockGuard> {
-    let call = process.invoke("acquire", 0, request);
-    let guard = lock.lock_within(wait.unwrap_or(Duration::MAX)).await;
-    match guard.and_then(|guard| guard.renew().map(|()| guard)) {
-        Ok(guard) => {
-            call.ok(Grant { token: guard.fencing_token() });
-            Some(guard)
-        }
-        Err(error) => {
-            call.fail(error);
-            None
-        }
-    }
-}
-
-/// The write comes without another look at the guard, as it would after a pause.
-pub async fn hold(
-    process: &Process,
-    guard: &LockGuard,
-    counter: Option<Client>,
-    time: Duration,
+struct Attempt {
+    /// Whether the attempt is for the read side of a read-write lock.
     shared: bool,
+    max_wait: Duration,
+    hold_time: Duration,
+    /// Whether a writer goes on as a reader instead of releasing.
+    downgrades: bool,
+}
+
+async fn run(process: &Process, recipe: Recipe) {
+    let client = process.connect().await;
+    let path = process.path(LOCK);
+    ensure_counter(process, &client).await;
+    while process.think().await {
+        let Ok(queue) = client.contenders(&path).await else { continue };
+        match generate(process, recipe) {
+            Op::Contend(attempt) => {
+                let behind = queue.last().map(|contender| contender.token);
+                contend(process, &client, recipe, attempt, behind).await;
+            }
+            Op::ForceRelease => {
+                if let Some(holder) = queue.first() {
+                    let invocation = process.invoke("force", NO_KEY, holder.token);
+                    invocation.complete(client.force_release(holder).await);
+                }
+            }
+        }
+    }
+    // The session is still open, so only the client's own cleaning up can have removed its znodes.
+    retry(async || client.sync().await).await;
+    let invocation = process.invoke("leftovers", NO_KEY, ());
+    invocation.ok(retry(async || own_znodes(&client, &path).await).await);
+}
+
+fn generate(process: &Process, recipe: Recipe) -> Op {
+    // The control must fail because of a pause alone, so nobody forces its lock.
+    if recipe != Recipe::FairWithoutFencing && process.one_in(12) {
+        return Op::ForceRelease;
+    }
+    let shared = recipe == Recipe::ReadWrite && process.one_in(2);
+    let max_wait =
+        if process.one_in(3) { process.random_time(4 * process.pace) } else { Duration::MAX };
+    // Some holds outlast a session timeout, so that a holder is still there when a fault strikes.
+    let max_hold_time = if process.one_in(20) { 2 * SESSION_TIMEOUT } else { 2 * process.pace };
+    let hold_time = process.random_time(max_hold_time);
+    let downgrades = recipe == Recipe::ReadWrite && process.one_in(3) && !shared;
+    Op::Contend(Attempt { shared, max_wait, hold_time, downgrades })
+}
+
+/// Acquires, holds and releases the lock. `behind` is the last token that was seen in its queue.
+async fn contend(
+    process: &Process,
+    client: &Client,
+    recipe: Recipe,
+    attempt: Attempt,
+    behind: Option<u64>,
 ) {
-    let (mut until, path) = (process.recorder.now(), process.path("counter"));
-    let call = process.invoke("hold", 0, guard.fencing_token());
-    let read = match &counter {
-        Some(client) => client.get(&path).await.ok().and_then(|(data, _)| number::<u64>(&data)),
-        None => None,
+    let lock = attempt.lock(client, &process.path(LOCK), recipe);
+    let permits = if recipe == Recipe::Semaphore { SEMAPHORE_PERMITS as usize } else { 1 };
+    let request = Request { shared: attempt.shared, permits, behind };
+    let Some(guard) = acquire(process, &lock, request, attempt.max_wait).await else { return };
+
+    let access = match recipe {
+        Recipe::ReadWrite if attempt.shared => Access::Shared,
+        Recipe::Semaphore => Access::Permit,
+        Recipe::FairWithoutFencing => Access::Increment(client.clone()),
+        Recipe::Fair | Recipe::Unfair | Recipe::ReadWrite => Access::Increment(guard.client()),
     };
-    let end = Instant::now() + time;
-    let loss = loop {
-        match guard.renew() {
-            Err(LockError::Lost(reason)) => break Some(format!("{reason:?}")),
-            _ => until = process.recorder.now(),
+    hold(process, &guard, access, attempt.hold_time).await;
+
+    if attempt.downgrades {
+        if let Ok(read_guard) = guard.downgrade().await
+            && read_guard.is_held()
+        {
+            hold(process, &read_guard, Access::Shared, attempt.hold_time).await;
         }
-        if Instant::now() >= end {
-            break None;
-        }
-        sleep(LOOK_EVERY.min(time)).await;
-    };
-    call.ok(Belief { until, shared, loss });
-    if let Some((client, read)) = counter.zip(read) {
-        // If the session has expired, this call takes the error and the write goes out in a new one.
-        client.sync().await.ok();
-        process
-            .invoke("increment", 0, read + 1)
-            .finish(client.set(&path, (read + 1).to_string()).await.map(drop));
+    } else if process.one_in(2) {
+        // The checker judges the outcome by who is granted the lock next, and by what is left at the end.
+        guard.unlock().await.ok();
+    } else {
+        drop(guard);
     }
 }
 
-async fn downgrade(process: &Process, guard: LockGuard, time: Duration) {
-    if let Ok(guard) = guard.downgrade().await
-        && guard.is_held()
-    {
-        hold(process, &guard, None, time, true).await;
+impl Attempt {
+    fn lock(&self, client: &Client, path: &str, recipe: Recipe) -> Lock {
+        match recipe {
+            Recipe::Fair | Recipe::FairWithoutFencing => client.fair_lock(path),
+            Recipe::Unfair => client.unfair_lock(path),
+            Recipe::ReadWrite if self.shared => client.rw_lock(path).read(),
+            Recipe::ReadWrite => client.rw_lock(path).write(),
+            Recipe::Semaphore => client.semaphore(path, SEMAPHORE_PERMITS),
+        }
     }
+}
+
+/// The paths of the znodes that this client's session has in the lock's queue.
+async fn own_znodes(client: &Client, path: &str) -> Result<Vec<String>, Error> {
+    let queue = client.contenders(path).await?;
+    let own = queue.into_iter().filter(|contender| contender.session == client.session_id());
+    Ok(own.map(|contender| contender.path).collect())
 }

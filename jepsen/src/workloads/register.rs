@@ -1,16 +1,39 @@
-//! Reads, writes and compare-and-sets of small numbers.
+//! Reads, writes and compare-and-sets of small numbers. Each key is a register in a znode of its own.
+
+use std::time::Duration;
 
 use paddock_client::Client;
 
-use super::{ensure_nodes, number};
-use crate::checkers::register::MISMATCH;
+use super::workload::{Category, NO_FINAL_PHASE, Workload};
+use super::znodes::{ensure_children, parse_number};
+use crate::checkers::register::{MISMATCH, check};
 use crate::process::Process;
 
-/// All processes move to a fresh register this often, which keeps the checker's search small.
-const KEY_LIFE_IN_PACES: u128 = 40;
+pub const REGISTER: Workload = Workload {
+    name: "register",
+    category: Category::Portable,
+    concurrency: 4,
+    main_phase: |process| Box::pin(run(process, Reads::Linearizable)),
+    final_phase: NO_FINAL_PHASE,
+    checker: check,
+};
 
-#[derive(PartialEq, Eq)]
-pub enum Reads {
+/// Local reads can be stale, so the checker must reject them.
+pub const LOCAL_READS: Workload = Workload {
+    name: "local-reads",
+    category: Category::Control,
+    concurrency: 5,
+    main_phase: |process| Box::pin(run(process, Reads::Local)),
+    ..REGISTER
+};
+
+/// There are few values, so that many compare-and-sets succeed.
+const VALUES: u64 = 5;
+
+/// All processes move on to a new key after this many think times, which keeps each search small.
+const THINK_TIMES_PER_KEY: u128 = 40;
+
+enum Reads {
     Linearizable,
     Local,
 }
@@ -18,49 +41,69 @@ pub enum Reads {
 enum Op {
     Read,
     Write(u64),
-    Cas(u64, u64),
+    Cas { expected: u64, new: u64 },
 }
 
-fn generate(process: &Process) -> Op {
-    match process.below(4) {
-        0 => Op::Write(process.below(5)),
-        1 => Op::Cas(process.below(5), process.below(5)),
-        _ => Op::Read,
+async fn run(process: &Process, reads: Reads) {
+    let client = process.connect().await;
+    let client = match reads {
+        Reads::Linearizable => client,
+        Reads::Local => client.local_reads(),
+    };
+    let mut previous_key = None;
+    while process.think().await {
+        let key = current_key(process);
+        if previous_key != Some(key) {
+            ensure_children(process, &client, [key], "").await;
+            previous_key = Some(key);
+        }
+        perform(process, &client, key, generate(process)).await;
     }
 }
 
-pub async fn work(process: &Process, reads: Reads) {
-    let client = process.connect().await;
-    let client = if reads == Reads::Local { client.local_reads() } else { client };
-    // One process only reads. It is never stuck in a write, so it sees what a cut-off member shows.
-    let (only_reads, mut known) = (process.index == 0, None);
-    while process.think().await {
-        let key = (process.recorder.now().time().as_micros()
-            / (process.pace.as_micros().max(1000) * KEY_LIFE_IN_PACES)) as u64;
-        if known.replace(key) != Some(key) {
-            ensure_nodes(process, &client, &[key.to_string()], "").await;
-        }
-        perform(process, &client, key, if only_reads { Op::Read } else { generate(process) }).await;
+fn current_key(process: &Process) -> u64 {
+    let think_time = process.pace.max(Duration::from_millis(1));
+    let elapsed = process.recorder.now().time();
+    (elapsed.as_micros() / (think_time.as_micros() * THINK_TIMES_PER_KEY)) as u64
+}
+
+fn generate(process: &Process) -> Op {
+    // The first process only reads. It is never stuck in a write, so it keeps seeing whatever a
+    // partitioned member is willing to show.
+    if process.index == 0 {
+        return Op::Read;
+    }
+    let random_value = || process.random_below(VALUES);
+    match process.random_below(4) {
+        0 => Op::Write(random_value()),
+        1 => Op::Cas { expected: random_value(), new: random_value() },
+        _ => Op::Read,
     }
 }
 
 async fn perform(process: &Process, client: &Client, key: u64, op: Op) {
     let path = process.path(key);
     match op {
-        Op::Read => process
-            .invoke("read", key, ())
-            .finish(client.get(&path).await.map(|(data, _)| number::<u64>(&data))),
-        Op::Write(new) => process
-            .invoke("write", key, new)
-            .finish(client.set(&path, new.to_string()).await.map(|_| new)),
-        Op::Cas(old, new) => {
-            let call = process.invoke("cas", key, [old, new]);
+        Op::Read => {
+            let invocation = process.invoke("read", key, ());
+            let result = client.get(&path).await;
+            invocation.complete(result.map(|(data, _)| parse_number::<u64>(&data)));
+        }
+        Op::Write(new) => {
+            let invocation = process.invoke("write", key, new);
+            let result = client.set(&path, new.to_string()).await;
+            invocation.complete(result.map(|_| new));
+        }
+        // ZooKeeper compares versions, not values, so this takes a read and a conditional write.
+        Op::Cas { expected, new } => {
+            let invocation = process.invoke("cas", key, [expected, new]);
             match client.get(&path).await {
-                Ok((data, _)) if number(&data) != Some(old) => call.fail(MISMATCH),
-                Ok((_, stat)) => call.finish(
-                    client.set_if(&path, new.to_string(), stat.version).await.map(|_| [old, new]),
-                ),
-                Err(error) => call.fail(error),
+                Ok((data, stat)) if parse_number(&data) == Some(expected) => {
+                    let result = client.set_if(&path, new.to_string(), stat.version).await;
+                    invocation.complete(result.map(|_| [expected, new]));
+                }
+                Ok(_) => invocation.fail(MISMATCH),
+                Err(error) => invocation.fail(error),
             }
         }
     }

@@ -1,77 +1,126 @@
-//! Stock clients keep an ephemeral node each for a while, and then close or fall silent. One process
-//! lists the nodes. An operation's key is its session.
+//! Stock clients each create an ephemeral znode, ping for a while, and then close their session or fall
+//! silent. The first process keeps listing the znodes.
 
 use std::time::Duration;
 
-use paddock_client::Error;
-use paddock_proto::request::{Create, CreateFlags, Write};
-use paddock_proto::{Acl, Encode, OpCode};
+use paddock_client::{Client, Error};
+use paddock_proto::request::{CreateFlags, Write};
+use paddock_proto::{Encode, OpCode};
+use paddock_testkit::requests::create;
 use tokio::time::sleep;
 
-use super::ensure_nodes;
-use crate::process::{Process, SESSION_TIMEOUT};
+use super::workload::{Category, Workload};
+use super::znodes::ensure_root;
+use crate::checkers;
+use crate::history::NO_KEY;
+use crate::process::{Process, retry};
 use crate::stock_client::{Failure, StockClient};
+use crate::timing::SESSION_TIMEOUT;
 
-pub async fn work(process: &Process) {
+pub const SESSIONS: Workload = Workload {
+    name: "sessions",
+    category: Category::Portable,
+    concurrency: 12,
+    main_phase: |process| Box::pin(run(process)),
+    final_phase: |process| Box::pin(final_read(process)),
+    checker: checkers::sessions::check,
+};
+
+/// A session sends fewer pings than this.
+const PING_LIMIT: usize = 30;
+
+#[derive(Clone, Copy, strum::IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+enum Op {
+    Create,
+    Ping,
+    Close,
+}
+
+/// When a client's pings come.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pings {
+    InTime,
+    /// Some pings come about a whole timeout after the last, and so race with the expiry.
+    SometimesLate,
+}
+
+async fn run(process: &Process) {
     let client = process.connect().await;
-    ensure_nodes(process, &client, &[], "").await;
+    ensure_root(process, &client).await;
     while process.think().await {
         if process.index == 0 {
-            process.invoke("list", 0, ()).finish(list(process, &client).await);
+            let invocation = process.invoke("list", NO_KEY, ());
+            invocation.complete(list_sessions(process, &client).await);
         } else {
-            live_once(process, client.cluster_id().is_some()).await;
+            // ZooKeeper promises nothing about a late ping: a follower answers it before the leader has
+            // heard of it. Only Paddock has a cluster id.
+            let is_paddock = client.cluster_id().is_some();
+            let pings = if is_paddock { Pings::SometimesLate } else { Pings::InTime };
+            run_one_session(process, pings).await;
         }
     }
 }
 
-/// Every session has closed or fallen silent by now, so every node must go.
-pub async fn conclude(process: &Process) {
+/// Every session has closed or fallen silent by now, so after a few timeouts every znode must be gone.
+async fn final_read(process: &Process) {
     let client = process.connect().await;
-    sleep(SESSION_TIMEOUT * 3).await;
-    process.invoke("final", 0, ()).ok(process.persist(async || list(process, &client).await).await);
+    sleep(3 * SESSION_TIMEOUT).await;
+    let invocation = process.invoke("final", NO_KEY, ());
+    invocation.ok(retry(async || list_sessions(process, &client).await).await);
 }
 
-async fn list(process: &Process, client: &paddock_client::Client) -> Result<Vec<u64>, Error> {
-    Ok(client
-        .children(&process.root())
-        .await?
-        .iter()
-        .filter_map(|name| name.parse().ok())
-        .collect())
+/// The ids of the sessions whose znodes exist.
+async fn list_sessions(process: &Process, client: &Client) -> Result<Vec<u64>, Error> {
+    let names = client.children(&process.root()).await?;
+    Ok(names.iter().filter_map(|name| name.parse().ok()).collect())
 }
 
-async fn live_once(process: &Process, is_paddock: bool) {
+async fn run_one_session(process: &Process, pings: Pings) {
     let mut client = StockClient::default();
     if client.connect(process).await.is_err() {
         return;
     }
-    let (session, path) = (client.session().0, process.path(client.session().0));
-    let node =
-        Create { path: path.into(), data: None, acl: Acl::open(), flags: CreateFlags::EPHEMERAL };
-    let pings = (0..process.below(30)).map(|_| ("ping", OpCode::PING.to_bytes()));
-    let close = (process.below(2) == 0).then(|| ("close", Write::CloseSession(()).to_bytes()));
-    for (f, request) in
-        [("create", Write::Create(node).to_bytes())].into_iter().chain(pings).chain(close)
-    {
+    let session = client.session().0;
+    for op in generate_session(process) {
         if let Err(Failure::Expired) = client.connect(process).await {
-            return process.invoke("expired", session, ()).ok(());
+            process.invoke("expired", session, ()).ok(());
+            return;
         }
-        let call = process.invoke(f, session, ());
-        match client.call(&[request]).await {
-            Ok(frames) if frames.iter().all(|frame| frame.header.code == 0) => call.ok(()),
-            Ok(_) => call.fail("refused"),
-            Err(failure) => call.info(failure),
-        }
-        sleep(silence(process, is_paddock)).await;
-        if !process.recorder.is_running.get() {
+        perform(process, &mut client, session, op).await;
+        sleep(generate_silence(process, pings)).await;
+        if !process.recorder.is_running() {
             return;
         }
     }
 }
 
-/// Now and then a client is silent for about its whole timeout, so that it races its expiry.
-/// ZooKeeper makes no promise about so late a ping: its followers answer before the leader has heard.
-fn silence(process: &Process, is_paddock: bool) -> Duration {
-    let jitter = process.up_to(SESSION_TIMEOUT / 4);
-    if process.below(4) == 0 && is_paddock { SESSION_TIMEOUT * 7 / 8 + jitter } else { jitter }
+/// All the operations of one session. Half of the sessions are never closed, and must expire.
+fn generate_session(process: &Process) -> Vec<Op> {
+    let mut ops = vec![Op::Create];
+    ops.extend(std::iter::repeat_n(Op::Ping, process.random_index(PING_LIMIT)));
+    if process.one_in(2) {
+        ops.push(Op::Close);
+    }
+    ops
+}
+
+fn generate_silence(process: &Process, pings: Pings) -> Duration {
+    let jitter = process.random_time(SESSION_TIMEOUT / 4);
+    let is_late = process.one_in(4) && pings == Pings::SometimesLate;
+    if is_late { SESSION_TIMEOUT * 7 / 8 + jitter } else { jitter }
+}
+
+async fn perform(process: &Process, client: &mut StockClient, session: u64, op: Op) {
+    let request = match op {
+        Op::Create => create(&process.path(session), CreateFlags::EPHEMERAL).to_bytes(),
+        Op::Ping => OpCode::PING.to_bytes(),
+        Op::Close => Write::CloseSession(()).to_bytes(),
+    };
+    let invocation = process.invoke(op.into(), session, ());
+    match client.call(&[request]).await {
+        Ok(frames) if frames.iter().all(|frame| frame.header.code == 0) => invocation.ok(()),
+        Ok(_) => invocation.fail("refused"),
+        Err(failure) => invocation.info(failure),
+    }
 }

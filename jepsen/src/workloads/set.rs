@@ -1,41 +1,63 @@
-//! Adds unique elements as sequential nodes, and reads them all at the end.
+//! Adds unique elements to a set, each as a sequential znode, and reads the whole set at the end.
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use paddock_client::{CreateMode, Error};
+use paddock_client::{Client, CreateMode, Error};
+use paddock_proto::path::Contender;
 
-use super::{ensure_nodes, number};
-use crate::process::Process;
+use super::workload::{Category, Workload};
+use super::znodes::{ensure_root, parse_number};
+use crate::checkers;
+use crate::history::NO_KEY;
+use crate::process::{Process, retry};
 
-fn sequence_number(path: &str) -> Option<u64> {
-    paddock_proto::path::Contender::parse(path.as_bytes()).map(|place| place.number)
-}
+pub const SET: Workload = Workload {
+    name: "set",
+    category: Category::Portable,
+    concurrency: 3,
+    main_phase: |process| Box::pin(add_elements(process)),
+    final_phase: |process| Box::pin(final_read(process)),
+    checker: checkers::set::check,
+};
 
-pub async fn work(process: &Process) {
+/// Each process counts up through a range of its own, which makes the elements unique.
+const ELEMENTS_PER_PROCESS: u64 = 1_000_000_000;
+
+const READS_IN_FLIGHT: usize = 256;
+
+async fn add_elements(process: &Process) {
     let client = process.connect().await;
-    ensure_nodes(process, &client, &[], "").await;
-    let mut elements = process.id * 1_000_000_000..;
-    while process.think().await
-        && let Some(element) = elements.next()
-    {
-        let call = process.invoke("add", 0, element);
-        let created =
-            client.create(&process.path(""), element.to_string(), CreateMode::Sequential).await;
-        call.finish(created.map(|created| sequence_number(&created.path)));
+    ensure_root(process, &client).await;
+    let prefix = process.path("");
+    let mut element = process.id * ELEMENTS_PER_PROCESS;
+    while process.think().await {
+        let invocation = process.invoke("add", NO_KEY, element);
+        let result = client.create(&prefix, element.to_string(), CreateMode::Sequential).await;
+        invocation.complete(result.map(|created| sequence_number(&created.path)));
+        element += 1;
     }
 }
 
-/// Records every node's number and element.
-pub async fn conclude(process: &Process) {
+async fn final_read(process: &Process) {
     let client = process.connect().await;
-    let (call, local) = (process.invoke("final", 0, ()), client.local_reads());
-    let read_all = async || {
-        let reads = stream::iter(client.children(&process.root()).await?).map(async |name| {
-            Ok::<_, Error>((
-                sequence_number(&name),
-                number::<u64>(&local.get(&process.path(&name)).await?.0),
-            ))
-        });
-        reads.buffered(256).try_collect::<Vec<_>>().await
-    };
-    call.ok(process.persist(read_all).await);
+    let invocation = process.invoke("final", NO_KEY, ());
+    invocation.ok(retry(async || read_set(process, &client).await).await);
+}
+
+/// Returns each znode's sequence number and element.
+async fn read_set(
+    process: &Process,
+    client: &Client,
+) -> Result<Vec<(Option<u64>, Option<u64>)>, Error> {
+    let names = client.children(&process.root()).await?;
+    // The listing was linearizable and these znodes never change, so local reads are enough.
+    let local = client.local_reads();
+    let reads = stream::iter(names).map(async |name| {
+        let (data, _) = local.get(&process.path(&name)).await?;
+        Ok((sequence_number(&name), parse_number(&data)))
+    });
+    reads.buffered(READS_IN_FLIGHT).try_collect().await
+}
+
+fn sequence_number(path: &str) -> Option<u64> {
+    Some(Contender::parse(path.as_bytes())?.number)
 }

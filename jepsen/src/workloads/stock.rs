@@ -1,58 +1,85 @@
-//! Stock clients pipeline requests on a node of their own, and read each other's from local state.
+//! Stock clients pipeline requests on a znode of their own, and read each other's znodes with local reads.
+//! A znode's name is the index of the process that writes it, and is the key of the operations on it.
 
-use paddock_proto::request::{ANY_VERSION, Lookup, Read, SetData, Write};
-use paddock_proto::{Decode, Encode, Stat, Xid};
+use paddock_proto::request::{ANY_VERSION, Read, SetData, Write};
+use paddock_proto::{Decode, Encode, Stat};
+use paddock_testkit::Frame;
+use paddock_testkit::requests::{lookup, watching};
 
-use super::ensure_nodes;
-use crate::checkers::stock::Seen;
+use super::workload::{Category, NO_FINAL_PHASE, Workload};
+use super::znodes::ensure_children;
+use crate::checkers::stock::{Received, check};
 use crate::process::Process;
-use crate::stock_client::{Frame, StockClient};
+use crate::stock_client::StockClient;
 
-const NODES: u64 = 3;
+const PROCESSES: u64 = 3;
 
-pub async fn work(process: &Process) {
-    let names = Vec::from_iter((0..NODES).map(|key| key.to_string()));
-    ensure_nodes(process, &process.connect().await, &names, "").await;
+pub const STOCK: Workload = Workload {
+    name: "stock",
+    category: Category::Portable,
+    concurrency: PROCESSES,
+    main_phase: |process| Box::pin(run(process)),
+    final_phase: NO_FINAL_PHASE,
+    checker: check,
+};
+
+enum Op {
+    /// A watching read, a write, a read, a write and a read of the process's own znode, sent together.
+    Burst,
+    Read {
+        key: u64,
+    },
+}
+
+async fn run(process: &Process) {
+    let setup_client = process.connect().await;
+    ensure_children(process, &setup_client, 0..PROCESSES, "").await;
+    drop(setup_client);
+
     let mut client = StockClient::default();
     while process.think().await {
-        if client.connect(process).await.is_err() {
-            continue;
-        }
-        let is_burst = process.below(3) == 0;
-        let key = if is_burst { process.index } else { process.below(NODES) };
-        let path = process.path(key);
-        let read = |watch| Read::Exists(Lookup { path: path.as_str().into(), watch }).to_bytes();
-        let write = Write::SetData(SetData {
-            path: path.as_str().into(),
-            data: None,
-            version: ANY_VERSION,
-        })
-        .to_bytes();
-        let (f, requests) = if is_burst {
-            ("burst", vec![read(true), write.clone(), read(false), write, read(false)])
-        } else {
-            ("read", vec![read(false)])
-        };
-        let call = process.invoke(f, key, ());
-        match client
-            .call(&requests)
-            .await
-            .map(|frames| frames.iter().map(seen).collect::<Option<Vec<_>>>())
-        {
-            Ok(Some(seen)) => call.ok(seen),
-            Ok(None) => call.info("refused"),
-            Err(failure) => call.info(failure),
+        if client.connect(process).await.is_ok() {
+            perform(process, &mut client, generate(process)).await;
         }
     }
 }
 
-fn seen(Frame { header, body }: &Frame) -> Option<Seen> {
-    if header.xid == Xid::NOTIFICATION {
-        return Some(Seen::Event);
+fn generate(process: &Process) -> Op {
+    if process.one_in(3) { Op::Burst } else { Op::Read { key: process.random_below(PROCESSES) } }
+}
+
+async fn perform(process: &Process, client: &mut StockClient, op: Op) {
+    let (f, key) = match op {
+        Op::Burst => ("burst", process.index),
+        Op::Read { key } => ("read", key),
+    };
+    let path = &process.path(key);
+    let watching_read = || Read::Exists(watching(path)).to_bytes();
+    let read = || Read::Exists(lookup(path)).to_bytes();
+    let write = || {
+        Write::SetData(SetData { path: path.into(), data: None, version: ANY_VERSION }).to_bytes()
+    };
+    let requests = match op {
+        Op::Burst => vec![watching_read(), write(), read(), write(), read()],
+        Op::Read { .. } => vec![read()],
+    };
+
+    let invocation = process.invoke(f, key, ());
+    match client.call(&requests).await {
+        Ok(frames) => match frames.iter().map(summarise).collect::<Option<Vec<_>>>() {
+            Some(received) => invocation.ok(received),
+            None => invocation.info("refused"),
+        },
+        Err(failure) => invocation.info(failure),
     }
-    Some(Seen::Reply {
-        xid: header.xid.0,
-        zxid: header.zxid.0,
-        version: Stat::from_bytes(body).ok()?.version,
-    })
+}
+
+/// Returns `None` for a reply that is an error, and so has no stat.
+fn summarise(frame: &Frame) -> Option<Received> {
+    if frame.is_event() {
+        return Some(Received::Event);
+    }
+    let Frame { header, body } = frame;
+    let stat = Stat::from_bytes(body).ok()?;
+    Some(Received::Reply { xid: header.xid.0, zxid: header.zxid.0, version: stat.version })
 }

@@ -1,53 +1,77 @@
-//! One process keeps changing a node. The others watch it, and read it until they see a change.
+//! The first process keeps changing a znode. The others watch it, and read it until they see a change.
 
 use futures_util::FutureExt;
 use paddock_client::{Client, Error};
+use tokio::task::unconstrained;
+use tokio::time::sleep;
 
-use super::ensure_nodes;
-use crate::checkers::watches::Sighting;
+use super::workload::{Category, NO_FINAL_PHASE, Workload};
+use super::znodes::ensure_children;
+use crate::checkers::watches::{Observation, check};
+use crate::history::NO_KEY;
 use crate::process::Process;
 
-pub async fn work(process: &Process) {
-    let (client, path) = (process.connect().await, process.path("node"));
-    ensure_nodes(process, &client, &["node".into()], "").await;
+pub const WATCHES: Workload = Workload {
+    name: "watches",
+    category: Category::Portable,
+    concurrency: 3,
+    main_phase: |process| Box::pin(run(process)),
+    final_phase: NO_FINAL_PHASE,
+    checker: check,
+};
+
+const ZNODE: &str = "node";
+
+async fn run(process: &Process) {
+    let client = process.connect().await;
+    let path = process.path(ZNODE);
+    ensure_children(process, &client, [ZNODE], "").await;
     while process.think().await {
         if process.index == 0 {
-            tokio::time::sleep(process.up_to(8 * process.pace)).await;
-            process
-                .invoke("write", 0, ())
-                .finish(client.set(&path, "").await.map(|stat| stat.version));
+            // The writer is slower than the readers, so that a watch stays set across several reads.
+            sleep(process.random_time(8 * process.pace)).await;
+            let invocation = process.invoke("write", NO_KEY, ());
+            invocation.complete(client.set(&path, "").await.map(|stat| stat.version));
         } else {
-            let view = if process.below(2) == 0 { client.local_reads() } else { client.clone() };
-            process
-                .invoke("watch", 0, ())
-                .finish(watch_once(process, &view.this_session(), &path).await);
+            let reader = if process.one_in(2) { client.local_reads() } else { client.clone() };
+            let invocation = process.invoke("watch", NO_KEY, ());
+            // A watch ends with its session, so the reads must not move on to another.
+            invocation.complete(watch_once(process, &reader.this_session(), &path).await);
         }
     }
 }
 
-async fn watch_once(process: &Process, client: &Client, path: &str) -> Result<Sighting, Error> {
+/// Sets a watch, and reads until the watch has fired, the version has changed or the time is up.
+async fn watch_once(process: &Process, client: &Client, path: &str) -> Result<Observation, Error> {
     let (_, stat, mut watch) = client.watch_data(path).await?;
-    let mut has_fired = || {
-        tokio::task::unconstrained(&mut watch)
-            .now_or_never()
-            .transpose()
-            .map(|event| event.is_some())
+    let watched = stat.version;
+    // Without `unconstrained`, a task that had used up its tokio budget would see a fired watch as pending.
+    let mut has_fired = || match unconstrained(&mut watch).now_or_never() {
+        Some(event) => event.map(|_| true),
+        None => Ok(false),
     };
     loop {
-        let is_last = !process.think().await;
+        let is_last_read = !process.think().await;
         let fired_before = has_fired()?;
         let read = match client.get(path).await {
-            Err(Error::Deadline(_)) if !fired_before && !is_last => continue,
-            read => read?.1.version,
+            Ok((_, stat)) => stat.version,
+            // Reading on through an outage tests that the watch is restored after the reconnect.
+            Err(Error::Deadline(_)) if !fired_before && !is_last_read => continue,
+            Err(error) => return Err(error),
         };
         let fired_after = fired_before || has_fired()?;
-        if fired_before || read != stat.version || is_last {
-            return Ok(Sighting { watched: stat.version, read, fired_before, fired_after });
+        if fired_before || read != watched || is_last_read {
+            return Ok(Observation { watched, read, fired_before, fired_after });
         }
-        // It fired during the read, for a change that came just after. The next read must show that.
+        // The watch fired for a change that came just after the read. One more read must show that change.
         if fired_after {
-            let read = client.get(path).await?.1.version;
-            return Ok(Sighting { watched: stat.version, read, fired_before: true, fired_after });
+            let (_, stat) = client.get(path).await?;
+            return Ok(Observation {
+                watched,
+                read: stat.version,
+                fired_before: true,
+                fired_after,
+            });
         }
     }
 }

@@ -1,0 +1,78 @@
+//! The analysis of a finished run: every workload's checker, applied to its part of the history.
+//!
+//! An empty history breaks no rule. So a run in which little succeeded, or in which no fault took
+//! effect, gets no verdict instead of a pass.
+
+use std::time::Duration;
+
+use crate::history::{self, Operation};
+use crate::plan::Plan;
+use crate::runner::Record;
+use crate::verdict::{NamedVerdict, Validity, Verdict, no_verdict};
+use crate::workloads::Workload;
+
+const RUN_LIMITS: Limits = Limits { min_successes: 10, search_time: Duration::from_secs(60) };
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// A workload with fewer successful operations than this is never called valid.
+    pub min_successes: usize,
+    /// How long a checker may search.
+    pub search_time: Duration,
+}
+
+pub struct Analysis {
+    operations: Vec<Operation>,
+    pub verdicts: Vec<NamedVerdict>,
+}
+
+impl Analysis {
+    pub fn new(plan: &Plan, record: &Record) -> Self {
+        let operations = history::operations(&record.events);
+        let mut analysis = Self { operations, verdicts: Vec::new() };
+        for workload in &plan.workloads {
+            analysis.verdicts.push(check_workload(workload, &analysis.operations, RUN_LIMITS));
+        }
+        analysis.verdicts.extend_from_slice(&record.verdicts);
+        let verdict = match analysis.faults().next() {
+            Some(_) => Ok(()),
+            None => no_verdict("no fault took effect"),
+        };
+        analysis.verdicts.push(NamedVerdict { name: "faults", verdict });
+        analysis
+    }
+
+    /// The faults that took effect.
+    pub fn faults(&self) -> impl Iterator<Item = &Operation> {
+        self.operations.iter().filter(|operation| operation.is_fault() && operation.is_ok())
+    }
+
+    pub fn client_operations(&self) -> impl Iterator<Item = &Operation> {
+        self.operations.iter().filter(|operation| !operation.is_fault())
+    }
+
+    /// The worst of the verdicts.
+    pub fn validity(&self) -> Validity {
+        let validities = self.verdicts.iter().map(NamedVerdict::validity);
+        validities.max().expect("there is always a verdict on the faults")
+    }
+}
+
+/// Checks the operations of `history` that belong to this workload.
+pub fn check_workload(workload: &Workload, history: &[Operation], limits: Limits) -> NamedVerdict {
+    let operations: Vec<_> = history
+        .iter()
+        .filter(|operation| operation.workload.as_ref().is_none_or(|name| name == workload.name))
+        .collect();
+    let verdict = (workload.checker)(&operations, limits.search_time)
+        .and_then(|()| check_enough_succeeded(&operations, limits.min_successes));
+    NamedVerdict { name: workload.name, verdict }
+}
+
+fn check_enough_succeeded(operations: &[&Operation], min_successes: usize) -> Verdict {
+    let successes = operations.iter().filter(|operation| operation.is_ok()).count();
+    if successes < min_successes {
+        return no_verdict(format!("only {successes} operations succeeded"));
+    }
+    Ok(())
+}

@@ -1,0 +1,115 @@
+//! What a run needs of the cluster under test, whether that is real processes or a simulation.
+//!
+//! [`Cluster`] plays the part of Jepsen's `DB`: it starts, kills and pauses members. The harness numbers
+//! members from zero.
+
+mod admin;
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use paddock_platform::{Network, Platform};
+use paddock_testkit::words;
+use tokio::time::timeout;
+
+use crate::fabric::Fabric;
+pub use admin::{AdminReply, AdminRequest, server_id};
+
+/// A member that is paused or down is not waited for longer than this when looking for the leader.
+const LEADER_PROBE_TIMEOUT: Duration = Duration::from_millis(200);
+
+const ONLY_IN_SIMULATION: &str = "a plan for real processes has no faults of clocks or disks";
+
+/// A fault of a running member's clock or disk.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Affliction {
+    /// The wall clock is off by this many milliseconds.
+    ClockJump(i64),
+    /// The member's clock runs fast by this share, and every client's runs slow by it. That is the
+    /// dangerous direction for a lease.
+    ClockDrift(f64),
+    FullDisk,
+    StalledSyncs,
+    FailedSyncs,
+}
+
+/// A change to the disk of a stopped member.
+#[derive(Clone, Copy, Debug)]
+pub enum Tampering {
+    /// The disk goes back to its last copy, as a reverted volume does.
+    Revert,
+    /// One bit of one file changes.
+    FlipBit { after_clean_stop: bool },
+}
+
+pub trait Cluster {
+    fn fabric(&self) -> &Fabric;
+
+    /// The address at which each member serves clients.
+    fn addresses(&self) -> Vec<SocketAddr>;
+
+    /// A machine for the process with this id. Its network does not go through the fabric.
+    fn platform(&self, process: u64) -> Platform;
+
+    /// Starts a member, unless it is running.
+    async fn start(&self, member: usize);
+
+    /// Ends a member without warning. Returns whether it was running.
+    async fn kill(&self, member: usize) -> bool;
+
+    /// Empties the disk of a member that is not running.
+    fn erase(&self, member: usize);
+
+    /// Freezes a member, as SIGSTOP does.
+    fn pause(&self, member: usize);
+
+    /// Lets a paused member go on. Returns whether the pause had any effect.
+    fn resume(&self, member: usize) -> bool;
+
+    /// Returns `None` if the member does not answer. ZooKeeper never does.
+    async fn admin(&self, member: usize, request: AdminRequest) -> Option<AdminReply>;
+
+    /// The reason for each time that a member stopped although nothing was done to it.
+    fn unexpected_stops(&self) -> Vec<String>;
+
+    /// Makes a member's clock or disk misbehave until [`Cluster::cure`].
+    fn afflict(&self, _member: usize, _affliction: Affliction) {
+        unreachable!("{ONLY_IN_SIMULATION}")
+    }
+
+    /// Ends an affliction. Returns whether it had any effect.
+    fn cure(&self, _member: usize, _affliction: Affliction) -> bool {
+        unreachable!("{ONLY_IN_SIMULATION}")
+    }
+
+    /// Copies a member's disk as it is at this moment, for [`Tampering::Revert`].
+    fn copy_disk(&self, _member: usize) {
+        unreachable!("{ONLY_IN_SIMULATION}")
+    }
+
+    /// Stops a member, changes its disk, and starts it again. If the member then refuses its data, this
+    /// does what the error tells an operator to do. Returns whether the disk was changed.
+    async fn tamper(&self, _member: usize, _tampering: Tampering) -> bool {
+        unreachable!("{ONLY_IN_SIMULATION}")
+    }
+
+    fn size(&self) -> usize {
+        self.addresses().len()
+    }
+
+    /// The first member that claims to lead. A deposed leader may still claim that.
+    async fn leader(&self) -> Option<usize> {
+        let network = self.platform(0).network;
+        let probes = self
+            .addresses()
+            .into_iter()
+            .map(|address| timeout(LEADER_PROBE_TIMEOUT, claims_to_lead(&*network, address)));
+        join_all(probes).await.into_iter().position(|claim| claim == Ok(true))
+    }
+}
+
+async fn claims_to_lead(network: &dyn Network, address: SocketAddr) -> bool {
+    let Ok(stream) = network.connect(address).await else { return false };
+    words::ask_over(stream, "srvr").await.is_ok_and(|answer| answer.contains("Mode: leader"))
+}

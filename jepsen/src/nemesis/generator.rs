@@ -1,0 +1,113 @@
+//! The nemesis's generator, which draws a fault's victims and its duration. It changes nothing.
+
+use std::time::Duration;
+
+use super::fault::Fault;
+use super::kind::FaultKind;
+use crate::cluster::{AdminRequest, Affliction, Cluster, Tampering};
+use crate::fabric::{Direction, Endpoint};
+use crate::process::Process;
+use crate::timing::{MAX_CLOCK_DRIFT, SESSION_TIMEOUT};
+
+const MAX_DELAY: Duration = Duration::from_millis(150);
+const MAX_CONGESTION_DELAY: Duration = Duration::from_millis(40);
+const MIN_STALL: Duration = Duration::from_millis(50);
+const MAX_EXTRA_STALL: Duration = Duration::from_millis(400);
+const MAX_CLOCK_JUMP_MS: u64 = 3_600_000;
+
+/// Draws from three scales, so that some faults pass unnoticed, and some outlast an election or a session.
+pub fn duration(process: &Process) -> Duration {
+    let scales = [SESSION_TIMEOUT / 10, SESSION_TIMEOUT, 3 * SESSION_TIMEOUT];
+    let scale = scales[process.random_index(scales.len())];
+    process.random_time(scale)
+}
+
+pub async fn fault(
+    kind: FaultKind,
+    process: &Process,
+    cluster: &impl Cluster,
+    client_ids: impl Iterator<Item = u64>,
+) -> Fault {
+    let size = cluster.size();
+    let victim = victim(kind, process, cluster).await;
+    // Every fault that strikes several members takes them from the front, beginning with the victim.
+    let member_order: Vec<_> = (0..size).map(|offset| (victim + offset) % size).collect();
+    let members: Vec<_> = member_order.iter().copied().map(Endpoint::Member).collect();
+    let (alone, others) = members.split_at(1);
+    let (minority, majority) = members.split_at(size / 2);
+    let client_ids: Vec<_> = client_ids.filter(|_| process.one_in(2)).collect();
+    let clients: Vec<_> = client_ids.iter().copied().map(Endpoint::Client).collect();
+    let partition = |links| Fault::Cut { links, resets: process.one_in(2) };
+
+    match kind {
+        FaultKind::KillOne => Fault::Kill(vec![victim]),
+        FaultKind::KillMajority => Fault::Kill(member_order[..size / 2 + 1].into()),
+        FaultKind::KillAll => Fault::Kill(member_order),
+        FaultKind::PauseMember => Fault::Pause(victim),
+        FaultKind::Snapshot => Fault::Order(victim, AdminRequest::Snapshot),
+        FaultKind::LeaderTransfer => Fault::Order(victim, AdminRequest::HandOver),
+        FaultKind::WipeMember => Fault::Wipe(victim),
+        FaultKind::ReplaceDisks => Fault::WipeInTurn(member_order),
+        FaultKind::RemoveMember => Fault::Remove { member: victim, is_wiped: process.one_in(2) },
+        FaultKind::RevertDisk => Fault::Tamper(victim, Tampering::Revert),
+        FaultKind::FlipBit => {
+            // After a crash, only another member can tell a corrupt last write from a torn one.
+            let after_clean_stop = size == 1 || process.one_in(2);
+            Fault::Tamper(victim, Tampering::FlipBit { after_clean_stop })
+        }
+        FaultKind::FullDisk => Fault::Afflict(victim, Affliction::FullDisk),
+        FaultKind::StalledSyncs => Fault::Afflict(victim, Affliction::StalledSyncs),
+        FaultKind::FailedSyncs => Fault::Afflict(victim, Affliction::FailedSyncs),
+
+        FaultKind::IsolateLeader => partition(both_ways(alone, others)),
+        FaultKind::Halves => partition(both_ways(minority, majority)),
+        // The first member of the majority is the bridge, which still reaches both sides.
+        FaultKind::Bridge => partition(both_ways(minority, &majority[1..])),
+        FaultKind::OneWay => {
+            let is_mute = process.one_in(2);
+            partition(if is_mute { one_way(alone, others) } else { one_way(others, alone) })
+        }
+        FaultKind::RefuseDials => {
+            // The leader lives on, and can still dial the followers that take it for dead.
+            let misled = 1 + process.random_index(others.len().max(1));
+            Fault::Refuse(one_way(&others[..misled.min(others.len())], alone))
+        }
+        FaultKind::Delay => Fault::Delay(both_ways(alone, others), process.random_time(MAX_DELAY)),
+        FaultKind::StallConnections => Fault::Congest {
+            links: one_way(&members, &members),
+            delay: process.random_time(MAX_CONGESTION_DELAY),
+            stall: MIN_STALL + process.random_time(MAX_EXTRA_STALL),
+        },
+        FaultKind::ClockJump => {
+            let jump =
+                process.random_below(2 * MAX_CLOCK_JUMP_MS) as i64 - MAX_CLOCK_JUMP_MS as i64;
+            Fault::Afflict(victim, Affliction::ClockJump(jump))
+        }
+        FaultKind::ClockDrift => Fault::Afflict(victim, Affliction::ClockDrift(MAX_CLOCK_DRIFT)),
+
+        FaultKind::PauseClients => Fault::PauseClients(client_ids),
+        FaultKind::CutClients => partition(both_ways(&clients, &members)),
+        FaultKind::LoseReplies => Fault::Cut { links: one_way(&members, &clients), resets: true },
+    }
+}
+
+/// Some kinds of fault always aim at the leader, and the others do so half of the time. Otherwise, or
+/// if there is no leader, the victim is a random member.
+async fn victim(kind: FaultKind, process: &Process, cluster: &impl Cluster) -> usize {
+    use FaultKind::{IsolateLeader, LeaderTransfer, RefuseDials};
+    let aims_at_leader =
+        matches!(kind, IsolateLeader | RefuseDials | LeaderTransfer) || process.one_in(2);
+    let leader = if aims_at_leader { cluster.leader().await } else { None };
+    let random_member = process.random_index(cluster.size());
+    leader.unwrap_or(random_member)
+}
+
+/// The links from each of `sources` to each of `targets`. No endpoint has a link to itself.
+fn one_way(sources: &[Endpoint], targets: &[Endpoint]) -> Vec<Direction> {
+    let pairs = sources.iter().flat_map(|&from| targets.iter().map(move |&to| (from, to)));
+    pairs.filter(|(from, to)| from != to).collect()
+}
+
+fn both_ways(one_side: &[Endpoint], other_side: &[Endpoint]) -> Vec<Direction> {
+    [one_way(one_side, other_side), one_way(other_side, one_side)].concat()
+}

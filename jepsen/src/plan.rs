@@ -1,0 +1,52 @@
+//! A plan is everything that decides a run. Jepsen calls this the test.
+
+use std::time::Duration;
+
+use paddock_platform::Bug;
+
+use crate::nemesis::FaultKind;
+use crate::workloads::Workload;
+
+/// The server that the members run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum System {
+    Paddock,
+    ZooKeeper,
+}
+
+#[derive(Clone)]
+pub struct Plan {
+    pub system: System,
+    pub seed: u64,
+    pub members: usize,
+    /// How long the workloads and the faults go on.
+    pub time: Duration,
+    /// Each process's mean think time between operations.
+    pub pace: Duration,
+    pub workloads: Vec<&'static Workload>,
+    pub faults: Vec<FaultKind>,
+}
+
+impl Plan {
+    /// The command-line options that give this plan, whatever the defaults are.
+    pub fn to_options(&self, bug: Option<Bug>) -> String {
+        let workloads: Vec<_> = self.workloads.iter().map(|workload| workload.name).collect();
+        let faults: Vec<_> = self.faults.iter().map(FaultKind::to_string).collect();
+        let mut options = format!(
+            "--seed {} --nodes {} --time {}ms --pace {}us --workload {} --fault {}",
+            self.seed,
+            self.members,
+            self.time.as_millis(),
+            self.pace.as_micros(),
+            workloads.join(","),
+            faults.join(","),
+        );
+        if let Some(bug) = bug {
+            options += &format!(" --bug {bug}");
+        }
+        if self.system == System::ZooKeeper {
+            options += " --zookeeper";
+        }
+        options
+    }
+}

@@ -1,0 +1,8 @@
+//! A run's results, as text for the terminal and as one self-contained HTML page.
+
+mod charts;
+mod page;
+mod text;
+
+pub use page::page;
+pub use text::{describe, tally};

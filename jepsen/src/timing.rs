@@ -1,0 +1,19 @@
+//! The time limits on which the workloads, the nemesis and the checkers must agree.
+
+use std::time::Duration;
+
+/// Every client's session timeout. It is short, so that faults outlast it and sessions really expire.
+pub const SESSION_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// How long a client waits for one operation. It is short, so that some outcomes are unknown.
+pub const OPERATION_DEADLINE: Duration = Duration::from_millis(1500);
+
+/// The share by which the nemesis makes a clock run fast or slow. Two clocks that drift this far in
+/// opposite directions are still within the margin of a session's lease.
+pub const MAX_CLOCK_DRIFT: f64 = 0.08;
+
+/// Once the faults have stopped, all work must finish within this time.
+pub const RECOVERY_LIMIT: Duration = Duration::from_secs(60);
+
+/// Roughly how long a request takes in simulation. A wait of up to this long races with a reply.
+pub const ROUND_TRIP: Duration = Duration::from_millis(10);

@@ -1,0 +1,101 @@
+//! The operations that all lock workloads share: acquiring, holding, and the counter that the lock protects.
+
+use std::time::Duration;
+
+use paddock_client::{Client, Lock, LockError, LockGuard};
+use tokio::time::{Instant, sleep};
+
+use super::znodes::{ensure_children, parse_number};
+use crate::checkers::lock::{Belief, Grant, Request};
+use crate::history::NO_KEY;
+use crate::process::{Process, retry};
+
+/// The names of a lock workload's two znodes.
+pub const LOCK: &str = "lock";
+pub const COUNTER: &str = "counter";
+
+/// How often a holder asks its guard whether the lock is still held.
+const GUARD_POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+/// What a holder does with the lock.
+pub enum Access {
+    /// The holder is one of any number of readers.
+    Shared,
+    /// The holder only occupies one of the lock's permits. A mutex has one.
+    Permit,
+    /// The holder is alone, and increments the counter through this client.
+    Increment(Client),
+}
+
+pub async fn ensure_counter(process: &Process, client: &Client) {
+    ensure_children(process, client, [COUNTER], "0").await;
+}
+
+pub async fn final_read(process: &Process) {
+    let client = process.connect().await;
+    let path = process.path(COUNTER);
+    let invocation = process.invoke("final", NO_KEY, ());
+    let (data, _) = retry(async || client.get(&path).await).await;
+    invocation.ok(parse_number::<u64>(&data));
+}
+
+/// Performs an `acquire`. It counts as a grant only if the guard says "held" at least once.
+pub async fn acquire(
+    process: &Process,
+    lock: &Lock,
+    request: Request,
+    max_wait: Duration,
+) -> Option<LockGuard> {
+    let invocation = process.invoke("acquire", NO_KEY, request);
+    let result = lock.lock_within(max_wait).await.and_then(|guard| {
+        guard.renew()?;
+        Ok(guard)
+    });
+    match &result {
+        Ok(guard) => invocation.ok(Grant { token: guard.fencing_token() }),
+        Err(error) => invocation.fail(error),
+    }
+    result.ok()
+}
+
+/// Performs a `hold`, which records for how long the guard says "held".
+///
+/// With [`Access::Increment`] the counter is read at the start and written at the end, even if the lock
+/// has been lost by then. A holder that was paused would do the same, and only fencing can stop it.
+pub async fn hold(process: &Process, guard: &LockGuard, access: Access, time: Duration) {
+    let counter = process.path(COUNTER);
+    let shared = matches!(access, Access::Shared);
+    let mut belief = Belief { until: process.recorder.now(), shared, loss: None };
+    let invocation = process.invoke("hold", NO_KEY, guard.fencing_token());
+
+    let mut count = None;
+    if let Access::Increment(client) = &access
+        && let Ok((data, _)) = client.get(&counter).await
+    {
+        count = parse_number::<u64>(&data);
+    }
+
+    let end = Instant::now() + time;
+    loop {
+        if let Err(LockError::Lost(reason)) = guard.renew() {
+            belief.loss = Some(format!("{reason:?}"));
+            break;
+        }
+        belief.until = process.recorder.now();
+        if Instant::now() >= end {
+            break;
+        }
+        sleep(GUARD_POLL_INTERVAL.min(time)).await;
+    }
+    invocation.ok(belief);
+
+    if let Access::Increment(client) = &access
+        && let Some(count) = count
+    {
+        // If the session has expired, this sync takes the error, and the write goes out in a new session.
+        client.sync().await.ok();
+        let invocation = process.invoke("increment", NO_KEY, count + 1);
+        let result = client.set(&counter, (count + 1).to_string()).await;
+        invocation.complete(result.map(drop));
+    }
+}

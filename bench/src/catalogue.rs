@@ -22,7 +22,8 @@ const SEMAPHORE_OF_FOUR: Call = Call::SharedLock(|client, path| client.semaphore
 
 /// The two numbers in a line are the connections, and the operations that each keeps in flight.
 ///
-/// Neighbouring rows with the same environment and peer share their clusters, so keep such rows together.
+/// Neighbouring rows with the same environment and peer share their clusters, so keep such rows
+/// together.
 #[rustfmt::skip]
 pub fn all() -> Vec<Workload> {
     let row = Workload::new;

@@ -1,8 +1,8 @@
 //! Starts each system on loopback, runs the same workloads against each, and prints the ratios.
 //!
-//! Most loads are closed loops: every connection keeps a fixed number of operations in flight, and begins
-//! the next when one completes. All connections run on this one thread, which leaves the other cores to
-//! the servers.
+//! Most loads are closed loops: every connection keeps a fixed number of operations in flight, and
+//! begins the next when one completes. All connections run on this one thread, which leaves the
+//! other cores to the servers.
 //!
 //! A module imports only from the layers below its own:
 //!
@@ -41,7 +41,8 @@ async fn main() -> Result<()> {
     let options = Options::parse();
     raise_open_file_limit()?;
 
-    // Catching the signals lets the clusters be dropped, which kills their processes and removes their data.
+    // Catching the signals lets the clusters be dropped, which kills their processes and removes
+    // their data.
     let mut terminate = signal(SignalKind::terminate())?;
     let mut rows = Vec::new();
     let outcome = tokio::select! {

@@ -65,7 +65,8 @@ impl Meter {
         Self { time, end: Instant::now() + time, latency_nanos: RefCell::new(histogram) }
     }
 
-    /// Counts an operation, unless it finished after the time was up. Returns whether to begin another.
+    /// Counts an operation, unless it finished after the time was up. Returns whether to begin
+    /// another.
     pub fn record(&self, began: Instant, finished: Instant) -> bool {
         let is_in_time = finished < self.end;
         if is_in_time {

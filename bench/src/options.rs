@@ -24,7 +24,8 @@ pub struct Options {
     /// Measure Paddock alone
     #[arg(long)]
     pub no_peers: bool,
-    /// Load this cluster instead of starting any. This needs filters, and uses znodes named /bench-*
+    /// Load this cluster instead of starting any. This needs filters, and uses znodes named
+    /// /bench-*
     #[arg(long, value_name = "IP:PORT", value_delimiter = ',', requires = "filters")]
     pub servers: Vec<SocketAddr>,
     /// The `paddock` binary. The default is the one beside this program

@@ -1,4 +1,5 @@
-//! A workload is one compared row: a load of some shape, in some environment, against Paddock and a peer.
+//! A workload is one compared row: a load of some shape, in some environment, against Paddock and a
+//! peer.
 
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -26,8 +27,8 @@ pub struct Workload {
     pub target: Option<f64>,
 }
 
-/// What Paddock is given to do. ZooKeeper gets the same, except where a variant says otherwise. etcd and
-/// Redis get their own forms of a write and of a lock.
+/// What Paddock is given to do. ZooKeeper gets the same, except where a variant says otherwise.
+/// etcd and Redis get their own forms of a write and of a lock.
 #[derive(Clone, Copy)]
 pub enum Load {
     /// Requests from the raw client, judged by their rate.
@@ -91,7 +92,8 @@ impl Workload {
         }
     }
 
-    /// Measures one round against Paddock, or against the peer if there is a [`Workload::peer_name`].
+    /// Measures one round against Paddock, or against the peer if there is a
+    /// [`Workload::peer_name`].
     pub async fn measure(&self, cluster: &Cluster, time: Duration) -> Result<Measurement> {
         let round = &Round {
             addresses: &cluster.addresses,

@@ -1,9 +1,9 @@
 //! The links between members, and between clients and members, which the nemesis can break.
 //!
-//! Jepsen partitions a network with iptables. Here every connection passes through [`Fabric::relay`]
-//! instead, which needs no root and works in simulation too. Between real members the relay runs in
-//! a proxy, and otherwise inside the side that dials. A link that is cut holds its bytes back and
-//! delivers them when it heals, as TCP would.
+//! Jepsen partitions a network with iptables. Here every connection passes through
+//! [`Fabric::relay`] instead, which needs no root and works in simulation too. Between real members
+//! the relay runs in a proxy, and otherwise inside the side that dials. A link that is cut holds
+//! its bytes back and delivers them when it heals, as TCP would.
 
 use std::collections::BTreeMap;
 use std::future::ready;
@@ -42,8 +42,8 @@ impl Fabric {
         self.0.lock().entry(direction).or_default().clone()
     }
 
-    /// Carries the bytes of a connection that was dialled in this direction, until the link is reset
-    /// or either side closes. Like some real proxies, the relay has no half-closed state.
+    /// Carries the bytes of a connection that was dialled in this direction, until the link is
+    /// reset or either side closes. Like some real proxies, the relay has no half-closed state.
     pub async fn relay(self, (from, to): Direction, dialler: Stream, acceptor: Stream) {
         let outward = self.link((from, to));
         let backward = self.link((to, from));
@@ -58,8 +58,8 @@ impl Fabric {
         }
     }
 
-    /// Wraps the network of `from`, so that its connections go through this fabric. It can reach only
-    /// `member_addresses`, which are in the order of the members.
+    /// Wraps the network of `from`, so that its connections go through this fabric. It can reach
+    /// only `member_addresses`, which are in the order of the members.
     pub fn network(
         &self,
         from: Endpoint,
@@ -86,7 +86,8 @@ impl Link {
         *self.delay.lock() = delay;
     }
 
-    /// Closes the connections that were dialled in this direction. Bytes that were held back are lost.
+    /// Closes the connections that were dialled in this direction. Bytes that were held back are
+    /// lost.
     pub fn reset_connections(&self) {
         self.reset.notify_waiters();
     }
@@ -120,8 +121,8 @@ impl Link {
         let mut chunk = Vec::with_capacity(CHUNK_BYTES);
         loop {
             chunk.clear();
-            // The result is looked at only after the gates, because an error or the end of the stream
-            // cannot cross a cut link either.
+            // The result is looked at only after the gates, because an error or the end of the
+            // stream cannot cross a cut link either.
             let bytes_read = reader.read_buf(&mut chunk).await;
             let delay = *self.delay.lock();
             if !delay.is_zero() {
@@ -165,8 +166,8 @@ impl Network for RelayedNetwork {
     }
 }
 
-/// Two streams that are connected in memory. Each direction has a pipe of its own, so that dropping a
-/// writer ends that direction alone, as it does on a socket.
+/// Two streams that are connected in memory. Each direction has a pipe of its own, so that dropping
+/// a writer ends that direction alone, as it does on a socket.
 fn stream_pair(peer: SocketAddr) -> (Stream, Stream) {
     let stream = |reader: DuplexStream, writer: DuplexStream| Stream {
         reader: Box::new(reader),

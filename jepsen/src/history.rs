@@ -1,7 +1,8 @@
 //! A history: the events of a run in real-time order, stored as one JSON object on each line.
 //!
-//! As in Jepsen, an operation is two events of one process, an invocation and a completion. A process
-//! has at most one operation open. An operation that never completes counts as [`EventType::Info`].
+//! As in Jepsen, an operation is two events of one process, an invocation and a completion. A
+//! process has at most one operation open. An operation that never completes counts as
+//! [`EventType::Info`].
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -29,7 +30,8 @@ pub enum EventType {
     Ok,
     /// The operation had no effect, and never will.
     Fail,
-    /// The outcome is unknown: the operation may take effect at any time after its invocation, or never.
+    /// The outcome is unknown: the operation may take effect at any time after its invocation, or
+    /// never.
     Info,
 }
 

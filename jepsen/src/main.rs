@@ -1,10 +1,10 @@
 //! Tries to prove Paddock wrong, by Jepsen's method.
 //!
-//! In a *workload*, several *processes* each draw operations from a *generator* and perform them with a
-//! *client*. Meanwhile the *nemesis* injects faults. Every invocation and completion goes into one
-//! *history*. When the faults have stopped and the cluster has recovered, each workload's *checker*
-//! judges that history, and sees nothing else. The same code runs against real processes and in a
-//! deterministic simulation.
+//! In a *workload*, several *processes* each draw operations from a *generator* and perform them
+//! with a *client*. Meanwhile the *nemesis* injects faults. Every invocation and completion goes
+//! into one *history*. When the faults have stopped and the cluster has recovered, each workload's
+//! *checker* judges that history, and sees nothing else. The same code runs against real processes
+//! and in a deterministic simulation.
 //!
 //! A module imports only from the layers below its own:
 //!

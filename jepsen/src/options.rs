@@ -24,7 +24,8 @@ const ALLOWED_TIMES: RangeInclusive<Duration> = Duration::from_millis(1)..=Durat
 const WORKLOADS_PER_SEED: usize = 2;
 const MIN_FAULTS_PER_SEED: usize = 3;
 
-/// Tries to prove Paddock wrong. It exits with 0 for valid, 1 for a violation, and 2 for no verdict.
+/// Tries to prove Paddock wrong. It exits with 0 for valid, 1 for a violation, and 2 for no
+/// verdict.
 #[derive(Parser)]
 #[command(version)]
 pub struct Arguments {
@@ -52,7 +53,8 @@ pub enum Command {
 pub struct RunOptions {
     #[command(flatten)]
     pub common: CommonOptions,
-    /// The seed decides the operations and the faults, though not their timing. The default is random
+    /// The seed decides the operations and the faults, though not their timing. The default is
+    /// random
     #[arg(long)]
     seed: Option<u64>,
     /// Test Debian's ZooKeeper instead, with the workloads that need no extensions
@@ -98,8 +100,8 @@ pub struct SimOptions {
 }
 
 impl SimOptions {
-    /// By default the seed picks a few workloads and some of the faults. This is swarm testing: leaving
-    /// things out finds the bugs that the full mix would mask.
+    /// By default the seed picks a few workloads and some of the faults. This is swarm testing:
+    /// leaving things out finds the bugs that the full mix would mask.
     pub fn plan(&self, seed: u64) -> Plan {
         let mut rng = SmallRng::seed_from_u64(seed);
         let candidates: Vec<_> = workloads::ALL
@@ -129,8 +131,8 @@ pub struct CheckOptions {
 /// The options of both `run` and `sim`.
 #[derive(Args)]
 pub struct CommonOptions {
-    /// The workloads to run. `local-reads` and `unfenced-counter` are controls, which must be reported
-    /// as violations
+    /// The workloads to run. `local-reads` and `unfenced-counter` are controls, which must be
+    /// reported as violations
     #[arg(long, value_delimiter = ',', value_parser = workload_parser())]
     workload: Vec<&'static Workload>,
     /// The kinds of fault to inject
@@ -160,8 +162,8 @@ struct Defaults {
 impl CommonOptions {
     fn plan(&self, system: System, seed: u64, defaults: Defaults) -> Plan {
         let chosen = if self.workload.is_empty() { &defaults.workloads } else { &self.workload };
-        // A workload runs once however often it is named, because two copies would share their znodes
-        // and spoil each other's histories.
+        // A workload runs once however often it is named, because two copies would share their
+        // znodes and spoil each other's histories.
         let workloads = workloads::ALL
             .iter()
             .filter(|workload| chosen.iter().any(|chosen| chosen.name == workload.name))

@@ -1,8 +1,8 @@
 //! A process in Jepsen's sense: a sequential actor that performs one operation at a time.
 //!
-//! A workload or a nemesis takes all its randomness and I/O from its [`Process`], so that a simulated
-//! run is a function of its seed. Adding, removing or reordering a random draw changes what every seed
-//! means.
+//! A workload or a nemesis takes all its randomness and I/O from its [`Process`], so that a
+//! simulated run is a function of its seed. Adding, removing or reordering a random draw changes
+//! what every seed means.
 
 use std::cell::RefCell;
 use std::fmt::Display;
@@ -123,8 +123,8 @@ impl Invocation<'_> {
         self.record(EventType::Info, Value::Null, Some(error.to_string()));
     }
 
-    /// Records a result of the Rust client. An error that claims to have had no effect is recorded as
-    /// `fail`, so the checkers test that claim too.
+    /// Records a result of the Rust client. An error that claims to have had no effect is recorded
+    /// as `fail`, so the checkers test that claim too.
     pub fn complete(self, result: Result<impl Serialize, Error>) {
         match result {
             Ok(value) => self.ok(value),

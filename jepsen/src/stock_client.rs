@@ -1,6 +1,6 @@
-//! A client that behaves as ZooKeeper's own do. It uses no extensions, reads locally, and never sends a
-//! write twice. After a lost connection it resumes its session at a random member, to which it shows the
-//! last zxid that it saw.
+//! A client that behaves as ZooKeeper's own do. It uses no extensions, reads locally, and never
+//! sends a write twice. After a lost connection it resumes its session at a random member, to which
+//! it shows the last zxid that it saw.
 
 use std::io;
 use std::time::Duration;
@@ -52,8 +52,8 @@ impl StockClient {
         Ok(())
     }
 
-    /// Sends encoded requests together, with xids from 1. Returns every frame that arrives up to the last
-    /// request's reply.
+    /// Sends encoded requests together, with xids from 1. Returns every frame that arrives up to
+    /// the last request's reply.
     pub async fn call(&mut self, requests: &[Vec<u8>]) -> Result<Vec<Frame>, Failure> {
         let mut connection = self.connection.take().ok_or(Failure::NotConnected)?;
         let exchange = self.exchange(&mut connection, requests);

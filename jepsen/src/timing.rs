@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-/// Every client's session timeout. It is short, so that faults outlast it and sessions really expire.
+/// Every client's session timeout. It is short, so that faults outlast it and sessions really
+/// expire.
 pub const SESSION_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How long a client waits for one operation. It is short, so that some outcomes are unknown.

@@ -92,7 +92,8 @@ fn a_violation_deep_in_a_long_history_is_cut_down_to_its_own_lines() -> Result<(
 
 #[test]
 fn a_search_that_runs_out_of_time_gives_no_verdict() -> Result<()> {
-    // No order of forty open writes explains the read, but there are 2^40 subsets of them to rule out.
+    // No order of forty open writes explains the read, but there are 2^40 subsets of them to rule
+    // out.
     let mut history = String::new();
     for process in 1..=40 {
         history += &event(process, "invoke", "write", process);

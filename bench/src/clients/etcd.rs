@@ -1,7 +1,7 @@
 //! etcd's puts, leases and lock service, as unary gRPC calls over plain HTTP/2.
 //!
-//! The messages have the names and tags of etcd's `rpc.proto` and `v3lock.proto`, and only the fields
-//! that are used here.
+//! The messages have the names and tags of etcd's `rpc.proto` and `v3lock.proto`, and only the
+//! fields that are used here.
 
 use std::net::SocketAddr;
 

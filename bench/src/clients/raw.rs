@@ -1,7 +1,8 @@
-//! ZooKeeper's protocol, through the test kit's [`RawClient`]. Paddock and ZooKeeper get the same bytes.
+//! ZooKeeper's protocol, through the test kit's [`RawClient`]. Paddock and ZooKeeper get the same
+//! bytes.
 //!
-//! Requests are encoded before a measurement begins, and a batch of them costs one write, one read and
-//! one look at the clock.
+//! Requests are encoded before a measurement begins, and a batch of them costs one write, one read
+//! and one look at the clock.
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
@@ -56,7 +57,8 @@ impl Connection {
     }
 
     pub async fn close(mut self) -> Result<()> {
-        // ZooKeeper sometimes hangs up before it has sent this reply, so only an error code is a failure.
+        // ZooKeeper sometimes hangs up before it has sent this reply, so only an error code is a
+        // failure.
         if let Ok(reply) = self.try_call(Write::CloseSession(())).await {
             reply?;
         }
@@ -114,7 +116,8 @@ impl Connection {
         }
     }
 
-    /// Keeps `depth` requests in flight until the meter's time is up, cycling through the encoded `requests`.
+    /// Keeps `depth` requests in flight until the meter's time is up, cycling through the encoded
+    /// `requests`.
     pub async fn pipeline(
         &mut self,
         requests: &[Vec<u8>],

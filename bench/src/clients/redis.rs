@@ -1,4 +1,5 @@
-//! The two Redis commands of its usual lock: `SET NX PX`, and a script that releases only for the holder.
+//! The two Redis commands of its usual lock: `SET NX PX`, and a script that releases only for the
+//! holder.
 
 use std::net::SocketAddr;
 

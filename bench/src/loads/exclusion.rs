@@ -1,4 +1,5 @@
-//! The critical section of every lock load. A fast lock counts for nothing if it lets two holders in.
+//! The critical section of every lock load. A fast lock counts for nothing if it lets two holders
+//! in.
 
 use std::cell::Cell;
 

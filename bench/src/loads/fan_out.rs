@@ -1,5 +1,5 @@
-//! One change to a znode that many connections watch. The figure is the median time from sending the
-//! change until a watcher hears of it.
+//! One change to a znode that many connections watch. The figure is the median time from sending
+//! the change until a watcher hears of it.
 
 use std::time::Instant;
 

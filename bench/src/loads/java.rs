@@ -1,4 +1,5 @@
-//! Loads from ZooKeeper's own Java client and from Curator. `Load.java` generates and measures them.
+//! Loads from ZooKeeper's own Java client and from Curator. `Load.java` generates and measures
+//! them.
 
 use anyhow::{Result, ensure};
 use paddock_testkit::zookeeper::jar;

@@ -1,5 +1,6 @@
-//! The load generators. Each takes a [`Round`], sets up its znodes or keys, runs for the round's time, and
-//! returns a [`Measurement`](crate::meter::Measurement). Setting up and cleaning up are not measured.
+//! The load generators. Each takes a [`Round`], sets up its znodes or keys, runs for the round's
+//! time, and returns a [`Measurement`](crate::meter::Measurement). Setting up and cleaning up are
+//! not measured.
 
 pub mod classic_lock;
 pub mod command;

@@ -1,5 +1,5 @@
-//! Pipelined requests from the raw client. Each connection cycles through a fixed list of [`Step`]s, on a
-//! znode of its own.
+//! Pipelined requests from the raw client. Each connection cycles through a fixed list of
+//! [`Step`]s, on a znode of its own.
 
 use anyhow::Result;
 use paddock_proto::request::{
@@ -18,7 +18,8 @@ const DEEP_PATH_SEGMENTS: usize = 100;
 /// The time to live outlasts a round, so the server never has to reap these znodes.
 const TTL_MS: i64 = 60_000;
 
-/// One request. A "sibling" is a second znode of the connection's own, which the steps create and delete.
+/// One request. A "sibling" is a second znode of the connection's own, which the steps create and
+/// delete.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Step {
     Set,
@@ -87,7 +88,8 @@ async fn set_up(
     .await
 }
 
-/// TTL znodes do not go with their session. A sibling exists only if the round ended after a create.
+/// TTL znodes do not go with their session. A sibling exists only if the round ended after a
+/// create.
 async fn delete_siblings(connections: &mut [Connection], round: &Round<'_>) -> Result<()> {
     for (index, connection) in connections.iter_mut().enumerate() {
         let _maybe_no_node = connection.try_call(delete(&sibling(&round.own_path(index)))).await?;
@@ -102,7 +104,8 @@ fn encode(steps: &[Step], connection: usize, round: &Round<'_>) -> Vec<Vec<u8>> 
 }
 
 impl Step {
-    /// The znodes that this step needs and that all connections share, with parents before their children.
+    /// The znodes that this step needs and that all connections share, with parents before their
+    /// children.
     fn shared_paths(self, root: &str) -> Vec<String> {
         match self {
             Self::GetDeepPath => {

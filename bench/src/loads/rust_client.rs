@@ -1,5 +1,5 @@
-//! Calls and recipes of Paddock's Rust client. Each connection is a client with a session of its own, and
-//! has `depth` tasks that each repeat the call.
+//! Calls and recipes of Paddock's Rust client. Each connection is a client with a session of its
+//! own, and has `depth` tasks that each repeat the call.
 
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -26,9 +26,11 @@ pub enum Call {
     Set,
     LinearizableGet,
     LocalGet,
-    /// All tasks contend for one exclusive lock. Dropping the guard sends the release without waiting.
+    /// All tasks contend for one exclusive lock. Dropping the guard sends the release without
+    /// waiting.
     ExclusiveLock(MakeLock),
-    /// All tasks contend for one fair lock with `Lock::run`, which waits for each release to commit.
+    /// All tasks contend for one fair lock with `Lock::run`, which waits for each release to
+    /// commit.
     RunUnderFairLock,
     /// All tasks contend for one lock that several can hold at once.
     SharedLock(MakeLock),

@@ -2,7 +2,8 @@
 
 use crate::meter::{Latencies, Measurement};
 
-/// More is better for a rate, and less is better for all the others. A unit displays as a figure's suffix.
+/// More is better for a rate, and less is better for all the others. A unit displays as a figure's
+/// suffix.
 #[derive(Clone, Copy, PartialEq, Eq, strum::Display)]
 pub enum Unit {
     #[strum(to_string = "/s")]

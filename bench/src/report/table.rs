@@ -66,7 +66,8 @@ fn target_cell(row: &Row) -> String {
     }
 }
 
-/// Rounds to three significant figures, but to no more than three decimals. Commas separate the thousands.
+/// Rounds to three significant figures, but to no more than three decimals. Commas separate the
+/// thousands.
 fn three_figures(value: f64) -> String {
     let decimals = 2 - value.abs().max(0.1).log10().floor() as i32;
     let scale = 10f64.powi(decimals);

@@ -71,8 +71,8 @@ async fn run_group(
     Ok(())
 }
 
-/// Lets a JVM compile its hot paths, by running the workloads that have targets for about `time` in all.
-/// Curator's are left out, because each of those would start a JVM of its own.
+/// Lets a JVM compile its hot paths, by running the workloads that have targets for about `time` in
+/// all. Curator's are left out, because each of those would start a JVM of its own.
 async fn warm_up(cluster: &Cluster, time: Duration) -> Result<()> {
     eprintln!("warming {} up for {time:?}", cluster.system);
     let mut workloads = catalogue::all();

@@ -1,5 +1,5 @@
-//! The `lifetime` rows, which follow one cluster through its life: it starts, idles, loses its leader,
-//! and then holds a million znodes.
+//! The `lifetime` rows, which follow one cluster through its life: it starts, idles, loses its
+//! leader, and then holds a million znodes.
 
 use std::time::{Duration, Instant};
 
@@ -18,7 +18,8 @@ use crate::options::Options;
 use crate::report::{Row, Unit};
 use crate::systems::{Cluster, Environment, System};
 
-/// A cluster rests for this long before its memory is read, and its idle processor use is taken over as long.
+/// A cluster rests for this long before its memory is read, and its idle processor use is taken
+/// over as long.
 const REST_TIME: Duration = Duration::from_secs(5);
 
 /// The member that was restarted last gets this long to catch up before the next fail-over.
@@ -119,8 +120,8 @@ async fn idle_processor_percent(cluster: &Cluster) -> Result<Measurement> {
     Ok(Measurement::of(100.0 * used / REST_TIME.as_secs_f64()))
 }
 
-/// Signals the leader, and measures the time until a follower's client has next written. The client opens
-/// another session if it loses its connection. The old leader is restarted afterwards.
+/// Signals the leader, and measures the time until a follower's client has next written. The client
+/// opens another session if it loses its connection. The old leader is restarted afterwards.
 async fn fail_over_gap(cluster: &mut Cluster, signal: Signal) -> Result<Measurement> {
     sleep(CATCH_UP_TIME).await;
     let leader = cluster.leader().await?;

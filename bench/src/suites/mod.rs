@@ -1,4 +1,5 @@
-//! The three groups of rows. Each appends to the rows as it goes, so an interrupted run keeps what it has.
+//! The three groups of rows. Each appends to the rows as it goes, so an interrupted run keeps what
+//! it has.
 
 mod compare;
 mod fill;

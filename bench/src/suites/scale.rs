@@ -1,7 +1,8 @@
-//! The `scale` rows, which show whether Paddock's time and memory grow in proportion to what it holds.
+//! The `scale` rows, which show whether Paddock's time and memory grow in proportion to what it
+//! holds.
 //!
-//! Each kind of item is made at two sizes, a factor of ten apart, on a new cluster each time. If the cost
-//! for each item is the same at both sizes, growth is linear.
+//! Each kind of item is made at two sizes, a factor of ten apart, on a new cluster each time. If
+//! the cost for each item is the same at both sizes, growth is linear.
 
 use std::time::Instant;
 
@@ -60,7 +61,8 @@ async fn cost_of_each(paddock: &System, items: Items, count: usize) -> Result<[R
     Ok([row("time", Unit::Micros, micros), row("memory", Unit::Bytes, bytes)])
 }
 
-/// Sessions and watches are all made on the first member. Returns the connections that keep them alive.
+/// Sessions and watches are all made on the first member. Returns the connections that keep them
+/// alive.
 async fn make(items: Items, count: usize, cluster: &Cluster) -> Result<Vec<Connection>> {
     let first_member = &cluster.addresses[..1];
     match items {
@@ -81,7 +83,8 @@ async fn make(items: Items, count: usize, cluster: &Cluster) -> Result<Vec<Conne
     }
 }
 
-/// `setWatches` can watch a missing znode and still succeed, whereas `exists` would answer with an error.
+/// `setWatches` can watch a missing znode and still succeed, whereas `exists` would answer with an
+/// error.
 fn watch_for_creation(path: String) -> Vec<u8> {
     Read::SetWatches(SetWatches { missing: vec![path.into()], ..Default::default() }).to_bytes()
 }

@@ -41,7 +41,8 @@ struct MemberProcess {
 }
 
 impl Cluster {
-    /// Servers that were started elsewhere. They can be loaded, but not signalled or observed in `/proc`.
+    /// Servers that were started elsewhere. They can be loaded, but not signalled or observed in
+    /// `/proc`.
     pub fn external(system: System, addresses: &[SocketAddr]) -> Self {
         Self { system, addresses: addresses.into(), members: Vec::new(), _ensemble: None }
     }

@@ -15,8 +15,8 @@ const ZOO_CFG_SETTINGS: &str =
 
 const JVM_OPTIONS: [&str; 2] = ["-Xmx2g", "-XX:+UseParallelGC"];
 
-/// Writes a member's files, and returns the command that runs it. The member's output goes to the file
-/// `log` in its directory.
+/// Writes a member's files, and returns the command that runs it. The member's output goes to the
+/// file `log` in its directory.
 pub fn prepare_member(
     system: &System,
     environment: Environment,
@@ -82,8 +82,8 @@ fn redis_command(ensemble: &Ensemble, index: usize) -> Command {
     redis
 }
 
-/// Runs a command under strace, which delays the return of each fsync by 2,000 µs. The seccomp filter keeps
-/// all other system calls at full speed.
+/// Runs a command under strace, which delays the return of each fsync by 2,000 µs. The seccomp
+/// filter keeps all other system calls at full speed.
 fn with_slow_fsyncs(command: &Command) -> Command {
     let mut strace = Command::new(STRACE);
     strace

@@ -1,8 +1,8 @@
 //! The systems under test, as processes on loopback.
 //!
-//! From the top: a [`cluster`] starts, signals and observes its members, [`launch`] builds each member's
-//! command and files, and [`system`] names what can be started. [`slow_link`] delays the traffic between
-//! members, and [`procfs`] reads a member's memory and processor time.
+//! From the top: a [`cluster`] starts, signals and observes its members, [`launch`] builds each
+//! member's command and files, and [`system`] names what can be started. [`slow_link`] delays the
+//! traffic between members, and [`procfs`] reads a member's memory and processor time.
 
 mod cluster;
 mod launch;

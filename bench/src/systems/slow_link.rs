@@ -1,7 +1,8 @@
 //! A TCP proxy that adds latency, but does not limit throughput.
 //!
-//! The proxy uses threads of its own, because tokio's timers count whole milliseconds. Each direction of a
-//! connection has one thread that reads and one that writes, so a delay never holds up the next read.
+//! The proxy uses threads of its own, because tokio's timers count whole milliseconds. Each
+//! direction of a connection has one thread that reads and one that writes, so a delay never holds
+//! up the next read.
 
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};

@@ -1,9 +1,9 @@
 //! **Property:** transactions are atomic and isolated, so the accounts' total never changes.
 //!
-//! **Why the check is sound:** a transfer keeps the total whether it commits or not, so its outcome does
-//! not matter. A successful `read` shows all balances as they were at one moment, because it ends with
-//! a transaction that checks every account's version. Any other total can therefore come only from a
-//! transaction that was applied in part, or whose version checks were ignored.
+//! **Why the check is sound:** a transfer keeps the total whether it commits or not, so its outcome
+//! does not matter. A successful `read` shows all balances as they were at one moment, because it
+//! ends with a transaction that checks every account's version. Any other total can therefore come
+//! only from a transaction that was applied in part, or whose version checks were ignored.
 
 use std::time::Duration;
 

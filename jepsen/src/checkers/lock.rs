@@ -1,15 +1,17 @@
 //! **Property:** every kind of lock gives mutual exclusion, in the order of arrival and with rising
-//! fencing tokens. A counter that is written under the lock loses no update, and a contender that has
-//! left leaves no znode behind.
+//! fencing tokens. A counter that is written under the lock loses no update, and a contender that
+//! has left leaves no znode behind.
 //!
-//! One rule covers exclusion, order and tokens. At the moment of a grant, fewer than `permits` conflicting
-//! contenders with lower tokens may believe that they hold the lock, *then or at any later time*.
+//! One rule covers exclusion, order and tokens. At the moment of a grant, fewer than `permits`
+//! conflicting contenders with lower tokens may believe that they hold the lock, *then or at any
+//! later time*.
 //!
-//! **Why the check is sound:** a token is the czxid of the contender's znode, so tokens are in the order
-//! of arrival. A correct lock is granted only when fewer than `permits` earlier conflicting contenders are
-//! left, and one that has left never returns. Its guard must have stopped saying "held" by then, even if
-//! its client was paused or cut off. A [`Belief`] ends where the guard last said "held", and a grant is
-//! recorded after it happened, so an overlap in the history was an overlap in real time.
+//! **Why the check is sound:** a token is the czxid of the contender's znode, so tokens are in the
+//! order of arrival. A correct lock is granted only when fewer than `permits` earlier conflicting
+//! contenders are left, and one that has left never returns. Its guard must have stopped saying
+//! "held" by then, even if its client was paused or cut off. A [`Belief`] ends where the guard last
+//! said "held", and a grant is recorded after it happened, so an overlap in the history was an
+//! overlap in real time.
 //!
 //! A forced release takes the lock without the holder's knowledge. So a token that any `force` may
 //! have hit is exempt from the rule, and only fencing protects the counter from its holder.
@@ -165,8 +167,8 @@ fn check_holders_read_their_own_writes(operations: &[&Operation]) -> Verdict {
     Ok(())
 }
 
-/// An `increment` writes one more than its holder read. If holders take effect one after another, no
-/// two write the same count, and the counter never falls.
+/// An `increment` writes one more than its holder read. If holders take effect one after another,
+/// no two write the same count, and the counter never falls.
 fn check_no_update_is_lost(operations: &[&Operation]) -> Verdict {
     let mut increments_by_count = BTreeMap::new();
     for increment in successes(operations, "increment") {

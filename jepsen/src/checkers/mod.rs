@@ -1,9 +1,10 @@
-//! The checkers. A checker is a pure function from one workload's operations to a verdict, and knows
-//! nothing of how they were run.
+//! The checkers. A checker is a pure function from one workload's operations to a verdict, and
+//! knows nothing of how they were run.
 //!
-//! Every checker is meant to be sound: a violation that it reports is a real one. It therefore assumes
-//! nothing about an `info` operation, and takes one operation to precede another only if the first
-//! completed before the second was invoked. A pass shows only that this history has no violation.
+//! Every checker is meant to be sound: a violation that it reports is a real one. It therefore
+//! assumes nothing about an `info` operation, and takes one operation to precede another only if
+//! the first completed before the second was invoked. A pass shows only that this history has no
+//! violation.
 
 pub mod bank;
 pub mod lock;

@@ -1,16 +1,18 @@
-//! **Property:** reads, writes and compare-and-sets are linearizable. There is one total order of them,
-//! consistent with real time, in which a plain register gives the same results.
+//! **Property:** reads, writes and compare-and-sets are linearizable. There is one total order of
+//! them, consistent with real time, in which a plain register gives the same results.
 //!
-//! **Why the check is sound:** Porcupine searches all such orders, and only a search that has ruled them
-//! all out is a violation. Running out of time gives no verdict. An `info` operation never returns, so the
-//! search may place it anywhere after its invocation, including at the very end, where it does nothing.
+//! **Why the check is sound:** Porcupine searches all such orders, and only a search that has ruled
+//! them all out is a violation. Running out of time gives no verdict. An `info` operation never
+//! returns, so the search may place it anywhere after its invocation, including at the very end,
+//! where it does nothing.
 //!
 //! The search costs at least the square of a history's length, so the history is split in two ways:
 //!
-//! - Each key is checked alone. Linearizability is local: it holds for all objects if it holds for each.
-//! - A key's history is [split](split_at_known_values) after an operation that overlaps no other and
-//!   leaves a known value. Every valid order has the same operations before that one, so the segments on
-//!   either side share nothing but the value.
+//! - Each key is checked alone. Linearizability is local: it holds for all objects if it holds for
+//!   each.
+//! - A key's history is [split](split_at_known_values) after an operation that overlaps no other
+//!   and leaves a known value. Every valid order has the same operations before that one, so the
+//!   segments on either side share nothing but the value.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
@@ -94,7 +96,8 @@ struct Entry<'a> {
 }
 
 impl<'a> Entry<'a> {
-    /// Returns `None` for an operation that neither changed the register nor revealed anything of it.
+    /// Returns `None` for an operation that neither changed the register nor revealed anything of
+    /// it.
     fn new(operation: &'a Operation) -> anyhow::Result<Option<Self>> {
         let invoked = operation.invoked.line;
         let step = match (operation.f.as_str(), operation.outcome) {
@@ -176,8 +179,8 @@ pub fn check(operations: &[&Operation], search_time: Duration) -> Verdict {
     verdict
 }
 
-/// Splits after entries that overlap no other and leave a known value. Every segment but the last has at
-/// least `min_len` entries.
+/// Splits after entries that overlap no other and leave a known value. Every segment but the last
+/// has at least `min_len` entries.
 fn split_at_known_values(whole: Segment<'_>, min_len: usize) -> Vec<Segment<'_>> {
     let entries = whole.entries;
     let mut segments = Vec::new();
@@ -217,8 +220,8 @@ fn search(segment: Segment<'_>, deadline: Instant) -> CheckResult {
     for entry in segment.entries {
         history.push(operation(entry.step, time(entry.invoked), time(entry.returned)));
     }
-    // Porcupine's function that also explains its result is not used, because it reports a time-out as
-    // a violation.
+    // Porcupine's function that also explains its result is not used, because it reports a time-out
+    // as a violation.
     match deadline.checked_duration_since(Instant::now()) {
         Some(time_left) => check_operations_timeout(&history, time_left),
         None => CheckResult::Unknown,

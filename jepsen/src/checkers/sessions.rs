@@ -1,13 +1,14 @@
-//! **Property:** an ephemeral znode lasts for a whole session timeout after its session's last answered
-//! ping was sent, unless the session is closed. It never outlives its session.
+//! **Property:** an ephemeral znode lasts for a whole session timeout after its session's last
+//! answered ping was sent, unless the session is closed. It never outlives its session.
 //!
-//! Each session creates one znode, which is named after it, and its operations have it as their key.
+//! Each session creates one znode, which is named after it, and its operations have it as their
+//! key.
 //!
-//! **Why the check is sound:** a `list` is linearizable, so it shows the znodes at some moment between its
-//! invocation and its completion. The checker always takes the moment that favours the server. A znode has
-//! outlived its session only if a `list` that *began* after the end shows it. It went early only if a
-//! `list` that lacks it *completed* too soon after the ping was *invoked*. One clock times all these
-//! events, and the bound allows for a leader whose clock runs fast.
+//! **Why the check is sound:** a `list` is linearizable, so it shows the znodes at some moment
+//! between its invocation and its completion. The checker always takes the moment that favours the
+//! server. A znode has outlived its session only if a `list` that *began* after the end shows it.
+//! It went early only if a `list` that lacks it *completed* too soon after the ping was *invoked*.
+//! One clock times all these events, and the bound allows for a leader whose clock runs fast.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

@@ -1,9 +1,9 @@
-//! **Property:** an acknowledged write is never lost, no write takes effect twice, a failed one has no
-//! effect, and the sequence numbers of sequential znodes rise in real-time order.
+//! **Property:** an acknowledged write is never lost, no write takes effect twice, a failed one has
+//! no effect, and the sequence numbers of sequential znodes rise in real-time order.
 //!
-//! **Why the check is sound:** every `add` has a unique element, nothing is ever removed, and the final
-//! read comes after all adds have completed. So that read must have the element of each `ok` add exactly
-//! once, of each `info` add at most once, and of each `fail` add not at all.
+//! **Why the check is sound:** every `add` has a unique element, nothing is ever removed, and the
+//! final read comes after all adds have completed. So that read must have the element of each `ok`
+//! add exactly once, of each `info` add at most once, and of each `fail` add not at all.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -23,7 +23,8 @@ pub fn check(operations: &[&Operation], _: Duration) -> Verdict {
     check_final_contents(operations)
 }
 
-/// No two adds share a number, and an add that began after another had completed has the higher one.
+/// No two adds share a number, and an add that began after another had completed has the higher
+/// one.
 fn check_numbers_rise(operations: &[&Operation]) -> Verdict {
     let mut adds_by_number = BTreeMap::<SequenceNumber, _>::new();
     for add in successes(operations, "add") {

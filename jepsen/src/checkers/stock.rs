@@ -1,11 +1,12 @@
-//! **Property:** a client without Paddock's extensions gets ZooKeeper's ordering guarantees. Its requests
-//! take effect in FIFO order, a watch event arrives before any reply that shows the change, and its reads
-//! are monotonic, even when it moves to another member.
+//! **Property:** a client without Paddock's extensions gets ZooKeeper's ordering guarantees. Its
+//! requests take effect in FIFO order, a watch event arrives before any reply that shows the
+//! change, and its reads are monotonic, even when it moves to another member.
 //!
-//! **Why the check is sound:** an operation's output is the frames exactly as they arrived. A `burst` uses a
-//! znode that only its own client writes, so just one sequence of frames is right for it. Monotonicity is
-//! checked within each process, which is sequential and shows every server the last zxid that it saw.
-//! Nothing is compared between processes, because local reads may be stale.
+//! **Why the check is sound:** an operation's output is the frames exactly as they arrived. A
+//! `burst` uses a znode that only its own client writes, so just one sequence of frames is right
+//! for it. Monotonicity is checked within each process, which is sequential and shows every server
+//! the last zxid that it saw. Nothing is compared between processes, because local reads may be
+//! stale.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -1,10 +1,10 @@
-//! **Property:** a watch has fired by the time that a read shows its change, also across a reconnect, and
-//! it never fires without a change.
+//! **Property:** a watch has fired by the time that a read shows its change, also across a
+//! reconnect, and it never fires without a change.
 //!
-//! **Why the check is sound:** a `watch` operation sets a watch and reads the same znode again in the same
-//! session, so it can be judged alone. The watch is polled just before and just after that read. A change
-//! during the read may go either way, so only the two certain cases are violations: a new version with no
-//! event even afterwards, and an event beforehand with no new version.
+//! **Why the check is sound:** a `watch` operation sets a watch and reads the same znode again in
+//! the same session, so it can be judged alone. The watch is polled just before and just after that
+//! read. A change during the read may go either way, so only the two certain cases are violations:
+//! a new version with no event even afterwards, and an event beforehand with no new version.
 
 use std::time::Duration;
 

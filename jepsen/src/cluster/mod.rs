@@ -1,7 +1,7 @@
 //! What a run needs of the cluster under test, whether that is real processes or a simulation.
 //!
-//! [`Cluster`] plays the part of Jepsen's `DB`: it starts, kills and pauses members. The harness numbers
-//! members from zero.
+//! [`Cluster`] plays the part of Jepsen's `DB`: it starts, kills and pauses members. The harness
+//! numbers members from zero.
 
 mod admin;
 
@@ -88,8 +88,8 @@ pub trait Cluster {
         unreachable!("{ONLY_IN_SIMULATION}")
     }
 
-    /// Stops a member, changes its disk, and starts it again. If the member then refuses its data, this
-    /// does what the error tells an operator to do. Returns whether the disk was changed.
+    /// Stops a member, changes its disk, and starts it again. If the member then refuses its data,
+    /// this does what the error tells an operator to do. Returns whether the disk was changed.
     async fn tamper(&self, _member: usize, _tampering: Tampering) -> bool {
         unreachable!("{ONLY_IN_SIMULATION}")
     }

@@ -1,4 +1,5 @@
-//! What `run` and `sim` leave behind: a folder with the history and the report, and the printed verdicts.
+//! What `run` and `sim` leave behind: a folder with the history and the report, and the printed
+//! verdicts.
 
 use std::fs::{self, File};
 use std::io::BufWriter;

@@ -45,7 +45,8 @@ async fn start_and_run(program: Program, plan: &Plan, log_dir: &Path) -> Result<
     }
 }
 
-/// Keeps printing how many operations have succeeded, and which faults have begun, since its last line.
+/// Keeps printing how many operations have succeeded, and which faults have begun, since its last
+/// line.
 async fn show_progress(recorder: &Recorder) -> Infallible {
     let mut events_shown = 0;
     loop {

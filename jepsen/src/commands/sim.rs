@@ -63,8 +63,8 @@ impl FinishedRun {
         Self { plan, events: record.events, analysis, simulated_time: elapsed }
     }
 
-    /// Of two runs with the same result, the lower seed counts as worse. That makes the reported seed
-    /// independent of which thread finishes first.
+    /// Of two runs with the same result, the lower seed counts as worse. That makes the reported
+    /// seed independent of which thread finishes first.
     fn badness(&self) -> (Validity, Reverse<u64>) {
         (self.analysis.validity(), Reverse(self.plan.seed))
     }

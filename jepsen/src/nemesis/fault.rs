@@ -24,8 +24,8 @@ pub enum Fault {
     /// The member is given an admin request.
     Order(usize, AdminRequest),
     Afflict(usize, Affliction),
-    /// A partition: these links go silent. If `resets` is set, their connections are closed when the
-    /// partition heals, so what they held back is lost.
+    /// A partition: these links go silent. If `resets` is set, their connections are closed when
+    /// the partition heals, so what they held back is lost.
     Cut {
         links: Vec<Direction>,
         resets: bool,
@@ -33,8 +33,8 @@ pub enum Fault {
     /// Connections that are dialled in these directions are closed, old and new.
     Refuse(Vec<Direction>),
     Delay(Vec<Direction>, Duration),
-    /// These links are slow, and each connection on them also stalls now and then for about `stall`,
-    /// as it would when TCP has to retransmit.
+    /// These links are slow, and each connection on them also stalls now and then for about
+    /// `stall`, as it would when TCP has to retransmit.
     Congest {
         links: Vec<Direction>,
         delay: Duration,

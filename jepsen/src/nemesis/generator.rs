@@ -15,7 +15,8 @@ const MIN_STALL: Duration = Duration::from_millis(50);
 const MAX_EXTRA_STALL: Duration = Duration::from_millis(400);
 const MAX_CLOCK_JUMP_MS: u64 = 3_600_000;
 
-/// Draws from three scales, so that some faults pass unnoticed, and some outlast an election or a session.
+/// Draws from three scales, so that some faults pass unnoticed, and some outlast an election or a
+/// session.
 pub fn duration(process: &Process) -> Duration {
     let scales = [SESSION_TIMEOUT / 10, SESSION_TIMEOUT, 3 * SESSION_TIMEOUT];
     let scale = scales[process.random_index(scales.len())];
@@ -30,7 +31,8 @@ pub async fn fault(
 ) -> Fault {
     let size = cluster.size();
     let victim = victim(kind, process, cluster).await;
-    // Every fault that strikes several members takes them from the front, beginning with the victim.
+    // Every fault that strikes several members takes them from the front, beginning with the
+    // victim.
     let member_order: Vec<_> = (0..size).map(|offset| (victim + offset) % size).collect();
     let members: Vec<_> = member_order.iter().copied().map(Endpoint::Member).collect();
     let (alone, others) = members.split_at(1);
@@ -91,8 +93,8 @@ pub async fn fault(
     }
 }
 
-/// Some kinds of fault always aim at the leader, and the others do so half of the time. Otherwise, or
-/// if there is no leader, the victim is a random member.
+/// Some kinds of fault always aim at the leader, and the others do so half of the time. Otherwise,
+/// or if there is no leader, the victim is a random member.
 async fn victim(kind: FaultKind, process: &Process, cluster: &impl Cluster) -> usize {
     use FaultKind::{IsolateLeader, LeaderTransfer, RefuseDials};
     let aims_at_leader =

@@ -59,7 +59,8 @@ impl<C: Cluster> Injector<'_, C> {
             Fault::Afflict(member, affliction) => self.afflict(member, affliction).await,
             Fault::Cut { ref links, resets: false } => self.partition(links, &[]).await,
             Fault::Cut { ref links, resets: true } => {
-                // A connection belongs to the link on which it was dialled, which may be either one.
+                // A connection belongs to the link on which it was dialled, which may be either
+                // one.
                 let both_ways: Vec<_> =
                     links.iter().flat_map(|&(from, to)| [(from, to), (to, from)]).collect();
                 self.partition(links, &both_ways).await
@@ -152,7 +153,8 @@ impl<C: Cluster> Injector<'_, C> {
             DiskOnReturn::Kept => self.let_fault_last().await,
             DiskOnReturn::Empty => self.wipe(member, self.duration).await,
         }
-        // The member is added even if its removal seemed to fail, because that may only have been late.
+        // The member is added even if its removal seemed to fail, because that may only have been
+        // late.
         self.ask_until_yes(random_member, AdminRequest::Add(member)).await;
         was_removed || disk == DiskOnReturn::Empty
     }
@@ -160,7 +162,8 @@ impl<C: Cluster> Injector<'_, C> {
     async fn tamper(&self, member: usize, tampering: Tampering) -> bool {
         self.cluster.copy_disk(member);
         self.let_fault_last().await;
-        // A member learns that it has lost writes from the other members, so they must be within reach.
+        // A member learns that it has lost writes from the other members, so they must be within
+        // reach.
         let _no_network_fault = self.network_fault.lock().await;
         // A single member can find a flipped bit by its checksums alone.
         let needs_no_help =
@@ -169,8 +172,8 @@ impl<C: Cluster> Injector<'_, C> {
         is_survivable && self.cluster.tamper(member, tampering).await
     }
 
-    /// Whether every member sees all members vote. Losing a disk at any other time may rightly cost the
-    /// cluster its quorum for ever.
+    /// Whether every member sees all members vote. Losing a disk at any other time may rightly cost
+    /// the cluster its quorum for ever.
     async fn can_lose_a_disk(&self) -> bool {
         let size = self.cluster.size();
         let answers = (0..size).map(|member| self.ask(member, AdminRequest::SeesAllVote(size)));
@@ -182,7 +185,8 @@ impl<C: Cluster> Injector<'_, C> {
         self.cluster.admin(member, request).await == Some(AdminReply::Yes)
     }
 
-    /// Repeats a request, at whichever member is picked each time, for as long as a recovery may take.
+    /// Repeats a request, at whichever member is picked each time, for as long as a recovery may
+    /// take.
     async fn ask_until_yes(&self, pick_member: impl Fn() -> usize, request: AdminRequest) -> bool {
         let deadline = Instant::now() + RECOVERY_LIMIT;
         while Instant::now() < deadline {
@@ -238,8 +242,9 @@ impl<C: Cluster> Injector<'_, C> {
         }
     }
 
-    /// At each step a connection stalls with a probability of 1/40 and resumes with one of 4/40. So a
-    /// stall lasts ten steps on average, and about a fifth of the connections are stalled at any time.
+    /// At each step a connection stalls with a probability of 1/40 and resumes with one of 4/40. So
+    /// a stall lasts ten steps on average, and about a fifth of the connections are stalled at any
+    /// time.
     async fn stall_connections(&self, directions: &[Direction], mean_stall: Duration) -> bool {
         const STEPS_PER_STALL: u32 = 10;
         let step = mean_stall / STEPS_PER_STALL;

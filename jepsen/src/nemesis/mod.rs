@@ -1,9 +1,9 @@
 //! The nemesis, which injects faults while the workloads run.
 //!
-//! Faults come in three [lanes](Lane). Each lane is a process with one fault at a time, and the lanes
-//! overlap freely. A lane picks a [`FaultKind`], the [`generator`] turns that into a [`fault::Fault`],
-//! which is plain data, and the [`injector`] applies that and later heals it. A fault is recorded as an
-//! operation, which is `ok` only if the fault had an effect.
+//! Faults come in three [lanes](Lane). Each lane is a process with one fault at a time, and the
+//! lanes overlap freely. A lane picks a [`FaultKind`], the [`generator`] turns that into a
+//! [`fault::Fault`], which is plain data, and the [`injector`] applies that and later heals it. A
+//! fault is recorded as an operation, which is `ok` only if the fault had an effect.
 
 mod fault;
 mod generator;
@@ -36,8 +36,8 @@ impl<'a, C: Cluster> Nemesis<'a, C> {
         Self { cluster, clients, kinds, network_fault: Mutex::default() }
     }
 
-    /// Injects this lane's faults, with quiet times between them, until the run's time is up. The last
-    /// fault has been healed when this returns.
+    /// Injects this lane's faults, with quiet times between them, until the run's time is up. The
+    /// last fault has been healed when this returns.
     pub async fn run(&self, lane: Lane, process: Process) {
         let kinds: Vec<_> = self.kinds.iter().filter(|kind| kind.lane() == lane).collect();
         if kinds.is_empty() {

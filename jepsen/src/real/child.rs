@@ -63,8 +63,8 @@ impl Child {
         self.process.borrow().as_ref().is_some_and(|process| process.signal(signal).is_ok())
     }
 
-    /// Sends one request at a time. The pipes are taken out of the process while they are in use, because
-    /// a `RefCell` cannot stay borrowed across an await.
+    /// Sends one request at a time. The pipes are taken out of the process while they are in use,
+    /// because a `RefCell` cannot stay borrowed across an await.
     pub async fn admin(&self, request: AdminRequest) -> Option<AdminReply> {
         let mut output = self.process.borrow_mut().as_mut()?.output.take()?;
         let mut input = self.process.borrow_mut().as_mut()?.input.take()?;
@@ -74,7 +74,8 @@ impl Child {
         self.process.borrow_mut().as_mut()?.input = Some(input);
         written.ok()?;
 
-        // The output goes back only with the reply, so a late reply is never taken for the next one.
+        // The output goes back only with the reply, so a late reply is never taken for the next
+        // one.
         let Ok(Ok(Some(reply))) = timeout(ADMIN_TIMEOUT, output.next_line()).await else {
             return None;
         };
@@ -94,7 +95,8 @@ impl Child {
         Ok(())
     }
 
-    /// Records an unexpected stop if the process has exited. [`Child::kill`] leaves no process to find.
+    /// Records an unexpected stop if the process has exited. [`Child::kill`] leaves no process to
+    /// find.
     fn notice_exit(&self) {
         let mut slot = self.process.borrow_mut();
         if let Some(process) = slot.as_mut()

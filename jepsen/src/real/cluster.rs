@@ -57,8 +57,8 @@ impl RealCluster {
     }
 }
 
-/// Gives a member a proxy of its own to each port of each other member, so that the fabric knows both
-/// ends of every connection.
+/// Gives a member a proxy of its own to each port of each other member, so that the fabric knows
+/// both ends of every connection.
 async fn write_config(ensemble: &Ensemble, proxies: &Proxies, member: usize) -> Result<()> {
     let mut peers = ensemble.peer_ports();
     for (peer, ports) in peers.iter_mut().enumerate() {

@@ -1,5 +1,5 @@
-//! This binary as a member: the shipped server, which also answers admin requests. Requests arrive on
-//! standard input and replies go to standard output, as one line of JSON each.
+//! This binary as a member: the shipped server, which also answers admin requests. Requests arrive
+//! on standard input and replies go to standard output, as one line of JSON each.
 
 use std::path::Path;
 

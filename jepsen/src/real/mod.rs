@@ -1,8 +1,9 @@
 //! A cluster of real processes on loopback.
 //!
-//! From the top: [`cluster`] lays the members out and lets the nemesis control them, a [`child`] is one
-//! member's process, and a [`program`] is what that process runs. The members reach each other through a
-//! [`proxy`] for each link. For Paddock the program is this binary again, which then runs [`member`].
+//! From the top: [`cluster`] lays the members out and lets the nemesis control them, a [`child`] is
+//! one member's process, and a [`program`] is what that process runs. The members reach each other
+//! through a [`proxy`] for each link. For Paddock the program is this binary again, which then runs
+//! [`member`].
 
 mod child;
 mod cluster;

@@ -18,7 +18,8 @@ impl Proxies {
         Self { fabric, tasks: Tasks::default() }
     }
 
-    /// Starts a proxy to `target_port` over the link in this direction. Returns the proxy's own port.
+    /// Starts a proxy to `target_port` over the link in this direction. Returns the proxy's own
+    /// port.
     pub async fn add(&self, direction: Direction, target_port: u16) -> io::Result<u16> {
         let listener = SystemNetwork.listen(loopback(0)).await?;
         let port = listener.address().port();

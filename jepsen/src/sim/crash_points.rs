@@ -1,7 +1,8 @@
 //! Crashes a member at every step that it takes on its disk, with one simulation for each step.
 //!
-//! The steps are every write, fsync, rename and removal of a first start, a WAL rotation, a compaction and
-//! the installation of a snapshot. After each crash the member must recover without an operator.
+//! The steps are every write, fsync, rename and removal of a first start, a WAL rotation, a
+//! compaction and the installation of a snapshot. After each crash the member must recover without
+//! an operator.
 
 use std::cell::Cell;
 use std::rc::Rc;
@@ -16,7 +17,8 @@ use super::disk::{Crash, FakeDisk, mount};
 use super::machine::Machine;
 use super::network::TCP_CAPACITY;
 
-/// These writes are enough to fill the WAL's first segment and to cause two snapshots, which purge it.
+/// These writes are enough to fill the WAL's first segment and to cause two snapshots, which purge
+/// it.
 const WRITES: u32 = 5;
 const VALUE: &[u8] = &[7; 70_000];
 
@@ -65,8 +67,8 @@ impl TestMember {
         Ok(builder.connect(&server.connect_string()).await?)
     }
 
-    /// Runs a server and `work` until the crash point or the end of the work, and then crashes the member.
-    /// Returns whether the crash point was reached.
+    /// Runs a server and `work` until the crash point or the end of the work, and then crashes the
+    /// member. Returns whether the crash point was reached.
     async fn run_until(
         &self,
         point: CrashPoint,
@@ -104,8 +106,8 @@ async fn become_ready(server: &Server) -> Result<()> {
     Ok(server.ready().await?)
 }
 
-/// Runs a scenario with both kinds of crash at step 0, 1, 2 and so on, for as long as the scenario says
-/// that it reached its crash point. Returns the number of steps.
+/// Runs a scenario with both kinds of crash at step 0, 1, 2 and so on, for as long as the scenario
+/// says that it reached its crash point. Returns the number of steps.
 fn at_every_crash_point<F>(scenario: fn(CrashPoint) -> F) -> u64
 where
     F: Future<Output = Result<bool>> + 'static,
@@ -166,7 +168,8 @@ fn a_follower_that_is_installing_a_snapshot_catches_up_unaided() {
         let [first, second, laggard] = [1, 2, 3].map(|id| TestMember::new(id, 3));
         let first_server = first.start().await?;
         let _second_server = second.start().await?;
-        // The laggard takes part in the bootstrap, and is then down while the others compact their logs.
+        // The laggard takes part in the bootstrap, and is then down while the others compact their
+        // logs.
         let when_ready = CrashPoint { step: u64::MAX, crash: Crash::Process };
         laggard.run_until(when_ready, become_ready).await;
         write_values(&first.connect(&first_server).await?, &Cell::new(0)).await?;

@@ -1,7 +1,7 @@
 //! One member's simulated host, with a supervisor that starts and stops its server on command.
 //!
-//! turmoil gives each host a runtime and an address of its own, and a server must be started inside that
-//! runtime. So the harness, which runs on another host, sends its commands through a channel.
+//! turmoil gives each host a runtime and an address of its own, and a server must be started inside
+//! that runtime. So the harness, which runs on another host, sends its commands through a channel.
 
 use std::cell::{Cell, RefCell};
 use std::net::{IpAddr, SocketAddr};
@@ -24,7 +24,8 @@ use crate::fabric::{Endpoint, Fabric};
 pub const CLIENT_PORT: u16 = 2181;
 const PEER_PORT: u16 = 2888;
 
-/// The threshold is tiny, so that even a short run compacts its log and sends snapshots to followers.
+/// The threshold is tiny, so that even a short run compacts its log and sends snapshots to
+/// followers.
 const SNAPSHOT_AFTER_BYTES: u64 = 16 << 10;
 
 /// This advice is part of every error with which a member refuses its data.
@@ -52,7 +53,8 @@ pub struct HostSettings {
     pub seed: u64,
     pub member_ips: Vec<IpAddr>,
     pub fabric: Fabric,
-    /// Whether the first start is of a build that has only cluster version 1. A restart upgrades it.
+    /// Whether the first start is of a build that has only cluster version 1. A restart upgrades
+    /// it.
     pub begins_with_old_build: bool,
 }
 
@@ -86,7 +88,8 @@ impl Host {
         }
     }
 
-    /// Returns `None` if the supervisor is gone, which happens only when the simulation is cut short.
+    /// Returns `None` if the supervisor is gone, which happens only when the simulation is cut
+    /// short.
     pub async fn send(&self, command: Command) -> Option<AdminReply> {
         let (reply_to, reply) = oneshot::channel();
         self.commands.send(Envelope { command, reply_to }).await.ok()?;
@@ -101,8 +104,8 @@ impl Host {
         self.unexpected_stops.borrow().clone()
     }
 
-    /// Forgets the stops in which the server refused its data, apart from the first `earlier_stops`.
-    /// Returns whether there were any.
+    /// Forgets the stops in which the server refused its data, apart from the first
+    /// `earlier_stops`. Returns whether there were any.
     pub fn excuse_refusals_of_data(&self, earlier_stops: usize) -> bool {
         let mut stops = self.unexpected_stops.borrow_mut();
         stops.extract_if(earlier_stops.., |stop| stop.contains(ADVICE_TO_WIPE)).count() > 0

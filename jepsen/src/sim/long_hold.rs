@@ -32,7 +32,8 @@ fn dies(index: u64) -> bool {
     index % 4 == 1
 }
 
-/// The first contender holds the lock, and twenty queue behind it. Five of those die just before the release.
+/// The first contender holds the lock, and twenty queue behind it. Five of those die just before
+/// the release.
 async fn contend(process: &Process) {
     sleep(ARRIVAL_GAP * process.index as u32).await;
     let scheduler = Gate::default();

@@ -28,7 +28,8 @@ struct State {
 impl State {
     fn advance_clock(&mut self) {
         let true_time = turmoil::sim_elapsed().unwrap_or_default();
-        // The nemesis reads a member's clock from another host, and hosts' times differ within a tick.
+        // The nemesis reads a member's clock from another host, and hosts' times differ within a
+        // tick.
         let passed = true_time.saturating_sub(self.read_at);
         self.read_at += passed;
         self.reading = self.reading + passed.mul_f64(1.0 + self.drift);
@@ -46,8 +47,8 @@ impl Machine {
         })))
     }
 
-    /// A platform with this machine's clocks and random numbers, on the simulated network. A member must
-    /// replace its disk, and a client uses none.
+    /// A platform with this machine's clocks and random numbers, on the simulated network. A member
+    /// must replace its disk, and a client uses none.
     pub fn platform(&self) -> Platform {
         Platform {
             network: Arc::new(SimulatedNetwork),

@@ -1,4 +1,5 @@
-//! turmoil's TCP, as the platform's network. It has latency of its own, and the fabric adds the faults.
+//! turmoil's TCP, as the platform's network. It has latency of its own, and the fabric adds the
+//! faults.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};

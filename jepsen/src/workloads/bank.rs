@@ -85,7 +85,8 @@ async fn commit_transfer(
     Ok(())
 }
 
-/// Returns the balances at one moment. The transaction proves that none changed while they were read.
+/// Returns the balances at one moment. The transaction proves that none changed while they were
+/// read.
 async fn read_balances(process: &Process, client: &Client) -> Result<Vec<Option<i64>>, Error> {
     let paths: Vec<_> = (0..ACCOUNTS).map(|account| process.path(account)).collect();
     let accounts = try_join_all(paths.iter().map(|path| client.get(path))).await?;

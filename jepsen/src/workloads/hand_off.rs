@@ -1,9 +1,10 @@
-//! Tests the early hand-off, in which the next contender is granted a lock before the release has committed.
+//! Tests the early hand-off, in which the next contender is granted a lock before the release has
+//! committed.
 //!
-//! Holders increment a counter, and release while their own last request is still in flight. Each reads the
-//! counter with a local read, so an update is lost if a member grants the lock before it has applied the
-//! last holder's write. Meanwhile the first process is a [rogue](super::rogue), which asks for hand-offs
-//! that the server must not make.
+//! Holders increment a counter, and release while their own last request is still in flight. Each
+//! reads the counter with a local read, so an update is lost if a member grants the lock before it
+//! has applied the last holder's write. Meanwhile the first process is a [rogue](super::rogue),
+//! which asks for hand-offs that the server must not make.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -71,7 +72,8 @@ async fn increment_and_release(process: &Process, client: &Client, guard: LockGu
 
     let invocation = process.invoke("read-own", NO_KEY, count);
     let result = release_during(process, guard, client.get(&counter)).await;
-    // After a reconnect the read is sent again, and may then rightly see what came after the release.
+    // After a reconnect the read is sent again, and may then rightly see what came after the
+    // release.
     if let Ok((data, _)) = result
         && session_events.recv().now_or_never().is_none()
     {
@@ -81,7 +83,8 @@ async fn increment_and_release(process: &Process, client: &Client, guard: LockGu
     }
 }
 
-/// Sends `request`, and drops the guard within about a round trip, whether or not the reply has come.
+/// Sends `request`, and drops the guard within about a round trip, whether or not the reply has
+/// come.
 async fn release_during<T>(
     process: &Process,
     guard: LockGuard,

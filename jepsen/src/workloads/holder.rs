@@ -1,4 +1,5 @@
-//! The operations that all lock workloads share: acquiring, holding, and the counter that the lock protects.
+//! The operations that all lock workloads share: acquiring, holding, and the counter that the lock
+//! protects.
 
 use std::time::Duration;
 
@@ -60,8 +61,9 @@ pub async fn acquire(
 
 /// Performs a `hold`, which records for how long the guard says "held".
 ///
-/// With [`Access::Increment`] the counter is read at the start and written at the end, even if the lock
-/// has been lost by then. A holder that was paused would do the same, and only fencing can stop it.
+/// With [`Access::Increment`] the counter is read at the start and written at the end, even if the
+/// lock has been lost by then. A holder that was paused would do the same, and only fencing can
+/// stop it.
 pub async fn hold(process: &Process, guard: &LockGuard, access: Access, time: Duration) {
     let counter = process.path(COUNTER);
     let shared = matches!(access, Access::Shared);
@@ -92,7 +94,8 @@ pub async fn hold(process: &Process, guard: &LockGuard, access: Access, time: Du
     if let Access::Increment(client) = &access
         && let Some(count) = count
     {
-        // If the session has expired, this sync takes the error, and the write goes out in a new session.
+        // If the session has expired, this sync takes the error, and the write goes out in a new
+        // session.
         client.sync().await.ok();
         let invocation = process.invoke("increment", NO_KEY, count + 1);
         let result = client.set(&counter, (count + 1).to_string()).await;

@@ -1,5 +1,5 @@
-//! Contenders take a lock, hold it for a while, and increment a counter if they hold it alone. Some give
-//! up waiting, and now and then one takes the lock away from its holder by force.
+//! Contenders take a lock, hold it for a while, and increment a counter if they hold it alone. Some
+//! give up waiting, and now and then one takes the lock away from its holder by force.
 
 use std::time::Duration;
 
@@ -40,7 +40,8 @@ pub const SEMAPHORE: Workload = Workload {
     ..FAIR_LOCK
 };
 
-/// Without fencing, a paused holder overwrites what its successors wrote, so the checker must reject this.
+/// Without fencing, a paused holder overwrites what its successors wrote, so the checker must
+/// reject this.
 pub const UNFENCED_COUNTER: Workload = Workload {
     name: "unfenced-counter",
     category: Category::Control,
@@ -142,7 +143,8 @@ async fn contend(
             hold(process, &read_guard, Access::Shared, attempt.hold_time).await;
         }
     } else if process.one_in(2) {
-        // The checker judges the outcome by who is granted the lock next, and by what is left at the end.
+        // The checker judges the outcome by who is granted the lock next, and by what is left at
+        // the end.
         guard.unlock().await.ok();
     } else {
         drop(guard);

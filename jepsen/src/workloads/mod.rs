@@ -1,8 +1,9 @@
-//! The workloads. Each file defines one or more [`Workload`]s: a generator that draws operations, a client
-//! that performs and records them, and the checker that will judge them.
+//! The workloads. Each file defines one or more [`Workload`]s: a generator that draws operations, a
+//! client that performs and records them, and the checker that will judge them.
 //!
-//! To add a workload, write its file here and its checker in [`crate::checkers`], and list it in [`ALL`].
-//! It then runs against real processes and in simulation, and `--workload` and `--model` know its name.
+//! To add a workload, write its file here and its checker in [`crate::checkers`], and list it in
+//! [`ALL`]. It then runs against real processes and in simulation, and `--workload` and `--model`
+//! know its name.
 
 mod bank;
 mod hand_off;
@@ -19,7 +20,8 @@ mod znodes;
 
 pub use workload::{Category, Workload};
 
-/// A seed picks workloads by position, so a change here changes which ones each seed runs by default.
+/// A seed picks workloads by position, so a change here changes which ones each seed runs by
+/// default.
 pub const ALL: &[Workload] = &[
     register::REGISTER,
     set::SET,

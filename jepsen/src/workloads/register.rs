@@ -1,4 +1,5 @@
-//! Reads, writes and compare-and-sets of small numbers. Each key is a register in a znode of its own.
+//! Reads, writes and compare-and-sets of small numbers. Each key is a register in a znode of its
+//! own.
 
 use std::time::Duration;
 

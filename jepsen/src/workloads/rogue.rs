@@ -1,8 +1,9 @@
-//! A client that asks for hand-offs that the Rust client never would. None may let a waiter in early.
+//! A client that asks for hand-offs that the Rust client never would. None may let a waiter in
+//! early.
 //!
-//! The rogue speaks the wire protocol itself, with a new session for each misuse. A misuse that succeeds
-//! shows in the other processes' operations, as two holders at once or as a lost update. The functions here
-//! return `None` as soon as a request fails, which abandons that misuse.
+//! The rogue speaks the wire protocol itself, with a new session for each misuse. A misuse that
+//! succeeds shows in the other processes' operations, as two holders at once or as a lost update.
+//! The functions here return `None` as soon as a request fails, which abandons that misuse.
 
 use paddock_client::Client;
 use paddock_proto::reply::{MultiReply, Standing};
@@ -72,8 +73,8 @@ impl Rogue<'_> {
         Some(())
     }
 
-    /// Takes the lock properly, but sends the hand-off as write 3 before the increment as write 2. The
-    /// server must notice the gap. Otherwise the next holder increments the same count.
+    /// Takes the lock properly, but sends the hand-off as write 3 before the increment as write 2.
+    /// The server must notice the gap. Otherwise the next holder increments the same count.
     async fn hand_off_ahead_of_own_write(&mut self, znode: Owned<'_>) -> Option<()> {
         let watch_turn = Read::WatchTurn(WatchTurn { node: znode.clone(), permits: 1 });
         while Standing::from_bytes(&self.send(watch_turn.clone()).await?).ok()? == Standing::Waiting

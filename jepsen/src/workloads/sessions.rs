@@ -1,5 +1,5 @@
-//! Stock clients each create an ephemeral znode, ping for a while, and then close their session or fall
-//! silent. The first process keeps listing the znodes.
+//! Stock clients each create an ephemeral znode, ping for a while, and then close their session or
+//! fall silent. The first process keeps listing the znodes.
 
 use std::time::Duration;
 
@@ -53,8 +53,8 @@ async fn run(process: &Process) {
             let invocation = process.invoke("list", NO_KEY, ());
             invocation.complete(list_sessions(process, &client).await);
         } else {
-            // ZooKeeper promises nothing about a late ping: a follower answers it before the leader has
-            // heard of it. Only Paddock has a cluster id.
+            // ZooKeeper promises nothing about a late ping: a follower answers it before the leader
+            // has heard of it. Only Paddock has a cluster id.
             let is_paddock = client.cluster_id().is_some();
             let pings = if is_paddock { Pings::SometimesLate } else { Pings::InTime };
             run_one_session(process, pings).await;
@@ -62,7 +62,8 @@ async fn run(process: &Process) {
     }
 }
 
-/// Every session has closed or fallen silent by now, so after a few timeouts every znode must be gone.
+/// Every session has closed or fallen silent by now, so after a few timeouts every znode must be
+/// gone.
 async fn final_read(process: &Process) {
     let client = process.connect().await;
     sleep(3 * SESSION_TIMEOUT).await;

@@ -1,5 +1,6 @@
-//! Stock clients pipeline requests on a znode of their own, and read each other's znodes with local reads.
-//! A znode's name is the index of the process that writes it, and is the key of the operations on it.
+//! Stock clients pipeline requests on a znode of their own, and read each other's znodes with local
+//! reads. A znode's name is the index of the process that writes it, and is the key of the
+//! operations on it.
 
 use paddock_proto::request::{ANY_VERSION, Read, SetData, Write};
 use paddock_proto::{Decode, Encode, Stat};
@@ -24,7 +25,8 @@ pub const STOCK: Workload = Workload {
 };
 
 enum Op {
-    /// A watching read, a write, a read, a write and a read of the process's own znode, sent together.
+    /// A watching read, a write, a read, a write and a read of the process's own znode, sent
+    /// together.
     Burst,
     Read {
         key: u64,

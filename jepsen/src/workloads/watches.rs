@@ -1,4 +1,5 @@
-//! The first process keeps changing a znode. The others watch it, and read it until they see a change.
+//! The first process keeps changing a znode. The others watch it, and read it until they see a
+//! change.
 
 use futures_util::FutureExt;
 use paddock_client::{Client, Error};
@@ -28,7 +29,8 @@ async fn run(process: &Process) {
     ensure_children(process, &client, [ZNODE], "").await;
     while process.think().await {
         if process.index == 0 {
-            // The writer is slower than the readers, so that a watch stays set across several reads.
+            // The writer is slower than the readers, so that a watch stays set across several
+            // reads.
             sleep(process.random_time(8 * process.pace)).await;
             let invocation = process.invoke("write", NO_KEY, ());
             invocation.complete(client.set(&path, "").await.map(|stat| stat.version));
@@ -45,7 +47,8 @@ async fn run(process: &Process) {
 async fn watch_once(process: &Process, client: &Client, path: &str) -> Result<Observation, Error> {
     let (_, stat, mut watch) = client.watch_data(path).await?;
     let watched = stat.version;
-    // Without `unconstrained`, a task that had used up its tokio budget would see a fired watch as pending.
+    // Without `unconstrained`, a task that had used up its tokio budget would see a fired watch as
+    // pending.
     let mut has_fired = || match unconstrained(&mut watch).now_or_never() {
         Some(event) => event.map(|_| true),
         None => Ok(false),
@@ -63,7 +66,8 @@ async fn watch_once(process: &Process, client: &Client, path: &str) -> Result<Ob
         if fired_before || read != watched || is_last_read {
             return Ok(Observation { watched, read, fired_before, fired_after });
         }
-        // The watch fired for a change that came just after the read. One more read must show that change.
+        // The watch fired for a change that came just after the read. One more read must show that
+        // change.
         if fired_after {
             let (_, stat) = client.get(path).await?;
             return Ok(Observation {

@@ -26,6 +26,7 @@ pub enum Category {
     /// The workload needs no extension, so it runs against ZooKeeper too.
     Portable,
     PaddockOnly,
-    /// The workload is wrong on purpose, to show that its checker can fail. It runs only when named.
+    /// The workload is wrong on purpose, to show that its checker can fail. It runs only when
+    /// named.
     Control,
 }

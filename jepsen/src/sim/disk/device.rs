@@ -16,8 +16,8 @@ use crate::sim::machine::Machine;
 /// This text is part of every error that the disk makes up.
 pub const INJECTED_ERROR: &str = "simulated disk fault";
 
-/// A disk's speed is one of these limits on the time that a job takes. A slow disk widens the gap between
-/// a write and its fsync.
+/// A disk's speed is one of these limits on the time that a job takes. A slow disk widens the gap
+/// between a write and its fsync.
 const JOB_TIME_LIMITS_MS: [u64; 3] = [2, 8, 40];
 
 /// In a crash, fewer steps than this still reach the disk.
@@ -167,7 +167,8 @@ impl FakeDisk {
         victim.lock().flip_bit(&self.machine);
     }
 
-    /// Lets this many more steps through and fails all later ones, as if the process had died there.
+    /// Lets this many more steps through and fails all later ones, as if the process had died
+    /// there.
     #[cfg(test)]
     pub fn die_after(&self, steps: u64) {
         self.state.lock().steps_left = Some(steps);

@@ -84,8 +84,8 @@ impl Inode {
         }
     }
 
-    /// Flips one bit. At least half of the time it is in the last write, where corruption is hardest to
-    /// tell from a torn write.
+    /// Flips one bit. At least half of the time it is in the last write, where corruption is
+    /// hardest to tell from a torn write.
     pub fn flip_bit(&mut self, machine: &Machine) {
         let start = if machine.toss_coin() { self.last_write.start } else { 0 };
         let bit = machine.random_below(8);

@@ -9,8 +9,8 @@ use paddock_platform::{Disk, DiskLock, File, Worker};
 use super::device::{FakeDisk, SharedInode, Step, StepError};
 use super::worker::FakeWorker;
 
-/// Gives a new process access to the disk. After the next crash it can change nothing there, even though
-/// its tasks may run for a little longer.
+/// Gives a new process access to the disk. After the next crash it can change nothing there, even
+/// though its tasks may run for a little longer.
 pub fn mount(disk: &FakeDisk) -> Arc<dyn Disk> {
     Arc::new(Mount { disk: disk.clone(), generation: disk.generation() })
 }

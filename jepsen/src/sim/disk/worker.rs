@@ -12,7 +12,8 @@ use super::device::{FakeDisk, JobQueue};
 pub struct FakeWorker {
     disk: FakeDisk,
     queue: JobQueue,
-    /// Each job has a task, which holds this lock while it runs. The lock is fair, so the tasks run in order.
+    /// Each job has a task, which holds this lock while it runs. The lock is fair, so the tasks run
+    /// in order.
     thread: Arc<Mutex<()>>,
 }
 

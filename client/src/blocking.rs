@@ -12,10 +12,13 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! A thread of its own keeps the session alive. Blocking work cannot be cancelled when its lock is
-//! lost, so it should call `is_held` or `renew` between steps, and fence what it writes.
+//! The client has a thread of its own, which keeps the session alive while yours is busy.
 //!
-//! As with any blocking call into tokio, these panic if they are made from async code.
+//! Blocking work cannot be cancelled when its lock is lost. So it should call `is_held` or `renew`
+//! on the guard between its steps, and fence what it writes.
+//!
+//! The calls in this module panic if they are made from async code, as any blocking call into tokio
+//! does.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -25,85 +28,91 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::{ClientBuilder, CreateOptions, Created, Error, LockError, Stat};
 
-/// A blocking [`crate::Client`]. Clones share one session, which is closed when the last clone, lock
-/// and guard is dropped.
+/// The blocking form of [`crate::Client`].
+///
+/// Clones share one session. Dropping the last clone, lock and guard closes the session, and waits
+/// for that.
 #[derive(Clone, Debug)]
 pub struct Client(Arc<Background>);
 
+/// The async client, and the runtime that its session runs on.
 #[derive(Debug)]
 struct Background {
     client: crate::Client,
+    /// This is `None` only during the drop.
     runtime: Option<Runtime>,
 }
 
 impl Drop for Background {
     fn drop(&mut self) {
-        // From another thread, because this one may belong to a runtime.
-        let (runtime, client) = (self.runtime.take(), &self.client);
+        let runtime = self.runtime.take().expect("only the drop takes the runtime");
+        let client = &self.client;
+        // The present thread may belong to another runtime, where blocking or dropping ours would
+        // panic.
         std::thread::scope(|scope| {
-            scope.spawn(move || runtime.map(|runtime| runtime.block_on(client.close())));
+            scope.spawn(move || runtime.block_on(client.close()));
         });
     }
 }
 
 impl Client {
-    /// As [`crate::Client::connect`].
+    /// Connects to a cluster with the default settings.
     ///
     /// # Errors
-    /// The same.
+    /// Any error of [`crate::Client::connect`].
     pub fn connect(connect_string: &str) -> Result<Self, Error> {
         Self::connect_with(crate::Client::builder(), connect_string)
     }
 
-    /// As [`ClientBuilder::connect`].
+    /// Connects to a cluster with the builder's settings.
     ///
     /// # Errors
-    /// The same.
+    /// Any error of [`ClientBuilder::connect`].
     pub fn connect_with(builder: ClientBuilder, connect_string: &str) -> Result<Self, Error> {
         let runtime = Builder::new_multi_thread()
             .worker_threads(1)
             .thread_name("paddock-client")
             .enable_all()
-            .build();
-        let runtime =
-            runtime.map_err(|error| Error::Unreachable(format!("no runtime: {error}")))?;
+            .build()
+            .map_err(|error| Error::Unreachable(format!("no runtime: {error}")))?;
         let client = runtime.block_on(builder.connect(connect_string))?;
         Ok(Self(Arc::new(Background { client, runtime: Some(runtime) })))
     }
 
-    /// Runs any call of the async client, for all that has no method here.
+    /// Runs any call of the async client, and waits for it. Use this for whatever has no method
+    /// here.
     pub fn call<T>(&self, call: impl AsyncFnOnce(&crate::Client) -> T) -> T {
         self.wait(call(&self.0.client))
     }
 
-    /// As [`crate::Client::get`].
+    /// Reads a znode's data and its stat.
     ///
     /// # Errors
-    /// The same.
+    /// Any error of [`crate::Client::get`].
     pub fn get(&self, path: &str) -> Result<(Vec<u8>, Stat), Error> {
         self.wait(self.0.client.get(path))
     }
 
-    /// As [`crate::Client::exists`].
+    /// Reads a znode's stat, or returns `None` if there is no such znode.
     ///
     /// # Errors
-    /// The same.
+    /// Any error of [`crate::Client::exists`].
     pub fn exists(&self, path: &str) -> Result<Option<Stat>, Error> {
         self.wait(self.0.client.exists(path))
     }
 
-    /// As [`crate::Client::children`].
+    /// Lists the names of a znode's children, sorted.
     ///
     /// # Errors
-    /// The same.
+    /// Any error of [`crate::Client::children`].
     pub fn children(&self, path: &str) -> Result<Vec<String>, Error> {
         self.wait(self.0.client.children(path))
     }
 
-    /// As [`crate::Client::create`].
+    /// Creates a znode.
     ///
     /// # Errors
-    /// The same.
+    /// Any error of [`crate::Client::create`].
     pub fn create(
         &self,
         path: &str,
@@ -113,44 +122,44 @@ impl Client {
         self.wait(self.0.client.create(path, data, options))
     }
 
-    /// As [`crate::Client::set`].
+    /// Sets a znode's data, and returns its new stat.
     ///
     /// # Errors
-    /// The same.
+    /// Any error of [`crate::Client::set`].
     pub fn set(&self, path: &str, data: impl AsRef<[u8]>) -> Result<Stat, Error> {
         self.wait(self.0.client.set(path, data))
     }
 
-    /// As [`crate::Client::delete`].
+    /// Deletes a znode.
     ///
     /// # Errors
-    /// The same.
+    /// Any error of [`crate::Client::delete`].
     pub fn delete(&self, path: &str) -> Result<(), Error> {
         self.wait(self.0.client.delete(path))
     }
 
-    /// As [`crate::Client::fair_lock`].
+    /// Returns a lock that is granted in the order of arrival. See [`crate::Client::fair_lock`].
     pub fn fair_lock(&self, path: &str) -> Lock {
         self.any_lock(|client| client.fair_lock(path))
     }
 
-    /// As [`crate::Client::unfair_lock`].
+    /// Returns a lock that goes to whoever asks first. See [`crate::Client::unfair_lock`].
     pub fn unfair_lock(&self, path: &str) -> Lock {
         self.any_lock(|client| client.unfair_lock(path))
     }
 
-    /// A lock of any kind and with any settings, such as
+    /// Returns a lock of any kind and with any options, as in
     /// `client.any_lock(|client| client.semaphore("/pool", 4).hold_limit(limit))`.
     pub fn any_lock(&self, make: impl FnOnce(&crate::Client) -> crate::Lock) -> Lock {
         Lock { lock: make(&self.0.client), client: self.clone() }
     }
 
     fn wait<T>(&self, future: impl Future<Output = T>) -> T {
-        self.0.runtime.as_ref().expect("it is taken only on drop").block_on(future)
+        self.0.runtime.as_ref().expect("only the drop takes the runtime").block_on(future)
     }
 }
 
-/// A blocking [`crate::Lock`].
+/// The blocking form of [`crate::Lock`].
 #[derive(Clone, Debug)]
 #[must_use = "a lock does nothing until it is locked"]
 pub struct Lock {
@@ -159,26 +168,26 @@ pub struct Lock {
 }
 
 impl Lock {
-    /// As [`crate::Lock::lock`].
+    /// Waits for the lock, however long that takes.
     ///
     /// # Errors
-    /// The same.
+    /// Any error of [`crate::Lock::lock`].
     pub fn lock(&self) -> Result<LockGuard, LockError> {
         self.client.wait(self.lock.lock()).map(|guard| self.wrap(guard))
     }
 
-    /// As [`crate::Lock::lock_within`].
+    /// Waits for the lock for at most `limit`.
     ///
     /// # Errors
-    /// The same.
+    /// Any error of [`crate::Lock::lock_within`].
     pub fn lock_within(&self, limit: Duration) -> Result<LockGuard, LockError> {
         self.client.wait(self.lock.lock_within(limit)).map(|guard| self.wrap(guard))
     }
 
-    /// As [`crate::Lock::try_lock`].
+    /// Takes the lock if no other contender is in the way, and otherwise returns `None`.
     ///
     /// # Errors
-    /// The same.
+    /// Any error of [`crate::Lock::try_lock`].
     pub fn try_lock(&self) -> Result<Option<LockGuard>, LockError> {
         Ok(self.client.wait(self.lock.try_lock())?.map(|guard| self.wrap(guard)))
     }
@@ -188,7 +197,8 @@ impl Lock {
     }
 }
 
-/// A blocking [`crate::LockGuard`], with that one's `fencing_token`, `is_held` and `renew`.
+/// The blocking form of [`crate::LockGuard`]. It dereferences to that type, which provides
+/// `fencing_token`, `is_held` and `renew`.
 #[derive(Debug)]
 #[must_use = "dropping the guard releases the lock"]
 pub struct LockGuard {
@@ -197,15 +207,16 @@ pub struct LockGuard {
 }
 
 impl LockGuard {
-    /// Runs a call of the async client whose writes commit only while the lock is held.
+    /// Runs any call of the async client, and waits for it. The call's writes commit only while the
+    /// lock is held, as with [`crate::LockGuard::client`].
     pub fn call<T>(&self, call: impl AsyncFnOnce(&crate::Client) -> T) -> T {
         self.client.wait(call(&self.guard.client()))
     }
 
-    /// As [`crate::LockGuard::unlock`].
+    /// Releases the lock, and waits until the release has committed.
     ///
     /// # Errors
-    /// The same.
+    /// Any error of [`crate::LockGuard::unlock`].
     pub fn unlock(self) -> Result<(), LockError> {
         self.client.wait(self.guard.unlock())
     }

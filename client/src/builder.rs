@@ -1,4 +1,4 @@
-//! A client's settings.
+//! Connecting, and the settings that can be chosen beforehand.
 
 use std::fmt;
 use std::time::Duration;
@@ -6,14 +6,44 @@ use std::time::Duration;
 use paddock_platform::{Platform, Tls};
 use paddock_proto::Acl;
 
+use crate::admin::Admin;
+use crate::client::Client;
 use crate::connect_string::ConnectString;
-use crate::session::{Session, Settings};
-use crate::{Admin, Client, Error};
+use crate::error::Error;
+use crate::session::{self, Settings};
 
-/// Sets up a [`Client`] that differs from the default. Start from [`Client::builder`].
+const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(10);
+const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const DEFAULT_DEADLINE: Duration = Duration::from_secs(30);
+
+/// Connecting.
+impl Client {
+    /// Connects to a cluster with the default settings, and opens a session.
+    ///
+    /// The connect string is `host:port,host:port`, with an optional `/chroot` at the end. A port
+    /// defaults to 2181.
+    ///
+    /// # Errors
+    /// [`Error::BadConnectString`] if the string cannot be read, or [`Error::Unreachable`] if no
+    /// server opens a session within 10 s.
+    ///
+    /// # Cancel safety
+    /// If this future is dropped after a session was opened, that session expires unused.
+    pub async fn connect(connect_string: &str) -> Result<Self, Error> {
+        Self::builder().connect(connect_string).await
+    }
+
+    /// Returns a builder, to connect with other settings than the defaults.
+    pub fn builder() -> ClientBuilder {
+        ClientBuilder::default()
+    }
+}
+
+/// The settings for a new [`Client`] or [`Admin`]. Start from [`Client::builder`].
 #[derive(Clone)]
 #[must_use]
 pub struct ClientBuilder {
+    /// The session's settings. Their hosts are filled in from the connect string.
     settings: Settings,
     connect_timeout: Duration,
     deadline: Duration,
@@ -21,28 +51,26 @@ pub struct ClientBuilder {
 
 impl Default for ClientBuilder {
     fn default() -> Self {
-        let host = paddock_platform::host_name();
         let settings = Settings {
             hosts: Vec::new(),
-            session_timeout: Duration::from_secs(10),
+            session_timeout: DEFAULT_SESSION_TIMEOUT,
             credentials: Vec::new(),
-            acl: Acl::open(),
-            label: format!("{host}:{}", std::process::id()),
+            default_acl: Acl::open(),
+            label: format!("{}:{}", paddock_platform::host_name(), std::process::id()),
             tls: None,
             follows_any_cluster: false,
             platform: Platform::default(),
         };
-        Self {
-            settings,
-            connect_timeout: Duration::from_secs(10),
-            deadline: Duration::from_secs(30),
-        }
+        Self { settings, connect_timeout: DEFAULT_CONNECT_TIMEOUT, deadline: DEFAULT_DEADLINE }
     }
 }
 
 impl ClientBuilder {
-    /// Asks for a session timeout: how long the cluster keeps this client's locks and ephemeral
-    /// nodes after its last sign of life. The server brings it into its own range. The default is 10 s.
+    /// Asks for a session timeout. The default is 10 s.
+    ///
+    /// The cluster keeps this client's locks and ephemeral znodes for that long after it last hears
+    /// from the client. The server brings the timeout into the range that it allows, and
+    /// [`Client::session_timeout`] returns the result.
     pub fn session_timeout(mut self, timeout: Duration) -> Self {
         self.settings.session_timeout = timeout;
         self
@@ -53,18 +81,19 @@ impl ClientBuilder {
         Self { connect_timeout, ..self }
     }
 
-    /// Sets how long a call waits for its answer. The default is 30 s. Waiting for a lock has none.
+    /// Sets how long each call waits for its answer. The default is 30 s. The deadline does not
+    /// apply to waiting for a lock.
     pub fn deadline(self, deadline: Duration) -> Self {
         Self { deadline, ..self }
     }
 
-    /// Adds a `digest` identity, for nodes whose ACLs name it.
+    /// Adds a `digest` identity, which gives access to the znodes whose ACLs name it.
     pub fn digest(mut self, user: &str, password: &str) -> Self {
         self.settings.credentials.push(format!("{user}:{password}"));
         self
     }
 
-    /// Connects with TLS. Each server must prove that it is the host in the connect string.
+    /// Connects with TLS. Each server must prove that it is the host that the connect string names.
     ///
     /// ```no_run
     /// # use paddock_client::{Client, Tls};
@@ -79,58 +108,66 @@ impl ClientBuilder {
         self
     }
 
-    /// Sets the ACL of the nodes that this client and its locks create. The default is open to all.
+    /// Sets the ACL of the znodes that this client and its locks create. The default is open to
+    /// all.
     pub fn default_acl(mut self, acl: Vec<Acl>) -> Self {
-        self.settings.acl = acl;
+        self.settings.default_acl = acl;
         self
     }
 
-    /// Sets the name under which this client holds and waits for locks. The default is `host:pid`.
+    /// Sets the name under which this client is listed when it holds or waits for a lock. The
+    /// default is `host:pid`.
     pub fn label(mut self, label: impl Into<String>) -> Self {
         self.settings.label = label.into();
         self
     }
 
     /// Lets the client move to an unrelated cluster, once its own has been out of reach for a whole
-    /// session timeout. That suits a cluster that is often wiped, as in development. With one stray
-    /// address in the connect string, it can give a lock two holders. By default the client moves only
-    /// to a cluster that was restored, recovered or imported from its own.
+    /// session timeout.
+    ///
+    /// By default the client moves only to a cluster that was restored, recovered or imported from
+    /// its own. This option suits a cluster that is often wiped, as in development. It is dangerous
+    /// elsewhere: one stray address in the connect string can then give a lock two holders.
     pub fn follow_any_cluster(mut self) -> Self {
         self.settings.follows_any_cluster = true;
         self
     }
 
-    /// Replaces the operating system's network, clocks or randomness, as a test might.
+    /// Replaces the operating system's network, clocks or randomness, as a test or a simulation
+    /// might.
     pub fn platform(mut self, platform: Platform) -> Self {
         self.settings.platform = platform;
         self
     }
 
-    /// Makes an operator's handle instead of a client. It has no session, and connects for each call.
+    /// Makes an operator's handle instead of a client. The handle has no session, and makes a new
+    /// connection for each call.
     ///
     /// # Errors
-    /// [`Error::BadConnectString`].
+    /// [`Error::BadConnectString`] if the string cannot be read.
     pub fn admin(self, connect_string: &str) -> Result<Admin, Error> {
         let ConnectString { hosts, .. } = ConnectString::parse(connect_string)?;
         Ok(Admin::new(Settings { hosts, ..self.settings }, self.connect_timeout))
     }
 
-    /// Opens a session, as [`Client::connect`] does.
+    /// Connects with these settings and opens a session. [`Client::connect`] describes the connect
+    /// string.
     ///
     /// # Errors
-    /// [`Error::BadConnectString`], or [`Error::Unreachable`] after the connect timeout.
+    /// [`Error::BadConnectString`] if the string cannot be read, or [`Error::Unreachable`] if no
+    /// server opens a session within the connect timeout.
     ///
     /// # Cancel safety
-    /// A session that was opened for a dropped call expires unused.
+    /// If this future is dropped after a session was opened, that session expires unused.
     pub async fn connect(self, connect_string: &str) -> Result<Client, Error> {
         let ConnectString { hosts, chroot } = ConnectString::parse(connect_string)?;
-        let session =
-            Session::open(Settings { hosts, ..self.settings }, self.connect_timeout).await?;
+        let settings = Settings { hosts, ..self.settings };
+        let session = session::open(settings, self.connect_timeout).await?;
         Ok(Client::new(session, chroot, self.deadline))
     }
 }
 
-/// Leaves out the credentials.
+/// The output leaves out the settings, because they include credentials.
 impl fmt::Debug for ClientBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ClientBuilder").finish_non_exhaustive()

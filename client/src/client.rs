@@ -1,4 +1,6 @@
-//! The client's handle: a view of one session. Its calls are in `reads`, `writes` and `lock`.
+//! The client's handle, which is a view of a shared session: a chroot, a deadline and a few other
+//! choices. Its calls are grouped by topic, in `builder`, `reads`, `watch`, `writes`, `lock` and
+//! `recipes`.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -10,37 +12,54 @@ use paddock_proto::request::Owned;
 use paddock_proto::{ClusterId, SessionId};
 use tokio::task::JoinHandle;
 
-use crate::session::{Answer, ClaimId, Core, Effect, Generation, Request, Session};
-use crate::turnstile::Turnstiles;
-use crate::{ClientBuilder, ConnectionState, Error, SessionEvents};
+use crate::error::Error;
+use crate::keyed_mutex::KeyedMutex;
+use crate::session::{
+    Answer, ClaimId, ConnectionState, Consistency, Core, Effect, Generation, Request, Session,
+    SessionEvents,
+};
 
-/// A connection to a cluster. Clones are cheap and share one session.
+/// A connection to a cluster. Clones are cheap, and share one session.
 ///
-/// Calls from any number of tasks are pipelined, and take effect in the order in which they were
-/// first polled. When the last clone, lock and watch is dropped, the session is closed in the
-/// background; [`Client::close`] waits for that.
+/// Any number of tasks can make calls at once. The calls are pipelined, and take effect in the
+/// order in which they were first polled.
 ///
 /// If the session expires, the client opens a new one and this handle goes on working. The calls,
 /// watches and locks of the old session report its end, and so does [`Client::events`].
 ///
+/// When the last clone, lock and watch is dropped, the session is closed in the background. Use
+/// [`Client::close`] to wait for that.
+///
 /// # Cancel safety
-/// A call that is dropped before it was sent never takes effect. A write that is dropped later takes
-/// effect exactly once, unless the session ends first.
+/// A call that is dropped before it has been sent never takes effect. A write that is dropped after
+/// it has been sent takes effect exactly once, unless the session ends first.
 #[derive(Clone)]
 pub struct Client {
     pub(crate) shared: Arc<Shared>,
+    /// What goes in front of every path. It is empty if there is no chroot.
     pub(crate) chroot: Arc<str>,
     pub(crate) deadline: Duration,
-    pub(crate) reads_locally: bool,
+    pub(crate) consistency: Consistency,
+    /// The only session that this view may use, if it is tied to one.
     pub(crate) pinned_to: Option<Generation>,
-    /// The claims that guard every write of this view, each with its node.
-    pub(crate) fences: Arc<[(ClaimId, Owned<'static>)]>,
+    /// The locks that must be held for this view's writes to commit.
+    pub(crate) fences: Arc<[Fence]>,
 }
 
-/// What a client's handles share. The session's own task does not hold it.
+/// The condition that a lock is still held. The client checks the claim before it sends a write,
+/// and the server checks the znode when it applies the write.
+#[derive(Clone)]
+pub(crate) struct Fence {
+    pub claim: ClaimId,
+    pub node: Owned<'static>,
+}
+
+/// What all of a client's handles share. The session's own task does not hold it, so it is dropped
+/// with the last handle, and that closes the session.
 pub(crate) struct Shared {
-    pub session: Arc<Session>,
-    pub turnstiles: Turnstiles,
+    session: Arc<Session>,
+    /// Lets one task at a time race for each unfair lock, by the lock's path.
+    pub unfair_races: KeyedMutex,
 }
 
 impl Drop for Shared {
@@ -49,111 +68,109 @@ impl Drop for Shared {
     }
 }
 
+/// Views. A view is a clone that shares the session, but makes its calls in another way.
 impl Client {
-    /// Connects to `host:port,host:port`, with an optional `/chroot` at the end, and opens a session.
-    /// The port defaults to 2181.
+    /// Returns a view in which all paths are relative to `root`. That znode need not exist yet.
     ///
     /// # Errors
-    /// [`Error::BadConnectString`], or [`Error::Unreachable`] if no server serves it within 10 s.
-    ///
-    /// # Cancel safety
-    /// A session that was opened for a dropped call expires unused.
-    pub async fn connect(connect_string: &str) -> Result<Self, Error> {
-        Self::builder().connect(connect_string).await
-    }
-
-    /// Connects with other settings than the defaults.
-    pub fn builder() -> ClientBuilder {
-        ClientBuilder::default()
-    }
-
-    pub(crate) fn new(session: Arc<Session>, chroot: String, deadline: Duration) -> Self {
-        let shared = Arc::new(Shared { session, turnstiles: Turnstiles::default() });
-        Self {
-            shared,
-            chroot: chroot.into(),
-            deadline,
-            reads_locally: false,
-            pinned_to: None,
-            fences: Arc::default(),
-        }
-    }
-
-    /// A view in which all paths are below `root`. The node need not exist yet.
-    ///
-    /// # Errors
-    /// [`Error::BadPath`].
+    /// [`Error::BadPath`] if `root` is not a valid path.
     pub fn chroot(&self, root: &str) -> Result<Self, Error> {
-        Ok(Self { chroot: self.server_path(root)?.trim_end_matches('/').into(), ..self.clone() })
+        let chroot = self.server_path(root)?.trim_end_matches('/').into();
+        Ok(Self { chroot, ..self.clone() })
     }
 
-    /// A view whose reads are answered by the connected member alone, as ZooKeeper's are. They are
-    /// quicker, see this client's own writes and never go back, but may miss others' latest writes.
+    /// Returns a view whose reads are answered by the connected member alone, as ZooKeeper's are.
+    ///
+    /// Local reads are quicker. They see this client's own writes and never go back in time, but
+    /// they may miss the latest writes of other clients.
     #[must_use]
     pub fn local_reads(&self) -> Self {
-        Self { reads_locally: true, ..self.clone() }
+        Self { consistency: Consistency::Local, ..self.clone() }
     }
 
-    /// A view that stays with the present session, as a ZooKeeper handle does. Once that has ended,
-    /// its calls fail with [`Error::SessionEnded`] instead of moving on to a new one. Use it for
-    /// calls that rely on this session's ephemeral nodes.
+    /// Returns a view that stays with the present session, as a ZooKeeper handle does.
+    ///
+    /// Once that session has ended, the view's calls fail with [`Error::SessionEnded`] instead of
+    /// moving on to a new one. Use it for calls that rely on this session's ephemeral znodes.
     #[must_use]
     pub fn this_session(&self) -> Self {
-        Self {
-            pinned_to: self.pinned_to.or(Some(self.session().lock().generation)),
-            ..self.clone()
-        }
+        let generation = self.pinned_to.unwrap_or_else(|| self.session().lock().generation);
+        Self { pinned_to: Some(generation), ..self.clone() }
     }
 
-    /// A view whose calls have another deadline.
+    /// Returns a view whose calls each wait for at most `deadline`.
     #[must_use]
     pub fn with_deadline(&self, deadline: Duration) -> Self {
         Self { deadline, ..self.clone() }
     }
 
-    /// The present session, or the last one while a new one is being opened.
+    /// Returns a view that no lock fences, for a recipe's own znodes.
+    pub(crate) fn unfenced(&self) -> Self {
+        Self { fences: Arc::default(), ..self.clone() }
+    }
+}
+
+/// The session.
+impl Client {
+    /// Returns the id of the present session, or of the last one while a new one is being opened.
     pub fn session_id(&self) -> SessionId {
-        self.session().lock().grant.session
+        self.session().lock().negotiated.session
     }
 
-    /// The session timeout that the server granted.
+    /// Returns the session timeout that the server granted.
     pub fn session_timeout(&self) -> Duration {
-        self.session().lock().grant.timeout
+        self.session().lock().negotiated.timeout
     }
 
-    /// The cluster that has the session. ZooKeeper has no such id.
+    /// Returns the id of the cluster that has the session, or `None` if that is ZooKeeper.
     pub fn cluster_id(&self) -> Option<ClusterId> {
-        self.session().lock().grant.cluster
+        self.session().lock().negotiated.cluster
     }
 
-    /// Whether the client is connected now.
+    /// Returns whether the client is connected, and to which server.
     pub fn state(&self) -> ConnectionState {
         self.session().lock().state
     }
 
-    /// What happens to the connection and the session from now on.
+    /// Subscribes to all later changes to the connection and the session.
     pub fn events(&self) -> SessionEvents {
         self.session().lock().subscribe()
     }
 
-    /// Ends the session for every clone. Guards are marked lost first. Calls that were already made
-    /// finish, and then all locks and ephemeral nodes go in one step.
+    /// Ends the session, for every clone of this client.
+    ///
+    /// First every lock's guard is marked as lost. The calls that were already made then finish,
+    /// and after them the cluster removes all the session's locks and ephemeral znodes in one step.
     ///
     /// # Errors
     /// [`Error::Deadline`] if the cluster does not answer within the session timeout. The session
     /// then expires instead.
     ///
     /// # Cancel safety
-    /// Once polled, the close goes on in the background.
+    /// Once this future has been polled, the close goes on in the background.
     pub async fn close(&self) -> Result<(), Error> {
         self.session().close().await
+    }
+}
+
+/// What the calls are built from.
+impl Client {
+    pub(crate) fn new(session: Arc<Session>, chroot: String, deadline: Duration) -> Self {
+        Self {
+            shared: Arc::new(Shared { session, unfair_races: KeyedMutex::default() }),
+            chroot: chroot.into(),
+            deadline,
+            consistency: Consistency::Linearizable,
+            pinned_to: None,
+            fences: Arc::default(),
+        }
     }
 
     pub(crate) fn session(&self) -> &Session {
         &self.shared.session
     }
 
-    /// Whether calls can still succeed, in this session or the next.
+    /// Whether this view's calls can still succeed, in the present session or a later one.
     pub(crate) fn is_open(&self) -> bool {
         self.session().lock().check_open(self.pinned_to).is_ok()
     }
@@ -165,41 +182,43 @@ impl Client {
         self.session().settings.platform.tasks().spawn(task)
     }
 
-    /// A view for a recipe's own nodes, which no guard fences.
-    pub(crate) fn unfenced(&self) -> Self {
-        Self { fences: Arc::default(), ..self.clone() }
-    }
-
-    /// Queues the call at once, which keeps the request out of the future that waits.
+    /// Queues a call, and returns the future of its answer. Queueing at once keeps the request out
+    /// of that future, so the future stays small.
     pub(crate) fn call(
         &self,
         request: Request,
     ) -> Result<impl Future<Output = Result<Answer, Error>>, Error> {
-        let (pending, ()) = self.session().ask(request, self.pinned_to, |_| (Effect::None, ()))?;
+        let (pending, ()) =
+            self.session().submit(request, self.pinned_to, |_| (Effect::None, ()))?;
         Ok(self.session().wait(pending, self.deadline))
     }
 
+    /// Makes a call whose answer has an effect on the session. [`Session::submit`] explains
+    /// `prepare`.
     pub(crate) async fn call_with<T>(
         &self,
         request: Request,
         prepare: impl FnOnce(&mut Core) -> (Effect, T),
     ) -> Result<(Answer, T), Error> {
-        let (pending, prepared) = self.session().ask(request, self.pinned_to, prepare)?;
-        Ok((self.session().wait(pending, self.deadline).await?, prepared))
+        let (pending, guard) = self.session().submit(request, self.pinned_to, prepare)?;
+        let answer = self.session().wait(pending, self.deadline).await?;
+        Ok((answer, guard))
     }
 
-    /// Validates a path, and puts the chroot before it.
+    /// Validates a path from the user, and puts the chroot in front of it.
     pub(crate) fn server_path<'a>(&self, path: &'a str) -> Result<Cow<'a, str>, Error> {
-        let bad = |cause| Error::BadPath { path: path.into(), cause };
-        path::validate(path).map_err(bad)?;
+        let bad_path = |cause| Error::BadPath { path: path.into(), cause };
+        path::validate(path).map_err(bad_path)?;
         if self.chroot.is_empty() {
             return Ok(path.into());
         }
+        // The chroot can take the path over the limits on length and depth.
         let full = [&self.chroot, path.trim_end_matches('/')].concat();
-        path::validate(&full).map_err(bad).map(|()| full.into())
+        path::validate(&full).map_err(bad_path)?;
+        Ok(full.into())
     }
 
-    /// The same for a sequential node's path, which is valid only once it has its number.
+    /// Does the same for a sequential znode's path, which may be valid only once it has its number.
     pub(crate) fn server_prefix(&self, prefix: &str) -> Result<Cow<'static, str>, Error> {
         match self.server_path(&format!("{prefix}{:0SEQUENCE_DIGITS$}", 0)) {
             Ok(numbered) => Ok(numbered[..numbered.len() - SEQUENCE_DIGITS].to_owned().into()),

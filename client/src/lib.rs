@@ -1,4 +1,4 @@
-//! Paddock's async client: the tree, watches, and locks that are safe in production.
+//! Paddock's async client, with the tree of znodes, watches, and locks that are safe in production.
 //!
 //! ```
 //! # #[tokio::main(flavor = "current_thread")]
@@ -15,9 +15,22 @@
 //! # }
 //! ```
 //!
-//! The client reconnects by itself, and each write takes effect exactly once however often it does.
-//! So there is no "connection lost" error to retry: a call succeeds, gets the server's refusal,
-//! passes its deadline, or learns that the session has ended. See [`Error`].
+//! The client reconnects by itself, and each write takes effect exactly once however often the
+//! connection breaks. So there is no "connection lost" error to retry. A call succeeds, is refused
+//! by the server, passes its deadline, or learns that the session has ended. [`Error`] has the
+//! details.
+//!
+//! # Where to look
+//!
+//! | to | use |
+//! |---|---|
+//! | connect | [`Client::connect`], or [`Client::builder`] for timeouts, credentials and TLS |
+//! | read and write znodes | [`Client::get`], [`Client::create`], [`Client::set`], [`Transaction`] |
+//! | hear of changes | [`Watch`], [`PersistentWatch`], [`SubtreeCache`] |
+//! | take a lock | [`Lock`], [`RwLock`], [`LockSet`] |
+//! | coordinate in other ways | [`Election`], [`Group`], [`Barrier`], [`Counter`] |
+//! | manage the cluster | [`Admin`] |
+//! | do without async | [`blocking`] |
 
 #![warn(clippy::missing_errors_doc)]
 
@@ -26,14 +39,15 @@ pub mod blocking;
 mod builder;
 mod client;
 mod connect_string;
+mod create_options;
 mod error;
+mod keyed_mutex;
 mod lock;
 mod reads;
 mod recipes;
 mod session;
 mod subtree;
 mod transaction;
-mod turnstile;
 mod walk;
 mod watch;
 mod writes;
@@ -41,6 +55,7 @@ mod writes;
 pub use admin::{Admin, AdminError};
 pub use builder::ClientBuilder;
 pub use client::Client;
+pub use create_options::{CreateMode, CreateOptions};
 pub use error::{Error, Outcome};
 pub use lock::{Contender, Lock, LockError, LockGuard, LockSet, LockSetGuard, Owner, RwLock};
 pub use paddock_platform::{Tls, TlsError};
@@ -53,8 +68,10 @@ pub use paddock_proto::{Acl, ClusterId, ErrorCode, Identity, Permissions, Sessio
 pub use recipes::{
     Barrier, CachedNode, Counter, Election, Group, Member, Membership, SubtreeCache,
 };
-pub use session::{ConnectionState, LossReason, SessionEvent, SessionEvents};
+pub use session::{
+    Change, ConnectionState, Event, LossReason, SessionEvent, SessionEvents, Update,
+};
 pub use subtree::Subtree;
-pub use transaction::{StepResult, Transaction};
-pub use watch::{Change, Event, PersistentWatch, Update, Watch};
-pub use writes::{CreateMode, CreateOptions, Created};
+pub use transaction::Transaction;
+pub use watch::{PersistentWatch, Watch};
+pub use writes::{Created, StepResult};

@@ -1,11 +1,15 @@
-//! Several writes that are made together or not at all.
+//! Several writes that take effect together or not at all. ZooKeeper calls this a multi.
 
-use paddock_proto::Stat;
 use paddock_proto::request::{ANY_VERSION, SetData, Versioned, Write};
 
-use crate::{Client, CreateOptions, Created, Error};
+use crate::client::Client;
+use crate::create_options::CreateOptions;
+use crate::error::Error;
+use crate::writes::StepResult;
 
-/// Steps that are made together or not at all. Each sees the effects of those before it.
+/// A list of steps that take effect together or not at all. Begin one with [`Client::transaction`].
+///
+/// Each step sees the effects of the steps before it.
 ///
 /// ```
 /// # use paddock_client::{Client, CreateMode};
@@ -22,28 +26,22 @@ use crate::{Client, CreateOptions, Created, Error};
 #[must_use = "a transaction does nothing until it is committed"]
 pub struct Transaction {
     client: Client,
-    steps: Vec<(String, Step)>,
+    steps: Vec<Step>,
 }
 
 #[derive(Debug)]
-enum Step {
-    Create(Vec<u8>, CreateOptions),
-    Set(Vec<u8>, i32),
-    Delete(i32),
-    Check(i32),
+struct Step {
+    /// The user's path. It is validated at the commit, so that adding a step cannot fail.
+    path: String,
+    operation: Operation,
 }
 
-/// What one step of a [`Transaction`] did.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum StepResult {
-    /// It created this node. ZooKeeper before 3.9 leaves the stat zero.
-    Created(Created),
-    /// It set a node's data, and left it with this stat.
-    Set(Stat),
-    /// It deleted a node.
-    Deleted,
-    /// Its condition held.
-    Checked,
+#[derive(Debug)]
+enum Operation {
+    Create { data: Vec<u8>, options: CreateOptions },
+    Set { data: Vec<u8>, version: i32 },
+    Delete { version: i32 },
+    Check { version: i32 },
 }
 
 impl Client {
@@ -54,39 +52,42 @@ impl Client {
 }
 
 impl Transaction {
-    /// Adds a [`Client::create`].
+    /// Adds a step that creates a znode, as [`Client::create`] does.
     pub fn create(
         self,
         path: &str,
         data: impl AsRef<[u8]>,
         options: impl Into<CreateOptions>,
     ) -> Self {
-        self.then(path, Step::Create(data.as_ref().into(), options.into()))
+        self.with_step(
+            path,
+            Operation::Create { data: data.as_ref().into(), options: options.into() },
+        )
     }
 
-    /// Adds a [`Client::set`].
+    /// Adds a step that sets a znode's data, as [`Client::set`] does.
     pub fn set(self, path: &str, data: impl AsRef<[u8]>) -> Self {
         self.set_if(path, data, ANY_VERSION)
     }
 
-    /// Adds a [`Client::set_if`].
+    /// Adds a step that sets a znode's data if it has this version, as [`Client::set_if`] does.
     pub fn set_if(self, path: &str, data: impl AsRef<[u8]>, version: i32) -> Self {
-        self.then(path, Step::Set(data.as_ref().into(), version))
+        self.with_step(path, Operation::Set { data: data.as_ref().into(), version })
     }
 
-    /// Adds a [`Client::delete`].
+    /// Adds a step that deletes a znode, as [`Client::delete`] does.
     pub fn delete(self, path: &str) -> Self {
         self.delete_if(path, ANY_VERSION)
     }
 
-    /// Adds a [`Client::delete_if`].
+    /// Adds a step that deletes a znode if it has this version, as [`Client::delete_if`] does.
     pub fn delete_if(self, path: &str, version: i32) -> Self {
-        self.then(path, Step::Delete(version))
+        self.with_step(path, Operation::Delete { version })
     }
 
-    /// Adds the condition that a node exists and has this [`Stat::version`].
+    /// Adds the condition that a znode exists and has this [`Stat::version`](crate::Stat::version).
     pub fn check(self, path: &str, version: i32) -> Self {
-        self.then(path, Step::Check(version))
+        self.with_step(path, Operation::Check { version })
     }
 
     /// Makes all the steps, and returns their results in order.
@@ -95,30 +96,37 @@ impl Transaction {
     /// [`Error::Aborted`] names the first step that failed. Any other [`Error`] is possible too.
     ///
     /// # Cancel safety
-    /// As for any write: see [`Client`].
+    /// Dropping this future is like dropping any other write: see [`Client`].
     pub async fn commit(self) -> Result<Vec<StepResult>, Error> {
-        let writes = self.steps.iter().map(|(path, step)| self.write(path, step));
-        self.client.multi(writes.collect::<Result<_, _>>()?).await?.map_err(|(step, code)| {
-            let path = self.steps.get(step).map(|(path, _)| path.clone()).unwrap_or_default();
+        let mut writes = Vec::with_capacity(self.steps.len());
+        for step in &self.steps {
+            writes.push(step.to_write(&self.client)?);
+        }
+        self.client.multi(writes).await?.map_err(|(step, code)| {
+            // A transaction with no steps can still fail on a fence.
+            let path = self.steps.get(step).map(|step| step.path.clone()).unwrap_or_default();
             Error::Aborted { step, code, path }
         })
     }
 
-    fn then(mut self, path: &str, step: Step) -> Self {
-        self.steps.push((path.into(), step));
+    fn with_step(mut self, path: &str, operation: Operation) -> Self {
+        self.steps.push(Step { path: path.into(), operation });
         self
     }
+}
 
-    fn write<'a>(&self, path: &'a str, step: &'a Step) -> Result<Write<'a>, Error> {
-        let versioned =
-            |&version| self.client.server_path(path).map(|path| Versioned { path, version });
-        match step {
-            Step::Create(data, options) => self.client.create_step(path, data, options.clone()),
-            Step::Set(data, version) => versioned(version).map(|Versioned { path, version }| {
-                Write::SetData(SetData { path, data: Some(data), version })
-            }),
-            Step::Delete(version) => versioned(version).map(Write::Delete),
-            Step::Check(version) => versioned(version).map(Write::Check),
-        }
+impl Step {
+    fn to_write(&self, client: &Client) -> Result<Write<'_>, Error> {
+        let path = || client.server_path(&self.path);
+        Ok(match self.operation {
+            Operation::Create { ref data, ref options } => {
+                options.clone().into_write(client, &self.path, data)?
+            }
+            Operation::Set { ref data, version } => {
+                Write::SetData(SetData { path: path()?, data: Some(data), version })
+            }
+            Operation::Delete { version } => Write::Delete(Versioned { path: path()?, version }),
+            Operation::Check { version } => Write::Check(Versioned { path: path()?, version }),
+        })
     }
 }

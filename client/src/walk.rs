@@ -1,43 +1,86 @@
-//! Reading a whole subtree.
+//! Reading a whole subtree, with many reads in flight at once.
+//!
+//! A walk is not a snapshot. It sees every write that finished before it began, and may or may not
+//! see those that are made meanwhile.
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use paddock_proto::{ErrorCode, Stat, path};
 
-use crate::error::unless;
-use crate::{Client, Error};
+use crate::client::Client;
+use crate::error::{Error, unless};
 
-/// Enough to fill the pipeline, and few enough to leave it to other callers too.
+/// This many reads keep the connection busy, and still leave room in it for other callers.
 pub(crate) const READS_AT_ONCE: usize = 256;
 
-/// Visits what `read` makes of each node, after its parent. `read` also gives the paths to read
-/// next, or nothing for a node that is to be left out.
+/// What a walk has read of one znode.
+pub(crate) struct Visited<T> {
+    pub path: String,
+    pub value: T,
+    /// The names of the children to walk into.
+    pub children: Vec<String>,
+}
+
+/// Calls `read` for `root` and each znode below it, and passes what it finds to `visit`. A parent
+/// is always visited before its children. `read` returns `None` to leave out a znode and all below
+/// it.
 pub(crate) async fn walk<T, F>(
     root: &str,
     read: impl Fn(String) -> F,
-    mut visit: impl FnMut(T),
+    mut visit: impl FnMut(String, T),
 ) -> Result<(), Error>
 where
-    F: Future<Output = Result<Option<(T, Vec<String>)>, Error>>,
+    F: Future<Output = Result<Option<Visited<T>>, Error>>,
 {
-    let (mut unread, mut reading) = (vec![root.to_owned()], FuturesUnordered::new());
+    let mut unread = vec![root.to_owned()];
+    let mut reading = FuturesUnordered::new();
     loop {
         while reading.len() < READS_AT_ONCE
             && let Some(path) = unread.pop()
         {
             reading.push(read(path));
         }
-        let Some(found) = reading.next().await else { return Ok(()) };
-        if let Some((node, children)) = found? {
-            unread.extend(children);
-            visit(node);
+        let Some(result) = reading.next().await else { return Ok(()) };
+        if let Some(Visited { path, value, children }) = result? {
+            unread.extend(children.iter().map(|name| path::join(&path, name)));
+            visit(path, value);
         }
     }
 }
 
 impl Client {
-    /// Visits every node at or below `root` that may be read, each after its parent. It sees all
-    /// that finished before it began, but is no snapshot: nodes that change meanwhile may go either way.
+    /// Lists the paths at and below `root`, each before those of its children. `progress` is told
+    /// how many have been found so far.
+    ///
+    /// The list is not a snapshot: znodes that are created or deleted meanwhile may or may not be
+    /// in it. A znode that the client may not read is listed without its children.
+    ///
+    /// # Errors
+    /// [`ErrorCode::NoNode`] if `root` is missing, [`ErrorCode::NoAuth`] if the client may not read
+    /// it, or any other [`Error`].
+    ///
+    /// # Cancel safety
+    /// This call only reads, so dropping it has no effect.
+    pub async fn descendants(
+        &self,
+        root: &str,
+        mut progress: impl FnMut(usize),
+    ) -> Result<Vec<String>, Error> {
+        // This read checks the root, and brings the member up to date for the local reads that
+        // follow.
+        self.get(root).await?;
+        let client = self.local_reads();
+        let mut paths = Vec::new();
+        let visit = |path, ()| {
+            paths.push(path);
+            progress(paths.len());
+        };
+        walk(root, |path| client.visit_name(path), visit).await?;
+        paths.sort_unstable_by(|a, b| a.split('/').cmp(b.split('/')));
+        Ok(paths)
+    }
+
+    /// Visits the path, data and stat of every znode at or below `root` that the client may read.
     pub(crate) async fn walk(
         &self,
         root: &str,
@@ -45,61 +88,38 @@ impl Client {
     ) -> Result<(), Error> {
         self.sync().await?;
         let client = self.local_reads();
-        let read = |path| client.read_with_children(path);
-        walk(root, read, |(path, (data, stat))| visit(path, data, stat)).await
+        let read = |path| client.visit_data(path);
+        walk(root, read, |path, (data, stat)| visit(path, data, stat)).await
     }
 
-    /// Lists the paths at and below `root`, each before its children. It is no snapshot: nodes that
-    /// change meanwhile may go either way. A node that may not be read is listed without children.
-    ///
-    /// # Errors
-    /// [`ErrorCode::NoNode`] or [`ErrorCode::NoAuth`] if that is so of `root`, or any other [`Error`].
-    ///
-    /// # Cancel safety
-    /// It changes nothing.
-    pub async fn descendants(
-        &self,
-        root: &str,
-        mut progress: impl FnMut(usize),
-    ) -> Result<Vec<String>, Error> {
-        self.get(root).await?;
-        let (client, mut paths) = (&self.local_reads(), Vec::new());
-        let read = move |path: String| async move {
-            let names =
-                unless(ErrorCode::NoNode, unless(ErrorCode::NoAuth, client.children(&path).await))?;
-            Ok(names.map(|names| {
-                (path.clone(), names.iter().flatten().map(|name| path::join(&path, name)).collect())
-            }))
-        };
-        walk(root, read, |path| {
-            paths.push(path);
-            progress(paths.len());
-        })
-        .await?;
-        paths.sort_unstable_by(|a, b| a.split('/').cmp(b.split('/')));
-        Ok(paths)
-    }
-
-    /// `None` if the node is missing or may not be read.
+    /// Reads a znode, or returns `None` if it is missing or the client may not read it.
     pub(crate) async fn get_if_visible(
         &self,
         path: &str,
     ) -> Result<Option<(Vec<u8>, Stat)>, Error> {
-        visible(self.get(path).await)
+        if_visible(self.get(path).await)
     }
 
-    async fn read_with_children(
-        &self,
-        path: String,
-    ) -> Result<Option<((String, (Vec<u8>, Stat)), Vec<String>)>, Error> {
-        let Some(node) = self.get_if_visible(&path).await? else { return Ok(None) };
-        let names =
-            if node.1.num_children == 0 { None } else { visible(self.children(&path).await)? };
-        let children = names.iter().flatten().map(|name| path::join(&path, name)).collect();
-        Ok(Some(((path, node), children)))
+    async fn visit_name(&self, path: String) -> Result<Option<Visited<()>>, Error> {
+        let children = match self.children(&path).await {
+            Ok(names) => names,
+            Err(Error::Refused { code: ErrorCode::NoAuth, .. }) => Vec::new(),
+            Err(Error::Refused { code: ErrorCode::NoNode, .. }) => return Ok(None),
+            Err(error) => return Err(error),
+        };
+        Ok(Some(Visited { path, value: (), children }))
+    }
+
+    async fn visit_data(&self, path: String) -> Result<Option<Visited<(Vec<u8>, Stat)>>, Error> {
+        let Some((data, stat)) = self.get_if_visible(&path).await? else { return Ok(None) };
+        let children = match stat.num_children {
+            0 => Vec::new(),
+            _ => if_visible(self.children(&path).await)?.unwrap_or_default(),
+        };
+        Ok(Some(Visited { path, value: (data, stat), children }))
     }
 }
 
-fn visible<T>(read: Result<T, Error>) -> Result<Option<T>, Error> {
+fn if_visible<T>(read: Result<T, Error>) -> Result<Option<T>, Error> {
     Ok(unless(ErrorCode::NoAuth, unless(ErrorCode::NoNode, read))?.flatten())
 }

@@ -1,81 +1,174 @@
-//! Watches, as futures and streams.
+//! Setting watches, and awaiting them as futures and streams. The session keeps them alive through
+//! reconnects (`session/watches.rs`).
 
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use futures_util::{FutureExt, Stream, StreamExt};
+use paddock_proto::Stat;
+use paddock_proto::request::{AddWatch, Lookup, Read, WatchMode, WatchType};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::session::WatchKey;
-use crate::{Client, Error, Outcome};
+use crate::client::Client;
+use crate::error::{Error, Outcome};
+use crate::reads::{decode_data, decode_sorted_names, decode_stat_if_found};
+use crate::session::{Answer, Effect, Event, Request, Sink, Update, WatchKey};
 
-const ENDED: Error = Error::SessionEnded(Outcome::NoEffect);
+/// The error of a watch whose session has ended.
+pub(crate) const SESSION_ENDED: Error = Error::SessionEnded(Outcome::NoEffect);
 
-/// What happened to a node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
-#[strum(serialize_all = "kebab-case")]
-pub enum Change {
-    /// It was created.
-    Created,
-    /// It was deleted.
-    Deleted,
-    /// Its data was set.
-    DataChanged,
-    /// One of its children was created or deleted.
-    ChildrenChanged,
-}
-
-/// What a watch saw.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Event {
-    /// What happened.
-    pub change: Change,
-    /// To which node.
-    pub path: String,
-}
-
-/// Resolves once, at the first change after the read that set it. Dropping it removes the watch.
+/// Watches.
 ///
-/// It survives reconnects, and then reports a change that it missed. It resolves before any reply
-/// that shows the change is delivered. Like ZooKeeper's, a watch on a missing node does not see one
-/// that comes and goes while the client is disconnected.
+/// The reads here are linearizable, as the others are. Dropping one of these futures leaves no
+/// watch behind.
+impl Client {
+    /// Reads a znode's data, and watches for the next change to the data or the znode's deletion.
+    ///
+    /// ```
+    /// # use paddock_client::{Change, Client, CreateMode};
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let cluster = paddock_server::LocalCluster::start(1).await?;
+    /// # let client = Client::connect(&cluster.connect_string()).await?;
+    /// client.create("/mode", "day", CreateMode::Persistent).await?;
+    /// let (mode, _, watch) = client.watch_data("/mode").await?;
+    /// assert_eq!(mode, b"day");
+    ///
+    /// client.set("/mode", "night").await?;
+    /// assert_eq!(watch.await?.change, Change::DataChanged);
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Errors
+    /// [`ErrorCode::NoNode`](crate::ErrorCode::NoNode) if there is no such znode, or any other
+    /// [`Error`].
+    pub async fn watch_data(&self, path: &str) -> Result<(Vec<u8>, Stat, Watch), Error> {
+        let (answer, watch) = self.read_and_watch(path, Read::GetData, WatchType::Data).await?;
+        let (data, stat) = decode_data(&answer.map_err(Error::refused(path))?)?;
+        Ok((data, stat, watch))
+    }
+
+    /// Reads a znode's stat if it exists, and watches for the znode's creation, its deletion, or
+    /// the next change to its data.
+    ///
+    /// # Errors
+    /// Any [`Error`], except that a missing znode is not one.
+    pub async fn watch_exists(&self, path: &str) -> Result<(Option<Stat>, Watch), Error> {
+        let (answer, watch) = self.read_and_watch(path, Read::Exists, WatchType::Data).await?;
+        let stat = decode_stat_if_found(answer.map_err(Error::refused(path)))?;
+        Ok((stat, watch))
+    }
+
+    /// Lists a znode's children, and watches for the next change to the list or the znode's
+    /// deletion.
+    ///
+    /// # Errors
+    /// [`ErrorCode::NoNode`](crate::ErrorCode::NoNode) if there is no such znode, or any other
+    /// [`Error`].
+    pub async fn watch_children(&self, path: &str) -> Result<(Vec<String>, Watch), Error> {
+        let (answer, watch) =
+            self.read_and_watch(path, Read::GetChildren, WatchType::Children).await?;
+        let names = decode_sorted_names(&answer.map_err(Error::refused(path))?)?;
+        Ok((names, watch))
+    }
+
+    /// Watches a znode and its list of children until the watch is dropped. The znode need not
+    /// exist.
+    ///
+    /// # Errors
+    /// Any [`Error`].
+    pub async fn watch_node(&self, path: &str) -> Result<PersistentWatch, Error> {
+        self.add_watch(path, WatchMode::Persistent).await
+    }
+
+    /// Watches every znode at or below `path` until the watch is dropped. None of them need exist.
+    ///
+    /// # Errors
+    /// Any [`Error`].
+    pub async fn watch_subtree(&self, path: &str) -> Result<PersistentWatch, Error> {
+        self.add_watch(path, WatchMode::Recursive).await
+    }
+
+    async fn read_and_watch<'a>(
+        &self,
+        path: &'a str,
+        make_read: fn(Lookup<'a>) -> Read<'a>,
+        watch_type: WatchType,
+    ) -> Result<(Answer, Watch), Error> {
+        let server_path = self.server_path(path)?;
+        let read = make_read(Lookup { path: server_path.clone(), watch: true });
+        let (sender, event) = oneshot::channel();
+        let (answer, registration) =
+            self.register(&read, &server_path, watch_type, Sink::Once(sender)).await?;
+        Ok((answer, Watch { event, registration }))
+    }
+
+    async fn add_watch(&self, path: &str, mode: WatchMode) -> Result<PersistentWatch, Error> {
+        let watch_type = match mode {
+            WatchMode::Persistent => WatchType::Persistent,
+            WatchMode::Recursive => WatchType::Recursive,
+        };
+        let server_path = self.server_path(path)?;
+        let read = Read::AddWatch(AddWatch { path: server_path.clone(), mode });
+        let (sink, updates) = Sink::persistent();
+        let (answer, registration) = self.register(&read, &server_path, watch_type, sink).await?;
+        answer.map_err(Error::refused(path))?;
+        Ok(PersistentWatch { updates, registration })
+    }
+
+    /// Adds a watch to the session, and makes the read that sets it on the server.
+    async fn register(
+        &self,
+        read: &Read<'_>,
+        server_path: &str,
+        watch_type: WatchType,
+        sink: Sink,
+    ) -> Result<(Answer, Registration), Error> {
+        let request = Request::read(read, self.consistency);
+        let watches_absence = matches!(read, Read::Exists(_));
+        self.call_with(request, |core| {
+            let key = core.watches.add(server_path, watch_type, sink);
+            let effect = Effect::ArmWatch { key: key.clone(), watches_absence };
+            (effect, Registration { client: self.clone(), key })
+        })
+        .await
+    }
+}
+
+/// A one-shot watch. It is a future that resolves at the first change after the read that set it.
+/// Dropping it removes the watch.
+///
+/// The watch resolves before the client delivers any reply that shows the change.
+///
+/// The watch survives reconnects, and then reports a change that it missed. There is one exception,
+/// as with ZooKeeper: a watch on a missing znode does not see a znode that comes and goes while the
+/// client is disconnected.
 ///
 /// # Errors
 /// [`Error::SessionEnded`] if the session ends first.
 #[derive(Debug)]
 #[must_use = "dropping a watch removes it"]
 pub struct Watch {
-    fired: oneshot::Receiver<Event>,
+    event: oneshot::Receiver<Event>,
     registration: Registration,
-}
-
-impl Watch {
-    pub(crate) fn new(fired: oneshot::Receiver<Event>, registration: Registration) -> Self {
-        Self { fired, registration }
-    }
 }
 
 impl Future for Watch {
     type Output = Result<Event, Error>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        self.fired
-            .poll_unpin(cx)
-            .map(|event| event.map(|e| self.registration.localize(e)).or(Err(ENDED)))
+        Poll::Ready(match ready!(self.event.poll_unpin(cx)) {
+            Ok(event) => Ok(self.registration.strip_chroot(event)),
+            Err(_) => Err(SESSION_ENDED),
+        })
     }
 }
 
-/// What a [`PersistentWatch`] reports.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Update {
-    /// A change, in the cluster's order.
-    Event(Event),
-    /// Changes may have been missed, because the client reconnected or 4,096 updates were left
-    /// unread. Read again whatever you need: the watch goes on from here.
-    Gap,
-}
-
-/// Reports every change, or else a gap, until it is dropped. As a [`Stream`], it ends with the session.
+/// A watch that lasts until it is dropped. It reports every change, or else says that there was a
+/// gap.
+///
+/// It is also a [`Stream`], which ends when the session does.
 #[derive(Debug)]
 #[must_use = "dropping a watch removes it"]
 pub struct PersistentWatch {
@@ -84,16 +177,15 @@ pub struct PersistentWatch {
 }
 
 impl PersistentWatch {
-    pub(crate) fn new(updates: mpsc::Receiver<Update>, registration: Registration) -> Self {
-        Self { updates, registration }
-    }
-
-    /// Waits for the next update. Cancel safe.
+    /// Waits for the next update.
     ///
     /// # Errors
     /// [`Error::SessionEnded`] once the session has ended.
+    ///
+    /// # Cancel safety
+    /// Dropping this future loses no update.
     pub async fn recv(&mut self) -> Result<Update, Error> {
-        self.next().await.ok_or(ENDED)
+        self.next().await.ok_or(SESSION_ENDED)
     }
 }
 
@@ -101,26 +193,24 @@ impl Stream for PersistentWatch {
     type Item = Update;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Update>> {
-        self.updates.poll_recv(cx).map(|update| match update? {
-            Update::Event(event) => Some(Update::Event(self.registration.localize(event))),
-            Update::Gap => Some(Update::Gap),
+        Poll::Ready(match ready!(self.updates.poll_recv(cx)) {
+            Some(Update::Event(event)) => {
+                Some(Update::Event(self.registration.strip_chroot(event)))
+            }
+            gap_or_end => gap_or_end,
         })
     }
 }
 
-/// A watch's entry in its session. Dropping it removes the entry.
+/// A watch's entry in its session. Dropping this removes the entry.
 #[derive(Debug)]
-pub(crate) struct Registration {
+struct Registration {
     client: Client,
     key: WatchKey,
 }
 
 impl Registration {
-    pub(crate) fn new(client: Client, key: WatchKey) -> Self {
-        Self { client, key }
-    }
-
-    fn localize(&self, event: Event) -> Event {
+    fn strip_chroot(&self, event: Event) -> Event {
         Event { path: self.client.user_path(&event.path), ..event }
     }
 }

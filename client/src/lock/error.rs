@@ -1,21 +1,23 @@
 //! Why a lock was not granted, or not kept.
 
-use crate::{Error, LossReason};
+use crate::error::Error;
+use crate::session::LossReason;
 
-/// Why a lock was not granted, or not kept. The failed call holds nothing.
+/// Why a lock was not granted, or not kept. A call that fails holds no lock afterwards.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum LockError {
     /// The lock was held, and then lost. Another holder may have begun since.
     #[error("the lock was lost: {0}")]
     Lost(LossReason),
-    /// The session ended while waiting. After an expiry, lock again to queue in the new session.
+    /// The session ended while this contender waited. After an expiry, ask for the lock again to
+    /// queue in the new session.
     #[error("the session ended while waiting for the lock")]
     SessionEnded,
-    /// Someone deleted this contender's node while it waited.
+    /// Someone deleted this contender's znode while it waited.
     #[error("this contender was removed from the lock's queue")]
     Evicted,
-    /// The path cannot serve this kind of lock.
+    /// The path is in use by another kind of lock, or by a znode that is no lock.
     #[error(
         "{path:?} is in use by another kind of lock, or by a plain node; \
          give fair and unfair locks paths of their own"
@@ -27,7 +29,8 @@ pub enum LockError {
     /// The lock was not granted within the time given.
     #[error("the lock was not granted in time")]
     TimedOut,
-    /// The contenders that are there already use another size, or this one's is zero.
+    /// This contender's size is zero, or differs from that of the contenders that are there
+    /// already.
     #[error(
         "{path:?} cannot have a size of {size}: it must be at least 1, and the same for every contender"
     )]
@@ -40,7 +43,8 @@ pub enum LockError {
     /// An owner that holds a read lock asked for the write lock, and would wait for itself.
     #[error("a read lock cannot be upgraded; release it, and then take the write lock")]
     Upgrade,
-    /// Only a write lock that is held once can be downgraded.
+    /// The guard to downgrade is not a write lock's, or its owner has another guard of the same
+    /// lock.
     #[error("only the sole guard of a write lock can be downgraded")]
     Downgrade,
     /// A call to the cluster failed.

@@ -1,4 +1,4 @@
-//! Proof of holding a lock.
+//! What a holder can do with its lock.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,72 +6,77 @@ use std::time::Duration;
 use paddock_proto::lock_names::token_marker;
 use paddock_proto::path::{self, SEQUENCE_DIGITS};
 
-use super::claim::Claim;
+use super::error::LockError;
 use super::kind::Kind;
-use super::owner::Entry;
-use crate::{Client, LockError, LossReason};
+use super::owner::Hold;
+use crate::client::Client;
+use crate::session::LossReason;
 
-/// One grant of a lock. Each re-entry shares it, and it ends with the last guard.
-#[derive(Debug)]
-pub struct Hold {
-    pub claim: Claim,
-    pub kind: Kind,
-    pub token: u64,
-    pub label: String,
-    pub entry: Option<Entry>,
-}
-
-/// A lock that is held. Dropping it starts the release; [`LockGuard::unlock`] waits for that.
+/// A lock that has been granted. Dropping the guard starts the release, and [`LockGuard::unlock`]
+/// also waits for it.
 ///
-/// No lock can stop a holder that is paused, so protect what matters: make writes to the cluster
-/// through [`LockGuard::client`], and send [`LockGuard::fencing_token`] with writes to anything else.
+/// The lock can be lost while you have the guard, and no lock can stop a holder that is paused and
+/// then acts. So protect the writes that matter. Make writes to the cluster through
+/// [`LockGuard::client`], and send [`LockGuard::fencing_token`] with writes to anything else.
 #[derive(Debug)]
 #[must_use = "dropping the guard releases the lock"]
-pub struct LockGuard(pub(super) Arc<Hold>);
+pub struct LockGuard {
+    pub(super) hold: Arc<Hold>,
+}
 
 impl LockGuard {
     pub(super) fn new(hold: Hold) -> Self {
-        let hold = Arc::new(hold);
-        hold.entry.as_ref().inspect(|entry| entry.point_at(&hold));
-        Self(hold)
+        Self { hold: hold.into_shared() }
     }
 
-    /// A number that rises from each exclusive holder to the next. Have the protected resource
-    /// refuse a token lower than the highest that it has seen.
+    /// Returns a number that rises from each exclusive holder to the next.
+    ///
+    /// Send it with each write to the protected resource, and have the resource refuse a token that
+    /// is lower than the highest that it has seen.
     pub fn fencing_token(&self) -> u64 {
-        self.0.token
+        self.hold.token
     }
 
-    /// Whether the lock is still held. It reads the clock, so it is right even just after a pause.
-    /// Once it is false it stays so.
+    /// Returns whether the lock is still held. Once this is false, it stays false.
+    ///
+    /// The call reads the clock, so it is right even just after the process was paused.
     pub fn is_held(&self) -> bool {
-        self.0.claim.check().is_ok()
+        self.hold.claim.check().is_ok()
     }
 
-    /// Waits until the lock is lost, and says why. After a partition or a hold limit, that is a fifth
-    /// of the session timeout before anyone else can be granted it. Cancel safe.
+    /// Waits until the lock is lost, and says why.
+    ///
+    /// After a partition or a hold limit, this returns a fifth of the session timeout before anyone
+    /// else can be granted the lock.
+    ///
+    /// # Cancel safety
+    /// Dropping this future has no effect.
     pub async fn lost(&self) -> LossReason {
-        self.0.claim.lost().await
+        self.hold.claim.lost().await
     }
 
-    /// How long [`LockGuard::is_held`] will stay true even if the cluster says nothing more, unless the
-    /// lock is taken by force. Pings and renewals keep pushing that back.
+    /// Returns how long [`LockGuard::is_held`] will stay true even if the cluster says nothing
+    /// more, unless the lock is taken by force. The session's pings and your renewals keep
+    /// extending that time.
     pub fn time_left(&self) -> Duration {
-        self.0.claim.time_left()
+        self.hold.claim.time_left()
     }
 
-    /// Says that the work is making progress, which starts the [hold limit](crate::Lock::hold_limit)
-    /// again. It sends nothing, so call it as often as you like.
+    /// Reports that the work is making progress, which starts the [hold
+    /// limit](crate::Lock::hold_limit) again. The call sends nothing, so make it as often as you
+    /// like.
     ///
     /// # Errors
-    /// [`LockError::Lost`] if it is too late.
+    /// [`LockError::Lost`] if the lock has been lost already.
     pub fn renew(&self) -> Result<(), LockError> {
-        self.0.claim.renew()
+        self.hold.claim.renew()
     }
 
-    /// A view of the client whose writes commit only while this guard holds the lock. After that
-    /// they fail with [`ErrorCode::Fenced`](crate::ErrorCode::Fenced). One that had been sent before a
-    /// loss may still commit, but never after the next grant.
+    /// Returns a view of the client whose writes commit only while this guard holds the lock.
+    ///
+    /// Once the lock is released or lost, the view's writes fail with
+    /// [`ErrorCode::Fenced`](crate::ErrorCode::Fenced). A write that had been sent before a loss
+    /// may still commit, but never after the next holder's grant.
     ///
     /// ```
     /// # use paddock_client::{Client, CreateMode, ErrorCode};
@@ -89,7 +94,8 @@ impl LockGuard {
     /// # }
     /// ```
     pub fn client(&self) -> Client {
-        Client { fences: [self.0.claim.fence()].into(), ..self.0.claim.client().clone() }
+        let claim = &self.hold.claim;
+        Client { fences: [claim.fence()].into(), ..claim.client().clone() }
     }
 
     /// Runs `work` and then releases the lock, as [`Lock::run`](crate::Lock::run) does.
@@ -101,58 +107,67 @@ impl LockGuard {
     /// Dropping this future drops the work first, and then releases the lock.
     pub async fn run<T>(self, work: impl AsyncFnOnce(&Self) -> T) -> Result<T, LockError> {
         let output = unless_lost(self.lost(), work(&self)).await?;
-        settle(self.is_held(), self.unlock().await).map(|()| output)
+        let was_held = self.is_held();
+        check_work_was_protected(was_held, self.unlock().await)?;
+        Ok(output)
     }
 
-    /// Turns a write lock into a read lock, with no gap in which a writer could get in. The token
-    /// stays the same. Clients from the old guard's [`LockGuard::client`] are fenced from here on.
+    /// Turns a write lock into a read lock, with no gap in which another writer could get in.
+    ///
+    /// The fencing token stays the same. Views from the old guard's [`LockGuard::client`] are
+    /// fenced from here on.
     ///
     /// # Errors
     /// [`LockError::Downgrade`] unless this is the only guard of a write lock, or
-    /// [`LockError::Lost`]. The guard is dropped on any error.
+    /// [`LockError::Lost`] if the lock has been lost. The guard is dropped on any error.
     ///
     /// # Cancel safety
     /// Dropping this future releases the lock.
     pub async fn downgrade(self) -> Result<Self, LockError> {
-        let _turn = match &self.0.entry {
-            Some(entry) => Some(entry.turn().await),
-            None => None,
+        // The owner cannot find the hold during the swap, and must not queue behind it instead.
+        let _no_reentry = self.hold.block_reentry().await;
+        let mut hold = match Arc::into_inner(self.hold) {
+            Some(hold) if hold.kind == Kind::Write => hold,
+            _ => return Err(LockError::Downgrade),
         };
-        let sole = Arc::into_inner(self.0).filter(|hold| hold.kind == Kind::Write);
-        let mut hold = sole.ok_or(LockError::Downgrade)?;
-        // The same number keeps the same place, as in Curator.
-        let old = &hold.claim.node.path;
-        let (lock, number) =
-            (path::split(old).unwrap_or_default().0, &old[old.len() - SEQUENCE_DIGITS..]);
-        let prefix = &hold.claim.client().session().node_prefix;
-        let new = path::join(
-            lock,
-            &[prefix, &token_marker(hold.token), &Kind::Read.marker(), number].concat(),
-        );
-        hold.claim.swap(&new, hold.label.as_bytes()).await?;
+        let reader_path = reader_path_for(&hold);
+        hold.claim.swap(&reader_path, hold.label.as_bytes()).await?;
         hold.kind = Kind::Read;
         Ok(Self::new(hold))
     }
 
-    /// Releases the lock, and waits until the cluster has it. If its owner has re-entered the lock,
-    /// only the last guard releases it.
+    /// Releases the lock, and waits until the release has committed.
+    ///
+    /// If the lock's [`Owner`](crate::Owner) has re-entered it, only the last guard releases it.
     ///
     /// # Errors
     /// [`LockError::Lost`] if the lock had been lost. After
     /// [`Error::Deadline`](crate::Error::Deadline), the release goes on in the background.
     ///
     /// # Cancel safety
-    /// The release goes on in the background.
+    /// If this future is dropped, the release goes on in the background.
     pub async fn unlock(self) -> Result<(), LockError> {
-        let was_held = self.0.claim.check();
-        match Arc::into_inner(self.0) {
+        let still_held = self.hold.claim.check();
+        match Arc::into_inner(self.hold) {
             Some(hold) => hold.claim.release().await,
-            None => was_held,
+            None => still_held,
         }
     }
 }
 
-/// The loss is looked at first, so work is never resumed after its lock has gone.
+/// The path of the reader's znode that replaces a writer's in a downgrade. It has the writer's
+/// sequence number, which keeps its place in the queue. Its name carries the token, since its czxid
+/// will be new.
+fn reader_path_for(writer: &Hold) -> String {
+    let old = &writer.claim.node().path;
+    let queue = path::split(old).unwrap_or_default().0;
+    let number = &old[old.len() - SEQUENCE_DIGITS..];
+    let prefix = &writer.claim.client().session().node_prefix;
+    path::join(queue, &[prefix, &token_marker(writer.token), &Kind::Read.marker(), number].concat())
+}
+
+/// Runs `work` until it finishes or the lock is `lost`. Each poll looks for the loss first, so the
+/// work is never resumed after its lock has gone.
 pub(super) async fn unless_lost<T>(
     lost: impl Future<Output = LossReason>,
     work: impl Future<Output = T>,
@@ -164,13 +179,18 @@ pub(super) async fn unless_lost<T>(
     }
 }
 
-/// Whether work that has finished was done under its lock.
-pub(super) fn settle(was_held: bool, released: Result<(), LockError>) -> Result<(), LockError> {
-    match released {
-        // A delete from outside may have come before the work ended, unheard.
-        Err(LockError::Lost(LossReason::Deleted)) => released,
-        // Whatever becomes of the release, it came after the work.
+/// Decides whether work that has finished was all done under its lock. `was_held` is what the guard
+/// said when the work ended, and `release` is the result of unlocking after that.
+pub(super) fn check_work_was_protected(
+    was_held: bool,
+    release: Result<(), LockError>,
+) -> Result<(), LockError> {
+    match release {
+        // Someone may have deleted the znode before the work ended, with the event still on its
+        // way.
+        Err(LockError::Lost(LossReason::Deleted)) => release,
+        // Any other failure of the release came after the work.
         _ if was_held => Ok(()),
-        _ => released,
+        _ => release,
     }
 }

@@ -1,18 +1,24 @@
-//! Re-entry. Async tasks have no thread to tell them apart, so the owner is named explicitly.
+//! Holds, and the owners that can re-enter them.
+//!
+//! A re-entrant mutex usually knows its holder by its thread. Async tasks share threads and move
+//! between them, so here the user names the owner.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::guard::Hold;
-use crate::LockGuard;
-use crate::turnstile::{Passage, Turnstiles};
+use super::claim_guard::ClaimGuard;
+use super::kind::Kind;
+use crate::keyed_mutex::{KeyGuard, KeyedMutex};
 
-/// One piece of work, which may take a lock that it already holds. Clones are the same owner.
+/// The identity of one piece of work, which may take a lock that it already holds.
 ///
-/// Each re-entry gives another guard with the same fencing token and the first one's hold limit. The
-/// lock is released with the last guard. An owner that holds a write lock can take the read lock too.
+/// Pass it to [`Lock::owned_by`](crate::Lock::owned_by). Clones are the same owner.
+///
+/// Each re-entry returns another guard, with the same fencing token and hold limit as the first.
+/// The lock is released when the last guard is dropped. An owner that holds a write lock can take
+/// the read lock too.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
@@ -28,52 +34,71 @@ use crate::turnstile::{Passage, Turnstiles};
 /// ```
 #[derive(Clone, Debug, Default)]
 pub struct Owner {
-    /// By client and path.
+    /// The owner's holds, by a key that names the client and the lock's path.
     holds: Arc<Mutex<HashMap<String, Weak<Hold>>>>,
-    turnstiles: Turnstiles,
+    /// Lets one of the owner's tasks at a time take or downgrade each lock, by the same key.
+    pub(super) acquiring: KeyedMutex,
 }
 
 impl Owner {
-    /// An owner that is distinct from all others.
+    /// Makes an owner that is distinct from all others.
     pub fn new() -> Self {
         Self::default()
     }
 
-    pub(super) fn turnstiles(&self) -> &Turnstiles {
-        &self.turnstiles
-    }
-
-    pub(super) fn hold(&self, key: &str) -> Option<Arc<Hold>> {
+    pub(super) fn find_hold(&self, key: &str) -> Option<Arc<Hold>> {
         self.holds.lock().get(key)?.upgrade()
-    }
-
-    pub(super) fn register(&self, key: String, hold: Hold) -> LockGuard {
-        LockGuard::new(Hold { entry: Some(Entry { owner: self.clone(), key }), ..hold })
     }
 }
 
-/// A hold's place among its owner's. Dropping it removes the place.
+/// One grant of a lock. Every re-entry shares it, and it ends with its last guard.
 #[derive(Debug)]
-pub struct Entry {
+pub struct Hold {
+    pub claim: ClaimGuard,
+    pub kind: Kind,
+    /// The fencing token, which is the czxid of the claim's first znode. A downgrade keeps it.
+    pub token: u64,
+    pub label: String,
+    owner: Option<OwnerEntry>,
+}
+
+impl Hold {
+    pub fn new(claim: ClaimGuard, kind: Kind, label: String) -> Self {
+        let token = claim.node().czxid.0;
+        Self { claim, kind, token, label, owner: None }
+    }
+
+    pub fn owned_by(self, owner: &Owner, key: String) -> Self {
+        Self { owner: Some(OwnerEntry { owner: owner.clone(), key }), ..self }
+    }
+
+    /// Shares the hold, and lets its owner find it.
+    pub fn into_shared(self) -> Arc<Self> {
+        let hold = Arc::new(self);
+        if let Some(OwnerEntry { owner, key }) = &hold.owner {
+            owner.holds.lock().insert(key.clone(), Arc::downgrade(&hold));
+        }
+        hold
+    }
+
+    /// Keeps the hold's owner, if it has one, from taking the lock until the result is dropped.
+    pub async fn block_reentry(&self) -> Option<KeyGuard> {
+        let OwnerEntry { owner, key } = self.owner.as_ref()?;
+        Some(owner.acquiring.lock(key).await)
+    }
+}
+
+/// A hold's entry in [`Owner::holds`]. Dropping this removes the entry.
+#[derive(Debug)]
+struct OwnerEntry {
     owner: Owner,
     key: String,
 }
 
-impl Entry {
-    pub fn point_at(&self, hold: &Arc<Hold>) {
-        self.owner.holds.lock().insert(self.key.clone(), Arc::downgrade(hold));
-    }
-
-    /// Keeps the owner from taking the lock meanwhile.
-    pub async fn turn(&self) -> Passage {
-        self.owner.turnstiles.pass(&self.key).await
-    }
-}
-
-impl Drop for Entry {
+impl Drop for OwnerEntry {
     fn drop(&mut self) {
         let mut holds = self.owner.holds.lock();
-        // The owner may have taken the lock afresh already.
+        // The entry may belong to a new hold already, if the owner has taken the lock again.
         if holds.get(&self.key).is_some_and(|hold| hold.strong_count() == 0) {
             holds.remove(&self.key);
         }

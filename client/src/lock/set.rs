@@ -1,14 +1,21 @@
-//! Several locks taken together.
+//! Several locks that are taken together.
 
+use std::future::pending;
 use std::time::Duration;
 
 use futures_util::future::{join_all, select_all};
+use tokio::time::timeout;
 
-use super::guard::{settle, unless_lost};
-use crate::{Client, Lock, LockError, LockGuard, LossReason};
+use super::error::LockError;
+use super::guard::{LockGuard, check_work_was_protected, unless_lost};
+use super::handle::Lock;
+use crate::client::Client;
+use crate::session::LossReason;
 
-/// Locks that are taken one by one in the order of their paths, so that two sets that overlap can
-/// never wait for each other. Get one from [`Lock::all`].
+/// Several locks that are taken together. Get one from [`Lock::all`].
+///
+/// The locks are taken one by one in the order of their paths, so two sets that overlap can never
+/// deadlock each other.
 ///
 /// ```
 /// # use paddock_client::{Client, Lock};
@@ -26,122 +33,146 @@ use crate::{Client, Lock, LockError, LockGuard, LossReason};
 pub struct LockSet(Vec<Lock>);
 
 impl Lock {
-    /// Joins locks of any kinds into a set. A path that is named twice is taken once, exclusively if
-    /// either asks for that.
+    /// Joins locks of any kinds into a set.
+    ///
+    /// A path that is named twice is taken once. It is taken exclusively if either lock is
+    /// exclusive.
     pub fn all(locks: impl IntoIterator<Item = Self>) -> LockSet {
-        let mut locks: Vec<_> = locks.into_iter().collect();
-        // Others may see the same locks through another chroot.
-        let full_path =
-            |lock: &Self| [&lock.client.chroot, lock.path.trim_end_matches('/')].concat();
-        locks.sort_by_cached_key(|lock| (full_path(lock), lock.client.cluster_id(), lock.kind));
-        locks.dedup_by_key(|lock| (full_path(lock), lock.client.cluster_id()));
+        // The order must be the same for everyone, and others may see these locks through another
+        // chroot.
+        let identity = |lock: &Self| {
+            let full_path = [&lock.client.chroot, lock.path.trim_end_matches('/')].concat();
+            (full_path, lock.client.cluster_id())
+        };
+        let mut locks = Vec::from_iter(locks);
+        locks.sort_by_cached_key(|lock| (identity(lock), lock.kind));
+        locks.dedup_by_key(|lock| identity(lock));
         LockSet(locks)
     }
 }
 
 impl LockSet {
-    /// As [`Lock::run`]. The work is cancelled if any of the locks is lost.
+    /// Waits for all the locks, runs `work`, and releases them. The work is cancelled at its next
+    /// await if any of the locks is lost.
     ///
     /// # Errors
-    /// As for [`Lock::run`].
+    /// [`LockError::Lost`] if a lock was lost before the work finished, or any error of
+    /// [`LockSet::lock`].
     ///
     /// # Cancel safety
-    /// As for [`Lock::run`].
+    /// Dropping this future drops the work first, and then releases the locks and leaves any queue.
     pub async fn run<T>(&self, work: impl AsyncFnOnce(&LockSetGuard) -> T) -> Result<T, LockError> {
         let guard = self.lock().await?;
         let output = unless_lost(guard.lost(), work(&guard)).await?;
-        settle(guard.is_held(), guard.unlock().await).map(|()| output)
+        let was_held = guard.is_held();
+        check_work_was_protected(was_held, guard.unlock().await)?;
+        Ok(output)
     }
 
-    /// Waits for all the locks. A hold limit counts while later locks are waited for, and starts
-    /// again once all are held.
+    /// Waits for all the locks.
+    ///
+    /// A lock's hold limit runs while the later locks are waited for, and starts again once all are
+    /// held.
     ///
     /// # Errors
-    /// [`LockError::Lost`] if one is lost meanwhile, or as for [`Lock::lock`]. None is held then.
+    /// [`LockError::Lost`] if an earlier lock is lost during the wait for a later one, or any error
+    /// of [`Lock::lock`]. No lock is held after an error.
     ///
     /// # Cancel safety
-    /// Dropping this future releases those that it has, and leaves the queue that it is in.
+    /// Dropping this future releases the locks that it has taken, and leaves the queue that it is
+    /// in.
     pub async fn lock(&self) -> Result<LockSetGuard, LockError> {
         let mut held = LockSetGuard(Vec::new());
         for lock in &self.0 {
             let guard = unless_lost(held.lost(), lock.lock()).await??;
-            held.0.push((lock.path.clone(), guard));
+            held.0.push(HeldLock { path: lock.path.clone(), guard });
         }
-        held.renew().map(|()| held)
+        held.renew()?;
+        Ok(held)
     }
 
     /// Waits for all the locks for at most `limit`.
     ///
     /// # Errors
-    /// [`LockError::TimedOut`], or as for [`LockSet::lock`].
+    /// [`LockError::TimedOut`] if the time passes, or any error of [`LockSet::lock`].
     ///
     /// # Cancel safety
-    /// As for [`LockSet::lock`].
+    /// Dropping this future releases the locks that it has taken, and leaves the queue that it is
+    /// in.
     pub async fn lock_within(&self, limit: Duration) -> Result<LockSetGuard, LockError> {
-        tokio::time::timeout(limit, self.lock()).await.unwrap_or(Err(LockError::TimedOut))
+        timeout(limit, self.lock()).await.unwrap_or(Err(LockError::TimedOut))
     }
 }
 
-/// All the locks of a [`LockSet`], held. Dropping it releases them.
+/// The guard of all the locks in a [`LockSet`]. Dropping it releases them.
 #[derive(Debug)]
 #[must_use = "dropping the guard releases the locks"]
-pub struct LockSetGuard(Vec<(String, LockGuard)>);
+pub struct LockSetGuard(Vec<HeldLock>);
+
+#[derive(Debug)]
+struct HeldLock {
+    path: String,
+    guard: LockGuard,
+}
 
 impl LockSetGuard {
-    /// One lock's guard, for its fencing token. Tokens of different locks do not compare.
+    /// Returns the guard of the lock at `path`, which has its fencing token. The tokens of
+    /// different locks cannot be compared.
     pub fn guard(&self, path: &str) -> Option<&LockGuard> {
-        self.0.iter().find(|(held, _)| held == path).map(|(_, guard)| guard)
+        self.0.iter().find(|lock| lock.path == path).map(|lock| &lock.guard)
     }
 
-    /// Whether all are still held.
+    /// Returns whether all the locks are still held.
     pub fn is_held(&self) -> bool {
         self.guards().all(LockGuard::is_held)
     }
 
-    /// Waits until any is lost. Cancel safe.
+    /// Waits until any of the locks is lost, and says why.
+    ///
+    /// # Cancel safety
+    /// Dropping this future has no effect.
     pub async fn lost(&self) -> LossReason {
         if self.0.is_empty() {
-            return std::future::pending().await;
+            return pending().await;
         }
-        select_all(self.guards().map(|guard| Box::pin(guard.lost()))).await.0
+        let (reason, ..) = select_all(self.guards().map(|guard| Box::pin(guard.lost()))).await;
+        reason
     }
 
-    /// Renews all, as [`LockGuard::renew`] does.
+    /// Renews all the locks, as [`LockGuard::renew`] does.
     ///
     /// # Errors
-    /// [`LockError::Lost`] if any has been lost.
+    /// [`LockError::Lost`] if any of the locks has been lost.
     pub fn renew(&self) -> Result<(), LockError> {
         self.guards().try_for_each(LockGuard::renew)
     }
 
-    /// A view of `client` whose writes commit only while all are held. If any was taken through
-    /// another client, they never do.
+    /// Returns a view of `client` whose writes commit only while all the locks are held.
+    ///
+    /// If any of the locks was taken through another client, the view's writes never commit.
     pub fn fence(&self, client: &Client) -> Client {
-        Client {
-            fences: client
-                .fences
-                .iter()
-                .cloned()
-                .chain(self.guards().map(|guard| guard.0.claim.fence()))
-                .collect(),
-            ..client.clone()
+        let existing = client.fences.iter().cloned();
+        let added = self.guards().map(|guard| guard.hold.claim.fence());
+        Client { fences: existing.chain(added).collect(), ..client.clone() }
+    }
+
+    /// Releases all the locks, as [`LockGuard::unlock`] does.
+    ///
+    /// # Errors
+    /// [`LockError::Lost`] if any of the locks had been lost, or else the first release's error.
+    ///
+    /// # Cancel safety
+    /// If this future is dropped, the releases go on in the background.
+    pub async fn unlock(self) -> Result<(), LockError> {
+        let results = join_all(self.0.into_iter().map(|lock| lock.guard.unlock())).await;
+        let loss = results.iter().find(|result| matches!(result, Err(LockError::Lost(_))));
+        match loss {
+            Some(loss) => loss.clone(),
+            None => results.into_iter().collect(),
         }
     }
 
-    /// Releases all, as [`LockGuard::unlock`] does.
-    ///
-    /// # Errors
-    /// A loss if there was one, or else the first error.
-    ///
-    /// # Cancel safety
-    /// The releases go on in the background.
-    pub async fn unlock(self) -> Result<(), LockError> {
-        let results = join_all(self.0.into_iter().map(|(_, guard)| guard.unlock())).await;
-        let errors = results.into_iter().filter_map(Result::err);
-        errors.min_by_key(|error| !matches!(error, LockError::Lost(_))).map_or(Ok(()), Err)
-    }
-
     fn guards(&self) -> impl Iterator<Item = &LockGuard> {
-        self.0.iter().map(|(_, guard)| guard)
+        self.0.iter().map(|lock| &lock.guard)
     }
 }

@@ -1,17 +1,20 @@
 //! A barrier for a fixed number of parties.
 //!
-//! Each party takes a place in a queue and waits for its node to go. Whoever finds enough places
-//! taken deletes the first ones in one transaction, so they all pass together or none does.
+//! Each party creates a sequential znode, and passes when that is deleted. A party that finds
+//! enough znodes deletes the first group of them in one transaction, so that group passes together
+//! or not at all.
 
 use paddock_proto::{ErrorCode, path};
 
-use crate::error::unless;
-use crate::lock::claim::Claim;
-use crate::session::{FOREVER, Tenure, Terms};
-use crate::{Client, Error, LockError, LossReason};
+use crate::client::Client;
+use crate::error::{Error, unless};
+use crate::lock::{ClaimGuard, LockError};
+use crate::session::{ClaimOptions, FOREVER, LossReason};
 
-/// Holds parties back until enough have arrived, and then lets them all go. It can be used again:
-/// later arrivals make up the next group.
+/// A barrier that holds parties back until enough have arrived, and then lets them all go. Get one
+/// from [`Client::barrier`].
+///
+/// A barrier can be used again and again: later arrivals make up the next group.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
@@ -32,55 +35,66 @@ pub struct Barrier {
 }
 
 impl Client {
-    /// The barrier at `path`, for groups of `parties`. All must give the same number.
+    /// Returns the barrier at `path`, for groups of `parties`. Every party must give the same
+    /// number.
     pub fn barrier(&self, path: &str, parties: u32) -> Barrier {
         Barrier { client: self.unfenced(), path: path.into(), parties }
     }
 }
 
 impl Barrier {
-    /// Arrives, and waits for the rest of the group, however long that takes.
+    /// Arrives at the barrier, and waits for the rest of the group, however long that takes.
+    ///
+    /// A party that has died still counts as arrived until its session expires.
     ///
     /// # Errors
-    /// [`LockError::WrongSize`] if those that are waiting expect another number, and
-    /// [`LockError::SessionEnded`] if the session ends first. A party that has died counts until its
-    /// session expires.
+    /// [`LockError::WrongSize`] if the parties that are waiting expect another number, or
+    /// [`LockError::SessionEnded`] if the session ends first.
     ///
     /// # Cancel safety
     /// Dropping this future withdraws the party, unless its group has just been let go.
     pub async fn wait(&self) -> Result<(), LockError> {
+        // Local reads suffice: they see this party's own znode, so the last party sees the whole
+        // group.
         let client = self.client.this_session().local_reads().with_deadline(FOREVER);
-        let name = path::permits_marker(self.parties) + "party-";
-        let prefix = path::join(&client.server_path(&self.path)?, &name);
-        let terms = Terms {
-            permits: self.parties,
-            hands_off: false,
-            tenure: Tenure::Unleased,
-            passage: None,
-        };
-        let place =
-            Claim::enqueue(&client, &prefix, client.session().settings.label.as_bytes(), terms)
-                .await?;
-        while self.release_a_group(&client, &name).await? {}
-        match place.lost().await {
+        let prefix = path::join(&client.server_path(&self.path)?, &self.name_prefix());
+        let label = client.session().settings.label.as_bytes();
+        let options = ClaimOptions::presence(self.parties);
+        let party = ClaimGuard::join_queue(&client, &prefix, label, options).await?;
+
+        while let Some(group) = self.first_full_group(&client).await? {
+            let mut transaction = client.transaction();
+            for name in &group {
+                transaction = transaction.delete(&path::join(&self.path, name));
+            }
+            // A missing znode means that another party let the group go first, or that a party
+            // left.
+            unless(ErrorCode::NoNode, transaction.commit().await)?;
+        }
+        match party.lost().await {
             LossReason::Deleted => Ok(()),
             _ => Err(LockError::SessionEnded),
         }
     }
 
-    /// Returns whether there were enough parties, in which case there may be more.
-    async fn release_a_group(&self, client: &Client, name: &str) -> Result<bool, Error> {
+    /// The start of each party's name. It has the group's size, so the server can refuse another
+    /// size.
+    fn name_prefix(&self) -> String {
+        path::permits_marker(self.parties) + "party-"
+    }
+
+    /// The names of the earliest parties, if there are enough of them to make a group.
+    async fn first_full_group(&self, client: &Client) -> Result<Option<Vec<String>>, Error> {
+        // Counting first spares all but the last party from listing the children.
         if client.exists(&self.path).await?.is_none_or(|stat| stat.num_children < self.parties) {
-            return Ok(false);
+            return Ok(None);
         }
-        let mut waiting =
+        let mut names =
             unless(ErrorCode::NoNode, client.children(&self.path).await)?.unwrap_or_default();
-        waiting.retain(|party| party.starts_with(name));
-        let Some(group) = waiting.get(..self.parties as usize) else { return Ok(false) };
-        let release = group
-            .iter()
-            .fold(client.transaction(), |all, party| all.delete(&path::join(&self.path, party)));
-        // A missing node means that someone else released the group first, or that a party left.
-        unless(ErrorCode::NoNode, release.commit().await).map(|_| true)
+        let prefix = self.name_prefix();
+        names.retain(|name| name.starts_with(&prefix));
+        let size = self.parties as usize;
+        names.truncate(size);
+        Ok((names.len() == size).then_some(names))
     }
 }

@@ -1,9 +1,10 @@
 //! A local copy of a subtree.
 //!
-//! A recursive watch says which nodes to read again. After a gap, or in a new session, the whole
+//! A recursive watch says which znodes to read again. After a gap, or in a new session, the whole
 //! subtree is read again, so nothing depends on having seen every event.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use futures_util::StreamExt;
@@ -12,26 +13,30 @@ use paddock_proto::{Stat, path};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::should_resume;
-use crate::session::FOREVER;
+use super::retry::should_retry;
+use crate::client::Client;
+use crate::error::Error;
+use crate::session::{Change, FOREVER, Update};
 use crate::walk::READS_AT_ONCE;
-use crate::{Change, Client, Error, Outcome, PersistentWatch, Update};
+use crate::watch::{PersistentWatch, SESSION_ENDED};
 
-const ENDED: Error = Error::SessionEnded(Outcome::NoEffect);
-
+/// The cached znodes, by path.
 type Nodes = BTreeMap<String, Arc<CachedNode>>;
 
-/// One node in a [`SubtreeCache`].
+/// One znode in a [`SubtreeCache`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CachedNode {
-    /// Its data.
+    /// The znode's data.
     pub data: Vec<u8>,
-    /// Its stat.
+    /// The znode's stat.
     pub stat: Stat,
 }
 
-/// Every node at or below a path that the client may read, kept up to date in the background until
-/// this is dropped. It lags the cluster, and catches up after any reconnect or new session.
+/// A local copy of every znode at or below a path that the client may read. Get one from
+/// [`Client::cache`].
+///
+/// A background task keeps the copy up to date until this is dropped. The copy lags behind the
+/// cluster, and catches up after any reconnect or new session.
 ///
 /// ```
 /// # use paddock_client::{Client, CreateMode};
@@ -55,118 +60,145 @@ pub struct SubtreeCache {
 }
 
 impl Client {
-    /// Reads the subtree at `root`, which need not exist yet, and keeps it up to date. Cancel safe.
+    /// Reads the subtree at `root`, which need not exist yet, and keeps a copy of it up to date.
     ///
     /// # Errors
-    /// Any [`Error`] from the first reading.
+    /// Any [`Error`] from the first reading of the subtree.
+    ///
+    /// # Cancel safety
+    /// This call only reads, so dropping it has no effect.
     pub async fn cache(&self, root: &str) -> Result<SubtreeCache, Error> {
-        let (nodes, reader) = watch::channel(Nodes::new());
-        let mut follower = Follower { client: self.local_reads(), root: root.into(), nodes };
-        let watch = follower.begin().await?;
-        follower.client.deadline = FOREVER;
-        let mut cache = SubtreeCache {
-            nodes: reader,
-            _task: AbortOnDropHandle::new(self.spawn(follower.run(watch))),
-        };
-        cache.nodes.mark_unchanged();
-        Ok(cache)
+        let (sender, mut nodes) = watch::channel(Nodes::new());
+        let mut updater = Updater { client: self.local_reads(), root: root.into(), nodes: sender };
+        let watch = updater.watch_and_reload().await?;
+        nodes.mark_unchanged();
+
+        // Only the first reading has a caller whose deadline matters.
+        updater.client.deadline = FOREVER;
+        let task = AbortOnDropHandle::new(self.spawn(updater.run(watch)));
+        Ok(SubtreeCache { nodes, _task: task })
     }
 }
 
 impl SubtreeCache {
-    /// One node.
+    /// Returns the znode at `path`, if the cache has it.
     pub fn get(&self, path: &str) -> Option<Arc<CachedNode>> {
         self.nodes.borrow().get(path).cloned()
     }
 
-    /// A node's children, by name.
+    /// Returns a znode's children, by name.
     pub fn children(&self, parent: &str) -> BTreeMap<String, Arc<CachedNode>> {
-        let (nodes, prefix) = (self.nodes.borrow(), path::join(parent, ""));
-        let below = nodes
-            .range(prefix.clone()..)
-            .map_while(|(path, node)| Some((path.strip_prefix(&prefix)?, node)));
-        let children = below.filter(|(name, _)| !name.is_empty() && !name.contains('/'));
-        children.map(|(name, node)| (name.into(), node.clone())).collect()
+        let prefix = path::join(parent, "");
+        let mut children = BTreeMap::new();
+        for (path, node) in self.nodes.borrow().range(prefix.clone()..) {
+            let Some(relative) = path.strip_prefix(&prefix) else { break };
+            if !relative.is_empty() && !relative.contains('/') {
+                children.insert(relative.into(), node.clone());
+            }
+        }
+        children
     }
 
-    /// All the nodes, by path.
+    /// Returns all the cached znodes, by path.
     pub fn snapshot(&self) -> BTreeMap<String, Arc<CachedNode>> {
         self.nodes.borrow().clone()
     }
 
-    /// Waits until the contents differ from when this last returned. Cancel safe.
+    /// Waits until the cache has changed since this method last returned, or since the first
+    /// reading.
     ///
     /// # Errors
     /// [`Error::SessionEnded`] once the client has been closed.
+    ///
+    /// # Cancel safety
+    /// Dropping this future misses no change.
     pub async fn changed(&mut self) -> Result<(), Error> {
-        self.nodes.changed().await.or(Err(ENDED))
+        self.nodes.changed().await.map_err(|_| SESSION_ENDED)
     }
 }
 
-struct Follower {
+/// The background task of a cache.
+struct Updater {
     client: Client,
     root: String,
     nodes: watch::Sender<Nodes>,
 }
 
-impl Follower {
-    async fn run(self, watch: PersistentWatch) {
-        let mut watch = Ok(watch);
-        loop {
-            let Err(error) = async { self.follow(watch?).await }.await;
-            if !should_resume(&self.client, "caching", &self.root, error).await {
-                return;
-            }
-            watch = self.begin().await;
+impl Updater {
+    /// Follows one watch after another, until the client closes.
+    async fn run(self, first_watch: PersistentWatch) {
+        let Err(mut error) = self.follow(first_watch).await;
+        while should_retry(&self.client, "caching", &self.root, &error).await {
+            Err(error) = match self.watch_and_reload().await {
+                Ok(watch) => self.follow(watch).await,
+                Err(error) => Err(error),
+            };
         }
     }
 
-    /// The watch comes first, so that no change falls between the reading and the watch.
-    async fn begin(&self) -> Result<PersistentWatch, Error> {
+    /// The watch is set first, so that no change can fall between the reading and the watch.
+    async fn watch_and_reload(&self) -> Result<PersistentWatch, Error> {
         let watch = self.client.watch_subtree(&self.root).await?;
-        self.reload().await.map(|()| watch)
+        self.reload().await?;
+        Ok(watch)
     }
 
-    async fn follow(&self, watch: PersistentWatch) -> Result<std::convert::Infallible, Error> {
+    /// Applies the watch's updates until something fails.
+    async fn follow(&self, watch: PersistentWatch) -> Result<Infallible, Error> {
         let mut batches = watch.ready_chunks(READS_AT_ONCE);
-        loop {
-            let updates = batches.next().await.ok_or(ENDED)?;
-            if updates.contains(&Update::Gap) {
-                self.reload().await?;
-            } else {
-                self.refresh(updates.iter().flat_map(|update| self.stale_after(update)).collect())
-                    .await?;
+        while let Some(updates) = batches.next().await {
+            match self.stale_paths(&updates) {
+                Some(paths) => self.refresh(paths).await?,
+                None => self.reload().await?,
             }
         }
+        Err(SESSION_ENDED)
     }
 
-    /// A node that comes or goes changes its parent's stat too.
-    fn stale_after<'a>(&self, update: &'a Update) -> Vec<&'a str> {
-        let Update::Event(event) = update else { return Vec::new() };
-        let with_parent = event.change != Change::DataChanged && event.path != self.root;
-        path::ancestors(&event.path).take(if with_parent { 2 } else { 1 }).collect()
+    /// The znodes that these updates make stale, or `None` after a gap, when any may be.
+    fn stale_paths<'a>(&self, updates: &'a [Update]) -> Option<BTreeSet<&'a str>> {
+        let mut stale = BTreeSet::new();
+        for update in updates {
+            let Update::Event(event) = update else { return None };
+            stale.insert(event.path.as_str());
+            // A znode that comes or goes changes its parent's stat too.
+            if event.change != Change::DataChanged
+                && event.path != self.root
+                && let Some((parent, _)) = path::split(&event.path)
+            {
+                stale.insert(parent);
+            }
+        }
+        Some(stale)
     }
 
+    /// Reads the whole subtree again.
     async fn reload(&self) -> Result<(), Error> {
         let mut fresh = Nodes::new();
-        self.client
-            .walk(&self.root, |path, data, stat| {
-                _ = fresh.insert(path, CachedNode { data, stat }.into())
-            })
-            .await?;
-        self.nodes.send_if_modified(|nodes| std::mem::replace(nodes, fresh) != *nodes);
+        let visit = |path, data, stat| {
+            fresh.insert(path, Arc::new(CachedNode { data, stat }));
+        };
+        self.client.walk(&self.root, visit).await?;
+        self.nodes.send_if_modified(|nodes| {
+            let is_changed = *nodes != fresh;
+            *nodes = fresh;
+            is_changed
+        });
         Ok(())
     }
 
+    /// Reads these znodes again.
     async fn refresh(&self, paths: BTreeSet<&str>) -> Result<(), Error> {
         let reads: Vec<_> = paths.iter().map(|path| self.client.get_if_visible(path)).collect();
-        let found = try_join_all(reads).await?;
+        let results = try_join_all(reads).await?;
         self.nodes.send_if_modified(|nodes| {
             let mut is_changed = false;
-            for (path, node) in paths.into_iter().zip(found) {
-                let node = node.map(|(data, stat)| Arc::new(CachedNode { data, stat }));
-                is_changed |= nodes.remove(path) != node;
-                nodes.extend(node.map(|node| (path.to_owned(), node)));
+            for (path, result) in paths.into_iter().zip(results) {
+                let new = result.map(|(data, stat)| Arc::new(CachedNode { data, stat }));
+                is_changed |= nodes.remove(path) != new;
+                if let Some(new) = new {
+                    nodes.insert(path.to_owned(), new);
+                }
             }
             is_changed
         });

@@ -4,10 +4,13 @@ use paddock_proto::reply::Written;
 use paddock_proto::request::{Add, Write};
 use paddock_proto::{ErrorCode, Malformed, counter};
 
-use crate::error::unless;
-use crate::{Client, CreateMode, Error};
+use crate::client::Client;
+use crate::create_options::CreateMode;
+use crate::error::{Error, unless};
 
-/// A signed 64-bit number, kept as decimal text in one node. It is zero until it is first changed.
+/// A signed 64-bit number that many clients can change at once. Get one from [`Client::counter`].
+///
+/// The number is kept as decimal text in one znode. It is zero until it is first changed.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
@@ -28,57 +31,69 @@ pub struct Counter {
 }
 
 impl Client {
-    /// The counter at `path`.
+    /// Returns the counter at `path`.
     pub fn counter(&self, path: &str) -> Counter {
         Counter { client: self.clone(), path: path.into() }
     }
 }
 
 impl Counter {
-    /// The present value. Cancel safe.
+    /// Reads the counter's value.
     ///
     /// # Errors
-    /// [`Error::BadData`] if the node holds no number, or any other [`Error`].
+    /// [`Error::BadData`] if the znode holds no number, or any other [`Error`].
+    ///
+    /// # Cancel safety
+    /// This call only reads, so dropping it has no effect.
     pub async fn get(&self) -> Result<i64, Error> {
         let node = unless(ErrorCode::NoNode, self.client.get(&self.path).await)?;
-        let value = counter::parse(&node.unwrap_or_default().0);
-        value.ok_or_else(|| self.refused(ErrorCode::NotANumber))
+        let Some((data, _)) = node else { return Ok(0) };
+        counter::parse(&data).ok_or_else(|| self.error_for(ErrorCode::NotANumber))
     }
 
-    /// Adds `delta`, exactly once, and returns the new value. It is one write, however many clients
-    /// add at once.
+    /// Adds `delta` exactly once, and returns the new value.
+    ///
+    /// The server does the addition, so this takes one write however many clients add at once.
     ///
     /// # Errors
-    /// [`Error::BadData`] if the node holds no number or the sum overflows, or any other [`Error`].
+    /// [`Error::BadData`] if the znode holds no number or the sum overflows, or any other
+    /// [`Error`].
     ///
     /// # Cancel safety
     /// If this future is dropped, `delta` is added once or not at all.
     pub async fn add(&self, delta: i64) -> Result<i64, Error> {
         let Self { client, path } = self;
-        let sum_of = |written: Written<'_>| {
-            if let Written::Sum(sum) = written { Ok(sum) } else { Err(Malformed) }
-        };
         loop {
             let add = Write::Add(Add { path: client.server_path(path)?, delta });
-            match client.multi_with(vec![add], sum_of).await? {
+            match client.multi_with(vec![add], read_sum).await? {
                 Ok(mut sums) => return Ok(sums.pop().ok_or(Malformed)?),
                 Err((_, ErrorCode::NoNode)) => {}
-                Err((_, code)) => return Err(self.refused(code)),
+                Err((_, code)) => return Err(self.error_for(code)),
             }
-            let created =
-                client.create(path, delta.to_string(), CreateMode::Persistent.with_parents());
-            if unless(ErrorCode::NodeExists, created.await)?.is_some() {
+
+            // This is the first change. If another client creates the znode first, add to that
+            // instead.
+            let options = CreateMode::Persistent.with_parents();
+            let created = client.create(path, delta.to_string(), options).await;
+            if unless(ErrorCode::NodeExists, created)?.is_some() {
                 return Ok(delta);
             }
         }
     }
 
-    fn refused(&self, code: ErrorCode) -> Error {
+    fn error_for(&self, code: ErrorCode) -> Error {
         let problem = match code {
             ErrorCode::NotANumber => "the node does not hold a whole number",
             ErrorCode::OutOfRange => "the sum is out of range",
             _ => return Error::refused(&self.path)(code),
         };
         Error::BadData { path: self.path.clone(), problem }
+    }
+}
+
+fn read_sum(written: Written<'_>) -> Result<i64, Malformed> {
+    match written {
+        Written::Sum(sum) => Ok(sum),
+        _ => Err(Malformed),
     }
 }

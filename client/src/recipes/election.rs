@@ -1,16 +1,19 @@
-//! Leader election: a fair lock whose holder others can see.
+//! Leader election, which is a fair lock whose holder others can see.
 
 use futures_util::stream::{self, BoxStream, StreamExt};
 use paddock_proto::{ErrorCode, path};
 
-use super::should_resume;
-use crate::error::unless;
-use crate::lock::Kind;
+use super::retry::should_retry;
+use crate::client::Client;
+use crate::error::{Error, unless};
+use crate::lock::{Contender, Kind, Lock};
 use crate::session::FOREVER;
-use crate::{Client, Contender, Error, Lock, Watch};
+use crate::watch::Watch;
 
-/// Chooses one leader among candidates, in the order of their arrival. It shares a path with
-/// Curator's `LeaderLatch`.
+/// An election that chooses one leader among candidates, in the order of their arrival. Get one
+/// from [`Client::election`].
+///
+/// Candidates that use Curator's `LeaderLatch` can take part in the same election.
 ///
 /// ```
 /// # use futures_util::StreamExt;
@@ -35,73 +38,113 @@ pub struct Election {
 }
 
 impl Client {
-    /// The election at `path`.
+    /// Returns the election at `path`.
     pub fn election(&self, path: &str) -> Election {
         Election { client: self.clone(), path: path.into() }
     }
 }
 
 impl Election {
-    /// A candidate that observers know as `id`. It leads while it holds this lock, so
-    /// [`Lock::run`] runs work for as long as it leads, and dropping the guard resigns.
+    /// Returns the lock for a candidate whom observers will know as `id`.
+    ///
+    /// The candidate leads while it holds the lock. So [`Lock::run`] runs work for as long as the
+    /// candidate leads, and dropping the guard resigns.
     pub fn candidate(&self, id: &str) -> Lock {
         Lock::new(&self.client, &self.path, Kind::Leader).label(id)
     }
 
-    /// The leader, if there is one. Cancel safe.
+    /// Returns the leader, if there is one.
     ///
     /// # Errors
     /// Any [`Error`].
+    ///
+    /// # Cancel safety
+    /// This call only reads, so dropping it has no effect.
     pub async fn leader(&self) -> Result<Option<Contender>, Error> {
-        Ok(look(&self.client, &self.path).await?.0)
+        let (leader, _) = self.watch_leader().await?;
+        Ok(leader)
     }
 
-    /// The leader now, and again after each change; a leader that comes and goes between two polls
-    /// is skipped. It goes on through reconnects and new sessions, and ends when the client closes.
-    /// Other failures are logged and tried again.
+    /// Returns a stream that yields the present leader, and then the new one after each change. A
+    /// leader that comes and goes between two polls is skipped.
+    ///
+    /// The stream goes on through reconnects and new sessions, and ends when the client closes.
+    /// Other failures are logged and retried.
     pub fn observe(&self) -> BoxStream<'static, Option<Contender>> {
         let election = Self { client: self.client.with_deadline(FOREVER), path: self.path.clone() };
-        let last: Option<(Option<Contender>, Watch)> = None;
-        let changes = stream::unfold((election, last), async |(election, mut last)| {
-            let Self { client, path } = &election;
-            let known = last.as_ref().map(|(leader, _)| leader.clone());
-            loop {
-                if let Some((_, changed)) = last.take() {
-                    changed.await.ok();
-                }
-                match look(client, path).await {
-                    Ok(now) if Some(&now.0) == known.as_ref() => last = Some(now),
-                    Ok(now) => return Some((now.0.clone(), (election, Some(now)))),
-                    Err(error) => should_resume(client, "observing the election", path, error)
-                        .await
-                        .then_some(())?,
-                }
-            }
+        let observer = LeaderObserver { election, reported: None, changed: None };
+        let leaders = stream::unfold(observer, async |mut observer| {
+            let leader = observer.next_leader().await?;
+            Some((leader, observer))
         });
-        changes.boxed()
+        leaders.boxed()
+    }
+
+    /// Reads the leader, and sets a watch that fires when that may have changed. While there is a
+    /// leader, only its znode is watched, so the waiting candidates come and go without waking
+    /// anyone.
+    async fn watch_leader(&self) -> Result<(Option<Contender>, Watch), Error> {
+        let Self { client, path } = self;
+        // The loop repeats only if the tree changes between two of its reads.
+        loop {
+            let listing = unless(ErrorCode::NoNode, client.watch_children(path).await)?;
+            let Some((names, children_changed)) = listing else {
+                match client.watch_exists(path).await? {
+                    (None, created) => return Ok((None, created)),
+                    (Some(_), _) => continue,
+                }
+            };
+            let Some(first) = first_in_queue(&names) else { return Ok((None, children_changed)) };
+            let first = path::join(path, first);
+            let leader = unless(ErrorCode::NoNode, client.watch_data(&first).await)?;
+            if let Some((data, stat, leader_changed)) = leader {
+                return Ok((Some(Contender::new(first, &data, &stat)), leader_changed));
+            }
+        }
     }
 }
 
-/// The leader, and a watch that fires when that may have changed. Waiters come and go unwatched.
-async fn look(client: &Client, path: &str) -> Result<(Option<Contender>, Watch), Error> {
-    loop {
-        let Some((names, changed)) = unless(ErrorCode::NoNode, client.watch_children(path).await)?
-        else {
-            match client.watch_exists(path).await? {
-                (None, created) => return Ok((None, created)),
-                (Some(_), _) => continue,
+fn first_in_queue(names: &[String]) -> Option<&String> {
+    let numbered = names.iter().filter_map(|name| {
+        let number = path::Contender::parse(name.as_bytes())?.number;
+        Some((number, name))
+    });
+    numbered.min().map(|(_, name)| name)
+}
+
+/// The state of the stream from [`Election::observe`].
+struct LeaderObserver {
+    election: Election,
+    /// The stream's last item, if there has been one.
+    reported: Option<Option<Contender>>,
+    /// The watch from the last successful read.
+    changed: Option<Watch>,
+}
+
+impl LeaderObserver {
+    /// Waits until the leader differs from the one last reported. Returns `None` once the client
+    /// closes.
+    async fn next_leader(&mut self) -> Option<Option<Contender>> {
+        let Election { client, path } = &self.election;
+        loop {
+            if let Some(changed) = self.changed.take() {
+                // The end of the session is also a reason to read again.
+                _ = changed.await;
             }
-        };
-        let places = names
-            .iter()
-            .filter_map(|name| Some((path::Contender::parse(name.as_bytes())?.number, name)));
-        let Some(first) = places.min().map(|(_, name)| path::join(path, name)) else {
-            return Ok((None, changed));
-        };
-        if let Some((data, stat, gone)) =
-            unless(ErrorCode::NoNode, client.watch_data(&first).await)?
-        {
-            return Ok((Some(Contender::new(first, &data, &stat)), gone));
+            match self.election.watch_leader().await {
+                Ok((leader, changed)) => {
+                    self.changed = Some(changed);
+                    if self.reported.as_ref() != Some(&leader) {
+                        self.reported = Some(leader.clone());
+                        return Some(leader);
+                    }
+                }
+                Err(error) => {
+                    if !should_retry(client, "observing the election", path, &error).await {
+                        return None;
+                    }
+                }
+            }
         }
     }
 }

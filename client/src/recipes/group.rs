@@ -1,4 +1,7 @@
 //! Group membership, for service discovery.
+//!
+//! A member is a claim that excludes nobody. So the session removes its znode however the joining
+//! task ends, and reports when the znode has gone.
 
 use std::sync::Arc;
 
@@ -7,14 +10,19 @@ use paddock_proto::request::CreateFlags;
 use paddock_proto::{SessionId, Stat, path};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
+use tokio::time::timeout;
 
-use super::should_resume;
-use crate::lock::claim::Claim;
-use crate::session::{Tenure, Terms};
-use crate::{Client, Error, LockError, Outcome, SubtreeCache};
+use super::cache::SubtreeCache;
+use super::retry::should_retry;
+use crate::client::Client;
+use crate::error::{Error, Outcome};
+use crate::lock::{ClaimGuard, LockError};
+use crate::session::ClaimOptions;
 
-/// The live instances of a service. Each is an ephemeral child of one path, so one that dies is gone
-/// after its session timeout.
+/// The live instances of a service. Get one from [`Client::group`].
+///
+/// Each member is an ephemeral child of the group's path, so a member that dies is gone after its
+/// session timeout.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
@@ -39,32 +47,31 @@ pub struct Group {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Member {
-    /// Its node's name. Names sort in the order of joining.
+    /// The name of the member's znode. Names sort in the order of joining.
     pub name: String,
-    /// What it joined with, such as its address.
+    /// The data that the member joined with, such as its address.
     pub data: Vec<u8>,
-    /// Its session.
+    /// The member's session.
     pub session: SessionId,
 }
 
-/// A place in a [`Group`], until this is dropped. If the session expires or the node is deleted, the
-/// member joins again under a new name, and that is logged.
-#[derive(Debug)]
-#[must_use = "dropping a membership leaves the group"]
-pub struct Membership {
-    stay: oneshot::Sender<()>,
-    task: JoinHandle<Result<(), LockError>>,
+impl Member {
+    /// The member that a child of the group stands for. Only an ephemeral child is a member.
+    fn from_child(name: &str, data: &[u8], stat: &Stat) -> Option<Self> {
+        let session = stat.ephemeral_owner;
+        stat.is_ephemeral().then(|| Self { name: name.into(), data: data.into(), session })
+    }
 }
 
 impl Client {
-    /// The group at `path`.
+    /// Returns the group at `path`.
     pub fn group(&self, path: &str) -> Group {
         Group { client: self.unfenced(), path: path.into() }
     }
 }
 
 impl Group {
-    /// Joins, and stays until the membership is dropped.
+    /// Joins the group with `data`, and stays in it until the returned membership is dropped.
     ///
     /// # Errors
     /// Any [`Error`].
@@ -73,118 +80,161 @@ impl Group {
     /// Dropping this future leaves no member behind.
     pub async fn join(&self, data: impl AsRef<[u8]>) -> Result<Membership, Error> {
         let data = Arc::<[u8]>::from(data.as_ref());
-        let first = tokio::time::timeout(self.client.deadline, self.register(&data)).await;
-        let first = first.unwrap_or(Err(Error::Deadline(Outcome::NoEffect)))?;
+        let claim = match timeout(self.client.deadline, self.create_member(&data)).await {
+            Ok(result) => result?,
+            // If the znode is created after all, the session deletes it at once.
+            Err(_) => return Err(Error::Deadline(Outcome::NoEffect)),
+        };
         let (stay, left) = oneshot::channel();
-        let group = self.clone();
-        let task = self.client.spawn(async move {
-            let mut place = Some(first);
-            tokio::select! {
-                biased;
-                _ = left => {}
-                () = group.keep(&mut place, &data) => {}
-            }
-            match place {
-                Some(place) => place.release().await,
-                None => Ok(()),
-            }
-        });
+        let task = self.client.spawn(self.clone().stay_until(left, claim, data));
         Ok(Membership { stay, task })
     }
 
-    /// The members now, in the order of joining. Cancel safe.
+    /// Lists the members, in the order of joining.
     ///
     /// # Errors
     /// Any [`Error`].
+    ///
+    /// # Cancel safety
+    /// This call only reads, so dropping it has no effect.
     pub async fn members(&self) -> Result<Vec<Member>, Error> {
         let mut members = Vec::new();
-        self.client
-            .walk(&self.path, |path, data, stat| {
-                let name = path::split(&path).filter(|(parent, _)| *parent == self.path);
-                members.extend(name.and_then(|(_, name)| member(name, &data, &stat)));
-            })
-            .await?;
+        let visit = |path: String, data: Vec<u8>, stat| {
+            if let Some((parent, name)) = path::split(&path)
+                && parent == self.path
+                && let Some(member) = Member::from_child(name, &data, &stat)
+            {
+                members.push(member);
+            }
+        };
+        self.client.walk(&self.path, visit).await?;
         members.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(members)
     }
 
-    /// The members now, and again after each change. It goes on through reconnects and new sessions,
-    /// and ends when the client closes. Cancel safe.
+    /// Returns a stream that yields the present members, and then the new list after each change.
+    ///
+    /// The stream goes on through reconnects and new sessions, and ends when the client closes.
     ///
     /// # Errors
-    /// Any [`Error`] from the first reading.
+    /// Any [`Error`] from the first reading of the group.
+    ///
+    /// # Cancel safety
+    /// This call only reads, so dropping it has no effect.
     pub async fn observe(&self) -> Result<BoxStream<'static, Vec<Member>>, Error> {
-        let start = (self.client.cache(&self.path).await?, self.path.clone(), None);
-        let changes = stream::unfold(
-            start,
-            async |(mut cache, path, known): (SubtreeCache, String, Option<Vec<Member>>)| {
-                loop {
-                    let nodes = cache.children(&path);
-                    let now = Vec::from_iter(
-                        nodes
-                            .iter()
-                            .filter_map(|(name, node)| member(name, &node.data, &node.stat)),
-                    );
-                    if known.as_ref() != Some(&now) {
-                        return Some((now.clone(), (cache, path, Some(now))));
-                    }
-                    cache.changed().await.ok()?;
-                }
-            },
-        );
-        Ok(changes.boxed())
+        let cache = self.client.cache(&self.path).await?;
+        let observer = GroupObserver { cache, path: self.path.clone(), reported: None };
+        let lists = stream::unfold(observer, async |mut observer| {
+            let members = observer.next_members().await?;
+            Some((members, observer))
+        });
+        Ok(lists.boxed())
     }
 
-    async fn register(&self, data: &[u8]) -> Result<Claim, Error> {
+    async fn create_member(&self, data: &[u8]) -> Result<ClaimGuard, Error> {
         let prefix = path::join(&self.client.server_path(&self.path)?, "member-");
-        let terms = Terms { permits: 0, hands_off: false, tenure: Tenure::Unleased, passage: None };
-        let made =
-            Claim::make(&self.client, &prefix, data, CreateFlags::EPHEMERAL_SEQUENTIAL, terms)
-                .await?;
-        made.map_err(Error::refused(&self.path))
+        let flags = CreateFlags::EPHEMERAL_SEQUENTIAL;
+        // With zero permits, the members stand in no queue.
+        let options = ClaimOptions::presence(0);
+        let created = ClaimGuard::create(&self.client, &prefix, data, flags, options).await?;
+        created.map_err(Error::refused(&self.path))
     }
 
-    /// Joins again whenever the place is lost, until the client closes.
-    async fn keep(&self, place: &mut Option<Claim>, data: &[u8]) {
+    /// A membership's task. It stays in the group until `left` resolves, and then leaves.
+    async fn stay_until(
+        self,
+        left: oneshot::Receiver<()>,
+        claim: ClaimGuard,
+        data: Arc<[u8]>,
+    ) -> Result<(), LockError> {
+        let mut claim = Some(claim);
+        tokio::select! {
+            biased;
+            _ = left => {}
+            () = self.keep_rejoining(&mut claim, &data) => {}
+        }
+        match claim {
+            Some(claim) => claim.release().await,
+            None => Ok(()),
+        }
+    }
+
+    /// Joins again whenever the member's znode goes, until the client closes. `claim` is `None`
+    /// while the member is out of the group.
+    async fn keep_rejoining(&self, claim: &mut Option<ClaimGuard>, data: &[u8]) {
         loop {
-            if let Some(claim) = place {
-                let reason = claim.lost().await;
+            if let Some(present) = claim {
+                let reason = present.lost().await;
                 if self.client.is_open() {
                     tracing::warn!("joining {:?} again: {reason}", self.path);
                 }
-                *place = None;
+                *claim = None;
             }
-            match self.register(data).await {
-                Ok(claim) => *place = Some(claim),
-                Err(error)
-                    if should_resume(&self.client, "joining", &self.path, error.clone()).await => {}
-                Err(_) => return,
+            match self.create_member(data).await {
+                Ok(new) => *claim = Some(new),
+                Err(error) => {
+                    if !should_retry(&self.client, "joining", &self.path, &error).await {
+                        return;
+                    }
+                }
             }
         }
     }
 }
 
-fn member(name: &str, data: &[u8], stat: &Stat) -> Option<Member> {
-    stat.is_ephemeral().then(|| Member {
-        name: name.into(),
-        data: data.into(),
-        session: stat.ephemeral_owner,
-    })
+/// The state of the stream from [`Group::observe`].
+struct GroupObserver {
+    cache: SubtreeCache,
+    path: String,
+    /// The stream's last item, if there has been one.
+    reported: Option<Vec<Member>>,
+}
+
+impl GroupObserver {
+    /// Waits until the members differ from those last reported. Returns `None` once the client
+    /// closes.
+    async fn next_members(&mut self) -> Option<Vec<Member>> {
+        loop {
+            let children = self.cache.children(&self.path);
+            let members: Vec<_> = children
+                .iter()
+                .filter_map(|(name, node)| Member::from_child(name, &node.data, &node.stat))
+                .collect();
+            if self.reported.as_ref() != Some(&members) {
+                self.reported = Some(members.clone());
+                return Some(members);
+            }
+            self.cache.changed().await.ok()?;
+        }
+    }
+}
+
+/// A place in a [`Group`], which lasts until this is dropped.
+///
+/// If the session expires or someone deletes the member's znode, the member joins again under a new
+/// name, and the client logs a warning.
+#[derive(Debug)]
+#[must_use = "dropping a membership leaves the group"]
+pub struct Membership {
+    /// Nothing is ever sent on this. Dropping it tells the task to leave.
+    stay: oneshot::Sender<()>,
+    task: JoinHandle<Result<(), LockError>>,
 }
 
 impl Membership {
-    /// Leaves, and waits until the cluster has it.
+    /// Leaves the group, and waits until that has committed.
     ///
     /// # Errors
-    /// After [`Error::Deadline`], the leaving goes on in the background.
+    /// [`Error::Deadline`] if the cluster does not answer in time. The leaving then goes on in the
+    /// background.
     ///
     /// # Cancel safety
-    /// The leaving goes on in the background.
+    /// If this future is dropped, the leaving goes on in the background.
     pub async fn leave(self) -> Result<(), Error> {
         drop(self.stay);
         match self.task.await {
             Ok(Err(LockError::Client(error))) => Err(error),
-            // However it went, the node is gone.
+            // Any other failure means that the znode or its session had gone already.
             _ => Ok(()),
         }
     }

@@ -1,372 +1,339 @@
-//! The calls that await answers, and what makes writes exactly-once.
+//! The calls that await answers: their order, their resending, and the limits on them.
 //!
-//! A write gets its number when it is first sent. From then on it is sent again after each
-//! reconnect until it is answered, whatever its caller does, and the server answers a repeat with
-//! the reply that it recorded. Each write also says how far the client has its replies.
+//! **However often the connection breaks, a write takes effect at most once and in the order in
+//! which it was queued, and a linearizable read sees every write that finished before it was
+//! queued.** A call without an answer is told whether it may have taken effect ([`Outcome`]).
+//!
+//! # States
+//!
+//! A call's state is the list that it is in.
+//!
+//! ```text
+//!   push              send              answer
+//!  ------>  queued  -------->  sent  ----------->  finished
+//!            |   ^              |
+//!            |   '--------------'
+//!            |     disconnected
+//!            v
+//!   dropped unsent: withdrawn, fenced, or too new for the server
+//! ```
+//!
+//! The end of the session fails the calls in both lists.
+//!
+//! # Why it is safe
+//!
+//! - **Numbered writes.** A write gets the session's next number when it is first sent, and keeps
+//!   it. The replicated session applies only the next number, records the reply, and answers a
+//!   repeat with that reply. So it does not matter whether the request or the reply was lost, or
+//!   which member the client reconnects to.
+//! - **No gaps.** The server voids a write that skips a number. So a write that has a number is
+//!   sent again on every connection until it is answered, even if its caller has gone. A write that
+//!   is dropped before it is sent has no number, and leaves no gap.
+//! - **The reply window.** The session keeps only a window of recorded replies. Replies come in
+//!   order, so each write acknowledges the last one that was answered, and the server forgets all
+//!   up to that. The rest belong to writes in `sent`, whose weight is kept inside the window.
+//! - **A sync before reads.** A member answers a connection's requests in order, and answers a sync
+//!   only when it has every write that finished before the sync arrived. Each [`Calls::send`] puts
+//!   one sync in front of its first linearizable read. All the reads that follow were queued before
+//!   that sync was sent, so it serves them all. A read that is sent again gets a new sync, from its
+//!   new member.
+//!
+//! ZooKeeper has no numbered writes, and would apply a repeat twice. So a write that it left
+//! unanswered fails with [`Error::Interrupted`] instead of being sent again.
 
-use std::borrow::Cow;
 use std::collections::VecDeque;
-use std::mem;
 use std::sync::Arc;
 
-use paddock_proto::request::{Multi, Numbered, Read, Write};
+use paddock_proto::request::Numbered;
 use paddock_proto::{
-    Encode, ErrorCode, Extensions, MAX_REQUEST_BYTES, MAX_UNANSWERED, MAX_UNANSWERED_BYTES,
-    Malformed, OpCode, Xid, wire,
+    Encode, ErrorCode, Extensions, MAX_UNANSWERED, MAX_UNANSWERED_BYTES, Malformed, OpCode,
+    REPLY_WINDOW_BYTES, Xid, wire,
 };
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::Notify;
 
-use super::{Answer, ClaimId, WatchKey};
-use crate::{Error, Outcome};
+use super::call::{Answer, Call, Origin, Pending};
+use super::claim::ClaimId;
+use super::effect::Effect;
+use super::request::{Request, RequestKind};
+use crate::error::{Error, Outcome};
 
-/// One write to the socket takes about this much, so that a ping never waits behind much more.
+/// One write to the socket stops growing at this size, so that a ping never waits behind much more.
 const SEND_BYTES: usize = 256 << 10;
 
-/// When the calls that await answers weigh this much, further ones are refused.
+/// Callers get [`Error::QueueFull`] while the unanswered calls weigh this much. The session's own
+/// calls are exempt, since the number of its watches and claims bounds them.
 const MAX_WEIGHT: usize = 256 << 20;
 
-const ENVELOPE_BYTES: usize = size_of::<Xid>() + size_of::<OpCode>() + size_of::<Numbered>();
+/// This many of the server's [`MAX_UNANSWERED`] requests are kept free for a sync, a ping, and the
+/// credentials and watches that open a connection.
+const RESERVED_REQUESTS: usize = 128;
 
-pub struct Request {
-    /// The opcode and the body.
-    bytes: Vec<u8>,
-    kind: Kind,
-    /// What the server must have for this to be sent.
-    needs: Extensions,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
-    Write {
-        reply_bound: usize,
-    },
-    /// It must follow a sync that was sent after it was asked for.
-    LinearizableRead,
-    /// It is safe to repeat.
-    Plain,
-    /// It concerns this connection alone, so it is not repeated on the next.
-    Transient,
-}
-
-impl Request {
-    pub fn write(write: &Write<'_>) -> Self {
-        let steps = if let Write::Multi(Multi(steps)) = write {
-            steps
-        } else {
-            std::slice::from_ref(write)
-        };
-        let needs = steps.iter().map(|step| step.opcode().needs()).max().unwrap_or_default();
-        let bytes = write.to_bytes();
-        Self { kind: Kind::Write { reply_bound: write.reply_bound(bytes.len()) }, bytes, needs }
-    }
-
-    pub fn read(read: &Read<'_>, local: bool) -> Self {
-        let kind = if local { Kind::Plain } else { Kind::LinearizableRead };
-        Self { bytes: read.to_bytes(), kind, needs: read.opcode().needs() }
-    }
-
-    pub fn sync() -> Self {
-        Self::plain((OpCode::SYNC, Cow::from("/")).to_bytes())
-    }
-
-    pub fn close() -> Self {
-        Self::plain(Write::CloseSession(()).to_bytes())
-    }
-
-    pub fn transient(read: &Read<'_>) -> Self {
-        Self { kind: Kind::Transient, ..Self::read(read, true) }
-    }
-
-    fn plain(bytes: Vec<u8>) -> Self {
-        Self { bytes, kind: Kind::Plain, needs: Extensions::NONE }
-    }
-
-    pub fn check_length(&self) -> Result<(), Error> {
-        let len = self.bytes.len() + ENVELOPE_BYTES;
-        if len <= MAX_REQUEST_BYTES { Ok(()) } else { Err(Error::TooLarge(len)) }
-    }
-
-    /// At least its own length, and for a write at least that of its recorded reply.
-    fn weight(&self) -> usize {
-        match self.kind {
-            Kind::Write { reply_bound } => reply_bound,
-            _ => self.bytes.len() + size_of::<Call>(),
-        }
-    }
-}
-
-/// What the session itself does with an answer, whether or not a caller still waits for it.
-pub enum Effect {
-    None,
-    ArmWatch {
-        key: WatchKey,
-        watches_absence: bool,
-    },
-    /// The answer is the claim's new node.
-    Contend(ClaimId),
-    /// The answer is the claim's standing.
-    WatchTurn(ClaimId),
-    /// The answer is a multi that replaces the claim's node.
-    Swap(ClaimId),
-    /// It is sent only while these claims are held.
-    Guarded(Vec<ClaimId>),
-    Release,
-    Close,
-}
-
-pub struct Call {
-    id: u64,
-    request: Request,
-    /// A write has one from when it is first sent.
-    number: Option<u64>,
-    pub effect: Effect,
-    caller: Option<oneshot::Sender<Result<Answer, Error>>>,
-    /// The session's own calls are made even if nobody waits for them. Its watches and claims bound
-    /// how many there are.
-    is_insisted: bool,
-}
-
-impl Call {
-    fn internal(request: Request, effect: Effect) -> Self {
-        Self { id: 0, request, number: None, effect, caller: None, is_insisted: true }
-    }
-
-    pub fn finish(self, result: Result<Answer, Error>) {
-        self.caller.map(|caller| caller.send(result));
-    }
-
-    fn is_withdrawn(&self) -> bool {
-        let is_abandoned = self.caller.as_ref().is_some_and(oneshot::Sender::is_closed);
-        is_abandoned && self.number.is_none() && !self.is_insisted
-    }
-
-    fn outcome(&self) -> Outcome {
-        if self.number.is_some() { Outcome::Unknown } else { Outcome::NoEffect }
-    }
-}
-
-/// A caller's end of a call.
-pub struct Pending {
-    id: u64,
-    is_write: bool,
-    is_insisted: bool,
-    answer: oneshot::Receiver<Result<Answer, Error>>,
-}
-
-impl Pending {
-    pub async fn answer(&mut self) -> Result<Answer, Error> {
-        (&mut self.answer).await.unwrap_or(Err(Error::SessionEnded(Outcome::Unknown)))
-    }
-}
+/// The limit on the weight of sent calls must also keep their recorded replies inside the window.
+const _: () = assert!(MAX_UNANSWERED_BYTES <= REPLY_WINDOW_BYTES);
 
 #[derive(Default)]
 pub struct Calls {
-    /// In the order of their ids.
+    /// The calls that have not been sent on the present connection, in the order of their ids.
     queued: VecDeque<Call>,
-    /// What `queued` and `sent` weigh together.
-    weight: usize,
-    /// On the present connection, which answers them in this order.
+    /// The calls that have been sent on the present connection, which answers them in this order.
     sent: VecDeque<(Xid, Call)>,
-    last_id: u64,
-    /// The id of the last write that has ever been sent.
-    last_sent_write: u64,
-    last_xid: i32,
-    last_number: u64,
-    acknowledged: u64,
-    /// What `sent` weighs.
+    /// The weight of `queued` and `sent` together.
+    total_weight: usize,
+    /// The weight of `sent`.
     sent_weight: usize,
-    /// Tells the driver that there is something to send.
-    pub wake: Arc<Notify>,
+    last_id: u64,
+    last_xid: i32,
+    /// The id of the newest write that has been sent, on any connection.
+    last_sent_write_id: u64,
+    /// The number of that write.
+    last_number: u64,
+    /// The number of the newest write that has been answered.
+    acknowledged: u64,
+    /// Wakes the connection when there is something to send.
+    pub has_queued: Arc<Notify>,
 }
 
 impl Calls {
-    pub fn check_room(&self) -> Result<(), Error> {
-        if self.weight < MAX_WEIGHT { Ok(()) } else { Err(Error::QueueFull) }
-    }
-
-    /// Queues a call that its caller may still withdraw.
-    pub fn ask(&mut self, request: Request, effect: Effect) -> Pending {
-        self.push(request, effect, false)
-    }
-
-    /// Queues a call that is made even if nobody waits for its answer.
-    pub fn insist(&mut self, request: Request, effect: Effect) -> Pending {
-        self.push(request, effect, true)
-    }
-
-    /// Queues a call ahead of all others, for a new connection.
-    pub fn put_first(&mut self, request: Request, effect: Effect) {
-        self.weight += request.weight();
-        self.queued.push_front(Call::internal(request, effect));
-    }
-
-    /// The caller waits no longer. The call is dropped, unless it is insisted or a write that has
-    /// been sent. Returns the answer if it has just come, or else the error for a deadline.
-    pub fn withdraw(&mut self, pending: &mut Pending) -> Result<Answer, Error> {
-        pending.answer.close();
-        if let Ok(index) = self.queued.binary_search_by_key(&pending.id, |call| call.id)
-            && self.queued[index].is_withdrawn()
-        {
-            self.weight -= self.queued.remove(index).map_or(0, |call| call.request.weight());
-        }
-        let may_apply =
-            pending.is_write && (pending.is_insisted || pending.id <= self.last_sent_write);
-        let outcome = if may_apply { Outcome::Unknown } else { Outcome::NoEffect };
-        pending.answer.try_recv().unwrap_or(Err(Error::Deadline(outcome)))
-    }
-
-    fn push(&mut self, request: Request, effect: Effect, is_insisted: bool) -> Pending {
-        if self.queued.is_empty() {
-            self.wake.notify_one();
-        }
-        self.last_id += 1;
-        self.weight += request.weight();
-        let (caller, answer) = oneshot::channel();
-        let (id, is_write) = (self.last_id, matches!(request.kind, Kind::Write { .. }));
-        self.queued.push_back(Call {
-            id,
-            request,
-            number: None,
-            effect,
-            caller: Some(caller),
-            is_insisted,
-        });
-        Pending { id, is_write, is_insisted, answer }
+    pub fn check_capacity(&self) -> Result<(), Error> {
+        if self.total_weight < MAX_WEIGHT { Ok(()) } else { Err(Error::QueueFull) }
     }
 
     pub fn has_unanswered(&self) -> bool {
         !self.sent.is_empty()
     }
 
-    /// Appends the frames that can be sent now, to a server that has `extensions`. A call is judged
-    /// here and not when it is made, because a reconnect can lead to an older server.
+    /// Queues a call behind all others.
+    pub fn push(&mut self, request: Request, effect: Effect, origin: Origin) -> Pending {
+        // Otherwise the connection has been woken already, or will look again after the next reply.
+        if self.queued.is_empty() {
+            self.has_queued.notify_one();
+        }
+        self.last_id += 1;
+        let (call, pending) = Call::new(self.last_id, request, effect, origin);
+        self.total_weight += call.weight();
+        self.queued.push_back(call);
+        pending
+    }
+
+    /// Queues a call that prepares a new connection, ahead of all others.
+    pub fn push_front(&mut self, request: Request, effect: Effect) {
+        assert!(request.kind == RequestKind::ThisConnectionOnly, "lasting calls keep their order");
+        let call = Call::unqueued(request, effect);
+        self.total_weight += call.weight();
+        self.queued.push_front(call);
+    }
+
+    /// Notes that the caller has stopped waiting, and drops its call if that is still possible.
+    /// Returns the result if it has just come, or else [`Error::Deadline`] with the call's outcome.
+    pub fn withdraw(&mut self, pending: &mut Pending) -> Result<Answer, Error> {
+        pending.result.close();
+        if let Ok(index) = self.queued.binary_search_by_key(&pending.id, |call| call.id)
+            && self.queued[index].is_withdrawn()
+        {
+            self.total_weight -= self.queued[index].weight();
+            self.queued.remove(index);
+        }
+
+        // Writes are first sent in the order of their ids.
+        let was_sent = pending.id <= self.last_sent_write_id;
+        let may_apply = pending.is_write && (was_sent || pending.origin == Origin::Session);
+        let outcome = if may_apply { Outcome::Unknown } else { Outcome::NoEffect };
+        pending.result.try_recv().unwrap_or(Err(Error::Deadline(outcome)))
+    }
+
+    /// Appends the frames that can be sent at present to a server that has `extensions`.
     pub fn send(
         &mut self,
         out: &mut Vec<u8>,
         extensions: Extensions,
         is_held: impl Fn(ClaimId) -> bool,
     ) {
-        let is_paddock = extensions >= Extensions::V1;
-        let mut is_synced = false;
+        let mut has_sent_sync = false;
         while out.len() < SEND_BYTES
-            && self.has_room_to_send()
+            && self.can_send_next()
             && let Some(call) = self.queued.pop_front()
         {
-            let refusal = match &call.effect {
-                _ if call.request.needs > extensions => Some(Err(Error::NeedsPaddock)),
-                // A lost lock's node stays for a while, so the server's own check would pass.
-                Effect::Guarded(claims)
-                    if call.number.is_none() && !claims.iter().all(|id| is_held(*id)) =>
-                {
-                    Some(Ok(Err(ErrorCode::Fenced)))
-                }
-                _ => call.is_withdrawn().then_some(Err(Error::Deadline(Outcome::NoEffect))),
-            };
-            if let Some(refusal) = refusal {
-                self.weight -= call.request.weight();
-                call.finish(refusal);
+            if let Some(result) = result_without_sending(&call, extensions, &is_held) {
+                self.total_weight -= call.weight();
+                call.finish(result);
                 continue;
             }
-            // Every queued read was asked for before now, so one sync serves them all.
-            if call.request.kind == Kind::LinearizableRead && !mem::replace(&mut is_synced, true) {
-                let sync = Request { kind: Kind::Transient, ..Request::sync() };
-                self.weight += sync.weight();
-                self.put_frame(Call::internal(sync, Effect::None), out, is_paddock);
+            if call.request.kind == RequestKind::LinearizableRead && !has_sent_sync {
+                let sync = Call::unqueued(Request::sync().for_this_connection(), Effect::None);
+                self.total_weight += sync.weight();
+                self.put_frame(sync, out, extensions);
+                has_sent_sync = true;
             }
-            self.put_frame(call, out, is_paddock);
+            self.put_frame(call, out, extensions);
         }
     }
 
-    /// Inside the server's limits it goes on reading, so a ping is never stuck behind calls. That
-    /// also keeps the unacknowledged replies inside the session's window.
-    fn has_room_to_send(&self) -> bool {
-        let weight = self.sent_weight + self.queued.front().map_or(0, |next| next.request.weight());
-        // A call may bring a sync along, and a ping and the credentials need room too.
+    /// Whether the next call fits inside the server's limits. Past them the server stops reading
+    /// the connection, and a ping that was stuck behind calls could cost the lease.
+    fn can_send_next(&self) -> bool {
+        let weight = self.sent_weight + self.queued.front().map_or(0, Call::weight);
         self.sent.is_empty()
-            || (weight < MAX_UNANSWERED_BYTES && self.sent.len() + 128 < MAX_UNANSWERED)
+            || (weight < MAX_UNANSWERED_BYTES
+                && self.sent.len() + RESERVED_REQUESTS < MAX_UNANSWERED)
     }
 
-    fn put_frame(&mut self, mut call: Call, out: &mut Vec<u8>, is_paddock: bool) {
+    fn put_frame(&mut self, mut call: Call, out: &mut Vec<u8>, extensions: Extensions) {
+        // Negative xids are reserved, and stock clients avoid zero.
         self.last_xid = self.last_xid % i32::MAX + 1;
-        if matches!(call.request.kind, Kind::Write { .. }) && call.number.is_none() {
+        let xid = Xid(self.last_xid);
+
+        if call.request.is_write() && call.number.is_none() {
+            debug_assert!(call.id > self.last_sent_write_id, "writes are numbered in order");
+            self.last_sent_write_id = call.id;
             self.last_number += 1;
-            (call.number, self.last_sent_write) = (Some(self.last_number), call.id);
+            call.number = Some(self.last_number);
         }
+
         wire::put_frame(out, |out| {
-            self.last_xid.encode(out);
-            if let Some(number) = call.number.filter(|_| is_paddock) {
-                (OpCode::NUMBERED, Numbered { number, acknowledged: self.acknowledged })
-                    .encode(out);
+            xid.encode(out);
+            if let Some(number) = call.number
+                && has_numbered_writes(extensions)
+            {
+                OpCode::NUMBERED.encode(out);
+                Numbered { number, acknowledged: self.acknowledged }.encode(out);
             }
             out.extend_from_slice(&call.request.bytes);
         });
-        self.sent_weight += call.request.weight();
-        self.sent.push_back((Xid(self.last_xid), call));
+        self.sent_weight += call.weight();
+        self.sent.push_back((xid, call));
     }
 
-    /// The call that a reply answers.
-    pub fn answered(&mut self, xid: Xid) -> Result<Call, Malformed> {
-        let (_, call) = self.sent.pop_front_if(|(sent, _)| *sent == xid).ok_or(Malformed)?;
-        self.sent_weight -= call.request.weight();
-        self.weight -= call.request.weight();
-        self.acknowledged = call.number.unwrap_or(self.acknowledged);
+    /// Takes out the call that a reply answers. It fails unless that is the oldest sent call.
+    pub fn take_answered(&mut self, xid: Xid) -> Result<Call, Malformed> {
+        let (_, call) = self.sent.pop_front_if(|(oldest, _)| *oldest == xid).ok_or(Malformed)?;
+        self.sent_weight -= call.weight();
+        self.total_weight -= call.weight();
+        if let Some(number) = call.number {
+            debug_assert!(number > self.acknowledged, "writes are answered in order");
+            self.acknowledged = number;
+        }
         Ok(call)
     }
 
-    /// Queues again, in their order, the calls that the lost connection left unanswered.
-    pub fn disconnected(&mut self, is_paddock: bool) {
-        self.sent_weight = 0;
+    /// Queues again, in their order, the calls that were left unanswered by a lost connection to a
+    /// server with `extensions`.
+    pub fn disconnected(&mut self, extensions: Extensions) {
         for (_, call) in self.sent.drain(..).rev() {
-            if call.number.is_some() && !is_paddock {
+            if call.is_sent_write() && !has_numbered_writes(extensions) {
                 call.finish(Err(Error::Interrupted));
             } else {
                 self.queued.push_front(call);
             }
         }
-        self.queued.retain(|call| call.request.kind != Kind::Transient);
-        self.weight = self.queued.iter().map(|call| call.request.weight()).sum();
+        self.queued.retain(|call| call.request.kind != RequestKind::ThisConnectionOnly);
+        debug_assert!(self.queued.iter().is_sorted_by_key(|call| call.id));
+        self.sent_weight = 0;
+        self.total_weight = self.queued.iter().map(Call::weight).sum();
     }
 
     /// Fails every call, and starts the numbering over for the next session.
     pub fn session_ended(&mut self) {
-        for call in self.sent.drain(..).map(|(_, call)| call).chain(self.queued.drain(..)) {
-            let outcome = call.outcome();
+        let sent = self.sent.drain(..).map(|(_, call)| call);
+        for call in sent.chain(self.queued.drain(..)) {
+            let outcome = if call.is_sent_write() { Outcome::Unknown } else { Outcome::NoEffect };
             call.finish(Err(Error::SessionEnded(outcome)));
         }
-        (self.last_number, self.acknowledged, self.weight, self.sent_weight) = (0, 0, 0, 0);
+        self.total_weight = 0;
+        self.sent_weight = 0;
+        self.last_number = 0;
+        self.acknowledged = 0;
     }
+}
+
+fn has_numbered_writes(extensions: Extensions) -> bool {
+    extensions >= Extensions::V1
+}
+
+/// The result of a call that must not be sent. This is decided as late as possible, because the
+/// server and the caller's locks can change while a call is queued.
+fn result_without_sending(
+    call: &Call,
+    extensions: Extensions,
+    is_held: impl Fn(ClaimId) -> bool,
+) -> Option<Result<Answer, Error>> {
+    if call.request.needs > extensions {
+        return Some(Err(Error::NeedsPaddock));
+    }
+    // A lost lock's znode stays for a while, so the server's own check of the fence would pass. A
+    // write that was sent before the loss has a number, and must be sent again all the same.
+    if let Effect::Guarded(claims) = &call.effect
+        && !call.is_sent_write()
+        && !claims.iter().all(|claim| is_held(*claim))
+    {
+        return Some(Ok(Err(ErrorCode::Fenced)));
+    }
+    if call.is_withdrawn() {
+        return Some(Err(Error::Deadline(Outcome::NoEffect)));
+    }
+    None
 }
 
 #[cfg(test)]
 mod tests {
+    use paddock_proto::request::{ANY_VERSION, SetData, Write};
+
     use super::*;
 
-    /// Negative xids are reserved, and zero is avoided as stock clients do.
+    fn send_all_that_fit(calls: &mut Calls) {
+        loop {
+            let mut out = Vec::new();
+            calls.send(&mut out, Extensions::LATEST, |_| true);
+            if out.is_empty() {
+                return;
+            }
+        }
+    }
+
+    fn push_many(calls: &mut Calls, count: usize, request: impl Fn() -> Request) -> Vec<Pending> {
+        (0..count).map(|_| calls.push(request(), Effect::None, Origin::Caller)).collect()
+    }
+
+    fn write_of_a_megabyte() -> Request {
+        let data = vec![0; 1_000_000];
+        let set = SetData { path: "/a".into(), data: Some(&data), version: ANY_VERSION };
+        Request::write(&Write::SetData(set))
+    }
+
     #[test]
-    fn request_ids_wrap_around_to_one_and_still_pair_with_their_replies() {
+    fn xids_wrap_around_to_one_and_still_pair_with_their_replies() {
         let mut calls = Calls { last_xid: i32::MAX - 1, ..Calls::default() };
-        let _waiting = [(); 3].map(|()| calls.ask(Request::sync(), Effect::None));
-        calls.send(&mut Vec::new(), Extensions::LATEST, |_| true);
+        let _waiting = push_many(&mut calls, 3, Request::sync);
+        send_all_that_fit(&mut calls);
         for xid in [i32::MAX, 1, 2] {
-            assert!(calls.answered(Xid(xid)).is_ok());
+            assert!(calls.take_answered(Xid(xid)).is_ok());
         }
     }
 
     #[test]
-    fn a_read_is_not_sent_again_to_a_server_that_lacks_it() {
-        for older in [Extensions::NONE, Extensions::V1] {
-            let mut calls = Calls::default();
-            let request = Request::read(&Read::GetKind("/".into()), true);
-            let mut pending = calls.ask(request, Effect::None);
-            let mut out = Vec::new();
-            calls.send(&mut out, Extensions::V2, |_| true);
-            assert!(!out.is_empty());
+    fn a_reply_out_of_order_is_malformed() {
+        let mut calls = Calls::default();
+        let _waiting = push_many(&mut calls, 2, Request::sync);
+        send_all_that_fit(&mut calls);
+        assert!(calls.take_answered(Xid(2)).is_err());
+    }
 
-            out.clear();
-            calls.disconnected(true);
-            calls.send(&mut out, older, |_| true);
-            assert!(out.is_empty());
-            assert_eq!(pending.answer.try_recv(), Ok(Err(Error::NeedsPaddock)));
-        }
+    #[test]
+    fn writes_wait_while_the_unanswered_ones_fill_the_servers_limit_on_bytes() {
+        let mut calls = Calls::default();
+        let _waiting = push_many(&mut calls, 10, write_of_a_megabyte);
+        send_all_that_fit(&mut calls);
+        assert_eq!(calls.last_number, 8);
+
+        calls.take_answered(Xid(1)).unwrap();
+        send_all_that_fit(&mut calls);
+        assert_eq!(calls.last_number, 9);
+    }
+
+    #[test]
+    fn calls_leave_room_for_a_ping_in_the_servers_limit_on_requests() {
+        let mut calls = Calls::default();
+        let _waiting = push_many(&mut calls, MAX_UNANSWERED, Request::sync);
+        send_all_that_fit(&mut calls);
+        assert_eq!(calls.sent.len(), MAX_UNANSWERED - RESERVED_REQUESTS);
     }
 }

@@ -1,11 +1,13 @@
-//! The session's state, and what each reply, reconnect and tick of the clock does to it.
+//! The session's whole state, and what each reply, reconnect and reading of the clock does to it.
+//!
+//! The core has no I/O. Frames go in through [`Core::receive`] and come out through [`Core::send`].
+//! When a session expires, the same core goes on with the next one.
 
 use std::borrow::Cow;
 use std::net::SocketAddr;
-use std::time::Duration;
 
 use bytes::{Buf, Bytes};
-use paddock_platform::{Bug, Moment};
+use paddock_platform::{Moment, planted_bug};
 use paddock_proto::reply::{MultiReply, ReplyHeader, Standing, Written};
 use paddock_proto::request::{Credential, Owned, Read, SelectWatches};
 use paddock_proto::{
@@ -13,33 +15,44 @@ use paddock_proto::{
 };
 use tokio::sync::broadcast;
 
-use super::calls::{Calls, Effect, Pending, Request};
-use super::claims::{ClaimId, Claims, Phase};
-use super::dialer::{Grant, Link};
-use super::watches::{Arming, Watches};
-use super::{Answer, ConnectionState, LossReason, SessionEvent, SessionEvents, WatchKey, events};
-use crate::{Change, Error, Outcome};
+use super::call::{Answer, Origin, Pending};
+use super::calls::Calls;
+use super::claim::{ClaimId, LossReason};
+use super::claims::Claims;
+use super::effect::Effect;
+use super::events::{Change, ConnectionState, SessionEvent, SessionEvents};
+use super::request::{Consistency, Request};
+use super::settings::Negotiated;
+use super::watches::{WatchKey, WatchState, Watches};
+use crate::error::{Error, Outcome};
 
-/// The session lasts a whole timeout from when a confirmed ping was sent. Locks count as lost this
-/// much earlier, which leaves the holder time to stop and covers clocks that drift.
-fn margin(timeout: Duration) -> Duration {
-    timeout / 5
-}
+/// How many session events a subscriber may leave unread before it misses some.
+const EVENT_BACKLOG: usize = 64;
 
-/// Counts a client's sessions. It rises as soon as one expires, before the next has an id.
+/// The index of the delete in a release, whose first step is the fence.
+const DELETE_STEP: usize = 1;
+
+/// Counts a client's sessions. It rises as soon as a session expires, before the next one has an
+/// id.
 pub type Generation = u64;
 
 pub struct Core {
     pub generation: Generation,
-    pub grant: Grant,
+    /// The outcome of the latest successful handshake.
+    pub negotiated: Negotiated,
     pub state: ConnectionState,
     pub calls: Calls,
     pub watches: Watches,
     pub claims: Claims,
-    /// The newest state that a reply has shown. Every event up to it has been delivered.
+    /// The newest state that a reply has shown. Every watch event up to it has been delivered.
     pub last_zxid: Zxid,
-    /// Once the client is closing, when it stops trying.
-    pub give_up_at: Option<Moment>,
+    /// When the client stops waiting for its close to be answered. It is `None` until the close
+    /// begins.
+    pub close_deadline: Option<Moment>,
+    /// The last reading of the clock.
+    now: Moment,
+    /// The sender of session events. It is dropped at the close, which ends the subscribers'
+    /// streams.
     events: Option<broadcast::Sender<SessionEvent>>,
 }
 
@@ -48,223 +61,258 @@ pub struct Core {
 pub enum Received {
     Reply,
     Event,
+    /// The answer to a ping.
     Pong,
+    /// The answer to the close.
     Closed,
 }
 
+/// What callers do.
 impl Core {
-    pub fn new(link: &Link, now: Moment) -> Self {
-        let mut core = Self {
-            generation: 0,
-            grant: link.grant,
-            state: ConnectionState::Connected(link.stream.peer),
-            calls: Calls::default(),
-            watches: Watches::default(),
-            claims: Claims::default(),
-            last_zxid: Zxid(0),
-            give_up_at: None,
-            events: Some(broadcast::Sender::new(events::BACKLOG)),
-        };
-        core.see_time(now);
-        core.confirm_alive(link.asked_at);
-        core
-    }
-
     pub fn subscribe(&self) -> SessionEvents {
         SessionEvents(self.events.as_ref().map(broadcast::Sender::subscribe))
     }
 
-    pub fn report(&self, event: SessionEvent) {
-        self.events.as_ref().map(|events| events.send(event));
-    }
-
-    pub fn is_paddock(&self) -> bool {
-        self.grant.cluster.is_some()
-    }
-
+    /// Fails if the client is closing, or if the session that the caller is `pinned_to` has
+    /// expired.
     pub fn check_open(&self, pinned_to: Option<Generation>) -> Result<(), Error> {
-        let is_open = self.give_up_at.is_none() && self.state != ConnectionState::Closed;
+        let is_open = self.close_deadline.is_none() && self.state != ConnectionState::Closed;
         let is_current = pinned_to.is_none_or(|generation| generation == self.generation);
         if is_open && is_current { Ok(()) } else { Err(Error::SessionEnded(Outcome::NoEffect)) }
     }
 
-    pub fn see_time(&mut self, now: Moment) {
-        self.claims.see_time(now, margin(self.grant.timeout), &mut self.calls);
-    }
-
-    /// The cluster has confirmed a sign of life that was sent at `sent_at`.
-    pub fn confirm_alive(&mut self, sent_at: Moment) {
-        self.claims.extend_lease(sent_at + (self.grant.timeout - margin(self.grant.timeout)));
-    }
-
-    /// Ends the lease now. A later confirmation begins a new one.
-    pub fn give_up_lease(&mut self, now: Moment) {
-        self.claims.shorten_lease(now);
-        self.see_time(now);
-    }
-
+    /// As [`Claims::release`].
     pub fn release(&mut self, claim: ClaimId) -> Option<Pending> {
         self.claims.release(claim, &mut self.calls)
     }
 
+    /// Removes a watch, and the server's watch too if no other needs it.
     pub fn unwatch(&mut self, key: &WatchKey) {
-        if self.watches.remove(key) && matches!(self.state, ConnectionState::Connected(_)) {
+        let was_last = self.watches.remove(key);
+        if was_last && matches!(self.state, ConnectionState::Connected(_)) {
             let watches = SelectWatches { path: Cow::from(&*key.path), watch_type: key.watch_type };
-            self.calls.insist(Request::transient(&Read::RemoveWatches(watches)), Effect::None);
+            let request = Request::read(&Read::RemoveWatches(watches), Consistency::Local);
+            self.calls.push(request.for_this_connection(), Effect::None, Origin::Session);
         }
     }
 
-    pub fn begin_close(&mut self, now: Moment) {
+    /// Queues the close. The holders are told first, because the close lets their locks pass on.
+    pub fn begin_close(&mut self) {
         if self.check_open(None).is_ok() {
-            self.claims.lose_all(LossReason::Closed);
-            self.calls.insist(Request::close(), Effect::Close);
-            self.give_up_at = Some(now + self.grant.timeout);
+            self.claims.session_ended(LossReason::Closed);
+            self.calls.push(Request::close(), Effect::Close, Origin::Session);
+            self.close_deadline = Some(self.now + self.negotiated.timeout);
+        }
+    }
+}
+
+/// What the clock and the connections do.
+impl Core {
+    /// Starts from the first handshake, which was sent to `server` at `sent_at`.
+    pub fn new(negotiated: Negotiated, server: SocketAddr, sent_at: Moment, now: Moment) -> Self {
+        let mut core = Self {
+            generation: 0,
+            negotiated,
+            state: ConnectionState::Connected(server),
+            calls: Calls::default(),
+            watches: Watches::default(),
+            claims: Claims::default(),
+            last_zxid: Zxid(0),
+            close_deadline: None,
+            now,
+            events: Some(broadcast::Sender::new(EVENT_BACKLOG)),
+        };
+        core.advance_to(now);
+        core.extend_lease(sent_at);
+        core
+    }
+
+    pub fn now(&self) -> Moment {
+        self.now
+    }
+
+    /// Takes in a reading of the clock.
+    pub fn advance_to(&mut self, now: Moment) {
+        self.now = now;
+        self.claims.advance_to(now, &mut self.calls);
+    }
+
+    /// Notes that the cluster has answered a ping or a handshake that was sent at `sent_at`.
+    pub fn extend_lease(&mut self, sent_at: Moment) {
+        self.claims.extend_lease(sent_at, self.negotiated.timeout);
+    }
+
+    pub fn report(&self, event: SessionEvent) {
+        if let Some(events) = &self.events {
+            // Sending fails only if nobody has subscribed.
+            _ = events.send(event);
         }
     }
 
-    pub fn reconnected(&mut self, grant: Grant, server: SocketAddr) {
-        self.report(if grant.session == self.grant.session {
-            SessionEvent::Reconnected(server)
+    pub fn disconnected(&mut self) {
+        self.state = ConnectionState::Reconnecting;
+        self.calls.disconnected(self.negotiated.extensions);
+        self.claims.disconnected();
+        self.report(SessionEvent::Disconnected);
+    }
+
+    /// Takes in a later handshake, which was sent to `server` at `sent_at`.
+    pub fn reconnected(&mut self, negotiated: Negotiated, server: SocketAddr, sent_at: Moment) {
+        if negotiated.session == self.negotiated.session {
+            self.report(SessionEvent::Reconnected(server));
         } else {
-            SessionEvent::NewSession(grant.session)
-        });
-        if grant.cluster != self.grant.cluster {
+            self.report(SessionEvent::NewSession(negotiated.session));
+        }
+        // The zxids of different clusters do not compare.
+        if negotiated.cluster != self.negotiated.cluster {
             self.last_zxid = Zxid(0);
         }
-        (self.grant, self.state) = (grant, ConnectionState::Connected(server));
+        self.negotiated = negotiated;
+        self.state = ConnectionState::Connected(server);
+        self.extend_lease(sent_at);
     }
 
-    /// Appends what a new connection needs before any call: credentials and watches.
+    /// Appends what a new connection needs before any call: the credentials, and then the watches.
     pub fn open_connection(&mut self, credentials: &[String], out: &mut Vec<u8>) {
         for secret in credentials {
             let credential =
                 Credential { kind: 0, scheme: "digest".into(), secret: Some(secret.as_bytes()) };
             wire::put_frame(out, |out| ((Xid::AUTH, OpCode::AUTH), credential).encode(out));
         }
-        for watches in self
-            .watches
-            .restore(self.last_zxid)
-            .into_iter()
-            .filter(|_| !Bug::WatchesNotRestored.is_planted())
-        {
-            wire::put_frame(out, |out| (Xid::SET_WATCHES, watches).encode(out));
+        let requests = self.watches.restore(self.last_zxid);
+        planted_bug!(WatchesNotRestored => let requests = Vec::new());
+        for request in requests {
+            wire::put_frame(out, |out| (Xid::SET_WATCHES, request).encode(out));
         }
-        self.claims.restore(&mut self.calls);
+        self.claims.restore_watches(&mut self.calls);
     }
 
-    /// Appends the frames that can be sent now.
+    /// Appends the frames that can be sent at present.
     pub fn send(&mut self, out: &mut Vec<u8>) {
-        let extensions = self.grant.extensions;
-        self.calls.send(out, extensions, |claim| self.claims.phase(claim) == Some(Phase::Held));
+        self.calls.send(out, self.negotiated.extensions, |claim| self.claims.is_held(claim));
     }
 
-    pub fn disconnected(&mut self) {
-        self.state = ConnectionState::Reconnecting;
-        self.calls.disconnected(self.is_paddock());
-        self.claims.forget_ungranted_turns();
-        self.report(SessionEvent::Disconnected);
-    }
-
+    /// Ends the session. Calls that are made from here on wait for the next one.
     pub fn expired(&mut self) {
         self.generation += 1;
-        self.end(LossReason::SessionExpired);
-        self.report(SessionEvent::Expired(self.grant.session));
+        self.end_session(LossReason::SessionExpired);
+        self.report(SessionEvent::Expired(self.negotiated.session));
     }
 
+    /// Ends the session and the client.
     pub fn closed(&mut self) {
-        self.end(LossReason::Closed);
-        (self.state, self.events) = (ConnectionState::Closed, None);
+        self.end_session(LossReason::Closed);
+        self.state = ConnectionState::Closed;
+        self.events = None;
     }
 
-    fn end(&mut self, reason: LossReason) {
-        self.claims.lose_all(reason);
+    fn end_session(&mut self, reason: LossReason) {
+        self.claims.session_ended(reason);
         self.watches.clear();
         self.calls.session_ended();
     }
+}
 
-    /// An error means that the connection cannot be trusted any further.
+/// What the server's frames do.
+impl Core {
+    /// Takes in one frame. After an error, the connection cannot be trusted any further.
     pub fn receive(&mut self, mut frame: Bytes) -> Result<Received, ErrorCode> {
         let mut body = &frame[..];
         let header = ReplyHeader::decode(&mut body)?;
-        let result = ErrorCode::check(header.code);
-        match (header.xid, result) {
-            (Xid::NOTIFICATION, _) => return Ok(self.notify(Notification::decode(&mut body)?)),
-            (Xid::PING, _) => return result.map(|()| Received::Pong),
-            (Xid::AUTH | Xid::SET_WATCHES, _) => return result.map(|()| Received::Reply),
+        let status = ErrorCode::check(header.code);
+        match (header.xid, status) {
+            (Xid::NOTIFICATION, _) => {
+                self.deliver_event(&Notification::decode(&mut body)?);
+                return Ok(Received::Event);
+            }
+            (Xid::PING, _) => return status.map(|()| Received::Pong),
+            (Xid::AUTH | Xid::SET_WATCHES, _) => return status.map(|()| Received::Reply),
             // Only ZooKeeper sends these. The next handshake tells what has become of the session.
             (_, Err(code @ (ErrorCode::SessionExpired | ErrorCode::SessionMoved))) => {
                 return Err(code);
             }
             _ => {}
         }
-        let call = self.calls.answered(header.xid)?;
+
+        let call = self.calls.take_answered(header.xid)?;
+        // On the wire a zxid is signed, and a reply that has none carries zero or -1.
         if header.zxid.0.cast_signed() > 0 {
             self.last_zxid = self.last_zxid.max(header.zxid);
         }
         frame.advance(frame.len() - body.len());
-        let answer = result.map(|()| frame);
-        let received =
-            if let Effect::Close = call.effect { Received::Closed } else { Received::Reply };
-        let applied = self.take_effect(&call.effect, &answer);
-        call.finish(applied.map(|()| answer).map_err(Error::from));
+        let answer = status.map(|()| frame);
+        let received = match call.effect {
+            Effect::Close => Received::Closed,
+            _ => Received::Reply,
+        };
+        match self.apply_effect(&call.effect, &answer) {
+            Ok(()) => call.finish(Ok(answer)),
+            Err(malformed) => call.finish(Err(malformed.into())),
+        }
         Ok(received)
     }
 
-    fn take_effect(&mut self, effect: &Effect, answer: &Answer) -> Result<(), Malformed> {
+    fn apply_effect(&mut self, effect: &Effect, answer: &Answer) -> Result<(), Malformed> {
         match (effect, answer) {
-            (Effect::ArmWatch { key, .. }, Ok(_)) => self.watches.arm(key, Arming::Armed),
+            (Effect::ArmWatch { key, .. }, Ok(_)) => self.watches.arm(key, WatchState::Armed),
             (Effect::ArmWatch { key, watches_absence: true }, Err(ErrorCode::NoNode)) => {
-                self.watches.arm(key, Arming::ArmedOnAbsence);
+                self.watches.arm(key, WatchState::ArmedOnAbsence);
             }
-            (Effect::Contend(claim), Ok(body)) => {
-                let ((path, stat), standing): ((String, Stat), _) = Decode::from_bytes(body)?;
-                self.claims.created(
-                    *claim,
-                    Owned { path: path.into(), czxid: stat.czxid },
-                    &mut self.calls,
-                );
+            (Effect::CreateClaim(claim), Ok(body)) => {
+                let ((path, stat), standing) = <((String, Stat), Standing)>::from_bytes(body)?;
+                let node = Owned { path: path.into(), czxid: stat.czxid };
+                self.claims.created(*claim, node, &mut self.calls);
                 self.claims.set_standing(*claim, standing);
             }
             (Effect::WatchTurn(claim), Ok(body)) => {
-                self.claims.set_standing(*claim, Standing::from_bytes(body)?)
+                self.claims.set_standing(*claim, Standing::from_bytes(body)?);
             }
-            (Effect::Swap(claim), answer) => {
-                let new = match answer.as_deref().ok().map(MultiReply::from_bytes).transpose()? {
-                    Some(MultiReply::Committed(results)) => {
-                        results.into_iter().find_map(created_node)
-                    }
-                    _ => None,
-                };
-                self.claims.end_swap(*claim, new, &mut self.calls);
+            (Effect::Swap(claim), Ok(body)) => {
+                self.claims.end_swap(*claim, node_created_by(body)?, &mut self.calls);
             }
+            (Effect::Swap(claim), Err(_)) => self.claims.end_swap(*claim, None, &mut self.calls),
             (Effect::Release, Ok(body)) => {
-                if let MultiReply::Aborted { failed: 1, code, .. } = MultiReply::from_bytes(body)? {
+                // Nobody may be waiting for this answer, so the log is the only place to report it.
+                let reply = MultiReply::from_bytes(body)?;
+                if let MultiReply::Aborted { failed: DELETE_STEP, code, .. } = reply {
                     tracing::warn!(
-                        "a lock stays taken until its session ends, as its node cannot be deleted: {code}"
+                        "a lock stays taken until its session ends, as its node cannot be deleted: \
+                         {code}"
                     );
                 }
             }
-            _ => {}
+            // Any other failed call has changed nothing, and its caller deals with the error.
+            (_, Err(_)) | (Effect::None | Effect::Guarded(_) | Effect::Close, Ok(_)) => {}
         }
         Ok(())
     }
 
-    fn notify(&mut self, Notification { kind, path, .. }: Notification<'_>) -> Received {
-        let mut stand =
-            |standing| self.claims.at(&path).map(|claim| self.claims.set_standing(claim, standing));
+    fn deliver_event(&mut self, Notification { kind, path, .. }: &Notification<'_>) {
         match kind {
-            EventKind::Turn => _ = stand(Standing::HasTurn),
-            EventKind::Evicted => _ = stand(Standing::Gone),
-            EventKind::Created => self.watches.fire(Change::Created, &path),
-            EventKind::Deleted => self.watches.fire(Change::Deleted, &path),
-            EventKind::DataChanged => self.watches.fire(Change::DataChanged, &path),
-            EventKind::ChildrenChanged => self.watches.fire(Change::ChildrenChanged, &path),
+            EventKind::Turn => self.deliver_standing(path, Standing::HasTurn),
+            EventKind::Evicted => self.deliver_standing(path, Standing::Gone),
+            EventKind::Created => self.watches.fire(Change::Created, path),
+            EventKind::Deleted => self.watches.fire(Change::Deleted, path),
+            EventKind::DataChanged => self.watches.fire(Change::DataChanged, path),
+            EventKind::ChildrenChanged => self.watches.fire(Change::ChildrenChanged, path),
         }
-        Received::Event
+    }
+
+    fn deliver_standing(&mut self, path: &str, standing: Standing) {
+        if let Some(claim) = self.claims.find(path) {
+            self.claims.set_standing(claim, standing);
+        }
     }
 }
 
-fn created_node(written: Written<'_>) -> Option<Owned<'static>> {
-    let Written::CreatedWithStat(path, stat) = written else { return None };
-    Some(Owned { path: path.into_owned().into(), czxid: stat.czxid })
+/// The znode that a multi created, or `None` if the multi was aborted.
+fn node_created_by(reply: &[u8]) -> Result<Option<Owned<'static>>, Malformed> {
+    if let MultiReply::Committed(results) = MultiReply::from_bytes(reply)? {
+        for result in results {
+            if let Written::CreatedWithStat(path, stat) = result {
+                return Ok(Some(Owned { path: path.into_owned().into(), czxid: stat.czxid }));
+            }
+        }
+    }
+    Ok(None)
 }

@@ -1,4 +1,7 @@
-//! Finding a server, and the handshake with it.
+//! Finding a server that answers, and making the handshake with it.
+//!
+//! The dialer tries each address of each host in rotation, and never gives up. A **pass** is one
+//! try of every host. Host names are resolved again on each pass, so members can move.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
@@ -6,91 +9,78 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use bytes::BytesMut;
-use paddock_platform::{Moment, Stream};
+use paddock_platform::Stream;
 use paddock_proto::{
-    ClusterId, ConnectRequest, ConnectResponse, Decode, Encode, ErrorCode, Extensions, Password,
-    SessionId, Zxid, wire,
+    ConnectRequest, ConnectResponse, Decode, Encode, ErrorCode, Extensions, Zxid, wire,
 };
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::{sleep, timeout};
 use tokio_util::codec::Decoder;
 
-use super::Settings;
+use super::connection::Connection;
+use super::settings::{NO_SESSION, Negotiated, Settings};
 
-/// The pause after every server has failed. It doubles with each such pass.
+/// The pause after a pass in which every host failed starts at this, and doubles with each pass.
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
-/// An attempt gets a quarter of the session timeout, within these bounds. That doubles too, so a
-/// slow cluster is reached in the end.
+/// Each pause is cut to a random share from a half to the whole, in this many steps. So the clients
+/// of a failed member do not all come back at once.
+const JITTER_STEPS: u64 = 512;
+
+/// An attempt gets a quarter of the session timeout, within these bounds. Its time doubles with
+/// each pass, so that a slow cluster is reached in the end.
 const SHORTEST_ATTEMPT: Duration = Duration::from_millis(250);
 const LONGEST_ATTEMPT: Duration = Duration::from_secs(10);
 
+/// This many doublings take any pause or attempt past its upper bound.
+const MAX_DOUBLINGS: usize = 16;
+
 const MAX_RESPONSE_BYTES: usize = 1024;
-
-/// A session, as the server granted it.
-#[derive(Clone, Copy, Default)]
-pub struct Grant {
-    /// Zero if the session that was asked for has expired.
-    pub session: SessionId,
-    pub password: Password,
-    pub timeout: Duration,
-    pub cluster: Option<ClusterId>,
-    /// The version that the server of the latest connection shares with this client.
-    pub extensions: Extensions,
-}
-
-/// A connection whose handshake has been answered.
-pub struct Link {
-    pub stream: Stream,
-    pub input: BytesMut,
-    pub grant: Grant,
-    pub asked_at: Moment,
-    /// The clusters that the server's was restored or imported from.
-    pub predecessors: Vec<ClusterId>,
-}
 
 pub struct Dialer {
     settings: Settings,
-    /// The next one to try is first.
+    /// The hosts, with the one that is being tried at the front.
     hosts: VecDeque<String>,
-    /// The last host's addresses that have not been tried.
+    /// That host's addresses that have not been tried yet.
     addresses: Vec<SocketAddr>,
     /// How many hosts have been tried since a connection last worked.
-    tried: usize,
+    hosts_tried: usize,
     /// Why each host's last finished attempt failed.
     failures: BTreeMap<String, String>,
-    /// Why the present attempt would have failed if its time ran out now.
-    lateness: &'static str,
+    /// What to report if the present attempt runs out of time at its present step.
+    timeout_reason: &'static str,
 }
 
 impl Dialer {
     pub fn new(settings: Settings) -> Self {
         let mut hosts = VecDeque::from(settings.hosts.clone());
-        // Clients spread over the members.
+        // A random start spreads the clients over the members.
         hosts.rotate_left(settings.platform.random.u64() as usize % hosts.len());
         Self {
             settings,
             hosts,
             addresses: Vec::new(),
-            tried: 0,
+            hosts_tried: 0,
             failures: BTreeMap::new(),
-            lateness: "",
+            timeout_reason: "",
         }
     }
 
-    pub async fn first_session(&mut self) -> Link {
-        let wanted = Grant { timeout: self.settings.session_timeout, ..Grant::default() };
+    /// Opens the client's first session.
+    pub async fn open_session(&mut self) -> Connection {
+        let wanted = Negotiated { timeout: self.settings.session_timeout, ..Negotiated::default() };
         loop {
-            let link = self.handshake(wanted, Zxid(0)).await;
-            if link.grant.session != SessionId(0) {
-                return link;
+            let connection = self.connect(wanted, Zxid(0)).await;
+            if connection.negotiated.session != NO_SESSION {
+                return connection;
             }
         }
     }
 
-    /// Tries one server after another until one answers. It resumes `wanted`, unless its id is zero.
-    pub async fn handshake(&mut self, wanted: Grant, last_zxid_seen: Zxid) -> Link {
+    /// Tries one server after another until one answers the handshake. That asks to resume the
+    /// session in `wanted`, or for a new session if it has [`NO_SESSION`].
+    pub async fn connect(&mut self, wanted: Negotiated, last_zxid_seen: Zxid) -> Connection {
         let request = ConnectRequest {
             last_zxid_seen,
             timeout_ms: self.settings.session_timeout.as_millis().try_into().unwrap_or(i32::MAX),
@@ -99,107 +89,82 @@ impl Dialer {
             read_only: Some(false),
             extensions: Extensions::LATEST,
         };
+        let first_limit = (wanted.timeout / 4).max(SHORTEST_ATTEMPT);
         loop {
-            let passes = self.next_address(wanted.timeout).await;
-            let limit =
-                doubled((wanted.timeout / 4).max(SHORTEST_ATTEMPT), passes).min(LONGEST_ATTEMPT);
+            let limit = doubled(first_limit, self.passes()).min(LONGEST_ATTEMPT);
+            if self.addresses.is_empty() {
+                self.move_to_next_host(wanted.timeout).await;
+            }
             let failure = match timeout(limit, self.attempt(&request)).await {
-                Ok(Ok(link)) => return link,
+                Ok(Ok(connection)) => return connection,
                 Ok(Err(error)) => error.to_string(),
-                Err(_) => self.lateness.into(),
+                Err(_) => self.timeout_reason.into(),
             };
             self.failures.insert(self.host().into(), failure);
         }
     }
 
-    /// A connection has proved good, so the next search starts without a pause.
+    /// Notes that a connection works, so that the next search starts without a pause.
     pub fn reset_backoff(&mut self) {
-        self.tried = 0;
+        self.hosts_tried = 0;
     }
 
-    /// How many times every host has been tried since a connection last worked.
+    /// How many passes there have been since a connection last worked.
     pub fn passes(&self) -> usize {
-        self.tried / self.hosts.len()
+        self.hosts_tried / self.hosts.len()
     }
 
-    /// An attempt that was cut short may have only just begun, so it hides no known cause.
-    pub fn failures(mut self) -> String {
-        self.failures.entry(self.host().into()).or_insert_with(|| self.lateness.into());
+    /// Says why each host failed, after the search has been cancelled.
+    pub fn describe_failures(mut self) -> String {
+        // The cancelled attempt may have only just begun, so it must not hide a known cause.
+        self.failures.entry(self.host().into()).or_insert_with(|| self.timeout_reason.into());
         let failures = self.failures.iter().map(|(host, failure)| format!("{host}: {failure}"));
         failures.collect::<Vec<_>>().join("; ")
     }
 
-    /// Moves on to the next host once the last one's addresses are used up.
-    async fn next_address(&mut self, session_timeout: Duration) -> usize {
-        let passes = self.passes();
-        if self.addresses.is_empty() {
-            if passes > 0 && self.tried.is_multiple_of(self.hosts.len()) {
-                // Short enough to find a cluster that has come back before it expires the session.
-                let pause =
-                    doubled(FIRST_PAUSE, passes - 1).min(LONGEST_PAUSE).min(session_timeout / 4);
-                let jitter = self.settings.platform.random.u64() % 512;
-                sleep(pause.mul_f64((512 + jitter) as f64 / 1024.0)).await;
-            }
-            self.tried += 1;
-            self.hosts.rotate_left(1);
+    async fn move_to_next_host(&mut self, session_timeout: Duration) {
+        let has_finished_pass =
+            self.hosts_tried > 0 && self.hosts_tried.is_multiple_of(self.hosts.len());
+        if has_finished_pass {
+            // The pause is short enough to find a cluster that is back before it expires the
+            // session.
+            let longest = LONGEST_PAUSE.min(session_timeout / 4);
+            let pause = doubled(FIRST_PAUSE, self.passes() - 1).min(longest);
+            let jitter = self.settings.platform.random.u64() % JITTER_STEPS;
+            sleep(pause.mul_f64((JITTER_STEPS + jitter) as f64 / (2 * JITTER_STEPS) as f64)).await;
         }
-        passes
+        self.hosts_tried += 1;
+        self.hosts.rotate_left(1);
     }
 
-    async fn attempt(&mut self, request: &ConnectRequest) -> io::Result<Link> {
-        let platform = self.settings.platform.clone();
+    /// Tries the present host's next address.
+    async fn attempt(&mut self, request: &ConnectRequest) -> io::Result<Connection> {
+        let address = self.next_address().await?;
+
+        self.timeout_reason = "it did not accept the connection in time";
+        let stream = self.settings.platform.network.connect(address).await?;
+        let mut stream = self.settings.secure(stream, self.host()).await?;
+
+        self.timeout_reason = "it did not answer in time, so it may have no quorum";
+        let handshake_sent_at = self.settings.platform.clock.now();
+        let mut input = BytesMut::new();
+        let response = handshake(&mut stream, request, &mut input).await?;
+        let negotiated = negotiated_in(&response)?;
+
+        self.addresses.clear();
+        let predecessors = response.predecessors;
+        Ok(Connection { stream, input, negotiated, handshake_sent_at, predecessors })
+    }
+
+    async fn next_address(&mut self) -> io::Result<SocketAddr> {
         if self.addresses.is_empty() {
-            self.lateness = "its name was not resolved in time";
+            self.timeout_reason = "its name was not resolved in time";
+            let platform = &self.settings.platform;
             self.addresses = platform.network.resolve(self.host()).await?;
             let start = platform.random.u64() as usize % self.addresses.len().max(1);
             self.addresses.rotate_left(start);
         }
-        let address =
-            self.addresses.pop().ok_or_else(|| io::Error::other("its name has no address"))?;
-        self.lateness = "it did not accept the connection in time";
-        let stream = platform.network.connect(address).await?;
-        let mut stream = self.settings.secure(stream, self.host()).await?;
-
-        self.lateness = "it did not answer in time, so it may have no quorum";
-        let (asked_at, mut frame) = (platform.clock.now(), Vec::new());
-        wire::put_frame(&mut frame, |out| request.encode(out));
-        stream.writer.write_all(&frame).await?;
-        let (mut frames, mut input) = (wire::frames(MAX_RESPONSE_BYTES), BytesMut::new());
-        let not_ours = || io::Error::other("it does not speak ZooKeeper's protocol");
-        let response = loop {
-            if let Some(frame) = frames.decode(&mut input).map_err(|_| not_ours())? {
-                break ConnectResponse::from_bytes(&frame).map_err(|_| not_ours())?;
-            }
-            if stream.reader.read_buf(&mut input).await? == 0 {
-                return Err(io::Error::other(
-                    "it closed the connection, so it may have no quorum or expect TLS",
-                ));
-            }
-        };
-        if response.closed_for_ms > 0 {
-            return Err(io::Error::other(format!(
-                "the cluster is closed for {} s more, until the locks of the cluster that it \
-                 replaces have lapsed",
-                response.closed_for_ms.div_ceil(1000)
-            )));
-        }
-        let ConnectResponse {
-            timeout_ms,
-            session,
-            password,
-            cluster,
-            extensions,
-            predecessors,
-            ..
-        } = response;
-        if timeout_ms == ErrorCode::AuthRequired as i32 {
-            return Err(io::Error::other(ErrorCode::AuthRequired));
-        }
-        let session = if timeout_ms > 0 { session } else { SessionId(0) };
-        let timeout = Duration::from_millis(timeout_ms.max(0) as u64);
-        self.addresses.clear();
-        let grant = Grant { session, password, timeout, cluster, extensions };
-        Ok(Link { stream, input, grant, asked_at, predecessors })
+        self.addresses.pop().ok_or_else(|| io::Error::other("its name has no address"))
     }
 
     fn host(&self) -> &str {
@@ -207,6 +172,54 @@ impl Dialer {
     }
 }
 
+/// Sends the request and reads the response. Any bytes that follow the response are left in
+/// `input`.
+async fn handshake(
+    stream: &mut Stream,
+    request: &ConnectRequest,
+    input: &mut BytesMut,
+) -> io::Result<ConnectResponse> {
+    let mut frame = Vec::new();
+    wire::put_frame(&mut frame, |out| request.encode(out));
+    stream.writer.write_all(&frame).await?;
+
+    let mut frames = wire::frames(MAX_RESPONSE_BYTES);
+    let other_protocol = || io::Error::other("it does not speak ZooKeeper's protocol");
+    loop {
+        if let Some(frame) = frames.decode(input).map_err(|_| other_protocol())? {
+            return ConnectResponse::from_bytes(&frame).map_err(|_| other_protocol());
+        }
+        if stream.reader.read_buf(input).await? == 0 {
+            return Err(io::Error::other(
+                "it closed the connection, so it may have no quorum or expect TLS",
+            ));
+        }
+    }
+}
+
+/// Reads a handshake's response. It fails if the server turned the client away, which says nothing
+/// about the session.
+fn negotiated_in(response: &ConnectResponse) -> io::Result<Negotiated> {
+    if response.closed_for_ms > 0 {
+        return Err(io::Error::other(format!(
+            "the cluster is closed for {} s more, until the locks of the cluster that it replaces \
+             have lapsed",
+            response.closed_for_ms.div_ceil(1000)
+        )));
+    }
+    if response.timeout_ms == ErrorCode::AuthRequired as i32 {
+        return Err(io::Error::other(ErrorCode::AuthRequired));
+    }
+    let has_expired = response.timeout_ms <= 0;
+    Ok(Negotiated {
+        session: if has_expired { NO_SESSION } else { response.session },
+        password: response.password,
+        timeout: Duration::from_millis(response.timeout_ms.max(0) as u64),
+        cluster: response.cluster,
+        extensions: response.extensions,
+    })
+}
+
 fn doubled(duration: Duration, times: usize) -> Duration {
-    duration.saturating_mul(1 << times.min(16))
+    duration.saturating_mul(1 << times.min(MAX_DOUBLINGS))
 }

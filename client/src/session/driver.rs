@@ -1,199 +1,157 @@
-//! The session's one task: it keeps a connection, pings over it, and watches the clock.
+//! The session's one task. It keeps the session connected, and reads the clock whenever a claim has
+//! a deadline. The two jobs run side by side, so a lease lapses on time even while a reconnect
+//! hangs.
 
-use std::io::{self, Cursor};
 use std::net::SocketAddr;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Buf;
-use paddock_platform::{Moment, send_some};
-use paddock_proto::{ClusterId, Encode, OpCode, SessionId, Xid, wire};
-use tokio::io::AsyncReadExt;
-use tokio::time::{Instant, sleep, timeout};
-use tokio_util::codec::Decoder;
+use paddock_platform::Moment;
+use paddock_proto::ClusterId;
+use tokio::time::timeout;
 
-use super::core::Received;
-use super::dialer::{Dialer, Grant, Link};
-use super::{Session, SessionEvent};
-use crate::{Error, Outcome};
+use super::connection::Connection;
+use super::core::Core;
+use super::dialer::Dialer;
+use super::events::SessionEvent;
+use super::handle::Session;
+use super::settings::{NO_SESSION, Negotiated, Settings};
+use crate::error::{Error, Outcome};
 
-/// Pings go out this often in each session timeout, busy or not, since only they extend the lease.
-const PINGS_PER_TIMEOUT: u32 = 8;
+/// Timers stop while the machine is suspended, so the driver reads the clock at least this often.
+const READ_CLOCK_EVERY: Duration = Duration::from_millis(250);
 
-/// A server that has said nothing for this many ping intervals after a ping is given up. That leaves
-/// more than two fifths of the timeout to reach another before the lease lapses.
-const SILENT_INTERVALS: u32 = 2;
+/// The client tries every host this many times before it takes its own cluster to be gone.
+const PASSES_BEFORE_MOVING: usize = 2;
 
-/// Timers stop while the machine is suspended, so a wait for an alarm looks at the clock this often.
-const LOOK_AT_CLOCK_EVERY: Duration = Duration::from_millis(250);
+/// Opens a session, trying for at most `limit`, and starts its task.
+pub async fn open(settings: Settings, limit: Duration) -> Result<Arc<Session>, Error> {
+    let mut dialer = Dialer::new(settings.clone());
+    let Ok(connection) = timeout(limit, dialer.open_session()).await else {
+        return Err(Error::Unreachable(dialer.describe_failures()));
+    };
+    let now = settings.platform.clock.now();
+    let core =
+        Core::new(connection.negotiated, connection.server(), connection.handshake_sent_at, now);
+    let session = Arc::new(Session::new(settings, core));
 
-const READ_BYTES: usize = 32 << 10;
-const MAX_REPLY_BYTES: usize = 512 << 20;
+    let driver = Driver { session: session.clone(), is_close_confirmed: false };
+    session.settings.platform.tasks().spawn(driver.run(dialer, connection));
+    Ok(session)
+}
 
-/// Dropping it ends the session for its handles, even if the runtime is what drops it.
-pub struct Driver {
+/// Dropping the driver ends the session for all its handles. That also happens if the runtime shuts
+/// down, so no caller waits for ever and no holder goes on believing in its lock.
+struct Driver {
     session: Arc<Session>,
-    result: Result<(), Error>,
+    is_close_confirmed: bool,
 }
 
 impl Driver {
-    pub fn new(session: Arc<Session>) -> Self {
-        Self { session, result: Err(Error::Deadline(Outcome::Unknown)) }
-    }
-
-    pub async fn run(mut self, dialer: Dialer, link: Link) {
-        let closed = tokio::select! {
+    async fn run(mut self, dialer: Dialer, connection: Connection) {
+        self.is_close_confirmed = tokio::select! {
             biased;
             () = self.watch_clock() => false,
-            () = self.stay_connected(dialer, link) => true,
+            () = self.stay_connected(dialer, connection) => true,
         };
-        if closed {
-            self.result = Ok(());
-        }
     }
 
-    /// Lets claims lapse on time. Returns when a close has taken too long.
+    /// Lets the claims' deadlines pass on time. Returns only when a close has taken too long.
     async fn watch_clock(&self) {
-        let alarm_moved = self.session.lock().claims.alarm_moved.clone();
+        let deadline_moved = self.session.lock().claims.deadline_moved.clone();
         loop {
             let wait = {
-                let (core, now) = self.session.lock_now();
-                if core.give_up_at.is_some_and(|at| at <= now) {
+                let core = self.session.lock_and_read_clock();
+                if core.close_deadline.is_some_and(|deadline| deadline <= core.now()) {
                     return;
                 }
-                let next = core.claims.next_alarm().into_iter().chain(core.give_up_at).min();
-                next.map_or(LOOK_AT_CLOCK_EVERY, |at| at.since(now).min(LOOK_AT_CLOCK_EVERY))
+                let deadlines = [core.claims.next_deadline(), core.close_deadline];
+                match deadlines.into_iter().flatten().min() {
+                    Some(next) => next.since(core.now()).min(READ_CLOCK_EVERY),
+                    None => READ_CLOCK_EVERY,
+                }
             };
-            timeout(wait, alarm_moved.notified()).await.ok();
+            _ = timeout(wait, deadline_moved.notified()).await;
         }
     }
 
-    /// Returns once the session has been closed.
-    async fn stay_connected(&self, mut dialer: Dialer, mut link: Link) {
+    /// Runs one connection after another. Returns when the session has been closed.
+    async fn stay_connected(&self, mut dialer: Dialer, mut connection: Connection) {
         loop {
-            let server = link.stream.peer;
-            let Err(error) = self.converse(link, &mut dialer).await else { return };
-            tracing::info!("lost the connection to {server}: {error}");
+            let server = connection.server();
+            match connection.run(&self.session, || dialer.reset_backoff()).await {
+                Ok(()) => return,
+                Err(error) => tracing::info!("lost the connection to {server}: {error}"),
+            }
             self.session.lock().disconnected();
+
             let Some(next) = self.reconnect(&mut dialer, server).await else { return };
-            link = next;
-            let (mut core, _) = self.session.lock_now();
-            core.reconnected(link.grant, link.stream.peer);
-            core.confirm_alive(link.asked_at);
+            connection = next;
+            let mut core = self.session.lock_and_read_clock();
+            core.reconnected(
+                connection.negotiated,
+                connection.server(),
+                connection.handshake_sent_at,
+            );
         }
     }
 
-    /// Resumes the session, or replaces it if it has expired. Gives nothing if it was being closed.
-    async fn reconnect(&self, dialer: &mut Dialer, last_server: SocketAddr) -> Option<Link> {
-        let (mut wanted, last_zxid) = {
-            let core = self.session.lock();
-            (core.grant, core.last_zxid)
-        };
-        let (since, mut reported) = (self.now(), None);
+    /// Resumes the session, or opens a new one if it has expired. Returns `None` if it has expired
+    /// while the client was closing, since that is all that the close was for.
+    async fn reconnect(&self, dialer: &mut Dialer, last_server: SocketAddr) -> Option<Connection> {
+        let mut wanted = self.session.lock().negotiated;
+        let last_zxid = self.session.lock().last_zxid;
+        let disconnected_at = self.now();
+        let mut reported_cluster = None;
         loop {
-            let link = dialer.handshake(wanted, last_zxid).await;
-            let (Grant { session, cluster, .. }, server) = (link.grant, link.stream.peer);
-            let mut core = self.session.lock();
+            let connection = dialer.connect(wanted, last_zxid).await;
+            let Negotiated { session, cluster, .. } = connection.negotiated;
+            let server = connection.server();
+
             if cluster != wanted.cluster {
-                if reported.replace(cluster) != Some(cluster) {
+                if reported_cluster != Some(cluster) {
+                    reported_cluster = Some(cluster);
                     tracing::warn!(
                         "{server} belongs to another cluster than this client's session"
                     );
-                    core.report(SessionEvent::OtherCluster { server, cluster });
+                    self.session.lock().report(SessionEvent::OtherCluster { server, cluster });
                 }
                 if server == last_server {
-                    // The member has been replaced, by a cluster that may know nothing of this lease.
-                    core.give_up_lease(self.now());
+                    // The member has been replaced, by a cluster that may know nothing of this
+                    // lease.
+                    self.session.lock_and_read_clock().claims.give_up_lease();
                 }
-                // Clients on two unrelated clusters would each hold the same lock.
-                let own = wanted.cluster.unwrap_or(ClusterId::ZOOKEEPER);
-                let may_follow =
-                    link.predecessors.contains(&own) || self.session.settings.follows_any_cluster;
-                // A copy that was restored elsewhere must not lure it from a cluster that still works.
-                let is_own_gone = dialer.passes() >= 2 && self.now().since(since) >= wanted.timeout;
-                if !(may_follow && is_own_gone) {
+                // A copy that was restored elsewhere must not lure the client from a working
+                // cluster.
+                let is_own_cluster_gone = dialer.passes() >= PASSES_BEFORE_MOVING
+                    && self.now().since(disconnected_at) >= wanted.timeout;
+                if !(is_own_cluster_gone && self.may_follow(&connection, wanted.cluster)) {
                     continue;
                 }
             }
-            if session != SessionId(0) && [SessionId(0), session].contains(&wanted.session) {
-                return Some(link);
+
+            let is_resuming = wanted.session != NO_SESSION;
+            if session != NO_SESSION && (!is_resuming || session == wanted.session) {
+                return Some(connection);
             }
-            if core.give_up_at.is_some() {
+            let mut core = self.session.lock();
+            if core.close_deadline.is_some() {
                 return None;
             }
-            if wanted.session != SessionId(0) {
+            if is_resuming {
                 tracing::warn!("session {} has expired; opening a new one", wanted.session);
                 core.expired();
-                wanted = Grant { session: SessionId(0), cluster, ..wanted };
+                wanted = Negotiated { session: NO_SESSION, cluster, ..wanted };
             }
         }
     }
 
-    /// Carries the session over one connection, until that fails or the session is closed.
-    async fn converse(&self, link: Link, dialer: &mut Dialer) -> io::Result<()> {
-        let Link { mut stream, mut input, grant, .. } = link;
-        let mut frames = wire::frames(MAX_REPLY_BYTES);
-        let mut output = Cursor::new(Vec::new());
-        let wake = {
-            let mut core = self.session.lock();
-            core.open_connection(&self.session.settings.credentials, output.get_mut());
-            core.calls.wake.clone()
-        };
-        let interval = grant.timeout / PINGS_PER_TIMEOUT;
-        let mut tick = pin!(sleep(interval));
-        let mut pulse = Pulse::default();
-        let mut is_busy = false;
-        loop {
-            if !output.has_remaining() {
-                output.get_mut().clear();
-                output.set_position(0);
-                let (mut core, _) = self.session.lock_now();
-                core.send(output.get_mut());
-                is_busy |= core.calls.has_unanswered();
-            }
-            if input.capacity() - input.len() < READ_BYTES / 4 {
-                input.reserve(READ_BYTES);
-            }
-            tokio::select! {
-                biased;
-                written = send_some(&mut stream.writer, &mut output), if output.has_remaining() => written?,
-                () = &mut tick => {
-                    tick.as_mut().reset(Instant::now() + interval);
-                    pulse.tick(self.now(), output.get_mut())?;
-                }
-                read = stream.reader.read_buf(&mut input) => {
-                    if read? == 0 {
-                        return Err(io::ErrorKind::UnexpectedEof.into());
-                    }
-                    let (mut core, _) = self.session.lock_now();
-                    let mut replies = 0;
-                    while let Some(frame) = frames.decode(&mut input)? {
-                        match core.receive(frame.freeze()).map_err(io::Error::other)? {
-                            Received::Closed => return Ok(()),
-                            Received::Event => continue,
-                            Received::Reply => replies += 1,
-                            Received::Pong => {
-                                pulse.ping_sent_at.take().inspect(|sent| core.confirm_alive(*sent));
-                                dialer.reset_backoff();
-                            }
-                        }
-                        pulse.silent_intervals = 0;
-                    }
-                    if !input.is_empty() {
-                        // A long reply is on its way.
-                        pulse.silent_intervals = 0;
-                    }
-                    is_busy = replies > 1;
-                }
-                () = wake.notified(), if !output.has_remaining() => {
-                    if is_busy {
-                        // Other callers are about to add calls, which can share one write.
-                        tokio::task::yield_now().await;
-                    }
-                }
-            }
-        }
+    /// Whether the client may leave its `own` cluster for that of `connection`. By default that one
+    /// must descend from its own, because clients on two unrelated clusters could hold the same
+    /// lock.
+    fn may_follow(&self, connection: &Connection, own: Option<ClusterId>) -> bool {
+        let own = own.unwrap_or(ClusterId::ZOOKEEPER);
+        connection.predecessors.contains(&own) || self.session.settings.follows_any_cluster
     }
 
     fn now(&self) -> Moment {
@@ -203,29 +161,7 @@ impl Driver {
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        self.session.lock().closed();
-        self.session.closed.set(self.result.clone()).ok();
-    }
-}
-
-/// One connection's pings. Only one is out at a time.
-#[derive(Default)]
-struct Pulse {
-    ping_sent_at: Option<Moment>,
-    silent_intervals: u32,
-}
-
-impl Pulse {
-    fn tick(&mut self, now: Moment, out: &mut Vec<u8>) -> io::Result<()> {
-        if self.ping_sent_at.is_none() {
-            self.ping_sent_at = Some(now);
-            wire::put_frame(out, |out| (Xid::PING, OpCode::PING).encode(out));
-            return Ok(());
-        }
-        self.silent_intervals += 1;
-        if self.silent_intervals < SILENT_INTERVALS {
-            return Ok(());
-        }
-        Err(io::Error::new(io::ErrorKind::TimedOut, "it does not answer pings"))
+        let unanswered = Error::Deadline(Outcome::Unknown);
+        self.session.driver_ended(if self.is_close_confirmed { Ok(()) } else { Err(unanswered) });
     }
 }

@@ -1,0 +1,88 @@
+//! One claim: its options and its states. [`claims`](super::claims) has the transitions, and says
+//! why they are safe.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::keyed_mutex::KeyGuard;
+
+/// Names a claim. A client never uses an id twice, even in a later session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ClaimId(pub(super) u64);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClaimState {
+    /// The znode is being created, or other contenders are ahead of it.
+    Waiting,
+    /// The znode's turn has come, but the lease is not valid, so the session may have expired
+    /// since.
+    HasTurn,
+    /// The znode has its turn, and the lease has been valid ever since the claim entered this
+    /// state.
+    Held,
+    /// The claim is over. This state is final, and so is its reason.
+    Lost(LossReason),
+}
+
+impl ClaimState {
+    pub fn is_lost(self) -> bool {
+        matches!(self, Self::Lost(_))
+    }
+}
+
+/// Why a lock is no longer held.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum LossReason {
+    /// The cluster has not confirmed the session for four fifths of the session timeout, or another
+    /// cluster has taken the connected member's place. The session may or may not survive.
+    #[error("the cluster has not confirmed the session in time, so it may expire")]
+    LeaseLapsed,
+    /// The cluster has expired the session.
+    #[error("the session has expired")]
+    SessionExpired,
+    /// Someone else has deleted the lock's znode, so the next holder may have begun already.
+    #[error("its node was deleted by someone else")]
+    Deleted,
+    /// The [hold limit](crate::Lock::hold_limit) passed without a renewal.
+    #[error("the hold limit passed without a renewal")]
+    HoldLimit,
+    /// The client was closed.
+    #[error("the client was closed")]
+    Closed,
+}
+
+pub struct ClaimOptions {
+    /// The claim's turn comes when fewer than this many earlier contenders block it. With zero, it
+    /// stands in no queue and has its turn at once.
+    pub permits: u32,
+    /// Whether the next contender may be granted the lock before this claim's release has
+    /// committed.
+    pub hands_off: bool,
+    pub hold_policy: HoldPolicy,
+    /// The guard that keeps this client's other tasks out of the race for an unfair lock. The claim
+    /// keeps it, so that a task that clings to a lost lock does not keep them waiting.
+    #[expect(dead_code, reason = "it is only held, and dropped with the claim")]
+    pub local_guard: Option<Arc<KeyGuard>>,
+}
+
+impl ClaimOptions {
+    /// The options for a znode that only shows that its owner is there.
+    pub fn presence(permits: u32) -> Self {
+        Self { permits, hands_off: false, hold_policy: HoldPolicy::NeverHeld, local_guard: None }
+    }
+}
+
+/// How long a claim may be held. No policy lets it be held beyond the lease.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HoldPolicy {
+    /// The claim is lost this long after its grant or its last renewal.
+    Limit(Duration),
+    /// There is no limit, but a long hold is logged because the work may be stuck. Locks start so.
+    WarnIfLong,
+    /// There is no limit, and a long hold is normal, as it is for an elected leader.
+    Unlimited,
+    /// The claim excludes nobody, as with a group's member or a barrier's party, so it needs no
+    /// lease. It stays [`ClaimState::Waiting`] until its znode goes.
+    NeverHeld,
+}

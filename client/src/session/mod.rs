@@ -29,6 +29,8 @@ mod events;
 mod handle;
 mod lease;
 mod request;
+#[cfg(test)]
+mod scripts;
 mod settings;
 mod watches;
 

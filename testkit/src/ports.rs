@@ -32,9 +32,29 @@ pub struct ReservedPort {
 impl ReservedPort {
     /// Reserves a port of the system's choosing. This needs no async runtime.
     pub fn new() -> io::Result<Self> {
+        Self::bind(0)
+    }
+
+    /// Reserves `count` ports whose numbers follow each other.
+    pub fn consecutive(count: u16) -> io::Result<Vec<Self>> {
+        const ATTEMPTS: usize = 1000;
+        for _ in 0..ATTEMPTS {
+            let first = Self::new()?;
+            let numbers = (first.number..=u16::MAX).take(count.into()).skip(1);
+            let mut ports = vec![first];
+            ports.extend(numbers.map_while(|number| Self::bind(number).ok()));
+            if ports.len() == usize::from(count) {
+                return Ok(ports);
+            }
+        }
+        Err(io::Error::other(format!("there are no {count} free ports in a row")))
+    }
+
+    fn bind(number: u16) -> io::Result<Self> {
         let socket = TcpSocket::new_v4()?;
+        // The option is set only after the bind, so that the bind fails if the port is reserved already.
+        socket.bind(loopback(number))?;
         socket.set_reuseaddr(true)?;
-        socket.bind(loopback(0))?;
         let number = socket.local_addr()?.port();
         Ok(Self { number, _socket: cfg!(target_os = "linux").then_some(socket) })
     }
@@ -78,8 +98,10 @@ mod tests {
         let numbers: HashSet<u16> = held.iter().map(ReservedPort::number).collect();
         assert_eq!(numbers.len(), held.len());
         for _ in 0..2000 {
-            assert!(!numbers.contains(&ReservedPort::new()?.number()));
+            let any_port = TcpListener::bind(loopback(0))?.local_addr()?.port();
+            assert!(!numbers.contains(&any_port));
         }
+        assert!(ReservedPort::bind(held[0].number()).is_err());
         Ok(())
     }
 }

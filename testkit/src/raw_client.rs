@@ -196,7 +196,8 @@ impl RawClient {
         let mut events = Vec::new();
         loop {
             let Frame { header, body } = self.receive().await?;
-            if header.xid == xid {
+            // A ping and a credential are answered under fixed xids, whatever they were sent with.
+            if [xid, Xid::PING, Xid::AUTH].contains(&header.xid) {
                 return Ok(Reply { events, header, body });
             }
             if header.xid != Xid::NOTIFICATION {

@@ -6,24 +6,20 @@ use std::time::{Duration, Instant};
 
 use paddock_server::LocalCluster;
 
-fn threads() -> usize {
+fn thread_count() -> usize {
     std::fs::read_dir("/proc/self/task").unwrap().count()
 }
 
 #[tokio::test]
 async fn a_shutdown_leaves_no_thread() -> anyhow::Result<()> {
-    let before = threads();
+    let before = thread_count();
     let cluster = LocalCluster::start(3).await?;
-    assert!(threads() > before);
+    assert!(thread_count() > before);
     cluster.shutdown().await;
     // The kernel can list a thread for a moment after it has been joined.
     let joined = Instant::now();
-    while threads() > before {
-        assert!(
-            joined.elapsed() < Duration::from_secs(5),
-            "{} threads are left",
-            threads() - before
-        );
+    while thread_count() > before {
+        assert!(joined.elapsed() < Duration::from_secs(5), "some threads are left");
         std::thread::yield_now();
     }
     Ok(())

@@ -1,27 +1,30 @@
-//! Disks that are small, full or slow.
+//! Disks that are small, full, broken or slow.
+
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use paddock_client::{Client, CreateMode};
-use paddock_server::{Config, LocalCluster, Server};
+use paddock_client::{Client, CreateMode, Error};
+use paddock_server::Server;
+use tokio::net::TcpStream;
 
-use crate::support::faults::{Machine, Syncs, start_on_machines};
+use crate::support::machine::{Fsyncs, Machine, start_on_machines};
 use crate::support::*;
 
 #[tokio::test]
-async fn steady_writes_fit_a_small_disk_with_default_settings() -> Result<()> {
+async fn compaction_keeps_steady_writes_within_a_small_disk_by_default() -> Result<()> {
     const CAPACITY_MIB: u64 = 256;
-    let (data, machine) = (tempfile::tempdir()?, Machine::default());
+    let data = tempfile::tempdir()?;
+    let machine = Machine::default();
     machine.set_capacity(data.path(), CAPACITY_MIB << 20);
-    let server = Server::start(
-        Config::new(data.path()).client_address("127.0.0.1:0").platform(machine.platform()),
-    )
-    .await?;
-    let (client, value) = (Client::connect(&server.connect_string()).await?, vec![7; 1_000_000]);
+    let server = Server::start(machine.config_in(data.path())).await?;
+    let client = Client::connect(&server.connect_string()).await?;
+
+    let megabyte = vec![7; 1_000_000];
     for _ in 0..2 * CAPACITY_MIB {
         tokio::select! {
-            written = client.set("/", &value) => written.map(drop)?,
+            written = client.set("/", &megabyte) => written?,
             error = server.failed() => return Err(error.into()),
-        }
+        };
     }
     Ok(())
 }
@@ -29,55 +32,80 @@ async fn steady_writes_fit_a_small_disk_with_default_settings() -> Result<()> {
 #[tokio::test]
 async fn a_leader_with_a_full_disk_says_so_and_the_others_carry_on() -> Result<()> {
     let (mut cluster, machines) = start_on_machines().await?;
-    let (leader, client) = (soon(cluster.leader()).await, connect(&cluster).await?);
-    let (machine, data_dir) =
-        (&machines[leader as usize - 1], cluster.data_dir().join(leader.to_string()));
-    machine.set_capacity(&data_dir, 0);
-    let write = || client.create("/large-", vec![7; 200_000], CreateMode::Sequential);
-    try_join_all((0..8).map(|_| write())).await?;
-    let error = soon(cluster.server(leader)?.failed()).await.to_string();
-    assert!(error.contains("paddock/log/log-") && error.contains("no storage space"), "{error}");
-    write().await?;
+    let leader = soon(cluster.leader()).await;
+    let leaders_dir = data_dir_of(&cluster, leader);
+    let client = connect(&cluster).await?;
+    let create_large = || client.create("/large-", vec![7; 200_000], CreateMode::Sequential);
 
-    machine.set_capacity(&data_dir, u64::MAX);
+    machines.of(leader).set_capacity(&leaders_dir, 0);
+    try_join_all((0..8).map(|_| create_large())).await?;
+    let error = soon(cluster.server(leader)?.failed()).await;
+    assert_contains(&error, "paddock/log/log-");
+    assert_contains(&error, "no storage space");
+    create_large().await?;
+
+    machines.of(leader).set_capacity(&leaders_dir, u64::MAX);
     cluster.restart(leader).await?;
     converge(&cluster).await;
-    assert_eq!(count(&connect_to(&cluster, leader).await?, "/").await, 1 + 9);
+    // The root holds `/zookeeper` and the nine large znodes.
+    assert_eq!(child_count(&connect_to(&cluster, leader).await?, "/").await, 1 + 9);
     Ok(())
 }
 
-/// `paddock-bench` does this with a million nodes, and reports the slowest write.
+#[tokio::test]
+async fn a_failed_fsync_acknowledges_nothing_and_stops_the_server_with_the_cause() -> Result<()> {
+    let data = tempfile::tempdir()?;
+    let machine = Machine::default();
+    let server = Server::start(machine.config_in(data.path())).await?;
+    let client = Client::connect(&server.connect_string()).await?;
+
+    machine.set_fsyncs(Fsyncs::Fail);
+    let write = client.with_deadline(Duration::from_millis(500)).set("/", "").await;
+    assert!(matches!(write, Err(Error::Deadline(_))));
+    let error = soon(server.failed()).await;
+    assert_contains(&error, FIRST_SEGMENT);
+    assert_contains(&error, "the disk is broken");
+    until(async || TcpStream::connect(server.connect_string()).await.is_err()).await;
+    server.shutdown().await;
+    Ok(())
+}
+
+/// `paddock-bench` does this with a million znodes, and reports the slowest write.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_large_snapshot_goes_to_a_follower_on_slow_disks_with_no_election_or_expiry() -> Result<()>
 {
+    const ZNODES: usize = 50_000;
+    const ZNODES_PER_TRANSACTION: usize = 500;
     let machine = Machine::default();
     let platform = machine.platform();
-    let builder =
-        LocalCluster::builder(3).configure(move |_, config| config.platform(platform.clone()));
-    let mut cluster = builder.start().await?;
+    let mut cluster = start_with(3, move |config| config.platform(platform.clone())).await?;
     let [leader, _, behind] = roles(&cluster).await;
     cluster.kill(behind).await?;
-    let client = connect_briefly(&cluster.server(leader)?.connect_string()).await?;
-    for _ in 0..100 {
-        let creates = (0..500).fold(client.transaction(), |all, _| {
-            all.create("/n-", [7; 100], CreateMode::Sequential)
-        });
+    let client = connect_with_timeout(&address_of(&cluster, leader), SHORT_SESSION).await?;
+    for _ in 0..ZNODES / ZNODES_PER_TRANSACTION {
+        let mut creates = client.transaction();
+        for _ in 0..ZNODES_PER_TRANSACTION {
+            creates = creates.create("/n-", [7; 100], CreateMode::Sequential);
+        }
         creates.commit().await?;
     }
-    machine.set_syncs(Syncs::Slow);
-    let before = (cluster.server(leader)?.status().term, client.session_id());
-    let first_segment = cluster.data_dir().join(format!("{leader}/paddock/log/log-{:016x}", 0));
+
+    machine.set_fsyncs(Fsyncs::Slow);
+    let term = status_of(&cluster, leader).term;
+    let session = client.session_id();
+
+    // Once compaction has purged the start of the log, only a snapshot can bring the follower back.
+    let first_segment = data_dir_of(&cluster, leader).join("paddock/log").join(FIRST_SEGMENT);
     until(async || {
         cluster.server(leader).unwrap().snapshot().await;
         client.set("/", "").await.is_ok() && !first_segment.exists()
     })
     .await;
-
     cluster.restart(behind).await?;
-    until(async || {
-        client.set("/", "").await.is_ok() && cluster.server(behind).unwrap().status().nodes > 50_000
-    })
-    .await;
-    assert_eq!((cluster.server(leader)?.status().term, client.session_id()), before);
+    until(async || client.set("/", "").await.is_ok() && status_of(&cluster, behind).nodes > ZNODES)
+        .await;
+
+    assert_eq!(status_of(&cluster, leader).term, term);
+    assert_eq!(client.session_id(), session);
     Ok(())
 }

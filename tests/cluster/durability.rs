@@ -1,48 +1,49 @@
-//! Restarts, snapshots, and members that fall behind. Real kills are in the command's tests.
+//! Restarts, snapshots, and members that fall behind. `cli/tests` kills real processes.
 
+use std::fs;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use paddock_client::{Client, CreateMode};
-use paddock_server::{LocalCluster, ServerError, StorageError};
+use paddock_server::{LocalCluster, ServerError, ServerId, StorageError};
 
 use crate::support::*;
 
 const SNAPSHOT_AFTER_BYTES: u64 = 100_000;
 
+/// A value of which a few fill the log.
+static FILLER: [u8; 20_000] = [0; 20_000];
+
 async fn start_with_small_log() -> Result<LocalCluster> {
-    let builder = LocalCluster::builder(3)
-        .configure(|_, config| config.snapshot_after_bytes(SNAPSHOT_AFTER_BYTES));
-    Ok(builder.start().await?)
+    start_with(3, |config| config.snapshot_after_bytes(SNAPSHOT_AFTER_BYTES)).await
 }
 
-fn files(cluster: &LocalCluster, member: u64) -> Vec<String> {
-    let entries =
-        std::fs::read_dir(cluster.data_dir().join(format!("{member}/paddock/log"))).unwrap();
-    entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+/// The name of a member's oldest WAL segment. Names sort by age.
+fn oldest_segment(cluster: &LocalCluster, member: ServerId) -> Option<String> {
+    let entries = fs::read_dir(data_dir_of(cluster, member).join("paddock/log")).unwrap();
+    let names = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    names.filter(|name| name.starts_with("log-") && !name.ends_with(".draft")).min()
 }
 
-/// Writes until each running member has purged the first files of its log.
-async fn outgrow_the_log(cluster: &LocalCluster, client: &Client) -> Result<()> {
-    let filler = client.create("/filler-", "", CreateMode::Sequential).await?.path;
-    let running = || cluster.ids().filter(|id| cluster.server(*id).is_ok());
-    let is_segment = |name: &String| name.starts_with("log-") && !name.ends_with(".draft");
-    let oldest = |id| files(cluster, id).into_iter().filter(is_segment).min();
-    let before: Vec<_> = running().map(oldest).collect();
+/// Writes until each running member has taken a snapshot and purged its oldest WAL segment.
+async fn write_until_compacted(cluster: &LocalCluster, client: &Client) -> Result<()> {
+    let path = client.create("/filler-", "", CreateMode::Sequential).await?.path;
+    let running = cluster.ids().filter(|id| cluster.server(*id).is_ok());
+    let before = Vec::from_iter(running.map(|id| (id, oldest_segment(cluster, id))));
     until(async || {
-        client.set(&filler, [0; 20_000]).await.unwrap();
-        running().map(oldest).zip(&before).all(|(now, before)| now > *before)
+        client.set(&path, &FILLER[..]).await.unwrap();
+        before.iter().all(|(id, oldest)| oldest_segment(cluster, *id) > *oldest)
     })
     .await;
     Ok(())
 }
 
 #[tokio::test]
-async fn everything_survives_the_death_of_all_members() -> Result<()> {
+async fn znodes_and_sessions_survive_the_death_of_all_members() -> Result<()> {
     let mut cluster = start_with_small_log().await?;
     let client = connect(&cluster).await?;
     let in_snapshot = client.create("/early", "", CreateMode::Ephemeral).await?;
-    outgrow_the_log(&cluster, &client).await?;
+    write_until_compacted(&cluster, &client).await?;
     let in_log = client.create("/late", "", CreateMode::Ephemeral).await?;
 
     for id in cluster.ids() {
@@ -61,51 +62,51 @@ async fn everything_survives_the_death_of_all_members() -> Result<()> {
 #[tokio::test]
 async fn a_member_that_fell_behind_gets_a_snapshot_and_can_pass_it_on() -> Result<()> {
     let mut cluster = start_with_small_log().await?;
-    let [a, b, c] = roles(&cluster).await;
+    let [leader, first_behind, second_behind] = roles(&cluster).await;
     let client = connect(&cluster).await?;
-    cluster.kill(b).await?;
-    try_join_all(
-        (0..500).map(|_| client.create("/many/", "x", CreateMode::Sequential.with_parents())),
-    )
-    .await?;
-    outgrow_the_log(&cluster, &client).await?;
-    assert!(!files(&cluster, b).contains(&"snapshot".into()));
-    cluster.restart(b).await?;
+    cluster.kill(first_behind).await?;
+    let create = || client.create("/many/", "x", CreateMode::Sequential.with_parents());
+    try_join_all((0..500).map(|_| create())).await?;
+    write_until_compacted(&cluster, &client).await?;
+    assert!(!data_dir_of(&cluster, first_behind).join("paddock/snapshot").exists());
+    cluster.restart(first_behind).await?;
     converge(&cluster).await;
 
-    // Now only the member that caught up has what the third one lacks.
-    cluster.kill(c).await?;
-    outgrow_the_log(&cluster, &client).await?;
+    // Once the leader is gone, only the member that caught up has what the third one lacks.
+    cluster.kill(second_behind).await?;
+    write_until_compacted(&cluster, &client).await?;
     put(&client, "/last", "here").await?;
-    cluster.kill(a).await?;
-    cluster.restart(b).await?;
-    cluster.restart(c).await?;
-    soon(cluster.server(c)?.ready()).await?;
-    let reader = connect_to(&cluster, c).await?;
-    assert_eq!(
-        (count(&reader, "/many").await, text(&reader, "/last").await?),
-        (500, "here".into())
-    );
+    cluster.kill(leader).await?;
+    cluster.restart(first_behind).await?;
+    cluster.restart(second_behind).await?;
+    until_ready(&cluster, second_behind).await?;
+
+    let reader = connect_to(&cluster, second_behind).await?;
+    assert_eq!(child_count(&reader, "/many").await, 500);
+    assert_eq!(text(&reader, "/last").await?, "here");
     converge(&cluster).await;
     Ok(())
 }
 
 #[tokio::test]
-async fn a_write_in_flight_on_a_member_that_takes_a_snapshot_happens_once() -> Result<()> {
+async fn a_write_in_flight_on_a_member_that_installs_a_snapshot_happens_once() -> Result<()> {
     let cluster = start_with_small_log().await?;
     let [leader, follower, _] = roles(&cluster).await;
-    let (near, far) = (connect_to(&cluster, leader).await?, connect_to(&cluster, follower).await?);
-    put(&near, "/q", "").await?;
+    let on_leader = connect_to(&cluster, leader).await?;
+    let on_follower = connect_to(&cluster, follower).await?;
+    put(&on_leader, "/q", "").await?;
+
     cluster.isolate(follower)?;
-    let write = begin(far.create("/q/", "", CreateMode::Sequential)).await;
+    let write = begin(on_follower.create("/q/", "", CreateMode::Sequential)).await;
     until(async || {
-        near.set("/q", [0; 20_000]).await.unwrap();
-        !files(&cluster, leader).contains(&format!("log-{:016x}", 0))
+        on_leader.set("/q", &FILLER[..]).await.unwrap();
+        oldest_segment(&cluster, leader).as_deref() > Some(FIRST_SEGMENT)
     })
     .await;
+
     cluster.heal();
     assert_eq!(soon(write).await?.path, "/q/0000000000");
-    assert_eq!(count(&near, "/q").await, 1);
+    assert_eq!(child_count(&on_leader, "/q").await, 1);
     converge(&cluster).await;
     Ok(())
 }
@@ -114,13 +115,17 @@ async fn a_write_in_flight_on_a_member_that_takes_a_snapshot_happens_once() -> R
 async fn a_deposed_leaders_uncommitted_entries_are_dropped_and_proposed_again() -> Result<()> {
     let mut cluster = start(3).await?;
     let [leader, follower, _] = roles(&cluster).await;
-    let (near, far) = (connect_to(&cluster, leader).await?, connect_to(&cluster, follower).await?);
-    put(&near, "/q", "").await?;
+    let in_minority = connect_to(&cluster, leader).await?;
+    let in_majority = connect_to(&cluster, follower).await?;
+    put(&in_minority, "/q", "").await?;
+
     cluster.isolate(leader)?;
-    let stranded = begin(near.create("/q/", "", CreateMode::Sequential)).await;
-    assert_eq!(far.create("/q/", "", CreateMode::Sequential).await?.path, "/q/0000000000");
+    let stranded = begin(in_minority.create("/q/", "", CreateMode::Sequential)).await;
+    assert_eq!(in_majority.create("/q/", "", CreateMode::Sequential).await?.path, "/q/0000000000");
     cluster.heal();
     assert_eq!(soon(stranded).await?.path, "/q/0000000001");
+
+    // The dropped entry does not come back from the WAL.
     cluster.restart(leader).await?;
     converge(&cluster).await;
     Ok(())
@@ -129,22 +134,25 @@ async fn a_deposed_leaders_uncommitted_entries_are_dropped_and_proposed_again() 
 #[tokio::test]
 async fn a_damaged_or_missing_snapshot_is_refused_by_name() -> Result<()> {
     let mut cluster = start_with_small_log().await?;
-    outgrow_the_log(&cluster, &connect(&cluster).await?).await?;
+    write_until_compacted(&cluster, &connect(&cluster).await?).await?;
     cluster.stop(2).await?;
-    let path = cluster.data_dir().join("2/paddock/snapshot");
-    let whole = std::fs::read(&path)?;
+    let snapshot = data_dir_of(&cluster, 2).join("paddock/snapshot");
+    let whole = fs::read(&snapshot)?;
     let mut flipped = whole.clone();
     flipped[whole.len() / 2] ^= 1;
-    for damaged in [Some(&flipped[..]), Some(&whole[..whole.len() - 1]), Some(&[]), None] {
-        damaged
-            .map_or_else(|| std::fs::remove_file(&path), |bytes| std::fs::write(&path, bytes))?;
-        let error = cluster.restart(2).await.unwrap_err();
-        assert!(
-            matches!(&error, ServerError::Storage(StorageError::Damaged { path: named, .. }) if *named == path),
-            "{error}"
-        );
+
+    let mut assert_restart_is_refused = async || match cluster.restart(2).await {
+        Err(ServerError::Storage(StorageError::Damaged { path, .. })) => assert_eq!(path, snapshot),
+        other => panic!("{other:?}"),
+    };
+    for damaged in [&flipped[..], &whole[..whole.len() - 1], &[]] {
+        fs::write(&snapshot, damaged)?;
+        assert_restart_is_refused().await;
     }
-    std::fs::write(&path, whole)?;
+    fs::remove_file(&snapshot)?;
+    assert_restart_is_refused().await;
+
+    fs::write(&snapshot, whole)?;
     cluster.restart(2).await?;
     converge(&cluster).await;
     Ok(())
@@ -153,21 +161,25 @@ async fn a_damaged_or_missing_snapshot_is_refused_by_name() -> Result<()> {
 #[tokio::test]
 async fn a_member_that_restarts_alone_applies_what_it_knew_committed_and_no_more() -> Result<()> {
     let mut cluster = start(3).await?;
-    let [leader, others @ ..] = roles(&cluster).await;
+    let [leader, followers @ ..] = roles(&cluster).await;
     let client = connect_to(&cluster, leader).await?;
     put(&client, "/n", "").await?;
     let mut zxids = Vec::new();
     for _ in 0..300 {
         zxids.push(client.set("/n", "").await?.mzxid);
     }
-    let committed = cluster.server(leader)?.status().zxid;
-    for id in others {
-        cluster.kill(id).await?;
+    let committed = status_of(&cluster, leader).zxid;
+
+    for follower in followers {
+        cluster.kill(follower).await?;
     }
+    let impatient = client.with_deadline(Duration::from_millis(20));
     for _ in 0..3 {
-        client.with_deadline(Duration::from_millis(20)).set("/n", "stranded").await.unwrap_err();
+        impatient.set("/n", "never committed").await.unwrap_err();
     }
+
+    // The WAL notes the commit index only now and then, so the last committed writes may be left out.
     cluster.restart(leader).await?;
-    assert!((zxids[200]..=committed).contains(&cluster.server(leader)?.status().zxid));
+    assert!((zxids[200]..=committed).contains(&status_of(&cluster, leader).zxid));
     Ok(())
 }

@@ -1,22 +1,24 @@
-//! The parents that Paddock makes by itself go when they are empty, unless someone wants them.
+//! The parents that Paddock creates for a lock are deleted once they are empty, unless someone has
+//! shown that they want them.
 
 use paddock_client::{Acl, CreateMode};
 use paddock_proto::request::CreateFlags;
+use paddock_testkit::{RawClient, requests};
 
-use crate::support::raw::{self, Raw};
 use crate::support::*;
 
 #[tokio::test]
 async fn a_locks_parent_stays_once_someone_sets_or_creates_it() -> Result<()> {
     let cluster = start(1).await?;
     let client = connect(&cluster).await?;
-    let mut stock = Raw::open(&cluster.connect_string()).await?;
+    let mut stock = RawClient::open(&cluster.connect_string()).await?;
     let mut guards = Vec::new();
     for path in ["/acl", "/created", "/data", "/through", "/untouched"] {
         guards.push(client.fair_lock(path).lock().await?);
     }
+
     client.set_acl("/acl", Acl::open(), None).await?;
-    stock.call(raw::create("/created", CreateFlags::PERSISTENT)).await?;
+    stock.call(requests::create("/created", CreateFlags::PERSISTENT)).await?;
     client.set("/data", "important").await?;
     client.create("/through/child", "", CreateMode::Persistent.with_parents()).await?;
     client.delete("/through/child").await?;
@@ -24,7 +26,7 @@ async fn a_locks_parent_stays_once_someone_sets_or_creates_it() -> Result<()> {
         guard.unlock().await?;
     }
 
-    // It was the last to empty, so the others have had their chance to go.
+    // `/untouched` was the last to empty, so the reaper has looked at the others by the time it goes.
     until(async || client.exists("/untouched").await.unwrap().is_none()).await;
     assert_eq!(client.children("/").await?, ["acl", "created", "data", "through", "zookeeper"]);
     Ok(())

@@ -1,26 +1,38 @@
-//! A holder that loses its lock is told, and told why, and cannot write any more.
+//! A holder that loses its lock is told so, and told why, and cannot write any more.
+//!
+//! [`Machine::skip`] stands in for a pause of the client's process: its clock jumps, while the cluster
+//! has seen no time pass and so keeps the session.
 
 use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
+use futures_util::future::join_all;
+use futures_util::{FutureExt, poll};
 use paddock_client::{Client, ErrorCode, LockError, LossReason};
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
-use crate::support::faults::Machine;
+use crate::support::machine::Machine;
 use crate::support::*;
 
+/// Checks that the server refuses a write through a guard's client.
 async fn assert_fenced(guarded: &Client) {
-    assert_eq!(guarded.set("/", "late").await.unwrap_err().code(), Some(ErrorCode::Fenced));
+    assert_refused(guarded.set("/", "late").await, ErrorCode::Fenced);
+}
+
+/// A client that pings so rarely that only a reconnect renews its lease during a test.
+async fn connect_with_long_session(machine: &Machine, hosts: &str) -> Result<Client> {
+    Ok(machine.client().session_timeout(LONG_SESSION).connect(hosts).await?)
 }
 
 #[tokio::test]
-async fn a_holder_whose_node_is_deleted_is_told_and_fenced() -> Result<()> {
+async fn a_holder_whose_znode_is_deleted_is_told_and_fenced() -> Result<()> {
     let cluster = start(3).await?;
-    let ((holder, link), operator) = (connect_by_link(&cluster).await?, connect(&cluster).await?);
-    for (lock, path) in BOTH_LOCKS.into_iter().zip(["/fair", "/unfair"]) {
-        let guard = lock(&holder, path).lock().await?;
+    let (holder, link) = connect_by_link(&cluster).await?;
+    let operator = connect(&cluster).await?;
+    for (make_lock, path) in BOTH_LOCKS {
+        let guard = make_lock(&holder, path).lock().await?;
         let guarded = guard.client();
         guarded.set("/", "in time").await?;
 
@@ -28,17 +40,20 @@ async fn a_holder_whose_node_is_deleted_is_told_and_fenced() -> Result<()> {
         link.cut();
         let listed = operator.contenders(path).await?.remove(0);
         assert!(operator.force_release(&listed).await?);
-        let next = lock(&operator, path).lock().await?;
-        let write = begin(assert_fenced(&guarded)).await;
+        let next = make_lock(&operator, path).lock().await?;
+        let late_write = begin(assert_fenced(&guarded)).await;
         link.reset();
         link.restore();
 
-        soon(write).await;
+        soon(late_write).await;
         assert_eq!(soon(guard.lost()).await, LossReason::Deleted);
         assert!(next.fencing_token() > guard.fencing_token());
+        assert_eq!(text(&operator, "/").await?, "in time");
+
+        // Neither the old holder's release nor a second forced one takes the lock from the new holder.
         assert_eq!(guard.unlock().await, Err(LockError::Lost(LossReason::Deleted)));
         assert!(!operator.force_release(&listed).await?);
-        assert_eq!((next.unlock().await, &*text(&operator, "/").await?), (Ok(()), "in time"));
+        next.unlock().await?;
     }
     Ok(())
 }
@@ -48,13 +63,16 @@ async fn run_cancels_its_work_and_gives_the_reason() -> Result<()> {
     let cluster = start(1).await?;
     let operator = connect(&cluster).await?;
     for reason in [LossReason::Deleted, LossReason::SessionExpired, LossReason::Closed] {
-        let (client, (working, cancelled)) =
-            (connect(&cluster).await?, tokio::sync::oneshot::channel::<()>());
+        let client = connect(&cluster).await?;
         let lock = client.fair_lock("/lock");
-        let run = tokio::spawn(async move {
-            lock.run(async |_| (pending::<()>().await, working)).await.map(drop)
-        });
-        until(async || count(&client, "/lock").await == 1).await;
+        let (owned_by_work, work_was_dropped) = oneshot::channel::<()>();
+        let endless_work = async move |_: &_| {
+            let _owned = owned_by_work;
+            pending::<()>().await
+        };
+        let run = tokio::spawn(async move { lock.run(endless_work).await });
+        until_children(&client, "/lock", 1).await;
+
         match reason {
             LossReason::Deleted => {
                 operator.delete(&operator.contenders("/lock").await?[0].path).await?
@@ -63,17 +81,18 @@ async fn run_cancels_its_work_and_gives_the_reason() -> Result<()> {
             _ => client.close().await?,
         }
         assert_eq!(soon(run).await?, Err(LockError::Lost(reason)));
-        assert!(cancelled.await.is_err());
+        assert!(work_was_dropped.await.is_err());
     }
     Ok(())
 }
 
 #[tokio::test]
 async fn a_holder_that_wakes_from_a_pause_knows_at_once_and_for_good() -> Result<()> {
-    let (cluster, machine) = (start(1).await?, Machine::default());
-    let client =
-        Client::builder().platform(machine.platform()).connect(&cluster.connect_string()).await?;
-    let (lock, session) = (client.fair_lock("/lock"), client.session_id());
+    let cluster = start(1).await?;
+    let machine = Machine::default();
+    let client = machine.client().connect(&cluster.connect_string()).await?;
+    let session = client.session_id();
+    let lock = client.fair_lock("/lock");
     let guard = lock.lock().await?;
     let waiter = begin(lock.lock()).await;
     client.sync().await?;
@@ -83,149 +102,21 @@ async fn a_holder_that_wakes_from_a_pause_knows_at_once_and_for_good() -> Result
     assert_eq!(guard.lost().now_or_never(), Some(LossReason::LeaseLapsed));
     assert_fenced(&guard.client()).await;
 
-    // The session has survived, so the node is released though the guard is kept, and the waiter
-    // has kept its place.
+    // The session has survived. The client releases the lost lock although the guard still exists, and
+    // the waiter has kept its place.
     let next = soon(waiter).await?;
-    assert!(next.is_held() && !guard.is_held() && client.session_id() == session);
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_turn_that_comes_while_the_lease_has_lapsed_is_granted_only_once_it_is_renewed()
--> Result<()> {
-    let (cluster, machine) = (start(1).await?, Machine::default());
-    let builder =
-        Client::builder().platform(machine.platform()).session_timeout(Duration::from_secs(60));
-    let (link, holder) = (cluster.link().await?, connect(&cluster).await?);
-    let client = builder.connect(&link.connect_string()).await?;
-    let (guard, lock) = (holder.fair_lock("/lock").lock().await?, client.fair_lock("/lock"));
-    let mut waiter = begin(lock.lock()).await;
-    client.sync().await?;
-
-    machine.skip(client.session_timeout());
-    guard.unlock().await?;
-    client.sync().await?;
-    assert!(futures_util::poll!(&mut waiter).is_pending());
-    // A new connection's handshake renews the lease, long before the next ping would.
-    link.reset();
-    assert!(soon(waiter).await?.is_held());
-    Ok(())
-}
-
-#[tokio::test]
-async fn stuck_work_loses_the_lock_at_its_hold_limit_and_progress_keeps_it() -> Result<()> {
-    const LIMIT: Duration = Duration::from_secs(3);
-    let (cluster, machine) = (start(1).await?, Machine::default());
-    let builder =
-        Client::builder().platform(machine.platform()).session_timeout(Duration::from_secs(60));
-    let (client, other) =
-        (builder.connect(&cluster.connect_string()).await?, connect(&cluster).await?);
-    for (lock, path) in BOTH_LOCKS.into_iter().zip(["/fair", "/unfair"]) {
-        let guard = lock(&client, path).hold_limit(LIMIT).lock().await?;
-        for _ in 0..3 {
-            machine.skip(LIMIT / 2);
-            guard.renew()?;
-        }
-        machine.skip(LIMIT);
-        assert_eq!(guard.renew(), Err(LockError::Lost(LossReason::HoldLimit)));
-        assert_fenced(&guard.client()).await;
-
-        // The work has a fifth of the session timeout to stop, and then the lock passes on anyway.
-        client.sync().await?;
-        assert!(lock(&other, path).try_lock().await?.is_none());
-        machine.skip(client.session_timeout() / 5);
-        soon(lock(&other, path).lock()).await?.unlock().await?;
-    }
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_hang_inside_run_ends_at_the_hold_limit() -> Result<()> {
-    let cluster = start(1).await?;
-    let lock = connect(&cluster).await?.unfair_lock("/lock").hold_limit(Duration::from_millis(50));
-    assert_eq!(
-        soon(lock.run(async |_| pending::<()>().await)).await,
-        Err(LockError::Lost(LossReason::HoldLimit))
-    );
-    assert!(lock.try_lock().await?.is_some());
-    Ok(())
-}
-
-#[derive(Clone, Default)]
-struct Log(Arc<Mutex<Vec<u8>>>);
-
-impl std::io::Write for Log {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.0.lock().write(bytes)
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
-}
-
-#[tokio::test]
-async fn a_long_hold_without_a_limit_is_logged_once_but_a_leaders_is_not() -> Result<()> {
-    let (cluster, machine, log) = (start(1).await?, Machine::default(), Log::default());
-    let writer = log.clone();
-    let _logging = tracing::subscriber::set_default(
-        tracing_subscriber::fmt().with_writer(move || writer.clone()).finish(),
-    );
-    let link = cluster.link().await?;
-    let builder =
-        Client::builder().platform(machine.platform()).session_timeout(Duration::from_secs(60));
-    let client = builder.connect(&link.connect_string()).await?;
-    let guards = [
-        client.fair_lock("/slow").lock().await?,
-        client.election("/led").candidate("me").lock().await?,
-    ];
-    let mut events = client.events();
-    for _ in 0..5 {
-        machine.skip(Duration::from_secs(30));
-        // Each reconnect renews the lease.
-        link.reset();
-        soon(async { (events.recv().await, events.recv().await) }).await;
-    }
-    assert!(guards.iter().all(|guard| guard.is_held()));
-    let log = String::from_utf8(log.0.lock().clone())?;
-    let warnings: Vec<_> =
-        log.lines().filter(|line| line.contains("consider a hold limit")).collect();
-    assert!(warnings.len() == 1 && warnings[0].contains("\"/slow/"), "{log}");
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_waiter_whose_session_ends_or_whose_node_is_deleted_is_never_granted() -> Result<()> {
-    let cluster = start(3).await?;
-    let (holder, client) = (connect(&cluster).await?, connect(&cluster).await?);
-    let _guards =
-        [holder.fair_lock("/fair").lock().await?, holder.unfair_lock("/unfair").lock().await?];
-    let (fair, unfair) = (client.fair_lock("/fair"), client.unfair_lock("/unfair"));
-
-    // The second of the unfair ones waits inside the client.
-    let waiters =
-        begin(futures_util::future::join_all([&fair, &unfair, &unfair].map(|lock| lock.lock())))
-            .await;
-    cluster.expire_session(client.session_id()).await?;
-    assert!(
-        soon(waiters)
-            .await
-            .into_iter()
-            .all(|result| result.unwrap_err() == LockError::SessionEnded)
-    );
-
-    let waiter = begin(fair.lock()).await;
-    holder.force_release(&client.contenders("/fair").await?[1]).await?;
-    assert_eq!(soon(waiter).await.unwrap_err(), LockError::Evicted);
+    assert!(next.is_held());
+    assert!(!guard.is_held());
+    assert_eq!(client.session_id(), session);
     Ok(())
 }
 
 #[tokio::test]
 async fn work_that_wakes_from_a_pause_is_not_resumed() -> Result<()> {
-    let (cluster, machine) = (start(1).await?, Machine::default());
-    let client =
-        Client::builder().platform(machine.platform()).connect(&cluster.connect_string()).await?;
-    let (wake, woken) = tokio::sync::oneshot::channel();
+    let cluster = start(1).await?;
+    let machine = Machine::default();
+    let client = machine.client().connect(&cluster.connect_string()).await?;
+    let (wake, woken) = oneshot::channel();
     let guard = client.fair_lock("/lock").lock().await?;
     let run = begin(guard.run(async |_| assert!(woken.await.is_err(), "the work went on"))).await;
 
@@ -236,12 +127,13 @@ async fn work_that_wakes_from_a_pause_is_not_resumed() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_guarded_write_that_waited_out_the_loss_unsent_is_refused() -> Result<()> {
-    let (cluster, machine) = (start(1).await?, Machine::default());
-    let client =
-        Client::builder().platform(machine.platform()).connect(&cluster.connect_string()).await?;
+async fn a_guarded_write_that_is_still_unsent_when_the_lease_lapses_is_refused() -> Result<()> {
+    let cluster = start(1).await?;
+    let machine = Machine::default();
+    let client = machine.client().connect(&cluster.connect_string()).await?;
     let guard = client.fair_lock("/lock").lock().await?;
     let guarded = guard.client();
+
     let write = begin(assert_fenced(&guarded)).await;
     machine.skip(guard.time_left());
     soon(write).await;
@@ -249,27 +141,166 @@ async fn a_guarded_write_that_waited_out_the_loss_unsent_is_refused() -> Result<
 }
 
 #[tokio::test]
-async fn a_turn_that_came_while_the_lease_had_lapsed_is_checked_after_a_reconnect() -> Result<()> {
-    let (cluster, machine) = (start(1).await?, Machine::default());
-    let (link, other) = (cluster.link().await?, connect(&cluster).await?);
-    let first = other.fair_lock("/lock").lock().await?;
-    let waiter =
-        Client::builder().platform(machine.platform()).session_timeout(Duration::from_secs(60));
-    let waiter = waiter.connect(&link.connect_string()).await?;
-    let lock = waiter.fair_lock("/lock");
-    let waiting = begin(lock.lock()).await;
-    until(async || count(&other, "/lock").await == 2).await;
+async fn a_turn_that_comes_while_the_lease_has_lapsed_is_granted_only_once_it_is_renewed()
+-> Result<()> {
+    let cluster = start(1).await?;
+    let guard = connect(&cluster).await?.fair_lock("/lock").lock().await?;
+    let link = cluster.link().await?;
+    let machine = Machine::default();
+    let client = connect_with_long_session(&machine, &link.connect_string()).await?;
+    let lock = client.fair_lock("/lock");
+    let mut waiter = begin(lock.lock()).await;
+    client.sync().await?;
 
+    machine.skip(client.session_timeout());
+    guard.unlock().await?;
+    client.sync().await?;
+    assert!(poll!(&mut waiter).is_pending());
+
+    link.reset();
+    assert!(soon(waiter).await?.is_held());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_turn_that_came_while_the_lease_had_lapsed_is_checked_after_a_reconnect() -> Result<()> {
+    let cluster = start(1).await?;
+    let other = connect(&cluster).await?;
+    let guard = other.fair_lock("/lock").lock().await?;
+    let link = cluster.link().await?;
+    let machine = Machine::default();
+    let client = connect_with_long_session(&machine, &link.connect_string()).await?;
+    let lock = client.fair_lock("/lock");
+    let waiter = begin(lock.lock()).await;
+    until_children(&other, "/lock", 2).await;
+
+    // The lease lapses, and then the turn arrives, ahead of the reply to this read.
     machine.skip(Duration::from_secs(50));
-    first.unlock().await?;
-    // The turn comes before this reply.
-    let node = waiter.children("/lock").await?.remove(0);
+    guard.unlock().await?;
+    let waiters_name = client.children("/lock").await?.remove(0);
+
+    // The waiter's znode is deleted while its client is away, and someone else takes the lock.
     link.cut();
     link.reset();
-    other.delete(&format!("/lock/{node}")).await?;
+    other.delete(&format!("/lock/{waiters_name}")).await?;
     let _later = other.fair_lock("/lock").lock().await?;
     link.restore();
-    let granted = soon(waiting).await;
-    assert!(matches!(granted, Err(LockError::Evicted)), "{granted:?}");
+    assert_eq!(soon(waiter).await.unwrap_err(), LockError::Evicted);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_waiter_whose_session_ends_is_never_granted() -> Result<()> {
+    let cluster = start(3).await?;
+    let holder = connect(&cluster).await?;
+    let _fair_guard = holder.fair_lock("/fair").lock().await?;
+    let _unfair_guard = holder.unfair_lock("/unfair").lock().await?;
+    let client = connect(&cluster).await?;
+    let fair = client.fair_lock("/fair");
+    let unfair = client.unfair_lock("/unfair");
+
+    // The second waiter for the unfair lock waits inside the client, behind the first.
+    let waiters = begin(join_all([fair.lock(), unfair.lock(), unfair.lock()])).await;
+    cluster.expire_session(client.session_id()).await?;
+    for result in soon(waiters).await {
+        assert_eq!(result.unwrap_err(), LockError::SessionEnded);
+    }
+
+    // The same lock can be asked for again, in the client's next session.
+    let _again = begin(fair.lock()).await;
+    assert_eq!(client.contenders("/fair").await?[1].session, client.session_id());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_waiter_whose_znode_is_deleted_is_never_granted() -> Result<()> {
+    let cluster = start(3).await?;
+    let holder = connect(&cluster).await?;
+    let _guard = holder.fair_lock("/lock").lock().await?;
+    let client = connect(&cluster).await?;
+    let lock = client.fair_lock("/lock");
+
+    let waiter = begin(lock.lock()).await;
+    holder.force_release(&client.contenders("/lock").await?[1]).await?;
+    assert_eq!(soon(waiter).await.unwrap_err(), LockError::Evicted);
+    Ok(())
+}
+
+#[tokio::test]
+async fn stuck_work_loses_the_lock_at_its_hold_limit_and_progress_keeps_it() -> Result<()> {
+    const LIMIT: Duration = Duration::from_secs(3);
+    let cluster = start(1).await?;
+    let machine = Machine::default();
+    let client = connect_with_long_session(&machine, &cluster.connect_string()).await?;
+    let other = connect(&cluster).await?;
+    for (make_lock, path) in BOTH_LOCKS {
+        let guard = make_lock(&client, path).hold_limit(LIMIT).lock().await?;
+        for _ in 0..3 {
+            machine.skip(LIMIT / 2);
+            guard.renew()?;
+        }
+        machine.skip(LIMIT);
+        assert_eq!(guard.renew(), Err(LockError::Lost(LossReason::HoldLimit)));
+        assert_fenced(&guard.client()).await;
+
+        // The work has a fifth of the session timeout to stop, and then the lock passes on anyway.
+        client.sync().await?;
+        assert!(make_lock(&other, path).try_lock().await?.is_none());
+        machine.skip(client.session_timeout() / 5);
+        soon(make_lock(&other, path).lock()).await?.unlock().await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_hang_inside_run_ends_at_the_hold_limit() -> Result<()> {
+    let cluster = start(1).await?;
+    let lock = connect(&cluster).await?.unfair_lock("/lock").hold_limit(Duration::from_millis(50));
+    let result = soon(lock.run(async |_| pending::<()>().await)).await;
+    assert_eq!(result, Err(LockError::Lost(LossReason::HoldLimit)));
+    assert!(lock.try_lock().await?.is_some());
+    Ok(())
+}
+
+/// Collects what `tracing` prints.
+#[derive(Clone, Default)]
+struct Captured(Arc<Mutex<Vec<u8>>>);
+
+impl std::io::Write for Captured {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.lock().write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+#[tokio::test]
+async fn a_long_hold_without_a_limit_is_warned_of_once_but_not_in_an_election() -> Result<()> {
+    let cluster = start(1).await?;
+    let captured = Captured::default();
+    let writer = captured.clone();
+    let subscriber = tracing_subscriber::fmt().with_writer(move || writer.clone()).finish();
+    let _capturing = tracing::subscriber::set_default(subscriber);
+
+    let link = cluster.link().await?;
+    let machine = Machine::default();
+    let client = connect_with_long_session(&machine, &link.connect_string()).await?;
+    let holding = client.fair_lock("/slow").lock().await?;
+    let leading = client.election("/led").candidate("me").lock().await?;
+    let mut events = client.events();
+    for _ in 0..5 {
+        machine.skip(LONG_SESSION / 2);
+        link.reset();
+        let _disconnected = soon(events.recv()).await;
+        let _reconnected = soon(events.recv()).await;
+    }
+    assert!(holding.is_held() && leading.is_held());
+
+    let printed = String::from_utf8(captured.0.lock().clone())?;
+    let warnings = printed.lines().filter(|line| line.contains("consider a hold limit"));
+    let [warning] = Vec::from_iter(warnings)[..] else { panic!("{printed}") };
+    assert_contains(warning, "\"/slow/");
     Ok(())
 }

@@ -4,32 +4,38 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures_util::future::try_join_all;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt, poll};
 use paddock_client::{Client, LockError, LossReason};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
+use crate::support::machine::Machine;
 use crate::support::*;
 
-async fn count_to_a_thousand(lock: MakeLock, clients: usize) -> Result<()> {
+/// A thousand tasks, spread over `sessions`, each add one to a counter under the lock.
+async fn count_to_a_thousand(make_lock: MakeLock, sessions: usize) -> Result<()> {
     let cluster = start(3).await?;
-    let clients = try_join_all((0..clients).map(|_| connect(&cluster))).await?;
+    let clients = try_join_all((0..sessions).map(|_| connect(&cluster))).await?;
     put(&clients[0], "/counter", "0").await?;
-    let (mut tasks, tokens) = (JoinSet::new(), Arc::new(Mutex::new(Vec::new())));
+    let tokens = Arc::new(Mutex::new(Vec::new()));
+    let mut tasks = JoinSet::new();
     for client in clients.iter().cycle().take(1000) {
-        let (client, tokens) = (client.clone(), tokens.clone());
+        let client = client.clone();
+        let tokens = tokens.clone();
         tasks.spawn(async move {
-            // The write is not fenced, so only the lock protects it.
-            let increment = lock(&client, "/lock");
-            increment
-                .run(async |guard| {
-                    tokens.lock().push(guard.fencing_token());
-                    let value: u32 = text(&client, "/counter").await?.parse()?;
-                    anyhow::Ok(client.set("/counter", (value + 1).to_string()).await?)
-                })
-                .await?
+            let lock = make_lock(&client, "/lock");
+            lock.run(async |guard| {
+                tokens.lock().push(guard.fencing_token());
+                // This write is not fenced, so only the lock protects it.
+                increment(&client, "/counter").await
+            })
+            .await?
         });
     }
-    tasks.join_all().await.into_iter().try_for_each(|result| result.map(drop))?;
+    for result in tasks.join_all().await {
+        result?;
+    }
     assert_eq!(text(&clients[0], "/counter").await?, "1000");
     assert!(tokens.lock().is_sorted_by(|earlier, later| earlier < later));
     Ok(())
@@ -50,55 +56,73 @@ async fn a_thousand_tasks_that_share_one_session_exclude_each_other() -> Result<
     tokio::try_join!(
         count_to_a_thousand(Client::fair_lock, 1),
         count_to_a_thousand(Client::unfair_lock, 1)
-    )
-    .map(drop)
+    )?;
+    Ok(())
 }
 
 #[tokio::test]
 async fn the_fair_lock_is_granted_in_order_of_arrival() -> Result<()> {
+    const WAITERS: u32 = 12;
     let cluster = start(3).await?;
     let holder = connect(&cluster).await?;
     let guard = holder.fair_lock("/lock").lock().await?;
-    let (mut waiters, order) = (JoinSet::new(), Arc::new(Mutex::new(Vec::new())));
-    for arrival in 0..12 {
-        let (lock, order) =
-            (connect_to(&cluster, arrival % 3 + 1).await?.fair_lock("/lock"), order.clone());
-        waiters.spawn(async move { lock.run(async |_| order.lock().push(arrival)).await });
-        until(async || u64::from(count(&holder, "/lock").await) == arrival + 2).await;
+    let served = Arc::new(Mutex::new(Vec::new()));
+    let mut waiters = JoinSet::new();
+    for arrival in 0..WAITERS {
+        let member = u64::from(arrival % 3 + 1);
+        let lock = connect_to(&cluster, member).await?.fair_lock("/lock");
+        let served = served.clone();
+        waiters.spawn(async move { lock.run(async |_| served.lock().push(arrival)).await });
+        until_children(&holder, "/lock", arrival + 2).await;
     }
+
     guard.unlock().await?;
-    soon(waiters.join_all()).await.into_iter().collect::<Result<(), _>>()?;
-    assert_eq!(*order.lock(), Vec::from_iter(0..12));
+    for result in soon(waiters.join_all()).await {
+        result?;
+    }
+    assert_eq!(*served.lock(), Vec::from_iter(0..WAITERS));
     Ok(())
 }
 
 #[tokio::test]
 async fn a_waiter_that_leaves_the_middle_of_the_queue_lets_nobody_in() -> Result<()> {
-    let cluster = start(3).await?;
+    enum Leaving {
+        GivesUp,
+        LosesItsSession,
+    }
     let write_lock: MakeLock = |client, path| client.rw_lock(path).write();
-    for (lock, loses_session) in
-        [(Client::fair_lock as MakeLock, false), (Client::fair_lock, true), (write_lock, true)]
-    {
-        let (a, b, c) =
-            (connect(&cluster).await?, connect(&cluster).await?, connect(&cluster).await?);
-        let guard = lock(&a, "/lock").lock().await?;
-        let (b_lock, c_lock) = (lock(&b, "/lock"), lock(&c, "/lock"));
-        let b_waits = begin(b_lock.lock()).await;
-        until(async || count(&a, "/lock").await == 2).await;
-        let c_waits = begin(c_lock.lock()).await;
-        until(async || count(&a, "/lock").await == 3).await;
+    let cases: [(MakeLock, _); 3] = [
+        (Client::fair_lock, Leaving::GivesUp),
+        (Client::fair_lock, Leaving::LosesItsSession),
+        (write_lock, Leaving::LosesItsSession),
+    ];
 
-        if loses_session {
-            cluster.expire_session(b.session_id()).await?;
-            assert_eq!(soon(b_waits).await.unwrap_err(), LockError::SessionEnded);
-        } else {
-            drop(b_waits);
+    let cluster = start(3).await?;
+    for (make_lock, leaving) in cases {
+        let holder = connect(&cluster).await?;
+        let guard = make_lock(&holder, "/lock").lock().await?;
+        let middle = connect(&cluster).await?;
+        let middle_lock = make_lock(&middle, "/lock");
+        let middle_waits = begin(middle_lock.lock()).await;
+        until_children(&holder, "/lock", 2).await;
+        let last = connect(&cluster).await?;
+        let last_lock = make_lock(&last, "/lock");
+        let mut last_waits = begin(last_lock.lock()).await;
+        until_children(&holder, "/lock", 3).await;
+
+        match leaving {
+            Leaving::GivesUp => drop(middle_waits),
+            Leaving::LosesItsSession => {
+                cluster.expire_session(middle.session_id()).await?;
+                assert_eq!(soon(middle_waits).await.unwrap_err(), LockError::SessionEnded);
+            }
         }
-        // Any event that the delete caused has reached C before this read's reply.
-        until(async || count(&c, "/lock").await == 2).await;
-        let c_still_waits = begin(c_waits).await;
+        // Any event that the delete caused reaches the last waiter before a read that shows the delete.
+        until_children(&last, "/lock", 2).await;
+        assert!(poll!(tokio::task::unconstrained(&mut last_waits)).is_pending());
+
         guard.unlock().await?;
-        soon(c_still_waits).await?.unlock().await?;
+        soon(last_waits).await?.unlock().await?;
     }
     Ok(())
 }
@@ -107,36 +131,64 @@ async fn a_waiter_that_leaves_the_middle_of_the_queue_lets_nobody_in() -> Result
 async fn a_silenced_holder_is_told_first_and_its_lock_passes_on_only_after_its_timeout()
 -> Result<()> {
     let cluster = start(3).await?;
-    let tests = BOTH_LOCKS.into_iter().zip(["/fair", "/unfair"]).map(async |(lock, path)| {
-        let (link, waiter) = (cluster.link().await?, connect(&cluster).await?);
-        let holder = connect_briefly(&link.connect_string()).await?;
-        let last_sign_of_life = Instant::now();
-        let guard = lock(&holder, path).lock().await?;
+    let cases = BOTH_LOCKS.map(async |(make_lock, path)| {
+        let waiter = connect(&cluster).await?;
+        let link = cluster.link().await?;
+        let holder = connect_with_timeout(&link.connect_string(), SHORT_SESSION).await?;
+        let before_last_touch = Instant::now();
+        let guard = make_lock(&holder, path).lock().await?;
         link.cut();
 
-        let next = soon(lock(&waiter, path).lock()).await?;
-        assert!(last_sign_of_life.elapsed() >= SHORT_SESSION);
-        assert_eq!(
-            futures_util::FutureExt::now_or_never(guard.lost()),
-            Some(LossReason::LeaseLapsed)
-        );
-        assert!(!guard.is_held() && next.fencing_token() > guard.fencing_token());
+        let next = soon(make_lock(&waiter, path).lock()).await?;
+        assert!(before_last_touch.elapsed() >= SHORT_SESSION);
+        assert_eq!(guard.lost().now_or_never(), Some(LossReason::LeaseLapsed));
+        assert!(!guard.is_held());
+        assert!(next.fencing_token() > guard.fencing_token());
         assert_eq!(guard.unlock().await, Err(LockError::Lost(LossReason::LeaseLapsed)));
         anyhow::Ok(())
     });
-    try_join_all(tests).await.map(drop)
+    try_join_all(cases).await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn passing_the_fair_lock_on_costs_the_same_bytes_however_many_wait() -> Result<()> {
+    /// The replies to two pings may fall among the bytes that are counted.
+    const TOLERANCE_BYTES: usize = 40;
+    let cluster = start(1).await?;
+    let mut costs = Vec::new();
+    for (contenders, path) in [(10, "/a"), (100, "/b"), (1000, "/c")] {
+        let machine = Machine::default();
+        let builder = machine.client().session_timeout(LONG_SESSION);
+        let client = builder.connect(&cluster.connect_string()).await?;
+        let lock = client.fair_lock(path);
+        let mut queue: FuturesUnordered<_> = (0..contenders).map(|_| lock.lock()).collect();
+        let mut guard = queue.next().await.unwrap()?;
+        until(async || {
+            poll!(queue.next()).is_pending() && child_count(&client, path).await == contenders
+        })
+        .await;
+
+        let before = machine.bytes_received();
+        for _ in 0..9 {
+            guard.unlock().await?;
+            guard = soon(queue.next()).await.unwrap()?;
+        }
+        costs.push(machine.bytes_received() - before);
+    }
+    assert!(costs.iter().all(|cost| cost.abs_diff(costs[0]) <= TOLERANCE_BYTES), "{costs:?}");
+    Ok(())
 }
 
 #[tokio::test]
 async fn locks_whose_names_overlap_are_independent() -> Result<()> {
     let cluster = start(1).await?;
     let client = connect(&cluster).await?;
-    for (lock, root) in BOTH_LOCKS.into_iter().zip(["/fair", "/unfair"]) {
-        let names = ["a", "ab", "order-0000000001", "order-0000000002"]
-            .map(|name| format!("{root}/{name}"));
-        let guards =
-            soon(try_join_all(names.iter().map(async |name| lock(&client, name).lock().await)))
-                .await?;
+    for (make_lock, parent) in BOTH_LOCKS {
+        let mut guards = Vec::new();
+        for name in ["a", "ab", "order-0000000001", "order-0000000002"] {
+            guards.push(soon(make_lock(&client, &format!("{parent}/{name}")).lock()).await?);
+        }
         assert!(guards.iter().all(|guard| guard.is_held()));
     }
     Ok(())
@@ -145,16 +197,18 @@ async fn locks_whose_names_overlap_are_independent() -> Result<()> {
 #[tokio::test]
 async fn try_lock_fails_while_the_lock_is_held_and_leaves_no_trace() -> Result<()> {
     let cluster = start(3).await?;
-    let (a, b) = (connect(&cluster).await?, connect(&cluster).await?);
-    for (lock, path) in BOTH_LOCKS.into_iter().zip(["/fair", "/unfair"]) {
-        let guard = lock(&a, path).try_lock().await?.unwrap();
-        assert!(
-            lock(&a, path).try_lock().await?.is_none()
-                && lock(&b, path).try_lock().await?.is_none()
-        );
+    let client = connect(&cluster).await?;
+    let other_client = connect(&cluster).await?;
+    for (make_lock, path) in BOTH_LOCKS {
+        let mine = make_lock(&client, path);
+        let theirs = make_lock(&other_client, path);
+        let guard = mine.try_lock().await?.unwrap();
+        assert!(mine.try_lock().await?.is_none());
+        assert!(theirs.try_lock().await?.is_none());
+
         drop(guard);
-        lock(&a, path).try_lock().await?.unwrap().unlock().await?;
-        assert!(lock(&b, path).try_lock().await?.is_some());
+        mine.try_lock().await?.unwrap().unlock().await?;
+        assert!(theirs.try_lock().await?.is_some());
     }
     Ok(())
 }
@@ -163,12 +217,13 @@ async fn try_lock_fails_while_the_lock_is_held_and_leaves_no_trace() -> Result<(
 async fn using_one_path_for_both_kinds_is_an_error() -> Result<()> {
     let cluster = start(1).await?;
     let client = connect(&cluster).await?;
-    for ([first, second], path) in [(BOTH_LOCKS, "/a"), ([BOTH_LOCKS[1], BOTH_LOCKS[0]], "/b")] {
-        let _guard = first(&client, path).lock().await?;
-        assert_eq!(
-            soon(second(&client, path).lock()).await.unwrap_err(),
-            LockError::WrongKind { path: path.into() }
-        );
+    for (first, second) in [
+        (client.fair_lock("/a"), client.unfair_lock("/a")),
+        (client.unfair_lock("/b"), client.fair_lock("/b")),
+    ] {
+        let _guard = first.lock().await?;
+        let error = soon(second.lock()).await.unwrap_err();
+        assert_eq!(error, LockError::WrongKind { path: first.path().into() });
     }
     Ok(())
 }
@@ -177,14 +232,19 @@ async fn using_one_path_for_both_kinds_is_an_error() -> Result<()> {
 async fn lock_paths_vanish_after_their_last_contender() -> Result<()> {
     let cluster = start(3).await?;
     let client = connect(&cluster).await?;
-    let before = cluster.server(1)?.status().nodes;
-    let keys = (0..3000).map(async |key| {
-        BOTH_LOCKS[key % 2](&client, &format!("/orders/{key}")).run(async |_| ()).await
+    let znodes_before = status_of(&cluster, 1).nodes;
+    let holds = (0..3000).map(async |key| {
+        let (make_lock, _) = BOTH_LOCKS[key % 2];
+        make_lock(&client, &format!("/orders/{key}")).run(async |_| ()).await
     });
-    try_join_all(keys).await?;
-    for id in cluster.ids() {
-        let status = || cluster.server(id).unwrap().status();
-        until(async || (status().nodes, status().watches) == (before, 0)).await;
+    try_join_all(holds).await?;
+
+    for member in cluster.ids() {
+        until(async || {
+            let status = status_of(&cluster, member);
+            status.nodes == znodes_before && status.watches == 0
+        })
+        .await;
     }
     Ok(())
 }

@@ -1,38 +1,47 @@
 //! ZooKeeper's protocol, frame by frame, as stock clients depend on it.
 
 use std::borrow::Cow;
+use std::time::Duration;
 
 use paddock_proto::EventKind::{ChildrenChanged, Created, DataChanged, Deleted};
-use paddock_proto::request::{CreateFlags, Read, SetWatches, Versioned, Write};
+use paddock_proto::request::{CreateFlags, Read, SetWatches, Write};
 use paddock_proto::{
-    ConnectRequest, ConnectResponse, Decode, Encode, OpCode, Password, Stat, Xid, Zxid,
+    ConnectRequest, ConnectResponse, Decode, Encode, ErrorCode, OpCode, Password, Stat, Xid, Zxid,
 };
-use tokio::io::AsyncWriteExt;
+use paddock_testkit::requests::{create, delete, lookup, set, watching};
+use paddock_testkit::{Event, RawClient, words};
 
-use crate::support::raw::{Raw, create, lookup, set, word};
 use crate::support::*;
 
-fn delete(path: &str) -> Write<'_> {
-    Write::Delete(Versioned { path: path.into(), version: -1 })
+const NO_NODE: i32 = ErrorCode::NoNode as i32;
+
+/// Asks the server at `address` to resume `session`, and tells whether it calls the session expired.
+async fn is_told_expired(address: &str, session: &ConnectResponse) -> Result<bool> {
+    Ok(RawClient::resume(address, session).await?.session == ConnectResponse::default())
 }
 
 #[tokio::test]
 async fn a_read_sees_the_writes_ahead_of_it_and_none_behind() -> Result<()> {
+    const ROUNDS: i32 = 100;
     let cluster = start(3).await?;
-    let mut raw = Raw::open(&cluster.server(roles(&cluster).await[1])?.connect_string()).await?;
+    let [_, follower, _] = roles(&cluster).await;
+    let mut raw = RawClient::open(&address_of(&cluster, follower)).await?;
     raw.call(create("/n", CreateFlags::PERSISTENT)).await?;
-    let (read, sync) = (Read::Exists(lookup("/n", false)), (OpCode::SYNC, Cow::from("/n")));
-    let round = [set("/n", b"").to_bytes(), read.to_bytes(), sync.to_bytes(), read.to_bytes()];
-    let frames: Vec<_> = (0..400)
-        .zip(round.iter().cycle())
-        .map(|(xid, r)| [xid.to_bytes(), r.clone()].concat())
-        .collect();
-    raw.send_frames(&frames).await?;
-    for xid in 0..400 {
+
+    // Every request is sent before any reply is read. All replies but a sync's hold a stat.
+    let mut expected = Vec::new();
+    for version in 1..=ROUNDS {
+        expected.push((raw.queue(set("/n", b"")), Some(version)));
+        expected.push((raw.queue(Read::Exists(lookup("/n"))), Some(version)));
+        expected.push((raw.queue((OpCode::SYNC, Cow::from("/n"))), None));
+        expected.push((raw.queue(Read::Exists(lookup("/n"))), Some(version)));
+    }
+    for (xid, version) in expected {
         let reply = raw.receive().await?;
-        assert_eq!((reply.header.xid, reply.header.code), (Xid(xid), 0));
-        if xid % 4 != 2 {
-            assert_eq!(Stat::from_bytes(&reply.body)?.version, xid / 4 + 1);
+        assert_eq!(reply.header.xid, xid);
+        let body = reply.into_result()?;
+        if let Some(version) = version {
+            assert_eq!(Stat::from_bytes(&body)?.version, version);
         }
     }
     Ok(())
@@ -41,169 +50,107 @@ async fn a_read_sees_the_writes_ahead_of_it_and_none_behind() -> Result<()> {
 #[tokio::test]
 async fn events_come_once_in_order_and_before_the_reply_that_shows_them() -> Result<()> {
     let cluster = start(1).await?;
-    let mut raw = Raw::open(&cluster.connect_string()).await?;
-    assert_eq!(raw.code(Read::Exists(lookup("/n", true))).await?, -101);
-    assert_eq!(raw.code(Read::GetData(lookup("/unwatched", true))).await?, -101);
-    raw.call(Read::GetChildren(lookup("/", true))).await?;
+    let mut raw = RawClient::open(&cluster.connect_string()).await?;
+    // Of the reads of a missing znode, only `exists` leaves a watch.
+    assert_eq!(raw.code(Read::Exists(watching("/n"))).await?, NO_NODE);
+    assert_eq!(raw.code(Read::GetData(watching("/unwatched"))).await?, NO_NODE);
+    raw.call(Read::GetChildren(watching("/"))).await?;
 
-    let (events, _) = raw.call(create("/n", CreateFlags::PERSISTENT)).await?;
-    assert_eq!(events, [(Created, "/n".into()), (ChildrenChanged, "/".into())]);
-    assert_eq!(raw.call(set("/n", b"")).await?.0, []);
-    assert_eq!(raw.call(create("/unwatched", CreateFlags::PERSISTENT)).await?.0, []);
+    let created = raw.call(create("/n", CreateFlags::PERSISTENT)).await?;
+    assert_eq!(created.events, [Event::new(Created, "/n"), Event::new(ChildrenChanged, "/")]);
+    assert_eq!(raw.call(set("/n", b"")).await?.events, []);
+    assert_eq!(raw.call(create("/unwatched", CreateFlags::PERSISTENT)).await?.events, []);
 
-    raw.call(Read::GetData(lookup("/n", true))).await?;
-    raw.call(Read::GetChildren2(lookup("/n", true))).await?;
-    assert_eq!(raw.call(delete("/n")).await?.0, [(Deleted, "/n".into())]);
-    assert_eq!(cluster.server(1)?.status().watches, 0);
+    // A delete fires both kinds of watch with a single event.
+    raw.call(Read::GetData(watching("/n"))).await?;
+    raw.call(Read::GetChildren2(watching("/n"))).await?;
+    assert_eq!(raw.call(delete("/n")).await?.events, [Event::new(Deleted, "/n")]);
+    assert_eq!(status_of(&cluster, 1).watches, 0);
     Ok(())
 }
 
 #[tokio::test]
 async fn restored_watches_report_what_was_missed_and_then_go_on() -> Result<()> {
     let cluster = start(1).await?;
-    let mut raw = Raw::open(&cluster.connect_string()).await?;
+    let mut raw = RawClient::open(&cluster.connect_string()).await?;
     let mut seen = Zxid(0);
     for path in ["/same", "/changed", "/gone", "/parent"] {
-        seen = raw.call(create(path, CreateFlags::PERSISTENT)).await?.1.header.zxid;
+        seen = raw.call(create(path, CreateFlags::PERSISTENT)).await?.header.zxid;
     }
-    for write in
-        [set("/changed", b""), delete("/gone"), create("/parent/new", CreateFlags::PERSISTENT)]
-    {
-        raw.call(write).await?;
-    }
-    let paths = |paths: &[&'static str]| paths.iter().map(|path| Cow::from(*path)).collect();
+    raw.call(set("/changed", b"")).await?;
+    raw.call(delete("/gone")).await?;
+    raw.call(create("/parent/new", CreateFlags::PERSISTENT)).await?;
+
     let watches = SetWatches {
         seen,
-        data: paths(&["/same", "/changed", "/gone"]),
-        missing: paths(&["/parent/new", "/absent"]),
-        children: paths(&["/parent", "/same"]),
+        data: vec!["/same".into(), "/changed".into(), "/gone".into()],
+        missing: vec!["/parent/new".into(), "/absent".into()],
+        children: vec!["/parent".into(), "/same".into()],
     };
     let missed = [
-        (DataChanged, "/changed"),
-        (Deleted, "/gone"),
-        (Created, "/parent/new"),
-        (ChildrenChanged, "/parent"),
+        Event::new(DataChanged, "/changed"),
+        Event::new(Deleted, "/gone"),
+        Event::new(Created, "/parent/new"),
+        Event::new(ChildrenChanged, "/parent"),
     ];
-    assert_eq!(
-        raw.call(Read::SetWatches(watches)).await?.0,
-        missed.map(|(kind, path)| (kind, path.into()))
-    );
-    assert_eq!(raw.call(set("/same", b"")).await?.0, [(DataChanged, "/same".into())]);
-    assert_eq!(
-        raw.call(create("/absent", CreateFlags::PERSISTENT)).await?.0,
-        [(Created, "/absent".into())]
-    );
+    assert_eq!(raw.call(Read::SetWatches(watches)).await?.events, missed);
+
+    let changed = raw.call(set("/same", b"")).await?;
+    assert_eq!(changed.events, [Event::new(DataChanged, "/same")]);
+    let created = raw.call(create("/absent", CreateFlags::PERSISTENT)).await?;
+    assert_eq!(created.events, [Event::new(Created, "/absent")]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn all_of_a_clients_watches_can_be_restored_in_one_long_frame() -> Result<()> {
+    const WATCHES: usize = 20_000;
+    let cluster = start(1).await?;
+    let first = RawClient::open(&cluster.connect_string()).await?;
+    let mut raw = RawClient::resume(&cluster.connect_string(), &first.session).await?;
+    let missing = (0..WATCHES).map(|index| format!("/{index:0100}").into()).collect();
+    let watches = SetWatches { missing, ..SetWatches::default() };
+    let frame = (Xid::SET_WATCHES, Read::SetWatches(watches)).to_bytes();
+
+    // The C client sends the length by itself, and the member may see that before the rest.
+    raw.send_bytes(&(frame.len() as u32).to_bytes()).await?;
+    put(&connect(&cluster).await?, "/meanwhile", "").await?;
+    raw.send_bytes(&frame).await?;
+    raw.receive().await?.into_result()?;
+    assert_eq!(status_of(&cluster, 1).watches, WATCHES);
     Ok(())
 }
 
 #[tokio::test]
 async fn closing_fires_the_closers_own_watches_and_ignores_what_follows() -> Result<()> {
     let cluster = start(1).await?;
-    let mut raw = Raw::open(&cluster.connect_string()).await?;
+    let mut raw = RawClient::open(&cluster.connect_string()).await?;
     raw.call(create("/mine", CreateFlags::EPHEMERAL)).await?;
-    raw.call(Read::Exists(lookup("/mine", true))).await?;
-    let late = create("/late", CreateFlags::PERSISTENT);
-    raw.send_frames(&[(1, Write::CloseSession(())).to_bytes(), (2, late).to_bytes()]).await?;
+    raw.call(Read::Exists(watching("/mine"))).await?;
 
-    assert_eq!(raw.receive().await?.header.xid, Xid::NOTIFICATION);
-    assert_eq!(raw.receive().await?.header.xid, Xid(1));
+    let close = raw.queue(Write::CloseSession(()));
+    raw.queue(create("/late", CreateFlags::PERSISTENT));
+    assert!(raw.receive().await?.is_event());
+    assert_eq!(raw.receive().await?.header.xid, close);
     assert!(raw.is_closed_next().await);
+
     assert_eq!(connect(&cluster).await?.children("/").await?, ["zookeeper"]);
-    assert_eq!(
-        Raw::resume(&cluster.connect_string(), &raw.session).await?.session,
-        ConnectResponse::default()
-    );
+    assert!(is_told_expired(&cluster.connect_string(), &raw.session).await?);
     Ok(())
 }
 
 #[tokio::test]
 async fn a_resume_needs_the_password_and_closes_the_old_connection() -> Result<()> {
     let cluster = start(3).await?;
-    let (here, there) = (cluster.server(1)?.connect_string(), cluster.server(2)?.connect_string());
-    let mut old = Raw::open(&here).await?;
+    let mut old = RawClient::open(&address_of(&cluster, 1)).await?;
+    let elsewhere = address_of(&cluster, 2);
 
     let guess = ConnectResponse { password: Password([1; 16]), ..old.session.clone() };
-    assert_eq!(Raw::resume(&there, &guess).await?.session, ConnectResponse::default());
-    assert_eq!(old.call(OpCode::PING).await?.1.header.xid, Xid::PING);
+    assert!(is_told_expired(&elsewhere, &guess).await?);
+    assert_eq!(old.call(OpCode::PING).await?.header.xid, Xid::PING);
 
-    assert_eq!(Raw::resume(&there, &old.session).await?.session, old.session);
+    assert_eq!(RawClient::resume(&elsewhere, &old.session).await?.session, old.session);
     assert!(old.is_closed_next().await);
-    Ok(())
-}
-
-#[tokio::test]
-async fn the_handshake_clamps_the_timeout_and_refuses_a_client_from_the_future() -> Result<()> {
-    let cluster = start(1).await?;
-    let address = cluster.connect_string();
-    for (timeout_ms, granted) in [(-5, 200), (1234, 1234), (i32::MAX, 60_000)] {
-        let request = ConnectRequest { timeout_ms, read_only: Some(true), ..Default::default() };
-        let response = Raw::handshake(&address, &request).await?.session;
-        assert_eq!(
-            (response.timeout_ms, response.read_only, response.cluster),
-            (granted, Some(false), None)
-        );
-    }
-    let ahead = ConnectRequest { last_zxid_seen: Zxid(1 << 62), ..Default::default() };
-    assert!(Raw::handshake(&address, &ahead).await.is_err());
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_member_that_is_cut_off_answers_no_ping_and_then_sends_its_clients_away() -> Result<()> {
-    let cluster = start(3).await?;
-    let leader = cluster.leader().await;
-    let address = cluster.server(leader)?.connect_string();
-    let mut raw = Raw::open(&address).await?;
-    cluster.isolate(leader)?;
-    raw.send(-2, OpCode::PING).await?;
-    assert!(raw.is_closed_next().await);
-
-    assert_eq!(word(&address, "ruok").await?, "imok");
-    assert_eq!(
-        word(&address, "srvr").await?,
-        "This ZooKeeper instance is not currently serving requests\n"
-    );
-    cluster.heal();
-    until(async || {
-        Raw::resume(&address, &raw.session).await.is_ok_and(|new| new.session == raw.session)
-    })
-    .await;
-    Ok(())
-}
-
-#[tokio::test]
-async fn a_member_that_is_cut_off_stops_answering_reads_before_the_session_expires() -> Result<()> {
-    let cluster = start(3).await?;
-    let [leader, follower, _] = roles(&cluster).await;
-    let observer = connect_to(&cluster, leader).await?;
-    let request =
-        ConnectRequest { timeout_ms: SHORT_SESSION.as_millis() as i32, ..Default::default() };
-    let mut raw = Raw::handshake(&cluster.server(follower)?.connect_string(), &request).await?;
-    raw.call(create("/mine", CreateFlags::EPHEMERAL)).await?;
-
-    cluster.isolate(follower)?;
-    loop {
-        let has_expired = observer.exists("/mine").await?.is_none();
-        let Ok(_) = raw.call(Read::Exists(lookup("/mine", false))).await else { break };
-        assert!(!has_expired, "a reply vouched for a session that had expired");
-    }
-    until(async || observer.exists("/mine").await == Ok(None)).await;
-    Ok(())
-}
-
-#[tokio::test]
-async fn all_of_a_clients_watches_can_be_restored_in_one_long_frame() -> Result<()> {
-    let cluster = start(1).await?;
-    let first = Raw::open(&cluster.connect_string()).await?;
-    let mut raw = Raw::resume(&cluster.connect_string(), &first.session).await?;
-    let missing = (0..20_000).map(|index| format!("/{index:0100}").into()).collect();
-    let frame = (-8, Read::SetWatches(SetWatches { missing, ..SetWatches::default() })).to_bytes();
-    // The C client sends the length by itself, and the member may see it before the rest.
-    raw.socket.write_u32(frame.len() as u32).await?;
-    put(&connect(&cluster).await?, "/meanwhile", "").await?;
-    raw.socket.write_all(&frame).await?;
-    assert_eq!(raw.receive().await?.header.code, 0);
-    assert_eq!(cluster.server(1)?.status().watches, 20_000);
     Ok(())
 }
 
@@ -211,17 +158,86 @@ async fn all_of_a_clients_watches_can_be_restored_in_one_long_frame() -> Result<
 async fn a_resume_that_its_client_gave_up_does_not_take_the_session_back() -> Result<()> {
     let cluster = start(3).await?;
     let [leader, follower, _] = roles(&cluster).await;
-    let (good, slow) =
-        (cluster.server(leader)?.connect_string(), cluster.server(follower)?.connect_string());
-    let session = Raw::open(&good).await?.session;
+    let reachable = address_of(&cluster, leader);
+    let cut_off = address_of(&cluster, follower);
+    let session = RawClient::open(&reachable).await?.session;
+
     cluster.isolate(follower)?;
-    let brief = std::time::Duration::from_millis(100);
-    assert!(tokio::time::timeout(brief, Raw::resume(&slow, &session)).await.is_err());
-    let mut resumed = Raw::resume(&good, &session).await?;
+    let abandoned = RawClient::resume(&cut_off, &session);
+    assert!(tokio::time::timeout(Duration::from_millis(100), abandoned).await.is_err());
+    let mut resumed = RawClient::resume(&reachable, &session).await?;
+
+    // If the member still pursued the abandoned handshake, that would finish before this one.
+    cluster.heal();
+    until(async || RawClient::open(&cut_off).await.is_ok()).await;
+    assert_eq!(resumed.code(set("/", b"")).await?, 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_handshake_clamps_the_session_timeout() -> Result<()> {
+    let cluster = start(1).await?;
+    for (timeout_ms, granted_ms) in [(-5, 200), (1234, 1234), (i32::MAX, 60_000)] {
+        let request = ConnectRequest { timeout_ms, read_only: Some(true), ..Default::default() };
+        let response = RawClient::connect(&cluster.connect_string(), &request).await?.session;
+        assert_eq!(response.timeout_ms, granted_ms);
+        assert_eq!(response.read_only, Some(false));
+        assert_eq!(response.cluster, None);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_client_that_has_seen_a_later_zxid_than_the_cluster_is_refused() -> Result<()> {
+    let cluster = start(1).await?;
+    let ahead = ConnectRequest { last_zxid_seen: Zxid(1 << 62), ..Default::default() };
+    assert!(RawClient::connect(&cluster.connect_string(), &ahead).await.is_err());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_member_that_is_cut_off_answers_no_ping_and_then_sends_its_clients_away() -> Result<()> {
+    let cluster = start(3).await?;
+    let leader = cluster.leader().await;
+    let address = address_of(&cluster, leader);
+    let mut raw = RawClient::open(&address).await?;
+
+    cluster.isolate(leader)?;
+    raw.queue_with_xid(Xid::PING, OpCode::PING);
+    assert!(raw.is_closed_next().await);
+    assert_eq!(words::ask(&address, "ruok").await?, "imok");
+    assert_eq!(
+        words::ask(&address, "srvr").await?,
+        "This ZooKeeper instance is not currently serving requests\n"
+    );
 
     cluster.heal();
-    // This handshake is behind the abandoned one, had that gone on.
-    until(async || Raw::open(&slow).await.is_ok()).await;
-    assert_eq!(resumed.code(set("/", b"")).await?, 0);
+    until(async || {
+        RawClient::resume(&address, &raw.session).await.is_ok_and(|new| new.session == raw.session)
+    })
+    .await;
+    Ok(())
+}
+
+/// A stock client takes any reply as proof that its session is alive.
+#[tokio::test]
+async fn a_member_that_is_cut_off_stops_answering_reads_before_the_session_expires() -> Result<()> {
+    let cluster = start(3).await?;
+    let [leader, follower, _] = roles(&cluster).await;
+    let witness = connect_to(&cluster, leader).await?;
+    let request =
+        ConnectRequest { timeout_ms: SHORT_SESSION.as_millis() as i32, ..Default::default() };
+    let mut raw = RawClient::connect(&address_of(&cluster, follower), &request).await?;
+    raw.call(create("/mine", CreateFlags::EPHEMERAL)).await?;
+
+    cluster.isolate(follower)?;
+    loop {
+        let had_expired = witness.exists("/mine").await?.is_none();
+        if raw.call(Read::Exists(lookup("/mine"))).await.is_err() {
+            break;
+        }
+        assert!(!had_expired, "the member answered a session that had expired");
+    }
+    until(async || witness.exists("/mine").await == Ok(None)).await;
     Ok(())
 }

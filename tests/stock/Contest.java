@@ -5,57 +5,59 @@ import java.util.concurrent.Future;
 import java.util.concurrent.Semaphore;
 import java.util.concurrent.atomic.AtomicInteger;
 
-/** Threads that take turns without a break, so that a kill finds them holding, waiting or asking. */
+/** Threads that take and release a lock without a break, so that a kill finds them holding, waiting or asking. */
 class Contest extends Stock {
-    /** Nobody gets further ahead than this, or an unfair lock could starve a contender. */
+    /** No contender gets more rounds ahead of the slowest than this, or an unfair lock could starve that one. */
     private static final int LEAD = 3;
 
-    private final Semaphore seats;
-    private final List<AtomicInteger> turns = new CopyOnWriteArrayList<>();
+    private final Semaphore permits;
+    private final List<AtomicInteger> rounds = new CopyOnWriteArrayList<>();
     private final List<Future<?>> contenders = new ArrayList<>();
     private volatile boolean isOver;
 
-    Contest(int seats) {
-        this.seats = new Semaphore(seats);
+    /** {@code permits} is the number of holders that the lock may have at once. */
+    Contest(int permits) {
+        this.permits = new Semaphore(permits);
     }
 
-    void join(Step turn) {
+    /** Adds a contender, which runs {@code round} again and again on a thread of its own. */
+    void join(Step round) {
         var taken = new AtomicInteger();
-        turns.add(taken);
+        rounds.add(taken);
         contenders.add(background(() -> {
             while (!isOver) {
-                turn.run();
+                round.run();
                 taken.incrementAndGet();
-                until(() -> isOver || taken.get() < fewestTurns() + LEAD);
+                until(() -> isOver || taken.get() < fewestRounds() + LEAD);
             }
         }));
     }
 
-    /** Called with the lock held. The seats are free unless the lock has let in too many. */
+    /** Runs a holder's work, and ends the program if the lock has let in too many holders. */
     void occupy(int wanted, Step work) throws Exception {
-        if (!seats.tryAcquire(wanted)) {
+        if (!permits.tryAcquire(wanted)) {
             abort(new AssertionError("the lock has too many holders"));
         }
         work.run();
-        seats.release(wanted);
+        permits.release(wanted);
     }
 
-    /** Waits until every contender has had several more turns. */
-    void awaitTurns() throws Exception {
-        int goal = fewestTurns() + 2 * LEAD;
-        until(() -> fewestTurns() >= goal);
+    /** Waits until every contender has finished several more rounds. */
+    void awaitProgress() throws Exception {
+        int goal = fewestRounds() + 2 * LEAD;
+        until(() -> fewestRounds() >= goal);
     }
 
-    /** Stops the contenders, and returns how many turns they had in all. */
+    /** Stops the contenders, and returns how many rounds they finished in all. */
     int finish() throws Exception {
         isOver = true;
         for (Future<?> contender : contenders) {
             await(contender);
         }
-        return turns.stream().mapToInt(AtomicInteger::get).sum();
+        return rounds.stream().mapToInt(AtomicInteger::get).sum();
     }
 
-    private int fewestTurns() {
-        return turns.stream().mapToInt(AtomicInteger::get).min().orElseThrow();
+    private int fewestRounds() {
+        return rounds.stream().mapToInt(AtomicInteger::get).min().orElseThrow();
     }
 }

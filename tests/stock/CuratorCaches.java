@@ -57,7 +57,7 @@ public class CuratorCaches extends Stock {
         System.out.println("done");
     }
 
-    /** A numbered node is changed or deleted only once, so no later write hides a missed one. */
+    /** A numbered znode is changed or deleted only once, so no later write hides a missed one. */
     static void write(int step) throws Exception {
         put("/tree/" + step, "new");
         put("/tree/latest", Integer.toString(step));

@@ -29,8 +29,8 @@ import org.apache.zookeeper.CreateMode;
 import org.apache.zookeeper.data.Stat;
 
 /**
- * Runs Curator's recipes side by side on three sessions. Each sets itself up before the kills, and
- * returns what it checks after every one.
+ * Runs Curator's recipes side by side on three sessions. Each recipe's method sets it up before the
+ * kills, and returns the check to run after each kill.
  */
 public class CuratorRecipes extends Stock {
     static CuratorFramework ann, bob, cat;
@@ -38,7 +38,10 @@ public class CuratorRecipes extends Stock {
     static final List<Step> lastChecks = new ArrayList<>();
 
     public static void main(String[] arguments) throws Exception {
-        clients = List.of(ann = curator(arguments[0]), bob = curator(arguments[0]), cat = curator(arguments[0]));
+        ann = curator(arguments[0]);
+        bob = curator(arguments[0]);
+        cat = curator(arguments[0]);
+        clients = List.of(ann, bob, cat);
         throughKills(() -> reconnect(ann), () -> reconnect(bob), () -> reconnect(cat), mutex(), readWriteLock(),
                 semaphore(), leaderSelector(), atomicLong(), leaderLatch(), barrier(), doubleBarrier(),
                 sharedCount(), queue(), persistentNode(), persistentTtlNode(), groupMember());
@@ -53,27 +56,27 @@ public class CuratorRecipes extends Stock {
         return stat == null ? 0 : stat.getNumChildren();
     }
 
-    /** Stays for the length of a write, which gives a wrongful holder time to show up. */
-    static void occupy(Contest contest, int seats, CuratorFramework client) throws Exception {
-        contest.occupy(seats, () -> client.setData().forPath("/"));
+    /** Holds the lock for the length of a write, which gives a wrongful holder time to show up. */
+    static void occupy(Contest contest, int permits, CuratorFramework client) throws Exception {
+        contest.occupy(permits, () -> client.setData().forPath("/"));
     }
 
-    static void contend(Contest contest, int seats, CuratorFramework client, InterProcessLock lock) {
+    static void contend(Contest contest, int permits, CuratorFramework client, InterProcessLock lock) {
         contest.join(() -> {
             lock.acquire();
-            occupy(contest, seats, client);
+            occupy(contest, permits, client);
             lock.release();
         });
     }
 
-    /** Everyone must get turns after each kill, and leave nothing under the path in the end. */
+    /** Every contender must make progress after each kill, and leave nothing under the path in the end. */
     static Step supervise(Contest contest, String path) throws Exception {
-        contest.awaitTurns();
+        contest.awaitProgress();
         lastChecks.add(() -> {
             contest.finish();
             eventually(0, () -> children(path));
         });
-        return contest::awaitTurns;
+        return contest::awaitProgress;
     }
 
     static Step mutex() throws Exception {
@@ -92,7 +95,7 @@ public class CuratorRecipes extends Stock {
         return supervise(contest, "/rw");
     }
 
-    /** Not a contest, because leases are handed out too slowly for brief holders to overlap. */
+    /** This is no contest, because Curator's leases are handed out too slowly for brief holders to overlap. */
     static Step semaphore() throws Exception {
         var held = new LinkedBlockingQueue<Lease>(new InterProcessSemaphoreV2(ann, "/semaphore", 2).acquire(2));
         var waiter = new InterProcessSemaphoreV2(bob, "/semaphore", 2);
@@ -121,7 +124,7 @@ public class CuratorRecipes extends Stock {
                     terms.release();
                 }
 
-                /** It leads on while disconnected, which is safe only if the session survives. */
+                /** The leader carries on while disconnected, which is safe only if the session survives. */
                 @Override
                 public void stateChanged(CuratorFramework leader, ConnectionState state) {}
             });
@@ -150,7 +153,7 @@ public class CuratorRecipes extends Stock {
             var counter = new DistributedAtomicLong(ann, "/long", new RetryForever(1));
             eventually(values.stream().max(Long::compare).orElseThrow(), () -> counter.get().postValue());
         });
-        return contest::awaitTurns;
+        return contest::awaitProgress;
     }
 
     /** After each kill the leader resigns and joins again, so every latch gets to lead. */
@@ -208,7 +211,8 @@ public class CuratorRecipes extends Stock {
     }
 
     static Step sharedCount() throws Exception {
-        SharedCount writer = new SharedCount(ann, "/count", 0), reader = new SharedCount(bob, "/count", 0);
+        var writer = new SharedCount(ann, "/count", 0);
+        var reader = new SharedCount(bob, "/count", 0);
         writer.start();
         reader.start();
         return () -> {
@@ -235,16 +239,16 @@ public class CuratorRecipes extends Stock {
                 producer.offer(item.getBytes());
             }
             for (String item : items) {
-                expect(item, taken.poll(PATIENCE_SECONDS, TimeUnit.SECONDS));
+                expect(item, taken.poll(TIMEOUT_SECONDS, TimeUnit.SECONDS));
             }
         };
     }
 
-    /** The delete fails unless the node has outlasted the kill, or been put back. */
+    /** The delete fails unless the znode has outlasted the kill, or been put back. */
     static Step persistentNode() throws Exception {
         var node = new PersistentNode(bob, CreateMode.EPHEMERAL, false, "/node", "here".getBytes());
         node.start();
-        expect(true, node.waitForInitialCreate(PATIENCE_SECONDS, TimeUnit.SECONDS));
+        expect(true, node.waitForInitialCreate(TIMEOUT_SECONDS, TimeUnit.SECONDS));
         return () -> {
             ann.delete().forPath("/node");
             until(() -> ann.checkExists().forPath("/node") != null);
@@ -252,7 +256,7 @@ public class CuratorRecipes extends Stock {
         };
     }
 
-    /** The node is a container, kept alive by a TTL child that the recipe keeps touching. */
+    /** The znode is a container, kept alive by a TTL child that the recipe keeps touching. */
     static Step persistentTtlNode() throws Exception {
         var node = new PersistentTtlNode(cat, "/ttl", 1000, "here".getBytes());
         node.start();

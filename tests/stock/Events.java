@@ -18,7 +18,7 @@ class Events implements Watcher {
     /** Checks that these come next, in this order. */
     void expect(String... expected) throws Exception {
         for (String event : expected) {
-            Stock.expect(event, events.poll(Stock.PATIENCE_SECONDS, TimeUnit.SECONDS));
+            Stock.expect(event, events.poll(Stock.TIMEOUT_SECONDS, TimeUnit.SECONDS));
         }
     }
 }

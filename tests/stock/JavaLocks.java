@@ -9,10 +9,10 @@ import org.apache.zookeeper.Watcher;
 import org.apache.zookeeper.ZooKeeper;
 import org.apache.zookeeper.data.Stat;
 
-/** The two textbook locks, on the plain client. Each guards a counter that has no other guard. */
+/** The two textbook locks, on the plain client. Each lock is all that protects a counter. */
 public class JavaLocks extends Stock {
     interface Lock {
-        /** Waits for the lock, and returns the node whose deletion releases it. */
+        /** Waits for the lock, and returns the znode whose deletion releases it. */
         String acquire(ZooKeeper client, String path) throws Exception;
     }
 
@@ -20,15 +20,15 @@ public class JavaLocks extends Stock {
         ZooKeeper client = zooKeeper(arguments[0]);
         Contest race = contest(arguments[0], client, "/race", JavaLocks::race);
         Contest queue = contest(arguments[0], client, "/queue", JavaLocks::queue);
-        race.awaitTurns();
-        queue.awaitTurns();
-        throughKills(race::awaitTurns, queue::awaitTurns);
-        audit(client, "/race", race.finish());
-        audit(client, "/queue", queue.finish());
+        race.awaitProgress();
+        queue.awaitProgress();
+        throughKills(race::awaitProgress, queue::awaitProgress);
+        checkCounter(client, "/race", race.finish());
+        checkCounter(client, "/queue", queue.finish());
         System.out.println("done");
     }
 
-    /** Everyone tries to create one node, and the losers watch it. */
+    /** Everyone tries to create one znode, and the losers watch it. */
     static String race(ZooKeeper client, String path) throws Exception {
         String node = path + "/holder";
         while (true) {
@@ -44,7 +44,7 @@ public class JavaLocks extends Stock {
         }
     }
 
-    /** Everyone creates a numbered node, and watches the one before it. */
+    /** Everyone creates a numbered znode, and watches the znode before its own. */
     static String queue(ZooKeeper client, String path) throws Exception {
         String prefix = client.getSessionId() + "-";
         while (true) {
@@ -77,11 +77,11 @@ public class JavaLocks extends Stock {
             retrying(() -> client.getData(node, watcher, null));
             await(gone);
         } catch (KeeperException.NoNodeException alreadyGone) {
-            // Unlike exists, getData leaves no watch on a missing node.
+            // Unlike exists, getData leaves no watch on a missing znode.
         }
     }
 
-    /** A blind retry of the delete could remove the next holder's node. */
+    /** A blind retry of the delete could remove the next holder's znode. */
     static void release(ZooKeeper client, String node) throws Exception {
         retrying(() -> {
             if (owns(client, node)) {
@@ -117,8 +117,8 @@ public class JavaLocks extends Stock {
         return Integer.parseInt(new String(retrying(() -> client.getData(path, false, null))));
     }
 
-    static void audit(ZooKeeper client, String path, int turns) throws Exception {
+    static void checkCounter(ZooKeeper client, String path, int rounds) throws Exception {
         eventually(List.of(), () -> retrying(() -> client.getChildren(path, false)));
-        eventually(turns, () -> counter(client, path));
+        eventually(rounds, () -> counter(client, path));
     }
 }

@@ -6,7 +6,7 @@ import org.apache.zookeeper.CreateMode;
 import org.apache.zookeeper.ZooDefs;
 import org.apache.zookeeper.ZooKeeper;
 
-/** Reads a directory of certificates, makes a node that only it may use, and prints its subject. */
+/** Reads the path of a directory of certificates, creates a znode for its own subject alone, and prints that. */
 public class JavaTls {
     public static void main(String[] arguments) throws Exception {
         String dir = new Scanner(System.in).nextLine();

@@ -16,8 +16,8 @@ import org.apache.zookeeper.data.Stat;
 import org.apache.zookeeper.server.auth.DigestAuthenticationProvider;
 
 /**
- * Uses the plain client's wider interface. Each part sets itself up before the kills, and returns
- * what it checks after every one.
+ * Uses the plain client's wider interface. Each method sets one part up before the kills, and returns
+ * the check to run after each kill.
  */
 public class JavaTree extends Stock {
     static ZooKeeper client;
@@ -65,7 +65,7 @@ public class JavaTree extends Stock {
         return () -> {
             int version = client.exists("/multi", false).getVersion();
             Op create = Op.create("/multi/a", "new".getBytes(), OPEN_ACL_UNSAFE, CreateMode.PERSISTENT);
-            refused(Code.BADVERSION, () -> client.multi(List.of(create, Op.check("/multi", version + 1))));
+            expectError(Code.BADVERSION, () -> client.multi(List.of(create, Op.check("/multi", version + 1))));
             var written = client.multi(List.of(create, Op.setData("/multi", null, version)));
             expect("/multi/a", ((OpResult.CreateResult) written.get(0)).getPath());
             expect(version + 1, ((OpResult.SetDataResult) written.get(1)).getStat().getVersion());
@@ -88,13 +88,14 @@ public class JavaTree extends Stock {
             expect(DigestAuthenticationProvider.generateDigest("ann:secret"),
                     client.getACL("/private", null).get(0).getId().getId());
             expect("one", new String(client.getData("/private", false, null)));
-            refused(Code.NOAUTH, () -> other.setData("/private", null, -1));
-            refused(Code.NOAUTH, () -> other.getData("/private", false, null));
+            expectError(Code.NOAUTH, () -> other.setData("/private", null, -1));
+            expectError(Code.NOAUTH, () -> other.getData("/private", false, null));
         };
     }
 
     static Step persistentWatches() throws Exception {
-        Events node = new Events(), tree = new Events();
+        var node = new Events();
+        var tree = new Events();
         client.addWatch("/node", node, AddWatchMode.PERSISTENT);
         client.addWatch("/tree", tree, AddWatchMode.PERSISTENT_RECURSIVE);
         return () -> {
@@ -112,7 +113,7 @@ public class JavaTree extends Stock {
         };
     }
 
-    /** The watches that it removes were set before the kill, perhaps on another member. */
+    /** The watches that this step removes were set before the kill, perhaps on another member. */
     static Step removedWatches() throws Exception {
         var events = new Events();
         create(client, "/removed", CreateMode.PERSISTENT);
@@ -125,7 +126,7 @@ public class JavaTree extends Stock {
             client.removeWatches("/removed", events, WatcherType.Children, false);
             client.removeAllWatches("/removed", WatcherType.Data, false);
             events.expect("ChildWatchRemoved /removed", "DataWatchRemoved /removed");
-            refused(Code.NOWATCHER, () -> client.removeAllWatches("/removed", WatcherType.Data, false));
+            expectError(Code.NOWATCHER, () -> client.removeAllWatches("/removed", WatcherType.Data, false));
             watch.run();
         };
     }
@@ -134,7 +135,7 @@ public class JavaTree extends Stock {
         var admin = new ZooKeeperAdmin(hosts, 30_000, event -> {});
         return () -> {
             reconnect(admin);
-            refused(Code.RECONFIGDISABLED, () -> admin.reconfigure(null, "3", null, -1, null));
+            expectError(Code.RECONFIGDISABLED, () -> admin.reconfigure(null, "3", null, -1, null));
             String members = new String(client.getConfig(false, null));
             expect(List.of("server.1", "server.2", "server.3", "version"),
                     members.lines().map(line -> line.split("=")[0]).toList());

@@ -13,8 +13,8 @@ import org.apache.zookeeper.ZooKeeper;
 
 /** What the Java programs share. Each takes the connect string as its only argument. */
 class Stock {
-    /** Less than the test's own, so that a hang shows where in the program it is. */
-    static final int PATIENCE_SECONDS = 45;
+    /** This is shorter than the test's time limit, so that a hang fails here, with a stack trace. */
+    static final int TIMEOUT_SECONDS = 45;
 
     interface Step {
         void run() throws Exception;
@@ -32,7 +32,7 @@ class Stock {
         return client;
     }
 
-    /** Waits for an answer. Once a kill is over, only a running member can give one. */
+    /** Waits for an answer. After a kill, that shows that the client has reached a running member. */
     static void reconnect(ZooKeeper client) throws Exception {
         retrying(() -> client.exists("/", false));
     }
@@ -51,7 +51,7 @@ class Stock {
         }
     }
 
-    /** Lets the test kill each member in turn, and runs the steps while that member is down. */
+    /** Lets the test kill each member, and runs the steps while that member is down. */
     static void throughKills(Step... steps) throws Exception {
         var input = new BufferedReader(new InputStreamReader(System.in));
         System.out.println("ready");
@@ -80,7 +80,7 @@ class Stock {
     }
 
     static void await(Future<?> future) throws Exception {
-        future.get(PATIENCE_SECONDS, TimeUnit.SECONDS);
+        future.get(TIMEOUT_SECONDS, TimeUnit.SECONDS);
     }
 
     static void abort(Throwable failure) {
@@ -95,7 +95,7 @@ class Stock {
     }
 
     static void eventually(Object expected, Callable<?> actual) throws Exception {
-        long deadline = System.nanoTime() + TimeUnit.SECONDS.toNanos(PATIENCE_SECONDS);
+        long deadline = System.nanoTime() + TimeUnit.SECONDS.toNanos(TIMEOUT_SECONDS);
         Object seen;
         while (!Objects.equals(expected, seen = actual.call()) && System.nanoTime() < deadline) {
             Thread.sleep(5);
@@ -107,11 +107,11 @@ class Stock {
         eventually(true, condition);
     }
 
-    static void refused(KeeperException.Code code, Step request) throws Exception {
+    static void expectError(KeeperException.Code code, Step request) throws Exception {
         try {
             request.run();
-        } catch (KeeperException refusal) {
-            expect(code, refusal.code());
+        } catch (KeeperException error) {
+            expect(code, error.code());
             return;
         }
         throw new AssertionError("expected " + code + ", but it succeeded");

@@ -28,7 +28,7 @@ static struct watch *expecting(struct watch *watch, int type) {
     return watch;
 }
 
-/* Waits for an answer. Once a kill is over, only a running member can give one. */
+/* Waits for an answer. After a kill, that shows that the client has reached a running member. */
 static void reconnect(zhandle_t *client) {
     int code;
     do {
@@ -48,7 +48,8 @@ static int create(zhandle_t *client, const char *path, int mode) {
     return zoo_create(client, path, "one", 3, &ZOO_OPEN_ACL_UNSAFE, mode, NULL, 0);
 }
 
-/* The client aborts on a reply to a multi that has the wrong shape, failed or not. */
+/* Sets /mine in a multi that succeeds only if /mine was at the given version.
+ * The client aborts on a reply to a multi that has the wrong shape, failed or not. */
 static void set_if_at(zhandle_t *client, int version, int expected) {
     zoo_op_t steps[2];
     zoo_op_result_t results[2];
@@ -73,6 +74,7 @@ int main(int, char **arguments) {
     assert(zoo_wget_children(client, "/signal", on_event, expecting(&watches[2], ZOO_CHILD_EVENT), &children) == ZOK);
     assert(children.count == 0);
 
+    /* The test kills a member after each "ready", and then sends a line. */
     char line[16];
     for (int kills = 0; puts("ready"), fgets(line, sizeof line, stdin); kills++) {
         reconnect(client);
@@ -84,6 +86,7 @@ int main(int, char **arguments) {
         assert(stat.ephemeralOwner == session && zoo_client_id(client)->client_id == session);
     }
 
+    /* No watch has fired during the kills, and each still works. */
     for (int i = 0; i < 3; i++) {
         assert(sem_trywait(&watches[i].fired) != 0);
     }

@@ -9,14 +9,17 @@ from stock import connect, eventually, reconnect, through_kills
 
 writer = connect()
 writer.create("/tree/latest", makepath=True)
-written, seen, rounds = {}, {}, itertools.count()
+written = {}
+seen = {}
+rounds = itertools.count()
 may_reconnect = threading.Event()
 
 
 def hold_back(state):
     """Keeps a session that a kill has cut off from reconnecting until the writes are over.
 
-    So it surely misses them. Also, TreeCache's own threads race if a node goes while it reconnects.
+    The session then surely misses the writes. Also, TreeCache's own threads race if a znode goes
+    while it reconnects.
     """
     if state == KazooState.SUSPENDED:
         may_reconnect.wait()

@@ -1,6 +1,7 @@
 """Runs kazoo's recipes side by side on three sessions.
 
-Each is a generator: the code between two yields runs before the kills, or after one of them.
+Each recipe is a generator. The code up to its first yield runs before the kills, and it goes on to
+its next yield after each kill.
 """
 
 import threading
@@ -15,46 +16,46 @@ def children(path):
     return len(ann.retry(ann.get_children, path))
 
 
-def contest(make_turn):
-    """Each session takes turns without a break, so a kill finds it holding, waiting or asking."""
-    turns = dict.fromkeys(clients, 0)
+def contest(make_round):
+    """Each session repeats a round, so that a kill finds it holding, waiting or asking."""
+    rounds = dict.fromkeys(clients, 0)
 
     def contend(client):
-        turn = make_turn(client)
+        run_round = make_round(client)
         while True:
-            turn()
-            turns[client] += 1
+            run_round()
+            rounds[client] += 1
             # Nobody gets far ahead, or a recipe that is unfair could starve a contender.
-            until(lambda: turns[client] < min(turns.values()) + 3)
+            until(lambda: rounds[client] < min(rounds.values()) + 3)
 
     for client in clients:
         background(partial(contend, client))
     while True:
-        goal = min(turns.values()) + 6
-        until(lambda goal=goal: min(turns.values()) >= goal)
+        goal = min(rounds.values()) + 6
+        until(lambda goal=goal: min(rounds.values()) >= goal)
         yield
 
 
-def occupy(seat, client):
-    """Stays for the length of a write, which gives a wrongful holder time to show up."""
-    assert seat.acquire(blocking=False), "the lock has two holders"
+def occupy(permit, client):
+    """Holds the lock for the length of a write, which gives a wrongful holder time to show up."""
+    assert permit.acquire(blocking=False), "the lock has two holders"
     client.retry(client.set, "/", b"")
-    seat.release()
+    permit.release()
 
 
 def lock():
-    seat = threading.Lock()
+    permit = threading.Lock()
 
     def hold(lock):
         with lock:
-            occupy(seat, lock.client)
+            occupy(permit, lock.client)
 
     return contest(lambda client: partial(hold, client.Lock("/lock")))
 
 
 def election():
-    seat = threading.Lock()
-    return contest(lambda client: partial(client.Election("/election").run, occupy, seat, client))
+    permit = threading.Lock()
+    return contest(lambda client: partial(client.Election("/election").run, occupy, permit, client))
 
 
 def counter():
@@ -63,15 +64,16 @@ def counter():
 
     def add(counter):
         counter += 1
-        turn = object()
-        assert owners.setdefault(counter.post_value, turn) is turn
+        this_round = object()
+        assert owners.setdefault(counter.post_value, this_round) is this_round
 
     return contest(lambda client: partial(add, client.Counter("/counter")))
 
 
 def read_write_lock():
-    """Not a contest, because in kazoo 2.8 a reader also waits for writers that came after it."""
-    readers, writer = [ann.ReadLock("/rw"), bob.ReadLock("/rw")], cat.WriteLock("/rw")
+    """This is no contest, because in kazoo 2.8 a reader also waits for later writers."""
+    readers = [ann.ReadLock("/rw"), bob.ReadLock("/rw")]
+    writer = cat.WriteLock("/rw")
     while True:
         assert all(reader.acquire() for reader in readers)
         writing = background(writer.acquire)

@@ -1,4 +1,4 @@
-"""Reads a directory of certificates, and prints a node that only its subject may read."""
+"""Reads the path of the certificates, and prints a znode that only their subject may read."""
 
 import sys
 

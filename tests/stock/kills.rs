@@ -4,8 +4,8 @@ use paddock_server::LocalCluster;
 
 use crate::support::*;
 
-/// Kills the leader and then each other member, so every client loses its connection, and at least
-/// two leaders die. Each member stays down until `meanwhile` returns.
+/// Kills and restarts the leader and then each other member. So every client loses its connection, and
+/// at least two leaders die. Each member stays down until `meanwhile` returns.
 pub async fn kill_each_member(
     cluster: &mut LocalCluster,
     mut meanwhile: impl AsyncFnMut(&LocalCluster) -> Result<()>,
@@ -14,7 +14,7 @@ pub async fn kill_each_member(
         cluster.kill(id).await?;
         meanwhile(cluster).await?;
         cluster.restart(id).await?;
-        soon(cluster.server(id)?.ready()).await?;
+        until_ready(cluster, id).await?;
     }
     Ok(())
 }

@@ -13,16 +13,17 @@ async fn open(hosts: &str) -> Result<Client> {
     Ok(soon(connector.connect(hosts)).await?)
 }
 
-/// Waits for an answer. Once a kill is over, only a running member can give one.
+/// Waits until the client gets an answer. After a kill, that shows it has reached a running member.
 async fn reconnect(client: &Client) {
     until(async || client.check_stat("/").await != Err(Error::ConnectionLoss)).await;
 }
 
 #[tokio::test]
-async fn it_keeps_its_session_watches_and_lock() -> Result<()> {
+async fn the_zookeeper_client_crate_keeps_its_session_watches_and_lock() -> Result<()> {
     let mut cluster = start(3).await?;
     let hosts = cluster.connect_string();
-    let (client, rival) = (open(&hosts).await?, open(&hosts).await?);
+    let client = open(&hosts).await?;
+    let rival = open(&hosts).await?;
     let persistent = CreateMode::Persistent.with_acls(Acls::anyone_all());
     let sequential = CreateMode::EphemeralSequential.with_acls(Acls::anyone_all());
     for path in ["/jobs", "/lock", "/signal"] {
@@ -40,13 +41,14 @@ async fn it_keeps_its_session_watches_and_lock() -> Result<()> {
         reconnect(&client).await;
         reconnect(&rival).await;
         assert!(poll!(&mut waiter).is_pending());
-        // Version 0.11 leaves persistent watches out when it reconnects, so this one is new.
+        // Version 0.11 of the crate does not restore persistent watches, so each round sets one.
         let mut jobs = client.watch("/jobs", AddWatchMode::PersistentRecursive).await?;
-        // This is a multi that first checks the lock's node.
+        // The crate sends this as a multi that first checks the lock's znode.
         let (_, number) = held.create("/jobs/job-", b"", &sequential).await?;
         made.push(format!("/jobs/job-{number}"));
         let event = soon(jobs.changed()).await;
-        assert_eq!((event.event_type, Some(&event.path)), (EventType::NodeCreated, made.last()));
+        assert_eq!(event.event_type, EventType::NodeCreated);
+        assert_eq!(Some(&event.path), made.last());
         Ok(())
     })
     .await?;
@@ -54,6 +56,8 @@ async fn it_keeps_its_session_watches_and_lock() -> Result<()> {
     let mut owned = client.list_ephemerals("/jobs").await?;
     owned.sort();
     assert_eq!(owned, made);
+
+    // The one-time watch from before the kills still fires.
     rival.set_data("/signal", b"go on", Some(0)).await?;
     assert_eq!(soon(signal.changed()).await.event_type, EventType::NodeDataChanged);
     let mut reader = client.new_multi_reader();

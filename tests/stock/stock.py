@@ -9,8 +9,8 @@ import traceback
 
 from kazoo.client import KazooClient
 
-# Less than the test's own, so that a hang shows where in the program it is.
-PATIENCE_SECONDS = 45
+# This is shorter than the test's time limit, so that a hang fails here, with a stack trace.
+TIMEOUT_SECONDS = 45
 
 logging.disable(logging.ERROR)
 
@@ -23,13 +23,13 @@ def connect():
 
 
 def reconnect(*clients):
-    """Waits for answers. Once a kill is over, only a running member can give one."""
+    """Waits for answers. After a kill, they show that the clients have reached running members."""
     for client in clients:
         client.retry(client.exists, "/")
 
 
 def through_kills(*steps):
-    """Lets the test kill each member in turn, and runs the steps while that member is down."""
+    """Lets the test kill each member, and runs the steps while that member is down."""
     print("ready")
     for _ in sys.stdin:
         for step in steps:
@@ -53,12 +53,12 @@ def background(step):
 
 
 def finish(thread):
-    thread.join(PATIENCE_SECONDS)
+    thread.join(TIMEOUT_SECONDS)
     assert not thread.is_alive()
 
 
 def eventually(expected, actual):
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while (seen := actual()) != expected:
         assert time.monotonic() < deadline, f"expected {expected}, but got {seen}"
         time.sleep(0.005)

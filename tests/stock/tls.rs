@@ -1,12 +1,13 @@
 //! Stock clients over TLS, with certificates from OpenSSL.
 
-use paddock_client::{Acl, Client, Identity, Permissions, Tls};
-use paddock_server::{ClientAuth, LocalCluster};
+use paddock_client::{Client, Tls};
+use paddock_server::ClientAuth;
 use tokio::process::Command;
 
-use crate::programs::Program;
+use crate::programs::{self, ask, finish};
 use crate::support::*;
 
+/// Makes an authority, a certificate for the members, and one for a client whose subject holds a comma.
 const MAKE_CERTIFICATES: &str = "
     new='openssl req -x509 -newkey rsa:2048 -nodes -days 1'
     $new -subj /CN=authority -keyout ca.key -out ca.pem
@@ -24,24 +25,24 @@ async fn java_and_kazoo_get_their_subject_as_an_identity() -> Result<()> {
     let file = |name| dir.path().join(name);
     let trusting = Tls::default().trust(file("ca.pem"))?;
     let tls = trusting.clone().certificate(file("member.pem"), file("member.key"))?;
-    let builder = LocalCluster::builder(3).configure(move |_, config| {
+    let cluster = start_with(3, move |config| {
         config.client_tls(tls.clone(), ClientAuth::Need).peer_tls(tls.clone())
-    });
-    let cluster = soon(builder.start()).await?;
+    })
+    .await?;
     let hosts = cluster.connect_string();
 
-    let mut java = Program::java("JavaTls", &hosts).await?;
+    let mut java = programs::java("JavaTls", &hosts).await?;
     // Java's own spelling of the subject is what ZooKeeper would have stored in an ACL.
-    let subject = java.ask(&dir.path().to_string_lossy()).await?;
-    java.finish().await?;
-    let mut kazoo = Program::python("kazoo_tls.py", &hosts).await?;
-    assert_eq!(kazoo.ask(&dir.path().to_string_lossy()).await?, "from Java");
+    let subject = ask(&mut java, &dir.path().to_string_lossy()).await?;
+    finish(java).await?;
+    let mut kazoo = programs::python("kazoo_tls.py", &hosts).await?;
+    assert_eq!(ask(&mut kazoo, &dir.path().to_string_lossy()).await?, "from Java");
 
     let client = Client::builder()
         .tls(trusting.certificate(file("app.pem"), file("app.pem"))?)
         .connect(&hosts)
         .await?;
-    let own = Acl { permissions: Permissions::ALL, identity: Identity::new("x509", subject) };
-    assert_eq!(client.acl("/own").await?.0, [own]);
+    let (acl, _) = client.acl("/own").await?;
+    assert_eq!(acl, only_for("x509", &subject));
     Ok(())
 }

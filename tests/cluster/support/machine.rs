@@ -1,4 +1,4 @@
-//! Parts of the platform that a test can make misbehave.
+//! A machine whose clock, network and disk a test can make misbehave.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -9,35 +9,58 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use paddock_client::{Client, ClientBuilder};
 use paddock_platform::{
     Clock, Disk, DiskLock, File, Gate, Listener, Moment, Network, Platform, Stream, SystemClock,
     SystemDisk, SystemNetwork, Worker,
 };
+use paddock_server::{Config, LocalCluster, Server, ServerError, ServerId};
 use parking_lot::{Condvar, Mutex};
 use tokio_util::io::{InspectReader, InspectWriter};
 
-/// One machine's clock, resolver and disk. Until told otherwise, they are the real ones.
-/// Its connections go silent once their sending half is closed, as they do behind some proxies.
+use super::{Result, config_in};
+
+const SLOW_FSYNC: Duration = Duration::from_millis(20);
+
+/// One machine's clock, network and disk. Clones share their faults.
+///
+/// Until told otherwise these are the real ones, with two differences. Only the names given to
+/// [`Machine::point`] resolve. And a connection goes silent once its sending half is closed, as it does
+/// behind some proxies.
 #[derive(Clone, Default)]
-pub struct Machine(Arc<Settings>);
+pub struct Machine {
+    state: Arc<State>,
+}
 
 #[derive(Default)]
-struct Settings {
+struct State {
     skipped: Mutex<Duration>,
     wall_offset_ms: Mutex<i64>,
     names: Mutex<BTreeMap<String, SocketAddr>>,
     last_listened: Mutex<String>,
-    /// An address that refuses this machine's connections, and how many it has refused.
-    refuser: Mutex<Option<(String, usize)>>,
+    closed_port: Mutex<Option<ClosedPort>>,
     bytes_received: AtomicUsize,
-    /// The directory of a disk with a size, and that size.
-    capacity: Mutex<Option<(PathBuf, u64)>>,
-    syncs: Mutex<Syncs>,
-    syncs_changed: Condvar,
+    capacity: Mutex<Option<Capacity>>,
+    fsyncs: Mutex<Fsyncs>,
+    fsyncs_changed: Condvar,
 }
 
+/// An address that refuses this machine's connections.
+struct ClosedPort {
+    address: String,
+    refused_count: usize,
+}
+
+/// The most bytes that the files of the member in `data_dir` may take.
+#[derive(Clone)]
+struct Capacity {
+    data_dir: PathBuf,
+    bytes: u64,
+}
+
+/// What the disk does when a file is fsynced.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Syncs {
+pub enum Fsyncs {
     #[default]
     Work,
     Slow,
@@ -51,104 +74,141 @@ impl Machine {
         Platform { network: this.clone(), disk: this.clone(), clock: this, ..Platform::default() }
     }
 
-    /// What a process sees when it wakes from a pause: time has passed, and no timer has fired.
+    /// Sets up a client that runs on this machine.
+    pub fn client(&self) -> ClientBuilder {
+        Client::builder().platform(self.platform())
+    }
+
+    /// The configuration of a server that runs on this machine.
+    pub fn config_in(&self, data_dir: impl Into<PathBuf>) -> Config {
+        config_in(data_dir).platform(self.platform())
+    }
+
+    /// Starts member `id` on new ports, and points the names `m{id}:2888` and `m{id}:2181` at its peer
+    /// port and its client port. The member listens for peers on a loopback address of its own.
+    pub async fn start_named(&self, id: ServerId, config: Config) -> Result<Server, ServerError> {
+        self.point(&peer_name(id), &format!("127.0.0.{}:0", 1 + id));
+        let server = Server::start(config.id(id).platform(self.platform())).await?;
+        self.point(&peer_name(id), &self.last_listened());
+        self.point(&format!("m{id}:2181"), &server.connect_string());
+        Ok(server)
+    }
+
+    /// Moves the monotonic clock on without firing any timer, as a process sees it after a pause.
     pub fn skip(&self, time: Duration) {
-        *self.0.skipped.lock() += time;
+        *self.state.skipped.lock() += time;
     }
 
     pub fn set_wall_clock_off_by(&self, millis: i64) {
-        *self.0.wall_offset_ms.lock() = millis;
+        *self.state.wall_offset_ms.lock() = millis;
     }
 
-    /// Points a `host:port` at an address. Names that have none fail to resolve.
+    /// Makes the `host:port` in `name` resolve to `address`.
     pub fn point(&self, name: &str, address: &str) {
-        self.0.names.lock().insert(name.into(), address.parse().unwrap());
+        self.state.names.lock().insert(name.into(), address.parse().unwrap());
     }
 
+    /// Makes this machine's connections to `address` fail as if nothing listened there.
     pub fn be_refused_by(&self, address: &str) {
-        *self.0.refuser.lock() = Some((address.into(), 0));
+        let port = ClosedPort { address: address.into(), refused_count: 0 };
+        *self.state.closed_port.lock() = Some(port);
     }
 
-    /// Ends the refusals, if there have been this many.
-    pub fn stop_refusals_after(&self, least: usize) -> bool {
-        self.0.refuser.lock().take_if(|(_, refusals)| *refusals >= least).is_some()
+    /// Undoes [`Self::be_refused_by`] if `count` connections have been refused. Returns whether it did.
+    pub fn stop_being_refused_after(&self, count: usize) -> bool {
+        self.state.closed_port.lock().take_if(|port| port.refused_count >= count).is_some()
     }
 
+    /// The address of the latest listener. A member binds its peer port after its client port.
     pub fn last_listened(&self) -> String {
-        self.0.last_listened.lock().clone()
+        self.state.last_listened.lock().clone()
     }
 
-    /// Files fail to grow once those of the member in `data_dir` take this much.
-    pub fn set_capacity(&self, data_dir: &Path, bytes: u64) {
-        *self.0.capacity.lock() = Some((data_dir.into(), bytes));
-    }
-
+    /// The bytes that have arrived on connections which this machine opened.
     pub fn bytes_received(&self) -> usize {
-        self.0.bytes_received.load(Ordering::Relaxed)
+        self.state.bytes_received.load(Ordering::Relaxed)
     }
 
-    pub fn set_syncs(&self, syncs: Syncs) {
-        *self.0.syncs.lock() = syncs;
-        self.0.syncs_changed.notify_all();
+    /// Lets no file grow once the files of the member in `data_dir` take `bytes`.
+    pub fn set_capacity(&self, data_dir: &Path, bytes: u64) {
+        *self.state.capacity.lock() = Some(Capacity { data_dir: data_dir.into(), bytes });
     }
 
-    fn wrap(&self, file: io::Result<Arc<dyn File>>) -> io::Result<Arc<dyn File>> {
-        Ok(Arc::new(FaultyFile(file?, self.clone())))
+    pub fn set_fsyncs(&self, fsyncs: Fsyncs) {
+        *self.state.fsyncs.lock() = fsyncs;
+        self.state.fsyncs_changed.notify_all();
     }
+
+    fn wrap(&self, file: Arc<dyn File>) -> Arc<dyn File> {
+        Arc::new(FaultyFile { file, machine: self.state.clone() })
+    }
+}
+
+/// The name under which the others reach a member from [`Machine::start_named`].
+pub fn peer_name(id: ServerId) -> String {
+    format!("m{id}:2888")
+}
+
+/// Lists members 1 to 3 under their [`peer_name`]s.
+pub fn with_three_named_members(config: Config) -> Config {
+    config.member(1, peer_name(1)).member(2, peer_name(2)).member(3, peer_name(3))
 }
 
 impl Clock for Machine {
     fn now(&self) -> Moment {
-        SystemClock.now() + *self.0.skipped.lock()
+        SystemClock.now() + *self.state.skipped.lock()
     }
 
     fn unix_millis(&self) -> i64 {
-        SystemClock.unix_millis() + *self.0.wall_offset_ms.lock()
+        SystemClock.unix_millis() + *self.state.wall_offset_ms.lock()
     }
 }
 
 impl Network for Machine {
     fn resolve<'a>(&'a self, name: &'a str) -> BoxFuture<'a, io::Result<Vec<SocketAddr>>> {
-        let address = name.parse().ok().or_else(|| self.0.names.lock().get(name).copied());
+        let address = name.parse().ok().or_else(|| self.state.names.lock().get(name).copied());
         Box::pin(async move { Ok(vec![address.ok_or_else(|| io::Error::other("no such name"))?]) })
     }
 
     fn connect(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Stream>> {
-        let settings = self.0.clone();
-        let count = move |bytes: &[u8]| {
-            _ = settings.bytes_received.fetch_add(bytes.len(), Ordering::Relaxed)
-        };
         Box::pin(async move {
-            if let Some((refuser, refusals)) = &mut *self.0.refuser.lock()
-                && *refuser == address.to_string()
+            if let Some(port) = &mut *self.state.closed_port.lock()
+                && port.address == address.to_string()
             {
-                *refusals += 1;
+                port.refused_count += 1;
                 return Err(io::ErrorKind::ConnectionRefused.into());
             }
             let stream = SystemNetwork.connect(address).await?;
+
+            let state = self.state.clone();
+            let counting_reader = InspectReader::new(stream.reader, move |bytes: &[u8]| {
+                state.bytes_received.fetch_add(bytes.len(), Ordering::Relaxed);
+            });
+            // The writer owns the guard, so dropping the writer silences the reader.
             let gate = Gate::default();
-            let reader = gate.guard_reader(Box::new(InspectReader::new(stream.reader, count)));
-            let silencer = scopeguard::guard(gate, |gate| gate.shut());
-            let writer = Box::new(InspectWriter::new(stream.writer, move |_| _ = &silencer));
+            let reader = gate.guard_reader(Box::new(counting_reader));
+            let shut_on_drop = scopeguard::guard(gate, |gate| gate.shut());
+            let writer = Box::new(InspectWriter::new(stream.writer, move |_| _ = &shut_on_drop));
             Ok(Stream { reader, writer, ..stream })
         })
     }
 
     fn listen(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Arc<dyn Listener>>> {
-        let note = |listener: &Arc<dyn Listener>| {
-            *self.0.last_listened.lock() = listener.address().to_string()
-        };
-        Box::pin(async move { SystemNetwork.listen(address).await.inspect(note) })
+        Box::pin(async move {
+            let listener = SystemNetwork.listen(address).await?;
+            *self.state.last_listened.lock() = listener.address().to_string();
+            Ok(listener)
+        })
     }
 }
 
 impl Disk for Machine {
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        self.wrap(SystemDisk.create(path))
+        Ok(self.wrap(SystemDisk.create(path)?))
     }
 
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        self.wrap(SystemDisk.open(path))
+        Ok(self.wrap(SystemDisk.open(path)?))
     }
 
     fn create_dir(&self, dir: &Path) -> io::Result<()> {
@@ -180,60 +240,84 @@ impl Disk for Machine {
     }
 }
 
-struct FaultyFile(Arc<dyn File>, Machine);
+struct FaultyFile {
+    file: Arc<dyn File>,
+    machine: Arc<State>,
+}
 
 impl File for FaultyFile {
     fn sync(&self) -> io::Result<()> {
-        let Settings { syncs, syncs_changed, .. } = &*self.1.0;
-        let mut syncs = syncs.lock();
-        syncs_changed.wait_while(&mut syncs, |syncs| *syncs == Syncs::Stall);
-        if *syncs == Syncs::Slow {
-            syncs_changed.wait_for(&mut syncs, Duration::from_millis(20));
+        let changed = &self.machine.fsyncs_changed;
+        let mut fsyncs = self.machine.fsyncs.lock();
+        changed.wait_while(&mut fsyncs, |fsyncs| *fsyncs == Fsyncs::Stall);
+        if *fsyncs == Fsyncs::Slow {
+            changed.wait_for(&mut fsyncs, SLOW_FSYNC);
         }
-        if *syncs == Syncs::Fail {
-            Err(io::Error::other("the disk is broken"))
-        } else {
-            self.0.sync()
+        if *fsyncs == Fsyncs::Fail {
+            return Err(io::Error::other("the disk is broken"));
         }
+        self.file.sync()
     }
 
     fn size(&self) -> io::Result<u64> {
-        self.0.size()
+        self.file.size()
     }
 
     fn read(&self, offset: u64, len: usize) -> io::Result<Vec<u8>> {
-        self.0.read(offset, len)
+        self.file.read(offset, len)
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         let growth = (offset + bytes.len() as u64).saturating_sub(self.size()?);
-        let capacity = self.1.0.capacity.lock().clone();
-        if capacity.is_some_and(|(data_dir, capacity)| {
-            growth > 0 && disk_use(&data_dir) + growth > capacity
-        }) {
+        let capacity = self.machine.capacity.lock().clone();
+        if let Some(capacity) = capacity
+            && growth > 0
+            && bytes_used(&capacity.data_dir) + growth > capacity.bytes
+        {
             return Err(io::ErrorKind::StorageFull.into());
         }
-        self.0.write(offset, bytes)
+        self.file.write(offset, bytes)
     }
 }
 
-fn disk_use(data_dir: &Path) -> u64 {
-    let files = ["paddock", "paddock/log"]
-        .into_iter()
-        .flat_map(|name| std::fs::read_dir(data_dir.join(name)));
-    files.flatten().filter_map(|file| Some(file.ok()?.metadata().ok()?.len())).sum()
+/// The size of a member's files. A file that vanishes meanwhile counts for nothing.
+fn bytes_used(data_dir: &Path) -> u64 {
+    let folders = ["paddock", "paddock/log"].map(|name| data_dir.join(name));
+    let files = folders.iter().flat_map(std::fs::read_dir).flatten();
+    files.filter_map(|file| Some(file.ok()?.metadata().ok()?.len())).sum()
 }
 
-/// A cluster of three, and the machine of each member by its number less one.
-pub async fn start_on_machines() -> super::Result<(paddock_server::LocalCluster, [Machine; 3])> {
-    let machines = <[Machine; 3]>::default();
-    let platforms = machines.clone().map(|machine| machine.platform());
-    let builder = paddock_server::LocalCluster::builder(3);
-    Ok((
-        builder
-            .configure(move |id, config| config.platform(platforms[id as usize - 1].clone()))
-            .start()
-            .await?,
-        machines,
-    ))
+/// The machines of a cluster of three.
+pub struct Machines {
+    pub all: [Machine; 3],
+}
+
+impl Machines {
+    pub fn of(&self, member: ServerId) -> &Machine {
+        &self.all[member as usize - 1]
+    }
+
+    pub fn set_fsyncs(&self, fsyncs: Fsyncs) {
+        for machine in &self.all {
+            machine.set_fsyncs(fsyncs);
+        }
+    }
+}
+
+/// A test that fails while the disks stall must not leave their threads blocked.
+impl Drop for Machines {
+    fn drop(&mut self) {
+        self.set_fsyncs(Fsyncs::Work);
+    }
+}
+
+/// Starts a cluster of three in which each member has a machine of its own.
+pub async fn start_on_machines() -> Result<(LocalCluster, Machines)> {
+    let machines = Machines { all: Default::default() };
+    let platforms = machines.all.each_ref().map(Machine::platform);
+    let cluster = LocalCluster::builder(3)
+        .configure(move |id, config| config.platform(platforms[id as usize - 1].clone()))
+        .start()
+        .await?;
+    Ok((cluster, machines))
 }

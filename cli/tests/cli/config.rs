@@ -1,23 +1,33 @@
 //! `zoo.cfg` files, good and bad.
 
+use std::fs;
 use std::time::Duration;
 
 use paddock_client::{Client, CreateMode};
+use tempfile::TempDir;
 
 use crate::support::*;
 
+/// Runs `paddock serve --check` on the `zoo.cfg` in `dir`.
+async fn check(dir: &TempDir) -> Result<Finished> {
+    run(serve("zoo.cfg").arg("--check").current_dir(dir)).await
+}
+
 #[tokio::test]
-async fn a_file_without_servers_is_a_single_node_however_it_was_saved() -> Result<()> {
-    let dir = tempfile::tempdir()?;
+async fn a_file_without_servers_is_a_standalone_server_however_it_was_saved() -> Result<()> {
+    let dir = TempDir::new()?;
+    let data_dir = dir.path().join("my données");
+    // The file has a byte order mark, Windows line ends, stray spaces, a colon, and no final line end.
     let text = format!(
         "\u{feff}tickTime = 1000 \r\n# Größe: a comment\r\n\r\n  dataDir={}\r\nclientPort:0\r\n\
          clientPortAddress=localhost\r\nmaxSessionTimeout=7000\r\nautopurge.purgeInterval=1",
-        dir.path().join("my données").display()
+        data_dir.display()
     );
-    std::fs::write(dir.path().join("zoo.cfg"), text)?;
-    let mut server = Running::start(&mut serve(&dir.path().join("zoo.cfg")))?;
-    let address = server.line_after("Serving clients on").await?;
-    assert!(dir.path().join("my données/paddock").is_dir());
+    fs::write(dir.path().join("zoo.cfg"), text)?;
+    let mut server = spawn(&mut serve(dir.path().join("zoo.cfg")))?;
+    let address = until_serving(&mut server).await?;
+
+    assert!(data_dir.join("paddock").is_dir());
     for (asked, granted) in [(1, 2), (5, 5), (60, 7)] {
         let client =
             Client::builder().session_timeout(Duration::from_secs(asked)).connect(&address).await?;
@@ -27,7 +37,7 @@ async fn a_file_without_servers_is_a_single_node_however_it_was_saved() -> Resul
 }
 
 #[tokio::test]
-async fn a_bad_file_is_refused_with_its_cause() -> Result<()> {
+async fn a_bad_file_is_refused_with_its_cause_and_nothing_is_written() -> Result<()> {
     const TWO_SERVERS: &str = "server.1=127.0.0.1:1:2\nserver.2=127.0.0.1:3:4";
     for (lines, myid, cause) in [
         ("clientPort=http", None, "gives clientPort as \"http\", but it must be a port number"),
@@ -55,42 +65,57 @@ async fn a_bad_file_is_refused_with_its_cause() -> Result<()> {
         ("quorum.auth.enableSasl=TRUE", None, "will not run less safely"),
         ("enforceQuota=true", None, "will not run less safely"),
     ] {
-        let dir = tempfile::tempdir()?;
-        let base = format!(
+        let dir = TempDir::new()?;
+        let config = dir.path().join("zoo.cfg");
+        let good_lines = format!(
             "dataDir={}\nclientPort=0\nclientPortAddress=127.0.0.1\n",
             dir.path().display()
         );
-        std::fs::write(dir.path().join("zoo.cfg"), base + lines)?;
-        myid.map(|id| std::fs::write(dir.path().join("myid"), id)).transpose()?;
-        finish(&mut serve(&dir.path().join("zoo.cfg")), b"").await?.assert_failed(1, cause);
+        fs::write(&config, good_lines + lines)?;
+        if let Some(id) = myid {
+            fs::write(dir.path().join("myid"), id)?;
+        }
+        run(&mut serve(config)).await?.assert_failed(1, cause);
         assert!(!dir.path().join("paddock").exists());
     }
     Ok(())
 }
 
 #[tokio::test]
-async fn check_prints_the_effective_settings_and_writes_nothing() -> Result<()> {
-    let dir = tempfile::tempdir()?;
-    let check =
-        async || finish(serve("zoo.cfg".as_ref()).arg("--check").current_dir(&dir), b"").await;
-    std::fs::write(dir.path().join("zoo.cfg"), "tickTime=2000")?;
-    let lacking = check().await?;
-    lacking.assert_failed(1, "needs these lines");
-    assert_eq!(lacking.stdout, b"# Add these lines:\ndataDir=/var/lib/paddock\nclientPort=2181\n");
+async fn check_prints_the_lines_that_a_file_lacks() -> Result<()> {
+    let dir = TempDir::new()?;
+    fs::write(dir.path().join("zoo.cfg"), "tickTime=2000")?;
+    let checked = check(&dir).await?;
+    checked.assert_failed(1, "needs these lines");
+    assert_eq!(checked.stdout, b"# Add these lines:\ndataDir=/var/lib/paddock\nclientPort=2181\n");
+    Ok(())
+}
 
-    std::fs::write(dir.path().join("myid"), "2")?;
-    std::fs::write(
+#[tokio::test]
+async fn check_prints_the_effective_settings_but_no_secret_and_writes_nothing() -> Result<()> {
+    let dir = TempDir::new()?;
+    fs::write(dir.path().join("myid"), "2")?;
+    fs::write(
         dir.path().join("zoo.cfg"),
-        "dataDir=.\ndataLogDir=logs\ndynamicConfigFile=zoo.cfg.dynamic\ntickTime=2000\nsslQuorum=false\n\
-         4lw.commands.whitelist = mntr, ruok\nDigestAuthenticationProvider.superDigest=super:hush",
+        "dataDir=.\n\
+         dataLogDir=logs\n\
+         dynamicConfigFile=zoo.cfg.dynamic\n\
+         tickTime=2000\n\
+         sslQuorum=false\n\
+         4lw.commands.whitelist = mntr, ruok\n\
+         DigestAuthenticationProvider.superDigest=super:hush",
     )?;
-    std::fs::write(
+    fs::write(
         dir.path().join("zoo.cfg.dynamic"),
-        "server.1=[::1]:2888:3888:participant;[::1]:2181\nserver.2=localhost:2889:3889 ; 2182\n\
-         server.3=127.0.0.1:2890:3890:observer;127.0.0.1:2183\nversion=100000000",
+        "server.1=[::1]:2888:3888:participant;[::1]:2181\n\
+         server.2=localhost:2889:3889 ; 2182\n\
+         server.3=127.0.0.1:2890:3890:observer;127.0.0.1:2183\n\
+         version=100000000",
     )?;
-    let checked = check().await?;
-    for line in [
+
+    let checked = check(&dir).await?;
+    let printed = checked.text();
+    for expected in [
         "clientPort=2182",
         "clientPortAddress=0.0.0.0",
         "dataLogDir=logs",
@@ -99,40 +124,48 @@ async fn check_prints_the_effective_settings_and_writes_nothing() -> Result<()> 
         "server.1=[::1]:2888:0:participant",
         "server.3=127.0.0.1:2890:0:observer",
     ] {
-        assert!(
-            checked.text().lines().any(|other| other == line),
-            "no {line} in {}",
-            checked.text()
-        );
+        assert!(printed.lines().any(|line| line == expected), "no {expected} in {printed}");
     }
-    assert!(!checked.text().contains("hush") && !dir.path().join("paddock").exists());
-
-    std::fs::create_dir_all(dir.path().join("logs/version-2/log.1"))?;
-    check()
-        .await?
-        .assert_failed(1, r#"`paddock import --from "." --from-logs "logs" --data-dir "."`"#);
+    assert!(!printed.contains("hush"));
+    assert!(!dir.path().join("paddock").exists());
     Ok(())
 }
 
 #[tokio::test]
-async fn the_log_goes_where_the_file_says_and_is_missed_if_that_changes() -> Result<()> {
-    let dir = tempfile::tempdir()?;
-    let with_logs_in = |logs: &str| {
-        let text =
-            format!("dataDir=data\ndataLogDir={logs}\nclientPort=0\nclientPortAddress=127.0.0.1");
-        std::fs::write(dir.path().join("zoo.cfg"), text).unwrap();
-        let mut command = serve("zoo.cfg".as_ref());
+async fn check_prints_the_import_command_if_it_finds_zookeepers_files() -> Result<()> {
+    let dir = TempDir::new()?;
+    fs::write(dir.path().join("zoo.cfg"), "dataDir=.\ndataLogDir=logs\nclientPort=2181")?;
+    fs::create_dir_all(dir.path().join("logs/version-2/log.1"))?;
+    let import = r#"`paddock import --from "." --from-logs "logs" --data-dir "."`"#;
+    check(&dir).await?.assert_failed(1, import);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_wal_goes_to_the_data_log_dir_and_is_missed_if_that_changes() -> Result<()> {
+    let dir = TempDir::new()?;
+    let serve_with_wal_in = |log_dir: &str| {
+        let text = format!(
+            "dataDir=data\ndataLogDir={log_dir}\nclientPort=0\nclientPortAddress=127.0.0.1"
+        );
+        fs::write(dir.path().join("zoo.cfg"), text).unwrap();
+        let mut command = serve("zoo.cfg");
         command.current_dir(&dir);
         command
     };
-    for is_first in [true, false] {
-        let mut server = Running::start(&mut with_logs_in("fast"))?;
-        let client = Client::connect(&server.line_after("Serving clients on").await?).await?;
-        assert_eq!(client.create("/kept", "", CreateMode::Persistent).await.is_ok(), is_first);
-        server.signal(Signal::SIGKILL)?;
-        server.wait().await?;
-        finish(&mut with_logs_in("elsewhere"), b"").await?.assert_failed(1, "it is missing");
-    }
+
+    let mut server = spawn(&mut serve_with_wal_in("fast"))?;
+    let client = Client::connect(&until_serving(&mut server).await?).await?;
+    client.create("/kept", "", CreateMode::Persistent).await?;
+    server.kill().await?;
     assert!(dir.path().join("fast/paddock/log/log-0000000000000000").exists());
+
+    run(&mut serve_with_wal_in("elsewhere")).await?.assert_failed(1, "it is missing");
+
+    let mut server = spawn(&mut serve_with_wal_in("fast"))?;
+    let client = Client::connect(&until_serving(&mut server).await?).await?;
+    assert!(client.exists("/kept").await?.is_some());
+    server.kill().await?;
+    run(&mut serve_with_wal_in("elsewhere")).await?.assert_failed(1, "it is missing");
     Ok(())
 }

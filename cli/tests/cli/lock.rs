@@ -1,98 +1,114 @@
-//! `paddock lock`, `locks` and `unlock`.
+//! `paddock lock`, `paddock locks` and `paddock unlock`.
+//!
+//! "The wrapper" is the `paddock lock` process, and "the command" is the program that it runs.
 
 use std::os::unix::process::ExitStatusExt;
 
 use paddock_client::{Client, CreateMode};
 use paddock_server::LocalCluster;
-use serde_json::Value;
 use tokio::process::Command;
 
 use crate::support::*;
 
-/// It ignores SIGTERM, and so does the grandchild that it starts. Both keep the output open.
+// The wrapper's own exit codes.
+const LOST: i32 = 123;
+const TIMED_OUT: i32 = 124;
+const FAILED: i32 = 125;
+const NOT_FOUND: i32 = 127;
+
+/// A script that ignores SIGTERM, as does the child that it starts. It prints both process ids.
 const STUBBORN: &str = "trap '' TERM; sleep 600 & echo started $$ $!; wait";
 
+/// `paddock lock`, with a shell script as its command.
 fn lock(hosts: &str, options: &str, script: &str) -> Command {
-    let mut command = paddock(&["lock", "--server", hosts]);
-    command.args(options.split(' ')).args(["--", "sh", "-c", script]);
+    let mut command = paddock(&format!("lock --server {hosts} {options}"));
+    command.args(["--", "sh", "-c", script]);
     command
 }
 
-async fn hold(hosts: &str, options: &str, script: &str) -> Result<(Running, String)> {
-    let mut holder = Running::start(&mut lock(hosts, options, script))?;
-    let rest = holder.line_after("started").await?;
-    Ok((holder, rest))
+/// A wrapper that holds its lock.
+struct Holder {
+    wrapper: Process,
+    /// What the script printed after the word "started".
+    printed: String,
 }
 
-/// Whether any of the processes can still run. One that nobody has reaped yet cannot.
+async fn hold(hosts: &str, options: &str, script: &str) -> Result<Holder> {
+    let mut wrapper = spawn(&mut lock(hosts, options, script))?;
+    let printed = wrapper.line_after("started").await?;
+    Ok(Holder { wrapper, printed })
+}
+
+/// Whether any of these processes, whose ids have spaces between them, can still run. A zombie cannot.
 async fn is_any_running(pids: &str) -> Result<bool> {
-    let states =
-        finish(Command::new("ps").args(["-o", "stat=", "-p", &pids.replace(' ', ",")]), b"")
-            .await?
-            .stdout;
-    Ok(String::from_utf8(states)?.lines().any(|state| !state.trim().starts_with('Z')))
+    let listing = run(command("ps").args(["-o", "stat=", "-p", &pids.replace(' ', ",")])).await?;
+    Ok(String::from_utf8(listing.stdout)?.lines().any(|state| !state.trim().starts_with('Z')))
 }
 
 #[tokio::test]
-async fn the_command_gets_its_input_and_a_rising_token_and_gives_its_exit_code() -> Result<()> {
+async fn the_command_gets_the_input_and_a_rising_fencing_token() -> Result<()> {
     let cluster = LocalCluster::start(1).await?;
-    let hosts = cluster.connect_string();
-    let mut tokens = Vec::new();
+    let mut last_token = 0;
     for options in ["/a", "/b --unfair", "/a --shared", "/c --permits 2"] {
-        let finished =
-            finish(&mut lock(&hosts, options, "cat; echo $PADDOCK_FENCING_TOKEN"), b"1").await?;
-        tokens.push(finished.text().trim().parse::<u64>()?);
+        let mut wrapper =
+            lock(&cluster.connect_string(), options, "cat; echo $PADDOCK_FENCING_TOKEN");
+        let finished = run_with_input(&mut wrapper, b"token ").await?;
+        let token: u64 = finished.text().strip_prefix("token ").unwrap().trim().parse()?;
+        assert!(token > last_token);
+        last_token = token;
     }
-    assert!(tokens.is_sorted_by(|a, b| a < b));
-    finish(&mut lock(&hosts, "/a", "exit 7"), b"").await?.assert_failed(7, "");
-    finish(&mut lock(&hosts, "/a", "kill -USR1 $$"), b"")
-        .await?
-        .assert_failed(128 + Signal::SIGUSR1 as i32, "");
-    finish(&mut lock(&hosts, "a", "true"), b"")
-        .await?
-        .assert_failed(125, "must start with a slash");
-    let missing =
-        finish(&mut paddock(&["lock", "--server", &hosts, "/a", "--", "no-such-program"]), b"")
-            .await?;
-    missing.assert_failed(127, "cannot run \"no-such-program\"");
     assert_eq!(cluster.server(1)?.status().sessions, 0);
     Ok(())
 }
 
 #[tokio::test]
-async fn each_kind_admits_whom_it_should() -> Result<()> {
+async fn the_exit_code_is_the_commands_or_says_why_it_did_not_run() -> Result<()> {
     let cluster = LocalCluster::start(1).await?;
     let hosts = cluster.connect_string();
-    for (held, second, code) in [
-        ("/a", "/a --wait 0", 124),
-        ("/b --unfair", "/b --unfair --wait 200ms", 124),
+    run(&mut lock(&hosts, "/a", "exit 7")).await?.assert_failed(7, "");
+    let killed = run(&mut lock(&hosts, "/a", "kill -USR1 $$")).await?;
+    killed.assert_failed(128 + Signal::SIGUSR1 as i32, "");
+
+    run(&mut lock(&hosts, "a", "true")).await?.assert_failed(FAILED, "must start with a slash");
+    let missing = run_at(&hosts, "lock /a -- no-such-program").await?;
+    missing.assert_failed(NOT_FOUND, "cannot run \"no-such-program\"");
+    assert_eq!(cluster.server(1)?.status().sessions, 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_second_wrapper_gets_in_only_where_the_kind_of_lock_allows() -> Result<()> {
+    let cluster = LocalCluster::start(1).await?;
+    let hosts = cluster.connect_string();
+    for (first, second, code) in [
+        ("/a", "/a --wait 0", TIMED_OUT),
+        ("/b --unfair", "/b --unfair --wait 200ms", TIMED_OUT),
         ("/c --shared", "/c --shared --wait 0", 0),
-        ("/d --shared", "/d --wait 0", 124),
+        ("/d --shared", "/d --wait 0", TIMED_OUT),
         ("/e --permits 2", "/e --permits 2 --wait 0", 0),
-        ("/f --permits 2", "/f --permits 3", 125),
-        ("/g", "/g --unfair", 125),
+        ("/f --permits 2", "/f --permits 3", FAILED),
+        ("/g", "/g --unfair", FAILED),
     ] {
-        let _holder = hold(&hosts, held, STUBBORN).await?;
-        assert_eq!(
-            finish(&mut lock(&hosts, second, "true"), b"").await?.code,
-            Some(code),
-            "{second}"
-        );
+        let _holder = hold(&hosts, first, STUBBORN).await?;
+        assert_eq!(run(&mut lock(&hosts, second, "true")).await?.code, Some(code), "{second}");
     }
     Ok(())
 }
 
 #[tokio::test]
-async fn on_a_cut_link_the_whole_group_is_gone_before_the_next_grant() -> Result<()> {
+async fn on_a_cut_link_the_commands_whole_group_is_gone_before_the_next_grant() -> Result<()> {
     let cluster = LocalCluster::start(3).await?;
-    let (link, next) = (cluster.link().await?, Client::connect(&cluster.connect_string()).await?);
-    let (mut holder, pids) =
-        hold(&link.connect_string(), "/lock --session-timeout 4s --timeout 1s", STUBBORN).await?;
+    let next = Client::connect(&cluster.connect_string()).await?;
+    let link = cluster.link().await?;
+    let options = "/lock --session-timeout 4s --timeout 1s";
+    let Holder { mut wrapper, printed: pids } =
+        hold(&link.connect_string(), options, STUBBORN).await?;
     assert!(is_any_running(&pids).await?);
+
     link.cut();
-    let _guard = soon(next.fair_lock("/lock").lock()).await??;
+    let _guard = soon(next.fair_lock("/lock").lock()).await?;
     assert!(!is_any_running(&pids).await?);
-    assert_eq!(holder.wait().await?.code(), Some(123));
+    assert_eq!(wrapper.wait().await?.code(), Some(LOST));
     Ok(())
 }
 
@@ -101,64 +117,53 @@ async fn a_hold_limit_asks_the_command_to_stop_first() -> Result<()> {
     let cluster = LocalCluster::start(1).await?;
     let polite = "trap 'echo tidying up; exit' TERM; sleep 600 & wait";
     let finished =
-        finish(&mut lock(&cluster.connect_string(), "/lock --hold-limit 1s", polite), b"").await?;
-    finished.assert_failed(123, "the hold limit passed");
+        run(&mut lock(&cluster.connect_string(), "/lock --hold-limit 1s", polite)).await?;
+    finished.assert_failed(LOST, "the hold limit passed");
     assert_eq!(finished.stdout, b"tidying up\n");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_waiting_wrapper_dies_of_ctrl_c_without_running_its_command() -> Result<()> {
+    let cluster = LocalCluster::start(1).await?;
+    let client = Client::connect(&cluster.connect_string()).await?;
+    let _guard = client.fair_lock("/a").lock().await?;
+    let mut waiter = spawn(&mut lock(&cluster.connect_string(), "/a", "echo ran"))?;
+    until(async || client.contenders("/a").await.unwrap().len() == 2).await;
+
+    waiter.signal(Signal::SIGINT)?;
+    assert_eq!(waiter.wait().await?.signal(), Some(Signal::SIGINT as i32));
+    assert!(waiter.remaining_lines().await?.is_empty());
+    assert_eq!(client.contenders("/a").await?.len(), 1);
     Ok(())
 }
 
 #[tokio::test]
 async fn signals_reach_the_command_and_nothing_outlives_the_wrapper() -> Result<()> {
     let cluster = LocalCluster::start(1).await?;
-    let hosts = cluster.connect_string();
-    let obedient = "trap '' TERM; sleep 600 & trap 'echo got it; exit 9' TERM; echo started; wait";
-    let (mut holder, _) = hold(&hosts, "/a", obedient).await?;
+    let client = Client::connect(&cluster.connect_string()).await?;
+    for name in ["HUP", "INT", "QUIT", "TERM", "USR1", "USR2"] {
+        // The script obeys the signal, but leaves a child behind that ignores it.
+        let script = format!(
+            "trap '' {name}; sleep 600 & trap 'echo got it; exit 9' {name}; echo started; wait"
+        );
+        let mut wrapper = hold(&cluster.connect_string(), "/a", &script).await?.wrapper;
 
-    let (mut waiter, observer) =
-        (Running::start(&mut lock(&hosts, "/a", "echo ran"))?, Client::connect(&hosts).await?);
-    soon(async { while observer.contenders("/a").await.unwrap().len() < 2 {} }).await?;
-    waiter.signal(Signal::SIGINT)?;
-    assert_eq!(
-        (waiter.wait().await?.signal(), waiter.rest().await?),
-        (Some(Signal::SIGINT as i32), vec![])
-    );
-
-    holder.signal(Signal::SIGTERM)?;
-    assert_eq!(
-        (holder.wait().await?.code(), holder.rest().await?),
-        (Some(9), vec!["got it".into()])
-    );
-    assert_eq!(observer.contenders("/a").await?, []);
-
-    let (mut holder, pids) = hold(&hosts, "/b", STUBBORN).await?;
-    holder.signal(Signal::SIGKILL)?;
-    holder.rest().await?;
-    soon(async { while is_any_running(&pids).await.unwrap() {} }).await
+        wrapper.signal(format!("SIG{name}").parse()?)?;
+        assert_eq!(wrapper.wait().await?.code(), Some(9), "{name}");
+        // The child shares the output, so the output ends only once the child is gone.
+        assert_eq!(wrapper.remaining_lines().await?, ["got it"]);
+        assert_eq!(client.contenders("/a").await?, []);
+    }
+    Ok(())
 }
 
 #[tokio::test]
-async fn an_operator_sees_the_holder_and_takes_its_lock_away() -> Result<()> {
+async fn the_command_does_not_outlive_a_wrapper_that_is_killed() -> Result<()> {
     let cluster = LocalCluster::start(1).await?;
-    let hosts = cluster.connect_string();
-    let run =
-        async |line: &str| finish(paddock(&["--server", &hosts]).args(line.split(' ')), b"").await;
-    let script = "echo started $PADDOCK_FENCING_TOKEN; exec sleep 600";
-    let (mut holder, token) = hold(&hosts, "/jobs/nightly --label back\u{1b}[2Jup", script).await?;
-
-    let listing = run("locks").await?;
-    assert!(
-        listing.text().starts_with("/jobs/nightly\n  holds")
-            && listing.text().ends_with(" back\\u{1b}[2Jup\n")
-    );
-    let listing: Value = serde_json::from_str(run("locks /jobs --json").await?.text())?;
-    assert_eq!(listing["/jobs/nightly"][0]["token"].to_string(), token);
-
-    run("unlock /jobs/nightly --token 1").await?.assert_failed(1, "has no such holder");
-    assert!(
-        run("unlock /jobs/nightly").await?.text().starts_with(&format!("released token {token}"))
-    );
-    assert_eq!(holder.wait().await?.code(), Some(123));
-    run("unlock /jobs/nightly").await?.assert_failed(1, "has no holder");
+    let Holder { wrapper, printed: pids } = hold(&cluster.connect_string(), "/a", STUBBORN).await?;
+    wrapper.signal(Signal::SIGKILL)?;
+    until(async || !is_any_running(&pids).await.unwrap()).await;
     Ok(())
 }
 
@@ -169,12 +174,14 @@ async fn a_command_in_a_group_of_its_own_is_killed_before_a_stopped_wrappers_loc
     let hosts = cluster.connect_string();
     // `timeout` moves itself to a new process group.
     let script = "exec timeout 600 sh -c 'echo started $PPID $$; exec sleep 600'";
-    let (mut holder, pids) = hold(&hosts, "/lock --session-timeout 4s", script).await?;
-    holder.signal(Signal::SIGSTOP)?;
-    let _guard = soon(Client::connect(&hosts).await?.fair_lock("/lock").lock()).await??;
+    let Holder { mut wrapper, printed: pids } =
+        hold(&hosts, "/lock --session-timeout 4s", script).await?;
+
+    wrapper.signal(Signal::SIGSTOP)?;
+    let _guard = soon(Client::connect(&hosts).await?.fair_lock("/lock").lock()).await?;
     assert!(!is_any_running(&pids).await?);
-    holder.signal(Signal::SIGCONT)?;
-    assert_eq!(holder.wait().await?.code(), Some(123));
+    wrapper.signal(Signal::SIGCONT)?;
+    assert_eq!(wrapper.wait().await?.code(), Some(LOST));
     Ok(())
 }
 
@@ -184,38 +191,62 @@ async fn a_command_is_killed_even_if_its_wrapper_is_stopped_the_moment_that_it_s
     let cluster = LocalCluster::start(1).await?;
     let hosts = cluster.connect_string();
     let script = "kill -STOP $PPID; echo started $$; exec sleep 600";
-    let (mut holder, pids) = hold(&hosts, "/lock --session-timeout 2s", script).await?;
-    let _guard = soon(Client::connect(&hosts).await?.fair_lock("/lock").lock()).await??;
-    let is_running = is_any_running(&pids).await?;
-    holder.signal(Signal::SIGCONT)?;
-    holder.wait().await?;
-    assert!(!is_running);
+    let Holder { mut wrapper, printed: pid } =
+        hold(&hosts, "/lock --session-timeout 2s", script).await?;
+
+    let _guard = soon(Client::connect(&hosts).await?.fair_lock("/lock").lock()).await?;
+    let was_running = is_any_running(&pid).await?;
+    // The wrapper is woken before the check, so that it cleans up even if the check fails.
+    wrapper.signal(Signal::SIGCONT)?;
+    wrapper.wait().await?;
+    assert!(!was_running);
     Ok(())
 }
 
 #[cfg(target_os = "linux")]
 #[tokio::test]
-async fn under_nohup_a_hang_up_is_ignored() -> Result<()> {
+async fn under_nohup_both_wrapper_and_command_ignore_a_hang_up() -> Result<()> {
     let cluster = LocalCluster::start(1).await?;
-    let script = "kill -HUP $PPID $$; echo alive";
-    let arguments =
-        [BINARY, "lock", "--server", &cluster.connect_string(), "/lock", "--", "sh", "-c", script];
-    assert_eq!(finish(Command::new("nohup").args(arguments), b"").await?.text(), "alive\n");
+    let mut nohup = command("nohup");
+    nohup.args([BINARY, "lock", "--server", &cluster.connect_string(), "/lock"]);
+    nohup.args(["--", "sh", "-c", "kill -HUP $PPID $$; echo alive"]);
+    assert_eq!(run(&mut nohup).await?.text(), "alive\n");
     Ok(())
 }
 
 #[tokio::test]
-async fn unlock_leaves_a_node_that_is_no_locks() -> Result<()> {
+async fn an_operator_sees_the_holder_and_takes_its_lock_away() -> Result<()> {
     let cluster = LocalCluster::start(1).await?;
-    let client = Client::connect(&cluster.connect_string()).await?;
+    let hosts = cluster.connect_string();
+    let script = "echo started $PADDOCK_FENCING_TOKEN; exec sleep 600";
+    let Holder { mut wrapper, printed: token } =
+        hold(&hosts, "/jobs/nightly --label back\u{1b}[2Jup", script).await?;
+
+    // The escape code in the label does not reach the operator's terminal.
+    let listing = run_at(&hosts, "locks").await?;
+    assert!(listing.text().starts_with("/jobs/nightly\n  holds"));
+    assert!(listing.text().ends_with(" back\\u{1b}[2Jup\n"));
+    let listing = run_at(&hosts, "locks /jobs --json").await?.json();
+    assert_eq!(listing["/jobs/nightly"][0]["token"].to_string(), token);
+
+    run_at(&hosts, "unlock /jobs/nightly --token 1").await?.assert_failed(1, "has no such holder");
+    let unlocked = run_at(&hosts, "unlock /jobs/nightly").await?;
+    assert!(unlocked.text().starts_with(&format!("released token {token}")));
+    assert_eq!(wrapper.wait().await?.code(), Some(LOST));
+    run_at(&hosts, "unlock /jobs/nightly").await?.assert_failed(1, "has no holder");
+    Ok(())
+}
+
+#[tokio::test]
+async fn unlock_leaves_a_znode_that_belongs_to_no_lock() -> Result<()> {
+    let cluster = LocalCluster::start(1).await?;
+    let hosts = cluster.connect_string();
+    let client = Client::connect(&hosts).await?;
     for (parent, mode) in
         [("/jobs", CreateMode::Sequential), ("/workers", CreateMode::EphemeralSequential)]
     {
         client.create(&format!("{parent}/n-"), "", mode.with_parents()).await?;
-        let finished =
-            finish(&mut paddock(&["unlock", parent, "--server", &cluster.connect_string()]), b"")
-                .await?;
-        finished.assert_failed(1, "is no lock's node");
+        run_at(&hosts, &format!("unlock {parent}")).await?.assert_failed(1, "is no lock's node");
         assert_eq!(client.children(parent).await?.len(), 1);
     }
     Ok(())

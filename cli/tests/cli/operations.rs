@@ -1,159 +1,170 @@
 //! An operator's work, on real processes.
 
+use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
 use paddock_client::{Client, CreateMode};
-use serde_json::Value;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
 
 use crate::support::*;
 
-async fn operate(ensemble: &Ensemble, line: &str) -> Result<Finished> {
-    let mut command = paddock(&Vec::from_iter(line.split(' ')));
-    command.env("PADDOCK_ADMIN_TOKEN_FILE", ensemble.data_dir(0).join("paddock/admin-token"));
-    finish(
-        command.env("PADDOCK_SERVER", ensemble.connect_string()).current_dir(ensemble.data_dir(0)),
-        b"",
-    )
-    .await
+/// The exit code of `paddock status` when something is wrong with the cluster.
+const DEGRADED: i32 = 5;
+
+/// Runs `paddock` as an administrator, in the first member's data directory.
+async fn operate(cluster: &Cluster, line: &str) -> Result<Finished> {
+    let mut command = paddock(line);
+    command
+        .env("PADDOCK_SERVER", cluster.connect_string())
+        .env("PADDOCK_ADMIN_TOKEN_FILE", cluster.folder(0).join("admin-token"))
+        .current_dir(cluster.files.dir(0));
+    run(&mut command).await
+}
+
+/// Kills a member, and moves its data to the directory `name`, where [`operate`] finds it.
+async fn kill_and_set_aside(cluster: &mut Cluster, index: usize, name: &str) -> Result<()> {
+    cluster.kill(&[index]).await?;
+    let aside = cluster.files.dir(0).join(name);
+    fs::create_dir(&aside)?;
+    Ok(fs::rename(cluster.folder(index), aside.join("paddock"))?)
+}
+
+/// Sets `/count` under a lock until told to stop, and returns how often it did.
+async fn write_under_a_lock(client: Client, should_go_on: watch::Receiver<bool>) -> Result<i32> {
+    let session = client.session_id();
+    let mut writes = 0;
+    while *should_go_on.borrow() {
+        client.fair_lock("/lock").run(async |_| client.set("/count", "").await).await??;
+        writes += 1;
+    }
+    assert_eq!(client.session_id(), session);
+    Ok(writes)
 }
 
 #[tokio::test]
 async fn a_rolling_restart_under_load_loses_no_session_and_fails_no_call() -> Result<()> {
-    let ensemble = Ensemble::new()?;
-    let mut members = ensemble.start_all().await?;
-    let (go_on, mut workers) = (tokio::sync::watch::Sender::new(true), tokio::task::JoinSet::new());
-    let counter = Client::connect(&ensemble.connect_string()).await?;
-    counter.create("/count", "", CreateMode::Persistent).await?;
+    let mut cluster = Cluster::start().await?;
+    let witness = Client::connect(&cluster.connect_string()).await?;
+    witness.create("/count", "", CreateMode::Persistent).await?;
+    let writes_so_far = async || witness.exists("/count").await.unwrap().unwrap().version;
+    let should_go_on = watch::Sender::new(true);
+    let mut workers = JoinSet::new();
     for _ in 0..6 {
-        let (client, go_on) =
-            (Client::connect(&ensemble.connect_string()).await?, go_on.subscribe());
-        workers.spawn(async move {
-            let (session, mut writes) = (client.session_id(), 0);
-            while *go_on.borrow() {
-                client.fair_lock("/lock").run(async |_| client.set("/count", "").await).await??;
-                writes += 1;
-            }
-            assert_eq!(client.session_id(), session);
-            anyhow::Ok(writes)
-        });
+        let client = Client::connect(&cluster.connect_string()).await?;
+        workers.spawn(write_under_a_lock(client, should_go_on.subscribe()));
     }
+
     for index in [0, 1, 2, 0] {
-        let before = counter.get("/count").await?.1.version;
-        members[index].signal(Signal::SIGTERM)?;
-        assert!(members[index].wait().await?.success());
-        members[index] = Running::start(&mut serve(&ensemble.config(index)))?;
-        members[index].line_after("Serving clients on").await?;
-        soon(async { while counter.get("/count").await.unwrap().1.version < before + 20 {} })
-            .await?;
+        let before = writes_so_far().await;
+        cluster.stop(index).await?;
+        cluster.start_members(&[index]).await?;
+        until(async || writes_so_far().await >= before + 20).await;
     }
-    go_on.send_replace(false);
-    let writes = soon(workers.join_all()).await?.into_iter().sum::<Result<i32>>()?;
-    assert_eq!(counter.get("/count").await?.1.version, writes);
+    should_go_on.send_replace(false);
+    let acknowledged = soon(workers.join_all()).await.into_iter().sum::<Result<i32>>()?;
+    assert_eq!(writes_so_far().await, acknowledged);
     Ok(())
 }
 
 #[tokio::test]
 async fn members_are_listed_removed_added_and_made_leader() -> Result<()> {
-    let ensemble = Ensemble::new()?;
-    let mut members = ensemble.start_all().await?;
-    let run = async |line: &str| operate(&ensemble, line).await;
-    let anonymous =
-        finish(&mut paddock(&["member", "remove", "3", "--server", &ensemble.address(0)]), b"")
-            .await?;
+    let mut cluster = Cluster::start().await?;
+    let anonymous = run_at(&cluster.address(0), "member remove 3").await?;
     anonymous.assert_failed(1, "--admin-token-file");
 
-    run("leader transfer 3").await?.text();
-    let status: Value = serde_json::from_str(run("status --json").await?.text())?;
-    assert_eq!((&status["leader"], &status["digests_agree"]), (&3.into(), &true.into()));
-    assert!(run("member remove 3").await?.text().starts_with("Server 3 is no longer a member."));
-    assert_eq!(run("member list").await?.text().lines().count(), 3);
-    assert!(run("member add 3 --observer").await?.text().contains(" no     observer "));
-    run("member promote 3").await?.text();
-    run("member promote 3").await?.assert_failed(1, "server 3 is not an observer");
+    operate(&cluster, "leader transfer 3").await?.assert_succeeded();
+    let status = operate(&cluster, "status --json").await?.json();
+    assert_eq!(status["leader"], 3);
+    assert_eq!(status["digests_agree"], true);
 
-    members[2].signal(Signal::SIGKILL)?;
-    members[2].wait().await?;
-    let degraded = run("status").await?;
-    assert!(
-        degraded.code == Some(5)
-            && String::from_utf8(degraded.stdout)?.contains(" yes    no answer ")
+    let removed = operate(&cluster, "member remove 3").await?;
+    assert!(removed.text().starts_with("Server 3 is no longer a member."));
+    // The list has a heading, and a line for each of the two members.
+    assert_eq!(operate(&cluster, "member list").await?.text().lines().count(), 3);
+    assert_contains(
+        operate(&cluster, "member add 3 --observer").await?.text(),
+        " no     observer ",
     );
+    operate(&cluster, "member promote 3").await?.assert_succeeded();
+    operate(&cluster, "member promote 3").await?.assert_failed(1, "server 3 is not an observer");
+
+    cluster.kill(&[2]).await?;
+    let status = operate(&cluster, "status").await?;
+    assert_eq!(status.code, Some(DEGRADED));
+    assert_contains(String::from_utf8(status.stdout)?, " yes    no answer ");
     Ok(())
 }
 
 #[tokio::test]
-async fn a_backup_is_private_and_it_or_a_survivor_makes_a_new_cluster() -> Result<()> {
-    let ensemble = Ensemble::new()?;
-    (0..3).try_for_each(|index| ensemble.add_lines(index, "maxSessionTimeout=1000\n"))?;
-    let mut members = ensemble.start_all().await?;
-    let run = async |line: &str| operate(&ensemble, line).await;
-    run("create /kept one").await?.text();
-    assert!(run("backup saved").await?.text().starts_with("Saved 5 nodes as of zxid "));
-    run("backup saved").await?.assert_failed(1, "add --force");
+async fn a_backup_and_a_members_files_are_private_and_no_file_is_mistaken_for_a_backup()
+-> Result<()> {
+    let cluster = Cluster::start().await?;
+    operate(&cluster, "create /kept one").await?.assert_succeeded();
+    let saved = operate(&cluster, "backup saved").await?;
+    assert!(saved.text().starts_with("Saved 5 nodes as of zxid "));
     for file in ["saved", "paddock", "paddock/admin-token", "paddock/identity", "paddock/log"] {
-        assert_eq!(
-            ensemble.data_dir(0).join(file).metadata()?.permissions().mode() & 0o077,
-            0,
-            "{file}"
-        );
+        let mode = cluster.files.dir(0).join(file).metadata()?.permissions().mode();
+        assert_eq!(mode & 0o077, 0, "{file}");
     }
-    run("restore zoo.cfg --data-dir new").await?.assert_failed(1, "\"zoo.cfg\" is no whole backup");
 
-    for (command, warning) in [
-        ("restore saved", "Every later write is missing"),
-        ("recover --from old", "may never have been acknowledged"),
+    operate(&cluster, "backup saved").await?.assert_failed(1, "add --force");
+    let not_a_backup = operate(&cluster, "restore zoo.cfg --data-dir new").await?;
+    not_a_backup.assert_failed(1, "\"zoo.cfg\" is no whole backup");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_backup_or_a_survivor_bootstraps_a_new_cluster_with_a_warning() -> Result<()> {
+    let mut cluster = Cluster::configure()?;
+    for index in ALL {
+        // A new cluster stays closed for the longest session timeout.
+        cluster.add_settings(index, "maxSessionTimeout=1000\n")?;
+    }
+    cluster.start_members(&ALL).await?;
+    operate(&cluster, "create /kept one").await?.assert_succeeded();
+    operate(&cluster, "backup saved").await?.assert_succeeded();
+
+    for (generation, line, warning) in [
+        ("first", "restore saved", "Every later write is missing"),
+        ("second", "recover --from second-0", "may never have been acknowledged"),
     ] {
-        for member in &mut members {
-            member.signal(Signal::SIGKILL)?;
-            member.wait().await?;
+        for index in ALL {
+            kill_and_set_aside(&mut cluster, index, &format!("{generation}-{index}")).await?;
         }
-        let old = ensemble.data_dir(0).join("old");
-        std::fs::remove_dir_all(&old).ok();
-        std::fs::create_dir(&old)?;
-        std::fs::rename(ensemble.data_dir(0).join("paddock"), old.join("paddock"))?;
-        (1..3).try_for_each(|index| {
-            std::fs::remove_dir_all(ensemble.data_dir(index).join("paddock"))
-        })?;
-        assert!(run(&format!("{command} --data-dir ../1")).await?.text().contains(warning));
-        members = ensemble.start_all().await?;
-        assert_eq!(run("get /kept").await?.text(), "one");
+        let made = operate(&cluster, &format!("{line} --data-dir ../1")).await?;
+        assert_contains(made.text(), warning);
+        cluster.start_members(&ALL).await?;
+        assert_eq!(operate(&cluster, "get /kept").await?.text(), "one");
     }
     Ok(())
 }
 
 #[tokio::test]
 async fn a_cluster_from_several_survivors_is_closed_for_the_time_asked_and_says_so() -> Result<()> {
-    let ensemble = Ensemble::new()?;
-    let mut members = ensemble.start_all().await?;
-    let run = async |line: &str| operate(&ensemble, line).await;
-    for index in [2, 1, 0] {
-        if index == 1 {
-            run("create /kept one").await?.text();
-        }
-        members[index].signal(Signal::SIGKILL)?;
-        members[index].wait().await?;
-        let old = ensemble.data_dir(0).join(format!("old-{index}"));
-        std::fs::create_dir(&old)?;
-        std::fs::rename(ensemble.data_dir(index).join("paddock"), old.join("paddock"))?;
-    }
-    let recover = "recover --from old-1 --from old-2 --data-dir . --lease-wait 1h";
-    run(&format!("{recover} --from-logs old-1"))
-        .await?
-        .assert_failed(1, "one --from-logs for each");
-    assert!(run(recover).await?.text().contains("They are from \"old-1\""));
+    let mut cluster = Cluster::start().await?;
+    kill_and_set_aside(&mut cluster, 2, "behind").await?;
+    operate(&cluster, "create /kept one").await?.assert_succeeded();
+    kill_and_set_aside(&mut cluster, 1, "ahead").await?;
+    kill_and_set_aside(&mut cluster, 0, "unused").await?;
 
-    for (index, member) in members.iter_mut().enumerate() {
-        *member = Running::start(&mut serve(&ensemble.config(index)))?;
+    let recover = "recover --from ahead --from behind --data-dir . --lease-wait 1h";
+    let too_few_logs = operate(&cluster, &format!("{recover} --from-logs ahead")).await?;
+    too_few_logs.assert_failed(1, "one --from-logs for each");
+    assert_contains(operate(&cluster, recover).await?.text(), "They are from \"ahead\"");
+
+    // The time left is shown in seconds, of which there are three thousand and some.
+    for index in ALL {
+        cluster.spawn_member(index)?;
     }
-    let status = soon(async {
-        loop {
-            let status = run("status").await?;
-            if String::from_utf8_lossy(&status.stdout).matches(" closed for 3").count() == 3 {
-                return anyhow::Ok(status);
-            }
-        }
-    });
-    assert_eq!(status.await??.code, Some(5));
-    run("get /kept --timeout 1s").await?.assert_failed(3, "the cluster is closed for 3");
+    until(async || {
+        let status = operate(&cluster, "status").await.unwrap();
+        let closed_members =
+            String::from_utf8_lossy(&status.stdout).matches(" closed for 3").count();
+        closed_members == 3 && status.code == Some(DEGRADED)
+    })
+    .await;
+    let read = operate(&cluster, "get /kept --timeout 1s").await?;
+    read.assert_failed(3, "the cluster is closed for 3");
     Ok(())
 }

@@ -1,32 +1,81 @@
-//! Running the command.
+//! Running the command, and clusters of its processes.
 
-use std::net::TcpListener;
+use std::ffi::OsStr;
+use std::fmt::Display;
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{ExitStatus, Stdio};
-use std::time::Duration;
+use std::process::Stdio;
 
+use anyhow::Context;
 pub use anyhow::Result;
-use anyhow::{Context, bail};
 pub use nix::sys::signal::Signal;
-use nix::sys::signal::kill;
-use nix::unistd::Pid;
-use tempfile::TempDir;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
-use tokio::process::{Child, ChildStdout, Command};
+use paddock_testkit::Ensemble;
+pub use paddock_testkit::{Process, soon, until};
+use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_paddock");
 
-/// Far longer than anything takes. It only turns a hang into a failure.
-const PATIENCE: Duration = Duration::from_secs(60);
-
-pub async fn soon<T>(future: impl Future<Output = T>) -> Result<T> {
-    tokio::time::timeout(PATIENCE, future).await.context("stuck")
+/// A command that inherits none of Paddock's settings from whoever runs the tests. Every process that
+/// a test starts comes from here.
+pub fn command(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.env_remove("PADDOCK_SERVER").env_remove("PADDOCK_LOG");
+    command
 }
 
-pub fn paddock(arguments: &[&str]) -> Command {
-    let mut command = Command::new(BINARY);
-    command.args(arguments).env_remove("PADDOCK_SERVER").env_remove("PADDOCK_LOG");
+/// `paddock` with the arguments in `line`, which is split at its spaces.
+pub fn paddock(line: &str) -> Command {
+    let mut command = command(BINARY);
+    command.args(line.split(' '));
     command
+}
+
+/// `paddock serve` with the file at `config`, logging only errors.
+pub fn serve(config: impl AsRef<Path>) -> Command {
+    let mut command = paddock("serve --config");
+    command.arg(config.as_ref()).env("PADDOCK_LOG", "error,openraft=off");
+    command
+}
+
+/// A shell script, in which `$PADDOCK` is the command.
+pub fn shell(script: &str) -> Command {
+    let mut command = command("sh");
+    command.args(["-c", script]).env("PADDOCK", BINARY);
+    command
+}
+
+/// Starts a command that has no input, and whose output the test reads.
+pub fn spawn(command: &mut Command) -> Result<Process> {
+    Process::spawn(command.stdin(Stdio::null()).stdout(Stdio::piped()))
+}
+
+/// Waits until a `paddock serve` is ready, and returns the address on which it serves clients.
+pub async fn until_serving(server: &mut Process) -> Result<String> {
+    server.line_after("Serving clients on").await
+}
+
+/// Runs a command to its end, with no input.
+pub async fn run(command: &mut Command) -> Result<Finished> {
+    run_with_input(command, b"").await
+}
+
+/// Runs `paddock` to its end, with the arguments in `line`, against the cluster at `hosts`.
+pub async fn run_at(hosts: &str, line: &str) -> Result<Finished> {
+    run(paddock(line).env("PADDOCK_SERVER", hosts)).await
+}
+
+pub async fn run_with_input(command: &mut Command, input: &[u8]) -> Result<Finished> {
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.kill_on_drop(true).spawn()?;
+    // This write fails if the command refuses its input, and so stops reading it.
+    child.stdin.take().context("no input")?.write_all(input).await.ok();
+    let output = soon(child.wait_with_output()).await?;
+    Ok(Finished {
+        code: output.status.code(),
+        stdout: output.stdout,
+        stderr: String::from_utf8(output.stderr)?,
+    })
 }
 
 #[derive(Debug)]
@@ -38,164 +87,117 @@ pub struct Finished {
 
 impl Finished {
     #[track_caller]
-    pub fn text(&self) -> &str {
+    pub fn assert_succeeded(&self) {
         assert_eq!(self.code, Some(0), "{}", self.stderr);
-        str::from_utf8(&self.stdout).unwrap()
     }
 
+    /// Checks the exit code, and that the error output holds `message`.
     #[track_caller]
     pub fn assert_failed(&self, code: i32, message: &str) {
         assert!(self.code == Some(code) && self.stderr.contains(message), "{self:?}");
     }
-}
 
-pub async fn finish(command: &mut Command, input: &[u8]) -> Result<Finished> {
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-    let mut child = command.kill_on_drop(true).spawn()?;
-    // A command that refuses its input stops reading it.
-    child.stdin.take().context("no input")?.write_all(input).await.ok();
-    let output = soon(child.wait_with_output()).await??;
-    Ok(Finished {
-        code: output.status.code(),
-        stdout: output.stdout,
-        stderr: String::from_utf8(output.stderr)?,
-    })
-}
-
-/// A process that is killed when this is dropped.
-pub struct Running {
-    child: Child,
-    stdout: Lines<BufReader<ChildStdout>>,
-}
-
-impl Running {
-    pub fn start(command: &mut Command) -> Result<Self> {
-        let mut child =
-            command.stdin(Stdio::null()).stdout(Stdio::piped()).kill_on_drop(true).spawn()?;
-        let stdout = BufReader::new(child.stdout.take().context("no output")?).lines();
-        Ok(Self { child, stdout })
+    /// Checks that the command succeeded, and returns its output.
+    #[track_caller]
+    pub fn text(&self) -> &str {
+        self.assert_succeeded();
+        str::from_utf8(&self.stdout).unwrap()
     }
 
-    /// Reads up to the next line that holds `marker`, and returns what follows that.
-    pub async fn line_after(&mut self, marker: &str) -> Result<String> {
-        while let Some(line) = soon(self.stdout.next_line()).await?? {
-            if let Some((_, rest)) = line.split_once(marker) {
-                return Ok(rest.trim().into());
-            }
+    /// Checks that the command succeeded, and parses its output.
+    #[track_caller]
+    pub fn json(&self) -> serde_json::Value {
+        serde_json::from_str(self.text()).unwrap()
+    }
+}
+
+#[track_caller]
+pub fn assert_contains(whole: impl Display, part: &str) {
+    let whole = whole.to_string();
+    assert!(whole.contains(part), "there is no {part:?} in: {whole}");
+}
+
+/// The indexes of a [`Cluster`]'s members. A member's server id is its index plus one.
+pub const ALL: [usize; 3] = [0, 1, 2];
+
+/// Three `paddock serve` processes, set up with the files that one would write for ZooKeeper.
+pub struct Cluster {
+    /// This field comes before the files, so that the members are killed before those are deleted.
+    members: [Option<Process>; 3],
+    pub files: Ensemble,
+}
+
+impl Cluster {
+    /// Writes the members' files, and starts nothing.
+    pub fn configure() -> Result<Self> {
+        let files = Ensemble::new(ALL.len())?;
+        for index in ALL {
+            files.write_config(index, "tickTime=500\ninitLimit=10\n")?;
         }
-        bail!("the process ended without printing {marker:?}")
+        Ok(Self { members: Default::default(), files })
     }
 
-    pub fn signal(&self, signal: Signal) -> Result<()> {
-        Ok(kill(Pid::from_raw(self.child.id().context("it has ended")? as i32), signal)?)
+    /// Writes the members' files, and waits until all three serve.
+    pub async fn start() -> Result<Self> {
+        let mut cluster = Self::configure()?;
+        cluster.start_members(&ALL).await?;
+        Ok(cluster)
     }
 
-    /// Reads until every process that shares this one's output has ended.
-    pub async fn rest(&mut self) -> Result<Vec<String>> {
-        let mut lines = Vec::new();
-        while let Some(line) = soon(self.stdout.next_line()).await?? {
-            lines.push(line);
-        }
-        Ok(lines)
-    }
-
-    pub async fn wait(&mut self) -> Result<ExitStatus> {
-        Ok(soon(self.child.wait()).await??)
-    }
-}
-
-/// Ten ports that stay free while a member is down: they lie below those that the system hands out,
-/// and other tests skip a block whose first port is held.
-pub struct Ports {
-    first: u16,
-    _marker: TcpListener,
-}
-
-impl Ports {
-    pub fn reserve() -> Result<Self> {
-        let bind = |port| TcpListener::bind(("127.0.0.1", port)).ok();
-        let claim = |first| {
-            let _marker = bind(first)?;
-            (first + 1..first + 10)
-                .all(|port| bind(port).is_some())
-                .then_some(Self { first, _marker })
-        };
-        (21_000..22_000).step_by(10).find_map(claim).context("no free ports")
-    }
-
-    pub fn get(&self, index: usize) -> u16 {
-        self.first + 1 + index as u16
-    }
-}
-
-/// The files of three members, as one would write them for ZooKeeper.
-pub struct Ensemble {
-    dir: TempDir,
-    ports: Ports,
-}
-
-impl Ensemble {
-    pub fn new() -> Result<Self> {
-        let ensemble = Self { dir: TempDir::new()?, ports: Ports::reserve()? };
-        let server = |index: usize| {
-            let (peers, election) = (ensemble.ports.get(3 + index), ensemble.ports.get(6 + index));
-            format!("server.{}=127.0.0.1:{peers}:{election}\n", index + 1)
-        };
-        for index in 0..3 {
-            let dir = ensemble.dir.path().join(index.to_string());
-            let own =
-                format!("dataDir={}\nclientPort={}\n", dir.display(), ensemble.ports.get(index));
-            std::fs::create_dir(&dir)?;
-            std::fs::write(dir.join("myid"), format!("{}\n", index + 1))?;
-            let shared = "tickTime=500\ninitLimit=10\nclientPortAddress=127.0.0.1\n";
-            std::fs::write(
-                dir.join("zoo.cfg"),
-                [shared, &own, &server(0), &server(1), &server(2)].concat(),
-            )?;
-        }
-        Ok(ensemble)
-    }
-
-    pub fn config(&self, index: usize) -> PathBuf {
-        self.dir.path().join(format!("{index}/zoo.cfg"))
-    }
-
-    pub fn data_dir(&self, index: usize) -> PathBuf {
-        self.dir.path().join(index.to_string())
-    }
-
-    /// Later lines replace earlier ones with the same key.
-    pub fn add_lines(&self, index: usize, lines: &str) -> Result<()> {
-        let old = std::fs::read_to_string(self.config(index))?;
-        Ok(std::fs::write(self.config(index), old + lines)?)
-    }
-
-    /// A port that nothing else uses.
-    pub fn spare_port(&self, index: usize) -> u16 {
-        self.ports.get(6 + index)
+    /// Adds lines to a member's `zoo.cfg`. They override earlier lines with the same key.
+    pub fn add_settings(&self, index: usize, lines: &str) -> Result<()> {
+        let path = self.files.config_path(index);
+        Ok(fs::write(&path, fs::read_to_string(&path)? + lines)?)
     }
 
     pub fn address(&self, index: usize) -> String {
-        format!("127.0.0.1:{}", self.ports.get(index))
+        self.files.client_address(index).to_string()
     }
 
     pub fn connect_string(&self) -> String {
-        [0, 1, 2].map(|index| self.address(index)).join(",")
+        self.files.connect_string()
     }
 
-    pub async fn start_all(&self) -> Result<Vec<Running>> {
-        let mut members = (0..3)
-            .map(|index| Running::start(&mut serve(&self.config(index))))
-            .collect::<Result<Vec<_>>>()?;
-        for member in &mut members {
-            member.line_after("Serving clients on").await?;
+    /// The folder in which a member keeps all of its data.
+    pub fn folder(&self, index: usize) -> PathBuf {
+        self.files.dir(index).join("paddock")
+    }
+
+    /// The command that runs a member.
+    pub fn serve(&self, index: usize) -> Command {
+        serve(self.files.config_path(index))
+    }
+
+    /// Starts a member without waiting for it.
+    pub fn spawn_member(&mut self, index: usize) -> Result<()> {
+        self.members[index] = Some(spawn(&mut self.serve(index))?);
+        Ok(())
+    }
+
+    /// Starts members, and waits until they all serve.
+    pub async fn start_members(&mut self, indexes: &[usize]) -> Result<()> {
+        for &index in indexes {
+            self.spawn_member(index)?;
         }
-        Ok(members)
+        for &index in indexes {
+            until_serving(self.members[index].as_mut().unwrap()).await?;
+        }
+        Ok(())
     }
-}
 
-pub fn serve(config: &Path) -> Command {
-    let mut command = paddock(&["serve", "--config"]);
-    command.arg(config).env("PADDOCK_LOG", "error,openraft=off");
-    command
+    /// Ends members with SIGKILL.
+    pub async fn kill(&mut self, indexes: &[usize]) -> Result<()> {
+        for &index in indexes {
+            self.members[index].take().context("the member is not running")?.kill().await?;
+        }
+        Ok(())
+    }
+
+    /// Ends a member with SIGTERM, and checks that it exits with success.
+    pub async fn stop(&mut self, index: usize) -> Result<()> {
+        let mut member = self.members[index].take().context("the member is not running")?;
+        member.signal(Signal::SIGTERM)?;
+        assert!(member.wait().await?.success());
+        Ok(())
+    }
 }

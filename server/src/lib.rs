@@ -19,6 +19,9 @@ mod local;
 mod recovery;
 mod server;
 
+mod client_port;
+mod http;
+
 mod admin;
 
 mod service;

@@ -8,42 +8,33 @@ use paddock_platform::Listener;
 
 use crate::{Config, ConfigError, ServerError};
 
+/// Whom a port is for, in messages.
+const CLIENTS: &str = "clients";
+const HTTP: &str = "HTTP";
 const PEERS: &str = "other members";
 
 #[derive(Clone)]
 pub struct Listeners {
     pub clients: Arc<dyn Listener>,
-    /// Only beside a port with TLS.
+    /// A second client port without TLS, which only a member with TLS on the first can have.
     pub plain_clients: Option<Arc<dyn Listener>>,
-    /// A single server has no peers.
+    /// The port for other members. A single server has none.
     pub peers: Option<Arc<dyn Listener>>,
     pub http: Option<Arc<dyn Listener>>,
 }
 
 impl Listeners {
     pub async fn bind(config: &Config) -> Result<Self, ServerError> {
-        let bind = async |whom, address: &str| {
-            let listener = config
-                .platform
-                .network
-                .bind(address)
-                .await
-                .map_err(cannot_listen(whom, address))?;
-            if !listener.address().ip().is_loopback() {
-                tracing::info!("listening for {whom} on {}", listener.address());
-            }
-            Ok::<_, ServerError>(listener)
-        };
-        let bind_if = async |whom, address: Option<String>| match address {
-            Some(address) => bind(whom, &address).await.map(Some),
+        let bind_if_set = async |whom, address: Option<String>| match address {
+            Some(address) => bind(config, whom, &address).await.map(Some),
             None => Ok(None),
         };
         check_exposure(config).await?;
         Ok(Self {
-            clients: bind("clients", &config.client_address).await?,
-            plain_clients: bind_if("clients", config.plain_client_address.clone()).await?,
-            peers: bind_if(PEERS, config.peer_address()).await?,
-            http: bind_if("HTTP", config.http_address.clone()).await?,
+            clients: bind(config, CLIENTS, &config.client_address).await?,
+            plain_clients: bind_if_set(CLIENTS, config.plain_client_address.clone()).await?,
+            peers: bind_if_set(PEERS, config.peer_address()).await?,
+            http: bind_if_set(HTTP, config.http_address.clone()).await?,
         })
     }
 
@@ -52,13 +43,28 @@ impl Listeners {
     }
 }
 
+async fn bind(
+    config: &Config,
+    whom: &'static str,
+    address: &str,
+) -> Result<Arc<dyn Listener>, ServerError> {
+    let network = &config.platform.network;
+    let listener = network.bind(address).await.map_err(cannot_listen(whom, address))?;
+    if !listener.address().ip().is_loopback() {
+        tracing::info!("listening for {whom} on {}", listener.address());
+    }
+    Ok(listener)
+}
+
+/// Refuses a port for other members that other hosts can reach, if members would prove who they are by
+/// reading each other's key files. That proof works only among members on one host.
 pub async fn check_exposure(config: &Config) -> Result<(), ServerError> {
     let Some(address) = config.peer_address().filter(|_| config.proves_by_key()) else {
         return Ok(());
     };
     let resolved =
         config.platform.network.resolve(&address).await.map_err(cannot_listen(PEERS, &address))?;
-    if resolved.iter().all(|one| one.ip().to_canonical().is_loopback()) {
+    if resolved.iter().all(|address| address.ip().to_canonical().is_loopback()) {
         return Ok(());
     }
     Err(ConfigError::ExposedPeers { address }.into())
@@ -66,15 +72,14 @@ pub async fn check_exposure(config: &Config) -> Result<(), ServerError> {
 
 /// The address at which a program on this machine reaches a listener.
 pub fn local_address(listener: &Arc<dyn Listener>) -> SocketAddr {
-    match listener.address() {
-        SocketAddr::V4(all) if all.ip().is_unspecified() => {
-            (Ipv4Addr::LOCALHOST, all.port()).into()
+    let mut address = listener.address();
+    if address.ip().is_unspecified() {
+        match address {
+            SocketAddr::V4(_) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+            SocketAddr::V6(_) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
         }
-        SocketAddr::V6(all) if all.ip().is_unspecified() => {
-            (Ipv6Addr::LOCALHOST, all.port()).into()
-        }
-        address => address,
     }
+    address
 }
 
 fn cannot_listen(whom: &'static str, address: &str) -> impl FnOnce(io::Error) -> ServerError {

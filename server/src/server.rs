@@ -1,5 +1,6 @@
-//! One member: its layers put together, started and stopped.
+//! One member: this module puts its layers together, starts their tasks, and stops them.
 
+use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
@@ -8,12 +9,14 @@ use paddock_proto::admin::{ClusterStatus, Order, Refusal, Status};
 use paddock_proto::{SessionId, Zxid};
 use tokio::sync::SetOnce;
 
+use crate::admin::{Operators, Words};
+use crate::client_port::ClientPort;
 use crate::listeners::{Listeners, check_exposure, local_address};
-use crate::replication::{Replica, Store, Workers};
-use crate::service::{Dispatcher, Service};
+use crate::replication::{Replica, Replicated, Store, Workers};
+use crate::service::Service;
 use crate::state::Command;
 use crate::storage::DataDir;
-use crate::{Config, ServerError, admin};
+use crate::{Config, ServerError, http};
 
 /// One member of a cluster, running inside this process.
 ///
@@ -36,11 +39,14 @@ pub struct Server {
     address: SocketAddr,
     http_address: Option<SocketAddr>,
     pub(crate) replica: Arc<Replica>,
+    replicated: Arc<Replicated>,
     service: Arc<Service>,
+    /// Why the member stopped by itself, once it has.
     failure: Arc<SetOnce<ServerError>>,
     resources: Resources,
 }
 
+/// The member's tasks and I/O threads, which must not outlive it.
 struct Resources {
     tasks: Tasks,
     workers: Workers,
@@ -56,6 +62,44 @@ impl Resources {
 impl Drop for Resources {
     fn drop(&mut self) {
         self.tasks.abort();
+    }
+}
+
+/// A member's layers, loaded and not yet serving anyone.
+struct Layers {
+    /// The configuration, with the client port that was really bound.
+    config: Arc<Config>,
+    replicated: Arc<Replicated>,
+    service: Arc<Service>,
+    replica: Arc<Replica>,
+}
+
+impl Layers {
+    async fn load(
+        config: &Config,
+        client_address: SocketAddr,
+        resources: &Resources,
+    ) -> Result<Self, ServerError> {
+        let store = Store::open(config, &resources.workers).await?;
+        let replicated = store.replicated.clone();
+        let in_effect =
+            Arc::new(Config { client_address: client_address.to_string(), ..config.clone() });
+        let service = Arc::new(Service::new(in_effect.clone(), replicated.clone()));
+        let dispatcher = Box::new(service.dispatcher());
+        let tasks = resources.tasks.clone();
+        let replica = Replica::start(config, store, dispatcher, service.clone(), tasks).await?;
+        Ok(Self { config: in_effect, replicated, service, replica })
+    }
+
+    fn client_port(&self) -> ClientPort {
+        let Self { config, replicated, service, replica } = self;
+        ClientPort::new(
+            config,
+            service.handshakes(replica.clone()),
+            service.driver(replica.clone()),
+            Operators::new(config.clone(), replicated.clone(), replica.clone()),
+            Words::new(config.clone(), replicated.clone(), replica.clone(), service.monitor()),
+        )
     }
 }
 
@@ -81,52 +125,40 @@ impl Server {
         Ok(DataDir::inspect(config)?)
     }
 
+    /// Starts a member on ports that are bound already.
     pub(crate) async fn start_on(
         listeners: Listeners,
         config: &Config,
     ) -> Result<Self, ServerError> {
+        let tls = config.client_acceptor()?;
         let resources =
             Resources { tasks: config.platform.tasks(), workers: Workers::start(config)? };
-        let (tasks, address) = (&resources.tasks, listeners.clients.address());
-        let tls = config.client_acceptor()?;
-        let layers = async {
-            let store = Store::open(config, &resources.workers).await?;
-            let config_in_effect = Config { client_address: address.to_string(), ..config.clone() };
-            let service = Arc::new(Service::new(config_in_effect, store.replicated.clone()));
-            let observer = Box::new(Dispatcher::new(service.clone()));
-            Ok((
-                Replica::start(config, store, observer, service.clone(), tasks.clone()).await?,
-                service,
-            ))
-        };
-        let (replica, service) = match layers.await {
+        let layers = match Layers::load(config, listeners.clients.address(), &resources).await {
             Ok(layers) => layers,
             Err(error) => {
                 resources.release().await;
                 return Err(error);
             }
         };
+        let address = local_address(&listeners.clients);
+        let http_address = listeners.http.as_ref().map(local_address);
+        let client_port = Arc::new(layers.client_port());
+        let Layers { config, replicated, service, replica } = layers;
 
-        let failure = Arc::new(SetOnce::new());
-        tasks.spawn(service.clone().run_rounds(replica.clone()));
-        let (address, http_address) =
-            (local_address(&listeners.clients), listeners.http.as_ref().map(local_address));
-        let plain = listeners.plain_clients.map(|listener| (listener, None));
-        for (listener, tls) in [(listeners.clients, tls)].into_iter().chain(plain) {
-            tasks.spawn(service.clone().serve(replica.clone(), listener, tls, tasks.clone()));
+        let tasks = &resources.tasks;
+        tasks.spawn(service.run_rounds(replica.clone()));
+        tasks.spawn(client_port.clone().serve(listeners.clients, tls, tasks.clone()));
+        if let Some(listener) = listeners.plain_clients {
+            tasks.spawn(client_port.serve(listener, None, tasks.clone()));
         }
         if let Some(listener) = listeners.http {
-            tasks.spawn(admin::serve(service.clone(), replica.clone(), listener, tasks.clone()));
+            let replicated = replicated.clone();
+            tasks.spawn(http::serve(config, replicated, replica.clone(), listener, tasks.clone()));
         }
-        let (running, report, all) =
-            (replica.clone().run(listeners.peers), failure.clone(), tasks.clone());
-        tasks.spawn(async move {
-            let error = ServerError::failed(running.await);
-            tracing::error!("{error}");
-            all.abort();
-            report.set(error).ok();
-        });
-        Ok(Self { address, http_address, replica, service, failure, resources })
+        let failure = Arc::new(SetOnce::new());
+        let running = replica.clone().run(listeners.peers);
+        tasks.spawn(stop_on_failure(running, tasks.clone(), failure.clone()));
+        Ok(Self { address, http_address, replica, replicated, service, failure, resources })
     }
 
     /// Waits until this member serves clients and, unless it is an observer, has its vote. The next
@@ -136,7 +168,9 @@ impl Server {
     /// If the member fails first.
     pub async fn ready(&self) -> Result<(), ServerError> {
         let ready = async {
-            self.service.rounds.serving().await;
+            // `until_ready` alone would be correct, but it polls. Serving is usually the last thing
+            // that readiness waits for, and this wakes the moment that it begins.
+            self.service.until_serving().await;
             self.replica.until_ready().await;
         };
         tokio::select! {
@@ -173,7 +207,8 @@ impl Server {
 
     /// Asks every member for its status. Cancel safe.
     pub async fn members(&self) -> ClusterStatus {
-        self.replica.cluster_status(false).await
+        let compares_digests = false;
+        self.replica.cluster_status(compares_digests).await
     }
 
     /// Changes the cluster's members or its leader. If it is dropped, the change may still be made.
@@ -181,14 +216,15 @@ impl Server {
     /// # Errors
     /// If there is no quorum, or there would be none afterwards.
     pub async fn manage(&self, order: Order) -> Result<(), Refusal> {
-        self.replica.manage(order).await
+        // Unboxed, this future nests so deeply that a caller's crate can pass rustc's recursion limit.
+        Box::pin(self.replica.manage(order)).await
     }
 
     /// A hash of all replicated state, and the zxid at which it was taken. Members at the same zxid
-    /// have the same one. It takes time in proportion to the tree, on the calling thread.
+    /// have the same hash. It takes time in proportion to the tree, on the calling thread.
     pub fn digest(&self) -> (Zxid, u64) {
-        let image = self.service.replicated.state.read().image();
-        (image.zxid(), image.digest())
+        let snapshot = self.replicated.state.read().image();
+        (snapshot.zxid(), snapshot.digest())
     }
 
     /// Starts a snapshot now, instead of when the log has grown.
@@ -196,13 +232,13 @@ impl Server {
         self.replica.snapshot().await;
     }
 
-    /// If this member leads, hands that to the most up-to-date other one. It waits at most a second
-    /// for that one to take over, and returns whether it has.
+    /// If this member leads, transfers leadership to the most up-to-date other member. It waits at most
+    /// a second for that member to take over, and returns whether it has.
     pub async fn hand_over(&self) -> bool {
         self.replica.hand_over().await
     }
 
-    /// Hands leadership to another member if this one has it, and then stops. No task or thread is
+    /// Transfers leadership to another member if this one has it, and then stops. No task or thread is
     /// left when it returns, and the data directory is free.
     pub async fn shutdown(self) {
         self.hand_over().await;
@@ -226,12 +262,25 @@ impl Server {
     }
 
     pub(crate) fn propose_expiry(&self, session: SessionId) {
-        self.service.replicated.proposer.submit(&Command::ExpireSession(session));
+        self.replicated.proposer.submit(&Command::ExpireSession(session));
     }
 
     pub(crate) fn has_session(&self, session: SessionId) -> bool {
-        self.service.replicated.state.read().session(session).is_some()
+        self.replicated.state.read().session(session).is_some()
     }
+}
+
+/// Waits for the error that ends `running`, and then stops all of the member's tasks. That closes its
+/// ports, so that clients move to other members.
+async fn stop_on_failure(
+    running: impl Future<Output = io::Error>,
+    tasks: Tasks,
+    failure: Arc<SetOnce<ServerError>>,
+) {
+    let error = ServerError::failed(running.await);
+    tracing::error!("{error}");
+    tasks.abort();
+    failure.set(error).expect("a member fails only once");
 }
 
 impl std::fmt::Debug for Server {

@@ -1,178 +1,220 @@
-//! Turns applied commands into events and replies for this member's connections.
+//! The service's part in the apply loop: it turns applied commands into events and replies.
+//!
+//! All that concerns one command happens under the state's write lock, in this order:
+//!
+//! 1. If the command is a write of one of this member's connections, the requests ahead of it are answered.
+//! 2. The command is applied.
+//! 3. If it ended a session or moved it, the session's old connection is closed.
+//! 4. The events of the watches that it fires are queued.
+//! 5. Its own reply is queued, and then those of the reads that waited behind it.
+//!
+//! Reads need the state's lock too, so none can come between 2 and 4. That gives ZooKeeper's two
+//! promises about watches: an event is queued before any reply that shows its change, and after the
+//! reply that set its watch.
 
 use std::sync::Arc;
 
-use paddock_platform::Bug;
-use paddock_proto::{EventKind, SessionId};
+use paddock_platform::{Clock, planted_bug};
+use paddock_proto::{EventKind, SessionId, Zxid};
+use parking_lot::Mutex;
 
-use super::pipeline::{Connection, Phase};
-use super::watches::{Event, FiringCache};
-use super::{Attached, Service};
+use super::answers::Answerer;
+use super::attachments::Attachments;
+use super::buffers::UNIT_BYTES;
+use super::connection::Connection;
+use super::connections::Connections;
+use super::ending::Limit;
+use super::hand_offs::HandOffs;
+use super::watches::{Event, FiringCache, Watches};
+use crate::Config;
 use crate::replication::Observer;
 use crate::state::{Caller, Command, Outcome, State, Verdict};
 
-/// An event's frame, less its path.
+/// The size of an event's frame, less its path.
 const EVENT_BYTES: usize = 32;
 
 pub struct Dispatcher {
-    service: Arc<Service>,
-    /// Those with something new to send. They are woken when the batch is over, so that each writes
-    /// to its socket once.
-    touched: Vec<Arc<Connection>>,
+    connections: Arc<Connections>,
+    watches: Arc<Mutex<Watches>>,
+    attachments: Arc<Attachments>,
+    hand_offs: Arc<HandOffs>,
+    clock: Arc<dyn Clock>,
+    batch: Batch,
+    /// These two are scratch space, kept so that no command allocates its own.
     events: Vec<Event>,
-    /// Where the path of each change is built.
     path: String,
-    /// Counts the batches.
-    batch: u64,
-    /// What this batch's events take. Their connections cannot count them until it is over.
+}
+
+/// What the batch of commands that is being applied has queued so far.
+struct Batch {
+    /// Counts batches from 1.
+    number: u64,
+    /// The connections that have something new to send. They are woken when the batch is over, so that
+    /// each writes to its socket once.
+    to_wake: Vec<Arc<Connection>>,
+    /// The size of the batch's events. Connections cannot record them in the member's buffer budget
+    /// before they are woken, so the batch keeps within that limit itself.
     event_bytes: usize,
+    max_event_bytes: usize,
 }
 
 impl Dispatcher {
-    pub fn new(service: Arc<Service>) -> Self {
+    pub(super) fn new(
+        config: &Config,
+        connections: Arc<Connections>,
+        watches: Arc<Mutex<Watches>>,
+        attachments: Arc<Attachments>,
+        hand_offs: Arc<HandOffs>,
+    ) -> Self {
+        let batch = Batch {
+            number: 1,
+            to_wake: Vec::new(),
+            event_bytes: 0,
+            max_event_bytes: config.max_buffered_bytes,
+        };
         Self {
-            service,
-            touched: Vec::new(),
+            connections,
+            watches,
+            attachments,
+            hand_offs,
+            clock: config.platform.clock.clone(),
+            batch,
             events: Vec::new(),
             path: String::new(),
-            batch: 1,
-            event_bytes: 0,
         }
     }
 
-    fn attach(&mut self, state: &State, ticket: u64, verdict: Verdict) {
-        let Some(handshake) = self.service.arrivals.lock().take(ticket) else { return };
-        if let Verdict::Attached(caller) = verdict
-            && let Some(session) = state.session(caller.session)
-        {
-            let connection = Arc::new(Connection::new(caller, session.timeout()));
-            self.service.connections.lock().insert(caller.session, connection.clone());
-            handshake.send(Attached { service: self.service.clone(), connection }).ok();
-        }
-    }
-
-    fn answer(&mut self, state: &State, caller: Caller, outcome: &Outcome) {
-        let Some(connection) = touch(&mut self.touched, &self.service, caller) else { return };
-        let mut pipeline = connection.pipeline.lock();
-        match outcome.verdict {
-            Verdict::Answered => {
-                pipeline.after_write(caller, &self.service, state, outcome.answer_bytes())
-            }
-            Verdict::Ended(_) => pipeline.after_last_write(state, outcome.answer_bytes()),
-            Verdict::OutsideWindow => pipeline.after_write_outside_window(),
-            // ZooKeeper has no code for this. It closes the connection, and clients rely on that.
-            _ => pipeline.end(Phase::Closed),
+    /// Answers requests of the connection that sent a write, unless that connection has gone.
+    fn answer(&mut self, state: &State, caller: Caller, answer: impl FnOnce(&mut Answerer<'_>)) {
+        if let Some(connection) = self.batch.find_and_wake_later(&self.connections, caller) {
+            let connection = &mut connection.lock();
+            answer(&mut Answerer { caller, connection, state, watches: &self.watches });
         }
     }
 
     fn fire_watches(&mut self, state: &State, outcome: &Outcome) {
-        let mut path = std::mem::take(&mut self.path);
+        let Self { connections, watches, batch, events, path, .. } = self;
+        if watches.lock().is_empty() {
+            return;
+        }
         let mut cache = FiringCache::default();
         let mut has_deleted = false;
-        outcome.for_each_change(&mut path, |change| {
+        outcome.for_each_change(path, |change| {
             has_deleted |= change.kind == EventKind::Deleted;
-            self.service.watches.lock().fire(state, change, &mut cache, &mut self.events);
-            self.deliver_events(state);
+            watches.lock().fire(state, change, &mut cache, events);
+            batch.deliver(events, connections, state.zxid());
         });
-        // Only the command's end result counts, so a multi can swap a node without letting anyone in.
+        // Turns come last, when every waiter whose own znode was deleted has left its lock's queue.
         if has_deleted {
-            outcome.for_each_change(&mut path, |change| {
+            outcome.for_each_change(path, |change| {
                 if change.kind == EventKind::Deleted {
-                    self.service.watches.lock().advance(state, change.path, &mut self.events);
+                    watches.lock().fire_turns(state, change.path, events);
                 }
             });
-            self.deliver_events(state);
-        }
-        self.path = path;
-    }
-
-    fn deliver_events(&mut self, state: &State) {
-        for Event { to, kind, path } in self.events.drain(..) {
-            let Some(connection) = self.service.connection(to) else { continue };
-            let mut pipeline = connection.pipeline.lock();
-            self.event_bytes += EVENT_BYTES + path.len();
-            pipeline.notify(
-                kind,
-                &path,
-                state.zxid(),
-                self.event_bytes > self.service.config.max_buffered_bytes,
-            );
-            if std::mem::replace(&mut pipeline.notified_in_batch, self.batch) != self.batch {
-                self.touched.push(connection.clone());
-            }
+            batch.deliver(events, connections, state.zxid());
         }
     }
 
-    fn disconnect(&self, session: SessionId) {
-        let connection = self.service.connections.lock().get(&session).cloned();
-        connection.inspect(|connection| connection.close());
+    fn may_rely_on_lease(&self, session: SessionId) -> bool {
+        let Some(connection) = self.connections.of_session(session) else { return false };
+        connection.lock().lease.may_be_relied_on(self.clock.now())
     }
 }
 
 impl Observer for Dispatcher {
     fn before_own(&mut self, state: &State, command: &Command<'_>) {
-        if let Some(caller) = command.caller()
-            && let Some(connection) = touch(&mut self.touched, &self.service, caller)
-        {
-            connection.pipeline.lock().before_write(caller, &self.service, state);
+        if let Some(caller) = command.caller() {
+            self.answer(state, caller, |answerer| answerer.before_write());
         }
     }
 
-    /// Asserts the lease, less the fifth that clients leave for clocks that drift. A release build goes
-    /// on, since a clock that is worse than that must not stop the member.
+    /// Asserts the lease's promise. A release build does not, because a bad clock could break the promise
+    /// too, and that must not stop the member.
     fn before_expiry(&mut self, session: SessionId) {
-        let connection = self.service.connections.lock().get(&session).cloned();
-        let now = self.service.platform.clock.now();
-        let has_lease = |one: Arc<Connection>| {
-            one.pipeline.lock().is_confirmed_within(one.timeout * 4 / 5, now)
-        };
+        planted_bug!(ExpiredSessionConfirmed => return);
         debug_assert!(
-            !connection.is_some_and(has_lease) || Bug::ExpiredSessionConfirmed.is_planted(),
+            !self.may_rely_on_lease(session),
             "session {session} expires within its lease"
         );
     }
 
     fn after(&mut self, state: &State, command: &Command<'_>, outcome: &Outcome, own: bool) {
-        let mut caller = command.caller().filter(|_| own);
-        // First, so that an expired session does not hear of its nodes' deletion as someone else's.
-        if let (Verdict::Attached(Caller { session, .. }) | Verdict::Ended(session), None) =
-            (outcome.verdict, caller)
+        // The connection on this member that waits for the command's reply.
+        let caller = if own { command.caller() } else { None };
+
+        // This comes before the events, or an expired session would hear that its ephemeral znodes were
+        // deleted, and take that for someone else's doing. A session that closes itself gets its reply.
+        if let Verdict::Attached(Caller { session, .. }) | Verdict::Ended(session) = outcome.verdict
+            && caller.is_none()
+            && let Some(old_connection) = self.connections.of_session(session)
         {
-            self.disconnect(session);
+            old_connection.close();
         }
-        if let Some(caller) = caller.take_if(|_| Bug::EventAfterReply.is_planted()) {
-            self.answer(state, caller, outcome);
-        }
-        if !self.service.watches.lock().is_empty() {
-            self.fire_watches(state, outcome);
-        }
+
+        planted_bug!(EventAfterReply => if let Some(caller) = caller {
+            self.answer(state, caller, |answerer| answerer.after_write(outcome));
+            return self.fire_watches(state, outcome);
+        });
+        self.fire_watches(state, outcome);
+
         if let Some(caller) = caller {
-            self.answer(state, caller, outcome);
-        } else if let Some(ticket) = command.ticket().filter(|_| own) {
-            self.attach(state, ticket, outcome.verdict);
+            self.answer(state, caller, |answerer| answerer.after_write(outcome));
+        } else if own && let Some(ticket) = command.ticket() {
+            self.attachments.complete(ticket, state, outcome.verdict);
         }
     }
 
     fn after_batch(&mut self) {
-        self.service.grant_due_turns();
-        (self.batch, self.event_bytes) = (self.batch + 1, 0);
-        self.touched.drain(..).for_each(|connection| connection.wake.notify_one());
+        self.hand_offs.grant_hints_that_are_due();
+        self.batch.finish();
     }
 
+    /// A snapshot hides which writes were applied and which watches should have fired. Clients find out
+    /// by reconnecting.
     fn before_snapshot(&mut self) {
-        self.service.arrivals.lock().abandon_all();
-        self.service.close_all_connections();
+        self.attachments.abandon_all();
+        self.connections.close_all();
     }
 }
 
-/// Finds a connection and marks it to be woken. A pipelining client's writes come in runs.
-fn touch<'a>(
-    touched: &'a mut Vec<Arc<Connection>>,
-    service: &Service,
-    caller: Caller,
-) -> Option<&'a Connection> {
-    if touched.last().is_none_or(|last| last.caller != caller) {
-        touched.push(service.connection(caller)?);
+impl Batch {
+    fn find_and_wake_later(
+        &mut self,
+        connections: &Connections,
+        caller: Caller,
+    ) -> Option<&Connection> {
+        // A client's writes tend to come in runs, and only the first of a run needs the table.
+        if self.to_wake.last().is_none_or(|last| last.caller != caller) {
+            self.to_wake.push(connections.get(caller)?);
+        }
+        self.to_wake.last().map(Arc::as_ref)
     }
-    touched.last().map(Arc::as_ref)
+
+    /// Moves `events` to their connections' outboxes.
+    fn deliver(&mut self, events: &mut Vec<Event>, connections: &Connections, zxid: Zxid) {
+        for Event { to, kind, path } in events.drain(..) {
+            let Some(connection) = connections.get(to) else { continue };
+            let mut locked = connection.lock();
+            self.event_bytes += EVENT_BYTES + path.len();
+            // Past the member's limit, only a connection that holds little still gets events.
+            if self.event_bytes > self.max_event_bytes && locked.outbox.capacity() > UNIT_BYTES {
+                locked.close_for(Limit::MemberBuffers);
+            } else {
+                locked.put_event(kind, &path, zxid);
+            }
+            if locked.last_event_batch != self.number {
+                locked.last_event_batch = self.number;
+                drop(locked);
+                self.to_wake.push(connection);
+            }
+        }
+    }
+
+    fn finish(&mut self) {
+        self.number += 1;
+        self.event_bytes = 0;
+        for connection in self.to_wake.drain(..) {
+            connection.wake();
+        }
+    }
 }

@@ -1,154 +1,201 @@
-//! Opening and resuming sessions.
+//! ZooKeeper's handshake, which opens a session or resumes one.
 //!
-//! Both begin with a barrier. So a client never sees an older state than it has seen elsewhere, and
-//! is never told that its session has expired merely because this member is behind.
+//! Both begin with a ReadIndex round. So a client never sees an older state than it has seen elsewhere,
+//! and is never told that its session has expired merely because this member is behind. Both then go
+//! through the log, so that all members agree which connection has the session, and writes from any
+//! older connection are void.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashMap;
 use paddock_proto::{
-    ConnectRequest, ConnectResponse, Extensions, Identity, Password, SessionId, Zxid,
+    ConnectRequest, ConnectResponse, Decode, Encode, ErrorCode, Extensions, Identity, Password,
+    SessionId, wire,
 };
 use tokio::sync::oneshot;
 
+use super::attachments::{Attached, Attachments};
+use super::ending::{Ending, Rejection};
+use super::rounds::Rounds;
+use super::socket::Socket;
 use super::traffic::Usage;
-use super::{Attached, Service};
-use crate::replication::Replica;
+use crate::Config;
+use crate::replication::{Replica, Replicated};
 use crate::state::acl::SUPER;
 use crate::state::{Arrival, Caller, Command};
 
-/// A session outlives its connection, so the limit on connections does not bound them.
+const MAX_HANDSHAKE_BYTES: usize = 1024;
+
+/// A session outlives its connection, so the limit on connections does not bound sessions.
 const MAX_SESSIONS: usize = 500_000;
 
-/// A handshake waits this long for a closed cluster to open. If that takes longer, it is refused at once.
-const WAIT_FOR_OPENING: Duration = Duration::from_millis(200);
+/// A handshake waits for a closed cluster that will open within this time. Otherwise it is rejected at once.
+const MAX_WAIT_WHILE_CLOSED: Duration = Duration::from_millis(200);
 
-/// The handshakes whose commands are in the log, by ticket.
-#[derive(Default)]
-pub struct Arrivals {
-    next_ticket: u64,
-    waiting: HashMap<u64, oneshot::Sender<Attached>>,
+/// The session id with which a client asks for a new session.
+const NEW_SESSION: SessionId = SessionId(0);
+
+pub struct Handshakes {
+    pub(super) config: Arc<Config>,
+    pub(super) replicated: Arc<Replicated>,
+    pub(super) replica: Arc<Replica>,
+    pub(super) rounds: Arc<Rounds>,
+    pub(super) attachments: Arc<Attachments>,
 }
 
-impl Arrivals {
-    pub fn take(&mut self, ticket: u64) -> Option<oneshot::Sender<Attached>> {
-        self.waiting.remove(&ticket)
-    }
-
-    pub fn abandon_all(&mut self) {
-        self.waiting.clear();
-    }
+/// The session that a handshake is entitled to.
+struct Entitlement {
+    password: Password,
+    /// The connection that has the session now, or `None` for a new session.
+    previous: Option<Caller>,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum Refusal {
-    #[error("its session has expired, or its password is wrong")]
-    Expired,
-    #[error("it showed no certificate with a subject, and `enforce.auth.enabled` asks for one")]
-    NoCertificate,
-    #[error("the cluster has {MAX_SESSIONS} sessions already")]
-    TooManySessions,
-    #[error("this member is not in touch with a leader")]
-    NotServing,
-    #[error("the cluster is closed for {0:?} more")]
-    Closed(Duration),
-    #[error("it has seen zxid {0}, which is later than any in this cluster")]
-    FromTheFuture(Zxid),
-    #[error("its session ended or moved during the handshake")]
-    Overtaken,
-}
-
-impl Service {
-    /// Gives the client its session, and queues the response.
-    pub(super) async fn attach(
-        self: &Arc<Self>,
-        request: &ConnectRequest,
-        (peer, subject): (SocketAddr, Option<String>),
-        replica: &Replica,
-    ) -> Result<Attached, Refusal> {
-        if self.config.requires_certificate && subject.is_none() {
-            return Err(Refusal::NoCertificate);
-        }
-        if let Some(closed) = replica.closed().filter(|closed| closed.time_left > WAIT_FOR_OPENING)
-        {
-            return Err(Refusal::Closed(closed.time_left));
-        }
-        let arrived = self.platform.clock.now();
-        self.rounds.barrier().await.ok_or(Refusal::NotServing)?;
-        let (previous, password) = self.identify(request)?;
-
-        let allowed = &self.config.session_timeouts;
-        let wanted = Duration::from_millis(request.timeout_ms.max(0) as u64);
-        let timeout = wanted.clamp(*allowed.start(), *allowed.end());
-        let (timeout_ms, arrival) = (timeout.as_millis() as u32, self.arrival(peer, subject));
-        let (attach, attached) = oneshot::channel();
-        let ticket = {
-            let mut arrivals = self.arrivals.lock();
-            arrivals.next_ticket += 1;
-            let ticket = arrivals.next_ticket;
-            arrivals.waiting.insert(ticket, attach);
-            ticket
+impl Handshakes {
+    /// Reads a client's handshake, and gives the client its session. The response is then in the
+    /// connection's outbox. It gives `None` if it has told the client that its session has expired.
+    pub async fn perform(&self, socket: &mut Socket) -> Result<Option<Attached>, Ending> {
+        let frame = socket.frame(MAX_HANDSHAKE_BYTES).await?.ok_or(Ending::NotAHandshake)?;
+        let request = ConnectRequest::from_bytes(&frame).map_err(|_| Ending::NotAHandshake)?;
+        let peer = socket.stream.peer;
+        let subject = socket.subject.clone();
+        let attached = tokio::select! {
+            biased;
+            // A client that has left may have resumed its session elsewhere, and must not lose it again.
+            Err(error) = socket.watch_for_departure() => return Err(error.into()),
+            attached = self.attach(&request, peer, subject) => attached,
         };
+        let rejection = match attached {
+            Ok(attached) => return Ok(Some(attached)),
+            Err(rejection) => rejection,
+        };
+
+        if let Some(response) = self.explain(&rejection, &request) {
+            let mut frame = Vec::new();
+            wire::put_frame(&mut frame, |out| response.encode(out));
+            socket.finish(&frame).await?;
+        }
+        match rejection {
+            Rejection::Expired => Ok(None),
+            rejection => Err(rejection.into()),
+        }
+    }
+
+    async fn attach(
+        &self,
+        request: &ConnectRequest,
+        peer: SocketAddr,
+        subject: Option<String>,
+    ) -> Result<Attached, Rejection> {
+        if self.config.requires_certificate && subject.is_none() {
+            return Err(Rejection::NoCertificate);
+        }
+        if let Some(closed) = self.replica.closed()
+            && closed.time_left > MAX_WAIT_WHILE_CLOSED
+        {
+            return Err(Rejection::ClusterClosed(closed.time_left));
+        }
+        let clock = &self.config.platform.clock;
+        let asked_at = clock.now();
+        self.rounds.catch_up().await?;
+        let Entitlement { password, previous } = self.entitlement(request)?;
+
+        let timeout_ms = self.negotiate_timeout(request).as_millis() as u32;
+        let arrival = self.arrival(peer, subject);
+        let (handshake, applied) = oneshot::channel();
+        let ticket = self.attachments.register(handshake);
         self.replicated.proposer.submit(&match previous {
             Some(previous) => Command::ResumeSession { ticket, timeout_ms, arrival, previous },
             None => Command::OpenSession { ticket, timeout_ms, arrival, password },
         });
-        let attached = attached.await.map_err(|_| Refusal::Overtaken)?;
+        let attached = applied.await.map_err(|_| Rejection::Overtaken)?;
 
-        let connection = &attached.connection;
-        let response = ConnectResponse {
-            timeout_ms: connection.timeout.as_millis() as i32,
-            session: connection.caller.session,
+        // This reads the state, whose lock must be taken before the connection's.
+        let response = self.response_without_session(request);
+        let mut connection = attached.connection.lock();
+        let timeout_ms = connection.lease.timeout().as_millis() as i32;
+        let session = attached.connection.caller.session;
+        connection.outbox.put_handshake(&ConnectResponse {
+            timeout_ms,
+            session,
             password,
-            ..self.expired_response(request, replica)
-        };
-        // A new session's timeout began after the client asked. An old one may be about to expire,
-        // so its response is withheld, like any reply, until the leader confirms it.
-        let usage = Usage::new(peer, self.platform.clock.unix_millis());
-        connection.pipeline.lock().greet(&response, previous.is_none().then_some(arrived), usage);
+            ..response
+        });
+        connection.usage = Usage::new(peer, clock.unix_millis());
+        // A resumed session may be about to expire. Its lease stays unconfirmed, which withholds the
+        // response, like any reply, until the leader has confirmed the session.
+        if previous.is_none() {
+            connection.lease.start_for_new_session(asked_at);
+        }
+        drop(connection);
         Ok(attached)
     }
 
-    fn arrival(&self, peer: SocketAddr, subject: Option<String>) -> Arrival {
-        let is_super = subject.is_some() && subject == self.config.super_subject;
-        let address = Identity::new("ip", peer.ip().to_canonical().to_string());
-        let certified = subject.map(|subject| Identity::new("x509", subject));
-        let identities = [address]
-            .into_iter()
-            .chain(certified)
-            .chain(is_super.then(|| Identity::new(SUPER, "")));
-        Arrival { server: self.config.id, identities: identities.collect() }
-    }
-
-    /// The connection that has the session now, if it is to be resumed, and the session's password.
-    fn identify(&self, request: &ConnectRequest) -> Result<(Option<Caller>, Password), Refusal> {
+    /// Judges a request by this member's state, which must have caught up with the leader's.
+    fn entitlement(&self, request: &ConnectRequest) -> Result<Entitlement, Rejection> {
         let state = self.replicated.state.read();
-        // Paddock's own client tells clusters apart by their ids, so it gets an answer instead.
+        // Such a client comes from another cluster. Paddock's own client tells clusters apart by their
+        // ids, so it gets a response instead.
         if request.last_zxid_seen > state.zxid() && request.extensions == Extensions::NONE {
-            return Err(Refusal::FromTheFuture(request.last_zxid_seen));
+            return Err(Rejection::FromTheFuture(request.last_zxid_seen));
         }
-        if request.session == SessionId(0) && state.sessions().len() >= MAX_SESSIONS {
-            return Err(Refusal::TooManySessions);
+        if request.session == NEW_SESSION {
+            if state.sessions().len() >= MAX_SESSIONS {
+                return Err(Rejection::TooManySessions(MAX_SESSIONS));
+            }
+            let password = Password(self.config.platform.random.u128().to_be_bytes());
+            return Ok(Entitlement { password, previous: None });
         }
-        if request.session == SessionId(0) {
-            return Ok((None, Password(self.platform.random.u128().to_be_bytes())));
+        let session = state.session(request.session).ok_or(Rejection::Expired)?;
+        if session.password() != request.password {
+            return Err(Rejection::Expired);
         }
-        let session = state.session(request.session).filter(|s| s.password() == request.password);
-        let connection = session.ok_or(Refusal::Expired)?.connection();
-        Ok((Some(Caller { session: request.session, connection }), request.password))
+        let previous = Caller { session: request.session, connection: session.connection() };
+        Ok(Entitlement { password: request.password, previous: Some(previous) })
     }
 
-    pub(super) fn expired_response(
-        &self,
-        request: &ConnectRequest,
-        replica: &Replica,
-    ) -> ConnectResponse {
+    fn negotiate_timeout(&self, request: &ConnectRequest) -> Duration {
+        let allowed = &self.config.session_timeouts;
+        let wanted = Duration::from_millis(request.timeout_ms.max(0) as u64);
+        wanted.clamp(*allowed.start(), *allowed.end())
+    }
+
+    /// Where the connection is, and the identities that its address and its certificate give it.
+    fn arrival(&self, peer: SocketAddr, subject: Option<String>) -> Arrival {
+        let mut identities = vec![Identity::new("ip", peer.ip().to_canonical().to_string())];
+        if let Some(subject) = subject {
+            let is_super = self.config.super_subject.as_ref() == Some(&subject);
+            identities.push(Identity::new("x509", subject));
+            if is_super {
+                identities.push(Identity::new(SUPER, ""));
+            }
+        }
+        Arrival { server: self.config.id, identities }
+    }
+
+    /// The response that tells a client why it was rejected, if the client's protocol has one.
+    /// ZooKeeper's own can only say "expired", so for any other reason the connection just closes.
+    fn explain(&self, rejection: &Rejection, request: &ConnectRequest) -> Option<ConnectResponse> {
+        match rejection {
+            Rejection::Expired => Some(self.response_without_session(request)),
+            Rejection::NoCertificate if request.extensions >= Extensions::V1 => {
+                let timeout_ms = ErrorCode::AuthRequired as i32;
+                Some(ConnectResponse { timeout_ms, ..self.response_without_session(request) })
+            }
+            Rejection::ClusterClosed(time_left) if request.extensions >= Extensions::V2 => {
+                let closed_for_ms = time_left.as_millis().try_into().unwrap_or(u32::MAX);
+                Some(ConnectResponse { closed_for_ms, ..self.response_without_session(request) })
+            }
+            _ => None,
+        }
+    }
+
+    /// What every response says about the cluster. Sent as it is, it means that the session has expired.
+    fn response_without_session(&self, request: &ConnectRequest) -> ConnectResponse {
         let extensions = request.extensions.min(Extensions::LATEST);
         ConnectResponse {
             read_only: request.read_only.map(|_| false),
-            cluster: replica.cluster().filter(|_| extensions >= Extensions::V1),
+            cluster: self.replica.cluster().filter(|_| extensions >= Extensions::V1),
             extensions,
             predecessors: self.replicated.state.read().predecessors().clusters.clone(),
             ..ConnectResponse::default()

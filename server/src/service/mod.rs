@@ -1,129 +1,174 @@
-//! Client connections: the handshake, the order of requests, watches and four-letter words.
+//! Client connections: the handshake, the order of requests, session leases, reads, watches and locks.
 //!
-//! Each connection has a task that moves bytes (`socket`) and a queue that keeps its requests in
-//! order (`pipeline`). Writes are answered from the apply loop (`dispatch`), under the state's write
-//! lock. That gives ZooKeeper's two promises about watches: an event is queued before any reply that
-//! shows its change, and after the reply that set its watch.
+//! # Where to start
 //!
-//! Locks are taken in this order: the state, one pipeline, and then any one of the rest.
+//! Three modules hold the arguments. They are pure, with no lock, clock or I/O, and are tested alone.
+//!
+//! | module | its promise |
+//! |---|---|
+//! | [`pipeline`] | A connection's requests take effect, and are answered, in the order in which they were sent. |
+//! | [`lease`] | A client is told that its session is alive only when the leader has said so. |
+//! | [`locks`] | A contender gets its turn only when those ahead of it are done, even if that is before their releases commit. |
+//!
+//! # A request's way
+//!
+//! After the [`handshake`], a connection's task runs the [`driver`]. That cuts bytes into [`frames`], and
+//! the [`intake`] puts each request in the pipeline and proposes it if it is a write. When the pipeline
+//! lets a request go, [`answers`] puts its reply in the [`outbox`], with the help of [`reads`]. The driver
+//! sends the outbox when the lease allows.
+//!
+//! Two more tasks serve all connections. The apply loop calls [`dispatch`], which answers writes and
+//! fires [`watches`]. The task in [`rounds`] runs the ReadIndex rounds that syncs, pings and handshakes
+//! wait for. What the three tasks share about one client is its [`connection`].
+//!
+//! # The order of locks
+//!
+//! First the replicated state, then one connection, and then any one of the rest: the watches, the next
+//! round, the proposer's queue and so on. No lock is held across an `await`.
 
+mod answers;
+mod attachments;
 mod buffers;
+mod connection;
+mod connections;
 mod dispatch;
-mod hand_off;
+mod driver;
+mod ending;
+mod frames;
+mod hand_offs;
 mod handshake;
-mod operator;
+mod intake;
+mod lease;
+mod locks;
+mod monitor;
 mod outbox;
 mod pipeline;
 mod reads;
 mod rounds;
 mod socket;
 mod traffic;
-mod turns;
 mod watches;
-mod words;
 
-use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 
-use foldhash::HashMap;
-use paddock_platform::{Acceptor, Listener, Moment, Platform, Tasks};
-use paddock_proto::SessionId;
 use paddock_proto::admin::Status;
 use parking_lot::Mutex;
 
 use crate::Config;
-use crate::accept::{Room, accept_all};
 use crate::replication::{Host, Replica, Replicated, Turn};
-use crate::state::Caller;
-pub use dispatch::Dispatcher;
-use handshake::Arrivals;
-use pipeline::Connection;
+pub use attachments::Attached;
+use attachments::Attachments;
+use buffers::BufferBudget;
+use connections::Connections;
+use dispatch::Dispatcher;
+pub use driver::Driver;
+pub use ending::Ending;
+use hand_offs::HandOffs;
+pub use handshake::Handshakes;
+use intake::Intake;
+pub use monitor::{ConnectionReport, Monitor};
 use rounds::Rounds;
+pub use socket::Socket;
+pub use traffic::LatencyMs;
 use traffic::Traffic;
 use watches::Watches;
 
+/// Makes the parts that a member's connections share, and gives each duty those that it uses. It has
+/// no logic of its own, and no other module of the service knows it.
 pub struct Service {
-    pub replicated: Arc<Replicated>,
-    pub rounds: Rounds,
-    connections: Mutex<HashMap<SessionId, Arc<Connection>>>,
-    watches: Mutex<Watches>,
-    /// Hints that came before the state that they are about.
-    early_turns: Mutex<Vec<Turn>>,
-    arrivals: Mutex<Arrivals>,
-    traffic: Mutex<Traffic>,
-    /// How many sockets each address has open.
-    sockets: Mutex<HashMap<IpAddr, usize>>,
-    /// The sum of what each connection has buffered.
-    buffered_bytes: AtomicUsize,
-    /// Each backup takes a file as large as the tree, so they take turns.
-    backup_turn: tokio::sync::Mutex<()>,
-    started: Moment,
-    pub config: Config,
-    platform: Platform,
+    config: Arc<Config>,
+    replicated: Arc<Replicated>,
+    connections: Arc<Connections>,
+    watches: Arc<Mutex<Watches>>,
+    traffic: Arc<Mutex<Traffic>>,
+    buffers: Arc<BufferBudget>,
+    attachments: Arc<Attachments>,
+    rounds: Arc<Rounds>,
+    hand_offs: Arc<HandOffs>,
 }
 
 impl Service {
-    pub fn new(config: Config, replicated: Arc<Replicated>) -> Self {
+    pub fn new(config: Arc<Config>, replicated: Arc<Replicated>) -> Self {
+        let connections = Arc::new(Connections::default());
+        let watches = Arc::new(Mutex::new(Watches::new(&config)));
+        let buffers = Arc::new(BufferBudget::new(config.max_buffered_bytes, connections.clone()));
+        let attachments = Attachments::new(connections.clone(), watches.clone(), buffers.clone());
+        let rounds = Rounds::new(connections.clone(), config.platform.clock.clone());
+        let hand_offs =
+            HandOffs::new(config.id, replicated.clone(), connections.clone(), watches.clone());
         Self {
-            replicated,
-            rounds: Rounds::default(),
-            connections: Mutex::default(),
-            watches: Watches::new(&config).into(),
-            early_turns: Mutex::default(),
-            arrivals: Mutex::default(),
-            traffic: Mutex::default(),
-            sockets: Mutex::default(),
-            buffered_bytes: AtomicUsize::default(),
-            backup_turn: tokio::sync::Mutex::default(),
-            started: config.platform.clock.now(),
-            platform: config.platform.clone(),
             config,
+            replicated,
+            connections,
+            watches,
+            traffic: Arc::default(),
+            buffers,
+            attachments: Arc::new(attachments),
+            rounds: Arc::new(rounds),
+            hand_offs: Arc::new(hand_offs),
         }
     }
 
-    pub async fn serve(
-        self: Arc<Self>,
-        replica: Arc<Replica>,
-        listener: Arc<dyn Listener>,
-        tls: Option<Acceptor>,
-        tasks: Tasks,
-    ) {
-        let room = Room { connections: self.config.max_connections, leaves_percent: 100 };
-        accept_all(&*listener, room, &tasks, |stream, newcomer| {
-            self.clone().serve_socket(replica.clone(), stream, newcomer, tls.clone())
-        })
-        .await;
+    /// What the apply loop calls for each command.
+    pub fn dispatcher(&self) -> Dispatcher {
+        Dispatcher::new(
+            &self.config,
+            self.connections.clone(),
+            self.watches.clone(),
+            self.attachments.clone(),
+            self.hand_offs.clone(),
+        )
     }
 
-    fn connection(&self, caller: Caller) -> Option<Arc<Connection>> {
-        self.connections.lock().get(&caller.session).filter(|found| found.caller == caller).cloned()
+    /// What gives a new connection its session.
+    pub fn handshakes(&self, replica: Arc<Replica>) -> Handshakes {
+        Handshakes {
+            config: self.config.clone(),
+            replicated: self.replicated.clone(),
+            replica,
+            rounds: self.rounds.clone(),
+            attachments: self.attachments.clone(),
+        }
     }
 
-    fn all_connections(&self) -> Vec<Arc<Connection>> {
-        let mut connections: Vec<_> = self.connections.lock().values().cloned().collect();
-        connections.sort_unstable_by_key(|connection| connection.caller);
-        connections
+    /// What serves a connection that has its session.
+    pub fn driver(&self, replica: Arc<Replica>) -> Driver {
+        Driver {
+            intake: Intake::new(&self.config, self.replicated.clone(), self.rounds.clone()),
+            hand_offs: self.hand_offs.clone(),
+            send_hint: Box::new(move |server, hint| replica.send_turn(server, hint)),
+            replicated: self.replicated.clone(),
+            watches: self.watches.clone(),
+            rounds: self.rounds.clone(),
+            buffers: self.buffers.clone(),
+            traffic: self.traffic.clone(),
+            clock: self.config.platform.clock.clone(),
+        }
     }
 
-    fn close_all_connections(&self) {
-        self.all_connections().iter().for_each(|connection| connection.close());
+    /// What shows the connections to operators.
+    pub fn monitor(&self) -> Monitor {
+        Monitor {
+            connections: self.connections.clone(),
+            watches: self.watches.clone(),
+            traffic: self.traffic.clone(),
+        }
+    }
+
+    /// The task that runs the member's ReadIndex rounds. No client is served without it.
+    pub fn run_rounds(&self, replica: Arc<Replica>) -> impl Future<Output = ()> + use<> {
+        self.rounds.clone().run(replica)
+    }
+
+    /// Waits until the member has caught up with a leader, and takes clients.
+    pub async fn until_serving(&self) {
+        self.rounds.until_serving().await;
     }
 }
 
 impl Host for Service {
     fn load(&self) -> Status {
-        let (connections, traffic) = (self.all_connections(), self.traffic.lock().clone());
-        let outstanding = connections.iter().map(|one| one.pipeline.lock().unanswered()).sum();
-        Status {
-            connections: connections.len(),
-            watches: self.watches.lock().len(),
-            outstanding,
-            replies: traffic.replies,
-            latency_micros: traffic.total.as_micros() as u64,
-            events: traffic.events,
-            ..Status::default()
-        }
+        self.monitor().load()
     }
 
     fn is_serving(&self) -> bool {
@@ -131,25 +176,6 @@ impl Host for Service {
     }
 
     fn hear(&self, turn: Turn) {
-        self.hear_turn(turn);
-    }
-}
-
-/// A connection that the service knows. Dropping it closes the connection and ends its watches.
-struct Attached {
-    service: Arc<Service>,
-    connection: Arc<Connection>,
-}
-
-impl Drop for Attached {
-    fn drop(&mut self) {
-        let caller = self.connection.caller;
-        self.connection.close();
-        self.service.count_buffered(&self.connection, 0);
-        self.service.watches.lock().forget(caller);
-        let mut connections = self.service.connections.lock();
-        if connections.get(&caller.session).is_some_and(|current| current.caller == caller) {
-            connections.remove(&caller.session);
-        }
+        self.hand_offs.receive_hint(turn);
     }
 }

@@ -6,26 +6,30 @@ use std::mem;
 use bytes::Buf;
 use paddock_platform::Moment;
 use paddock_proto::reply::ReplyHeader;
-use paddock_proto::{Encode, EventKind, Notification, Xid, Zxid, wire};
+use paddock_proto::{ConnectResponse, Encode, ErrorCode, EventKind, Notification, Xid, Zxid, wire};
 
 use super::traffic::Tally;
 
-/// Reads are not answered while this much waits, so a slow reader holds up only itself.
-const PAUSE_AT_BYTES: usize = 1 << 20;
+/// At this size an outbox is full, and requests that can wait are not answered until it has been sent.
+const FULL_BYTES: usize = 1 << 20;
 
-/// Events, and reads that a write pushes ahead, cannot wait. Past this the connection ends.
+/// Events cannot wait, and nor can reads ahead of a write. If they fill an outbox this far, the
+/// connection ends.
 const OVERFLOW_BYTES: usize = 64 << 20;
 
-/// The zxid of an event that was missed while the client was away, and of a fatal refusal.
+/// A buffer that has been sent keeps at most this capacity for the next bytes.
+const MAX_KEPT_BYTES: usize = FULL_BYTES / 4;
+
+/// The zxid of an event that was missed while the client was away, and of a fatal error.
 pub const NO_ZXID: Zxid = Zxid(u64::MAX);
 
 #[derive(Default)]
 pub struct Outbox {
     bytes: Vec<u8>,
-    /// Work for these replies that their length does not show. It counts as so many more bytes.
-    unseen_work: usize,
+    /// Work that these replies took and their length does not show. It counts as so many more bytes.
+    hidden_work: usize,
     tally: Tally,
-    /// A stock client takes any reply as proof that its session lives.
+    /// Whether there is anything here but events.
     holds_reply: bool,
 }
 
@@ -42,37 +46,49 @@ impl Outbox {
         self.holds_reply
     }
 
-    pub fn wants_pause(&self) -> bool {
-        self.bytes.len() + self.unseen_work >= PAUSE_AT_BYTES
+    pub fn is_full(&self) -> bool {
+        self.bytes.len() + self.hidden_work >= FULL_BYTES
     }
 
     pub fn overflows(&self) -> bool {
-        self.bytes.len() + self.unseen_work >= OVERFLOW_BYTES
+        self.bytes.len() + self.hidden_work >= OVERFLOW_BYTES
     }
 
-    pub fn charge(&mut self, unseen_work: usize) {
-        self.unseen_work += unseen_work;
+    /// Counts work towards the limits, so that costly requests with short replies meet backpressure too.
+    pub fn charge(&mut self, hidden_work: usize) {
+        self.hidden_work += hidden_work;
     }
 
-    pub fn put_handshake(&mut self, response: &impl Encode) {
+    pub fn put_handshake(&mut self, response: &ConnectResponse) {
         self.holds_reply = true;
         wire::put_frame(&mut self.bytes, |out| response.encode(out));
     }
 
-    /// Queues a reply. `answer` appends its error code and body.
+    /// Queues the reply to a request that `arrived` then. `put_answer` appends its error code and body.
     pub fn put_reply(
         &mut self,
         xid: Xid,
         zxid: Zxid,
-        asked: Moment,
-        answer: impl FnOnce(&mut Vec<u8>),
+        arrived: Moment,
+        put_answer: impl FnOnce(&mut Vec<u8>),
     ) {
         self.holds_reply = true;
-        self.tally.count_reply(xid, zxid, asked);
+        self.tally.count_reply(xid, zxid, arrived);
         wire::put_frame(&mut self.bytes, |out| {
             (xid, zxid).encode(out);
-            answer(out);
+            put_answer(out);
         });
+    }
+
+    /// Queues a reply whose body or error is at hand.
+    pub fn put_result(
+        &mut self,
+        xid: Xid,
+        zxid: Zxid,
+        arrived: Moment,
+        result: Result<impl Encode, ErrorCode>,
+    ) {
+        self.put_reply(xid, zxid, arrived, |out| ErrorCode::answer(result, out));
     }
 
     pub fn put_event(&mut self, kind: EventKind, path: &str, zxid: Zxid) {
@@ -82,22 +98,28 @@ impl Outbox {
         wire::put_frame(&mut self.bytes, |out| (header, event).encode(out));
     }
 
-    /// Moves everything that waits to the end of `output`.
+    /// Moves everything to the end of `output`, and says what that was.
     pub fn release(&mut self, output: &mut Cursor<Vec<u8>>) -> Tally {
         if output.has_remaining() {
             output.get_mut().extend(mem::take(&mut self.bytes));
         } else {
-            self.bytes = mem::replace(output, Cursor::new(mem::take(&mut self.bytes))).into_inner();
+            // The two buffers change places, so nothing is copied or allocated.
+            mem::swap(&mut self.bytes, output.get_mut());
+            output.set_position(0);
             self.bytes.clear();
         }
-        (self.holds_reply, self.unseen_work) = (false, 0);
+        self.holds_reply = false;
+        self.hidden_work = 0;
         mem::take(&mut self.tally)
     }
 }
 
-/// Empties a buffer that has been sent. It keeps its room only while that is modest and being used.
-pub fn empty(buffer: &mut Vec<u8>) {
-    let was_roomy = buffer.capacity() > 16 * buffer.len().max(512);
+/// Empties an `output` that has been sent. It keeps its memory only if that is modest and was well used,
+/// so that one burst does not make an idle connection large for good.
+pub fn recycle(output: &mut Cursor<Vec<u8>>) {
+    output.set_position(0);
+    let buffer = output.get_mut();
+    let was_mostly_unused = buffer.capacity() > 16 * buffer.len().max(512);
     buffer.clear();
-    buffer.shrink_to(if was_roomy { 0 } else { PAUSE_AT_BYTES / 4 });
+    buffer.shrink_to(if was_mostly_unused { 0 } else { MAX_KEPT_BYTES });
 }

@@ -1,4 +1,4 @@
-//! Counts of requests and how long they took, cheap enough to keep for every one.
+//! Counts of replies and events, and how long the replies took, cheap enough to keep for every one.
 
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -6,15 +6,20 @@ use std::time::Duration;
 use paddock_platform::Moment;
 use paddock_proto::{OpCode, Xid, Zxid};
 
-/// What one outbox holds. Latency is worked out when it is released, with one look at the clock.
+/// What one outbox holds. Arrival times are kept in such a way that one reading of the clock, when the
+/// outbox is released, gives the latency of all its replies.
 #[derive(Default)]
 pub struct Tally {
     events: u64,
     replies: u32,
-    last_reply: (Xid, Zxid),
-    first_and_last_asked: Option<(Moment, Moment)>,
-    /// The sum, over the replies, of how long after the first each was asked for.
-    asked_later: Duration,
+    last_xid: Xid,
+    last_zxid: Zxid,
+    /// When the request of the first reply arrived.
+    first_arrival: Moment,
+    /// The latest arrival among the requests.
+    latest_arrival: Moment,
+    /// The sum, over the replies, of how long after `first_arrival` each request arrived.
+    arrived_later: Duration,
 }
 
 impl Tally {
@@ -22,25 +27,29 @@ impl Tally {
         self.events += 1;
     }
 
-    pub fn count_reply(&mut self, xid: Xid, zxid: Zxid, asked: Moment) {
-        self.last_reply = (xid, zxid);
-        let (first, last) = self.first_and_last_asked.get_or_insert((asked, asked));
-        self.replies += 1;
-        if asked != *first {
-            *last = asked.max(*last);
-            self.asked_later += asked.since(*first);
+    pub fn count_reply(&mut self, xid: Xid, zxid: Zxid, arrived: Moment) {
+        if self.replies == 0 {
+            self.first_arrival = arrived;
+            self.latest_arrival = arrived;
+        } else if arrived != self.first_arrival {
+            self.latest_arrival = self.latest_arrival.max(arrived);
+            self.arrived_later += arrived.since(self.first_arrival);
         }
+        self.replies += 1;
+        self.last_xid = xid;
+        self.last_zxid = zxid;
     }
 }
 
+/// What has been sent to one connection, or to all of a member's.
 #[derive(Clone, Default)]
 pub struct Traffic {
     pub events: u64,
     pub replies: u64,
-    pub shortest: Option<Duration>,
-    pub longest: Duration,
-    pub total: Duration,
-    pub last: LastReply,
+    pub total_latency: Duration,
+    least_latency: Option<Duration>,
+    most_latency: Duration,
+    pub last_reply: LastReply,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -51,10 +60,51 @@ pub struct LastReply {
     pub latency: Duration,
 }
 
-/// What is reported about one connection.
+/// The latency of replies, in milliseconds.
+pub struct LatencyMs {
+    pub least: u128,
+    pub mean: f64,
+    pub most: u128,
+}
+
+impl Traffic {
+    pub fn packets_sent(&self) -> u64 {
+        self.replies + self.events
+    }
+
+    pub fn latency_ms(&self) -> LatencyMs {
+        LatencyMs {
+            least: self.least_latency.unwrap_or_default().as_millis(),
+            mean: self.total_latency.as_secs_f64() * 1000.0 / self.replies.max(1) as f64,
+            most: self.most_latency.as_millis(),
+        }
+    }
+
+    /// Counts an outbox that is released `now`.
+    pub fn add(&mut self, released: &Tally, now: Moment) {
+        self.events += released.events;
+        if released.replies == 0 {
+            return;
+        }
+        let least = now.since(released.latest_arrival);
+        let most = now.since(released.first_arrival);
+        self.replies += u64::from(released.replies);
+        self.total_latency += (most * released.replies).saturating_sub(released.arrived_later);
+        self.least_latency = Some(least.min(self.least_latency.unwrap_or(Duration::MAX)));
+        self.most_latency = self.most_latency.max(most);
+        self.last_reply = LastReply {
+            xid: released.last_xid,
+            zxid: released.last_zxid,
+            sent: now,
+            latency: least,
+        };
+    }
+}
+
+/// What is kept about one connection only so that operators can see it.
 #[derive(Clone, Default)]
 pub struct Usage {
-    /// `None` until the handshake is over.
+    /// The client's address. `None` until the handshake is over.
     pub peer: Option<SocketAddr>,
     pub since_unix_ms: i64,
     pub last_opcode: OpCode,
@@ -64,28 +114,5 @@ pub struct Usage {
 impl Usage {
     pub fn new(peer: SocketAddr, since_unix_ms: i64) -> Self {
         Self { peer: Some(peer), since_unix_ms, ..Self::default() }
-    }
-}
-
-impl Traffic {
-    pub fn packets_sent(&self) -> u64 {
-        self.replies + self.events
-    }
-
-    /// The least, mean and greatest latency.
-    pub fn latency_ms(&self) -> (u128, f64, u128) {
-        let mean = self.total.as_secs_f64() * 1000.0 / self.replies.max(1) as f64;
-        (self.shortest.unwrap_or_default().as_millis(), mean, self.longest.as_millis())
-    }
-
-    pub fn add(&mut self, sent: &Tally, now: Moment) {
-        self.events += sent.events;
-        let Some((first, last)) = sent.first_and_last_asked else { return };
-        let (xid, zxid) = sent.last_reply;
-        self.last = LastReply { xid, zxid, sent: now, latency: now.since(last) };
-        self.replies += u64::from(sent.replies);
-        self.shortest = Some(now.since(last).min(self.shortest.unwrap_or(Duration::MAX)));
-        self.longest = self.longest.max(now.since(first));
-        self.total += (now.since(first) * sent.replies).saturating_sub(sent.asked_later);
     }
 }

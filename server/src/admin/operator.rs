@@ -1,0 +1,146 @@
+//! An operator's connection: one call, with no session, and its answer. [`paddock_proto::admin`]
+//! describes the messages.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use paddock_proto::admin::{Call, Refusal, Request, SessionInfo};
+use paddock_proto::wire;
+use serde::Serialize;
+use tokio::io::AsyncWriteExt;
+use tokio::time::timeout;
+
+use crate::Config;
+use crate::replication::{Replica, Replicated};
+use crate::service::Socket;
+use crate::state::{State, acl, public};
+
+const MAX_CALL_BYTES: usize = 8 << 10;
+const CALL_WITHIN: Duration = Duration::from_secs(10);
+
+/// How long an operator has to take each piece of a backup.
+const CHUNK_WITHIN: Duration = Duration::from_secs(30);
+
+pub struct Operators {
+    config: Arc<Config>,
+    replicated: Arc<Replicated>,
+    replica: Arc<Replica>,
+    /// Held while a backup is sent. Each takes a file as large as the tree, so only one is made at a time.
+    backup: tokio::sync::Mutex<()>,
+}
+
+impl Operators {
+    pub fn new(config: Arc<Config>, replicated: Arc<Replicated>, replica: Arc<Replica>) -> Self {
+        Self { config, replicated, replica, backup: tokio::sync::Mutex::default() }
+    }
+
+    /// Reads one call from a socket on which greetings have been exchanged, and answers it.
+    pub async fn serve(&self, socket: &mut Socket) -> io::Result<()> {
+        let frame = timeout(CALL_WITHIN, socket.frame(MAX_CALL_BYTES)).await??;
+        let Some(Call { token, request }) =
+            frame.and_then(|frame| serde_json::from_slice(&frame).ok())
+        else {
+            let unknown = Refusal::Impossible("the member does not know this request".into());
+            return refuse(socket, unknown).await;
+        };
+        let is_admin = token.as_ref().is_some_and(|token| self.replica.is_admin_token(token));
+        // Whoever could open a session may see what an anonymous client could.
+        let may_look = socket.subject.is_some() || !self.config.requires_certificate;
+
+        match request {
+            Request::Status { compares_digests } if is_admin || may_look => {
+                answer(socket, Ok(self.replica.cluster_status(compares_digests).await)).await
+            }
+            Request::Sessions if is_admin => {
+                answer(socket, self.read_latest(all_sessions).await).await
+            }
+            // A caller with a wrong credential is refused, so that it does not take this list for all.
+            Request::Sessions if may_look && token.is_none() => {
+                answer(socket, self.read_latest(|state| public::sessions(state.tree())).await).await
+            }
+            Request::Manage(order) if is_admin => {
+                tracing::info!("{} orders {order:?}", socket.stream.peer);
+                answer(socket, self.replica.manage(order).await).await
+            }
+            Request::Backup if is_admin => self.send_backup(socket).await,
+            _ => {
+                let refusal = self.why_not_authorized();
+                if matches!(refusal, Refusal::NotAuthorized) {
+                    let peer = socket.stream.peer;
+                    tracing::warn!("refused {peer}: it lacks the administrator's credential");
+                }
+                refuse(socket, refusal).await
+            }
+        }
+    }
+
+    /// Reads the state once it holds every write that has been acknowledged anywhere.
+    async fn read_latest<T>(&self, read: impl FnOnce(&State) -> T) -> Result<T, Refusal> {
+        self.replica.catch_up().await?;
+        Ok(read(&self.replicated.state.read()))
+    }
+
+    /// A member learns the credential that its cluster drew only when the cluster opens to clients.
+    /// Before that it cannot say that a caller's credential is wrong.
+    fn why_not_authorized(&self) -> Refusal {
+        if let Some(closed) = self.replica.closed() {
+            Refusal::Impossible(closed.to_string())
+        } else if !self.replica.is_open() && self.config.admin_token.is_none() {
+            Refusal::NoQuorum
+        } else {
+            Refusal::NotAuthorized
+        }
+    }
+
+    /// Sends a frame with the backup's length, and then its bytes.
+    async fn send_backup(&self, socket: &mut Socket) -> io::Result<()> {
+        let _only_backup = self.backup.lock().await;
+        let (file, length) = match self.replica.backup().await {
+            Ok(backup) => backup,
+            Err(refusal) => return refuse(socket, refusal).await,
+        };
+        let writer = &mut socket.stream.writer;
+        timeout(CHUNK_WITHIN, writer.write_all(&frame_of(Ok(length))?)).await??;
+        let mut offset = 0;
+        loop {
+            let chunk = self.replica.read_chunk(&file, offset).await?;
+            if chunk.is_empty() {
+                return socket.finish(&[]).await;
+            }
+            timeout(CHUNK_WITHIN, writer.write_all(&chunk)).await??;
+            offset += chunk.len() as u64;
+        }
+    }
+}
+
+/// Every session, with what only the administrator may see of it.
+fn all_sessions(state: &State) -> Vec<SessionInfo> {
+    let mut sessions = Vec::new();
+    for (id, session) in state.sessions() {
+        let identities = session.identities().iter().map(acl::without_hash);
+        sessions.push(SessionInfo {
+            id,
+            ephemerals: state.tree().ephemerals(id).count(),
+            timeout_ms: Some(session.timeout().as_millis() as u64),
+            identities: identities.map(|name| format!("{}:{}", name.scheme, name.id)).collect(),
+        });
+    }
+    sessions.sort_unstable_by_key(|session| session.id);
+    sessions
+}
+
+async fn answer(socket: &mut Socket, answer: Result<impl Serialize, Refusal>) -> io::Result<()> {
+    let frame = frame_of(answer)?;
+    socket.finish(&frame).await
+}
+
+async fn refuse(socket: &mut Socket, refusal: Refusal) -> io::Result<()> {
+    answer(socket, Err::<(), _>(refusal)).await
+}
+
+fn frame_of(answer: Result<impl Serialize, Refusal>) -> io::Result<Vec<u8>> {
+    let mut frame = Vec::new();
+    wire::put_frame(&mut frame, |out| serde_json::to_writer(out, &answer))?;
+    Ok(frame)
+}

@@ -1,0 +1,121 @@
+//! Four-letter words: a word in place of the handshake, answered with text.
+//!
+//! Tools parse these answers, so their shapes are ZooKeeper's, down to the spelling.
+
+mod listings;
+mod summaries;
+
+use std::sync::Arc;
+
+use paddock_platform::Moment;
+
+use crate::replication::{Replica, Replicated};
+use crate::service::Monitor;
+use crate::{Config, Role};
+
+const NOT_SERVING: &str = "This ZooKeeper instance is not currently serving requests\n";
+
+#[derive(Clone, Copy, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+enum Word {
+    Conf,
+    Cons,
+    Crst,
+    Dirs,
+    Dump,
+    Envi,
+    Isro,
+    Mntr,
+    Ruok,
+    Srst,
+    Srvr,
+    Stat,
+    Wchc,
+    Wchp,
+    Wchs,
+}
+
+pub struct Words {
+    config: Arc<Config>,
+    replicated: Arc<Replicated>,
+    replica: Arc<Replica>,
+    monitor: Monitor,
+    started: Moment,
+}
+
+impl Words {
+    pub fn new(
+        config: Arc<Config>,
+        replicated: Arc<Replicated>,
+        replica: Arc<Replica>,
+        monitor: Monitor,
+    ) -> Self {
+        let started = config.platform.clock.now();
+        Self { config, replicated, replica, monitor, started }
+    }
+
+    /// The answer, if `bytes` spell a word that this server knows.
+    pub async fn answer(&self, bytes: &[u8; 4]) -> Option<String> {
+        let text = str::from_utf8(bytes).ok()?;
+        let word = text.parse().ok()?;
+        if !self.config.words.contains(text) && !self.config.words.contains("*") {
+            return Some(format!("{text} is not executed because it is not in the whitelist.\n"));
+        }
+        Some(self.answer_allowed(word).await)
+    }
+
+    async fn answer_allowed(&self, word: Word) -> String {
+        let Self { config, replicated, replica, monitor, started } = self;
+        let clock = &*config.platform.clock;
+        // A member that is not serving has no role, and answers only the first three words.
+        let role = replica.role().filter(|_| replica.is_open());
+        match (word, role) {
+            (Word::Ruok, _) => "imok".into(),
+            (Word::Envi, _) => summaries::environment(),
+            (Word::Isro, Some(_)) => "rw".into(),
+            (Word::Isro, None) => "null".into(),
+            (_, None) => NOT_SERVING.into(),
+            (Word::Srvr, Some(role)) => summaries::server(role, &replica.status(), monitor, ""),
+            (Word::Stat, Some(role)) => {
+                let clients = format!("Clients:\n{}", listings::connections(monitor));
+                summaries::server(role, &replica.status(), monitor, &clients)
+            }
+            (Word::Mntr, Some(role)) => {
+                let uptime = clock.now().since(*started);
+                let mut figures =
+                    summaries::member_figures(role, &replica.status(), monitor, uptime);
+                figures.extend(summaries::cluster_figures(role, config.id, replica, monitor));
+                figures.into_iter().map(|(key, value)| format!("zk_{key}\t{value}\n")).collect()
+            }
+            (Word::Conf, Some(role)) => self.configuration(role).await,
+            (Word::Dirs, _) => match replica.disk_use().await {
+                Ok((data, log)) => format!("datadir_size: {data}\nlogdir_size: {log}\n"),
+                Err(error) => format!("{error}\n"),
+            },
+            (Word::Cons, _) => listings::connections_in_full(monitor, clock),
+            (Word::Dump, _) => {
+                let sessions = listings::Sessions::of(&replicated.state.read());
+                sessions.dump(monitor)
+            }
+            (Word::Wchs, _) => listings::watch_counts(monitor),
+            (Word::Wchc, _) => listings::watches_by_session(monitor),
+            (Word::Wchp, _) => listings::watches_by_path(monitor),
+            (Word::Srst, _) => {
+                monitor.reset_member_traffic();
+                "Server stats reset.\n".into()
+            }
+            (Word::Crst, _) => {
+                monitor.reset_connection_traffic();
+                "Connection stats reset.\n".into()
+            }
+        }
+    }
+
+    async fn configuration(&self, role: Role) -> String {
+        let mut text = summaries::settings(&self.config);
+        if let Ok((data, log)) = self.replica.disk_use().await {
+            text += &format!("dataDirSize={data}\ndataLogSize={log}\n");
+        }
+        text + &summaries::membership(role, self.replicated.state.read().tree())
+    }
+}

@@ -1,0 +1,155 @@
+//! The client port, which three kinds of caller share. A connection's first four bytes say which it is.
+//!
+//! | first bytes | caller | served by |
+//! |---|---|---|
+//! | [`GREETING`] | an operator, such as the `paddock` command | [`Operators`] |
+//! | a four-letter word | a monitoring tool | [`Words`] |
+//! | anything else, as a frame's length | a client that wants a session | [`Handshakes`], and then the [`Driver`] |
+//!
+//! They cannot be confused, because four letters read as a length are far too long for a handshake.
+
+mod address_limit;
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use paddock_platform::{Acceptor, Listener, Stream, Tasks};
+use paddock_proto::admin::GREETING;
+use tokio::io::AsyncWriteExt;
+use tokio::time::timeout;
+
+use crate::Config;
+use crate::accept::{Newcomer, Room, accept_all};
+use crate::admin::{Operators, Words};
+use crate::service::{Attached, Driver, Ending, Handshakes, Socket};
+use address_limit::AddressLimit;
+
+/// How long a connection has to get through TLS and show what it is for.
+const OPEN_WITHIN: Duration = Duration::from_secs(10);
+
+/// A member has one of these, even if it listens both with TLS and without.
+pub struct ClientPort {
+    max_connections: usize,
+    address_limit: AddressLimit,
+    handshakes: Handshakes,
+    driver: Driver,
+    operators: Operators,
+    words: Words,
+}
+
+/// What a connection turns out to be for.
+enum Purpose {
+    Session(Attached),
+    Operator,
+    /// Nothing more, since it has had its whole answer.
+    Done,
+}
+
+impl ClientPort {
+    pub fn new(
+        config: &Config,
+        handshakes: Handshakes,
+        driver: Driver,
+        operators: Operators,
+        words: Words,
+    ) -> Self {
+        Self {
+            max_connections: config.max_connections,
+            address_limit: AddressLimit::new(config.connections_per_address),
+            handshakes,
+            driver,
+            operators,
+            words,
+        }
+    }
+
+    /// Serves a listener's connections for as long as the member lives.
+    pub async fn serve(
+        self: Arc<Self>,
+        listener: Arc<dyn Listener>,
+        tls: Option<Acceptor>,
+        tasks: Tasks,
+    ) {
+        // Clients may use none of the reserve of file descriptors, which is for the log and the peers.
+        let limits = Room { connections: self.max_connections, leaves_percent: 100 };
+        let serve = |stream, newcomer| self.clone().serve_connection(stream, newcomer, tls.clone());
+        accept_all(&*listener, limits, &tasks, serve).await;
+    }
+
+    /// This future is most of what an idle connection costs. So the parts that a session needs only at
+    /// first, or never, are boxed.
+    async fn serve_connection(
+        self: Arc<Self>,
+        stream: Stream,
+        newcomer: Newcomer,
+        tls: Option<Acceptor>,
+    ) {
+        let peer = stream.peer;
+        let Some(_counted) = self.address_limit.count(peer.ip()) else {
+            return tracing::warn!("refused {peer}: its address has `maxClientCnxns` connections");
+        };
+        let mut opened = Box::pin(self.open(stream, tls)).await;
+        drop(newcomer);
+
+        // The arms borrow the socket, because moving it out would give this future space for two.
+        let served = match opened {
+            Ok((Purpose::Session(ref attached), ref mut socket)) => {
+                self.driver.run(attached, socket).await
+            }
+            Ok((Purpose::Operator, ref mut socket)) => {
+                Box::pin(self.operators.serve(socket)).await.map_err(Ending::Io)
+            }
+            Ok((Purpose::Done, _)) => Ok(()),
+            Err(ending) => Err(ending),
+        };
+        match served {
+            Ok(()) => {}
+            Err(ending) if ending.deserves_warning() => {
+                tracing::warn!("closed the connection from {peer}: {ending}");
+            }
+            Err(ending) => tracing::debug!("the connection from {peer} has ended: {ending}"),
+        }
+    }
+
+    async fn open(
+        &self,
+        stream: Stream,
+        tls: Option<Acceptor>,
+    ) -> Result<(Purpose, Socket), Ending> {
+        let opening = async {
+            let mut socket = accept_tls(stream, tls).await?;
+            let purpose = self.route(&mut socket).await?;
+            Ok((purpose, socket))
+        };
+        timeout(OPEN_WITHIN, opening).await.unwrap_or(Err(Ending::Slow(OPEN_WITHIN)))
+    }
+
+    async fn route(&self, socket: &mut Socket) -> Result<Purpose, Ending> {
+        let first_bytes = socket.peek().await?;
+        if first_bytes == *GREETING {
+            socket.skip(GREETING.len());
+            socket.stream.writer.write_all(GREETING).await?;
+            return Ok(Purpose::Operator);
+        }
+        if let Some(answer) = self.words.answer(&first_bytes).await {
+            socket.finish(answer.as_bytes()).await?;
+            return Ok(Purpose::Done);
+        }
+        let attached = self.handshakes.perform(socket).await?;
+        Ok(attached.map_or(Purpose::Done, Purpose::Session))
+    }
+}
+
+/// Goes through TLS's handshake, if the port has TLS.
+async fn accept_tls(stream: Stream, tls: Option<Acceptor>) -> Result<Socket, Ending> {
+    let Some(tls) = tls else { return Ok(Socket::new(stream, None)) };
+    match tls.accept(stream).await {
+        Ok((stream, certificate)) => {
+            Ok(Socket::new(stream, certificate.and_then(|certificate| certificate.subject())))
+        }
+        Err(error) if error.kind() == io::ErrorKind::InvalidData => Err(Ending::Tls(error)),
+        // A probe that connects and leaves is no cause for a warning.
+        Err(error) => Err(Ending::Io(error)),
+    }
+}

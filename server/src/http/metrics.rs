@@ -1,0 +1,105 @@
+//! Prometheus metrics. No name or label holds anything that a client wrote.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::header;
+use axum::response::IntoResponse;
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::registry::Registry;
+use strum::VariantArray;
+
+use crate::replication::Replica;
+use crate::{Role, Status};
+
+const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+pub async fn render(State(replica): State<Arc<Replica>>) -> impl IntoResponse {
+    let status = replica.status();
+    let membership = replica.roster();
+    let voters = membership.voters();
+    let voters_in_step = voters.iter().filter(|voter| membership.has_caught_up(**voter)).count();
+
+    let mut registry = Registry::with_prefix("paddock");
+    register_role(&mut registry, status.role);
+    register_gauges(&mut registry, &status, voters.len(), voters_in_step);
+    register_counters(&mut registry, &status);
+
+    let mut text = String::new();
+    encode(&mut text, &registry).expect("writing to a string cannot fail");
+    ([(header::CONTENT_TYPE, CONTENT_TYPE)], text)
+}
+
+/// One gauge for each role. At most one of them is 1.
+fn register_role(registry: &mut Registry, own_role: Option<Role>) {
+    let roles = Family::<[(&str, String); 1], Gauge>::default();
+    for role in Role::VARIANTS {
+        roles.get_or_create(&[("role", role.to_string())]).set((own_role == Some(*role)).into());
+    }
+    registry.register("role", "What this member is, if it is in touch with a leader", roles);
+}
+
+fn register_gauges(registry: &mut Registry, status: &Status, voters: usize, voters_in_step: usize) {
+    let mut gauge = |name: &str, value: u64, help: &str| {
+        registry.register(name, help, ConstGauge::new(i64::try_from(value).unwrap_or(i64::MAX)));
+    };
+    let (open_files, file_limit) = paddock_platform::file_descriptors();
+    gauge(
+        "ready",
+        status.unready.is_none().into(),
+        "Whether this member serves clients and has any vote that is due to it",
+    );
+    gauge(
+        "closed_seconds",
+        status.closed_for_ms.unwrap_or(0).div_ceil(1000),
+        "How much longer the cluster waits for an earlier cluster's leases",
+    );
+    gauge(
+        "cluster_version",
+        status.cluster_version.into(),
+        "The version of the rules that the cluster applies",
+    );
+    gauge("term", status.term, "The Raft term, which rises with each election");
+    gauge("zxid", status.zxid.0, "The last write applied");
+    gauge("voters", voters as u64, "The members that vote");
+    gauge("nodes", status.nodes as u64, "The nodes in the tree");
+    gauge("ephemeral_nodes", status.ephemerals as u64, "The ephemeral nodes");
+    gauge("tree_bytes", status.tree_bytes as u64, "The size of the tree");
+    gauge(
+        "max_tree_bytes",
+        status.max_tree_bytes as u64,
+        "The size at which the tree stops growing",
+    );
+    gauge("sessions", status.sessions as u64, "The sessions in the cluster");
+    gauge("connections", status.connections as u64, "This member's clients");
+    gauge("watches", status.watches as u64, "Their watches");
+    gauge(
+        "outstanding_requests",
+        status.outstanding as u64,
+        "Their requests that have no answer yet",
+    );
+    gauge("open_files", open_files as u64, "The process's file descriptors");
+    gauge("max_files", file_limit, "The limit on those");
+    // Only the leader knows how far the others have come.
+    if status.role == Some(Role::Leader) {
+        gauge(
+            "voters_in_step",
+            voters_in_step as u64,
+            "The voters that are in touch and caught up",
+        );
+    }
+}
+
+fn register_counters(registry: &mut Registry, status: &Status) {
+    let reply_seconds = status.latency_micros as f64 / 1e6;
+    registry.register("replies", "The replies sent", ConstCounter::new(status.replies));
+    registry.register(
+        "reply_seconds",
+        "How long they took, together",
+        ConstCounter::new(reply_seconds),
+    );
+    registry.register("events", "The watch events sent", ConstCounter::new(status.events));
+}

@@ -1,0 +1,187 @@
+//! What a member keeps for one client's connection, shared among the tasks that serve it.
+//!
+//! Three tasks change a connection: its own (`driver`), the apply loop (`dispatch`), and the one that
+//! runs ReadIndex rounds (`rounds`). Only its own task uses the socket. The others change the
+//! [`ConnectionState`] under its lock, and then call [`Connection::wake`].
+
+use std::sync::atomic::AtomicUsize;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use paddock_platform::Moment;
+use paddock_proto::{ErrorCode, EventKind, Xid, Zxid};
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::Notify;
+
+use super::ending::Limit;
+use super::lease::Lease;
+use super::locks::LockWrite;
+use super::outbox::Outbox;
+use super::pipeline::Pipeline;
+use super::traffic::Usage;
+use crate::state::Caller;
+
+pub struct Connection {
+    pub caller: Caller,
+    /// This connection's share of the [`BufferBudget`](super::buffers::BufferBudget).
+    pub buffered_bytes: AtomicUsize,
+    state: Mutex<ConnectionState>,
+    changed: Notify,
+}
+
+pub struct ConnectionState {
+    /// The requests that have no reply yet.
+    pub pipeline: Pipeline<Pending<WriteKind>, Pending<LocalKind>>,
+    /// Decides when pings are answered, and when the outbox may be sent.
+    pub lease: Lease,
+    /// The replies and events that have not been sent yet.
+    pub outbox: Outbox,
+    pub usage: Usage,
+    /// The last applied batch that had an event for this connection. Each batch wakes it only once.
+    pub last_event_batch: u64,
+    phase: Phase,
+    /// The first limit for which the connection was ended.
+    passed_limit: Option<Limit>,
+}
+
+/// A connection moves down this list, and never up.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Phase {
+    Open,
+    /// Nothing more is answered, but the outbox is still sent.
+    Finishing,
+    /// Nothing more is sent.
+    Closed,
+}
+
+/// What it takes to answer a request that waits in the pipeline.
+pub struct Pending<Kind> {
+    pub xid: Xid,
+    pub arrived: Moment,
+    pub kind: Kind,
+}
+
+/// A request that has been proposed for the log.
+pub enum WriteKind {
+    /// A change to the tree, or the close of the session.
+    Write(LockWrite),
+    /// A credential that adds an identity to the session.
+    Credential,
+}
+
+/// A request that this member answers alone.
+pub enum LocalKind {
+    /// The opcode and body of a read.
+    Read(BytesMut),
+    /// The body of a sync, which is a path for the reply to repeat.
+    Sync(BytesMut),
+    /// The answer to a credential that adds no identity.
+    Credential(Result<(), ErrorCode>),
+    /// An error that ends the connection, though not the session.
+    Fatal(ErrorCode),
+}
+
+impl Connection {
+    pub fn new(caller: Caller, session_timeout: Duration) -> Self {
+        let state = ConnectionState {
+            pipeline: Pipeline::default(),
+            lease: Lease::new(session_timeout),
+            outbox: Outbox::default(),
+            usage: Usage::default(),
+            last_event_batch: 0,
+            phase: Phase::Open,
+            passed_limit: None,
+        };
+        Self {
+            caller,
+            buffered_bytes: AtomicUsize::new(0),
+            state: Mutex::new(state),
+            changed: Notify::new(),
+        }
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, ConnectionState> {
+        self.state.lock()
+    }
+
+    /// Tells the connection's own task that its state has changed.
+    pub fn wake(&self) {
+        self.changed.notify_one();
+    }
+
+    /// Waits for a call of [`Connection::wake`], which may have come already. Cancel safe.
+    pub fn woken(&self) -> impl Future<Output = ()> {
+        self.changed.notified()
+    }
+
+    /// Ends the connection at once, and drops whatever it has not sent.
+    pub fn close(&self) {
+        self.lock().close();
+        self.wake();
+    }
+
+    /// Waits until the connection is closed. Only its own task may call this. Cancel safe.
+    pub async fn closed(&self) {
+        while self.lock().phase != Phase::Closed {
+            self.woken().await;
+        }
+    }
+}
+
+impl ConnectionState {
+    pub fn phase(&self) -> Phase {
+        self.phase
+    }
+
+    pub fn passed_limit(&self) -> Option<Limit> {
+        self.passed_limit
+    }
+
+    /// How many requests have no reply yet, pings included.
+    pub fn unanswered(&self) -> usize {
+        self.pipeline.len() + self.lease.unanswered_pings()
+    }
+
+    /// Whether a request or a ping could be answered now.
+    pub fn can_answer(&self) -> bool {
+        let is_any_ready = self.pipeline.is_head_ready(self.lease.confirmed_round())
+            || self.lease.has_confirmed_ping();
+        is_any_ready && !self.outbox.is_full()
+    }
+
+    /// Queues a watch event. An event cannot wait or be left out, so a client that is too far behind in
+    /// reading loses its connection, and learns what it missed when it restores its watches.
+    pub fn put_event(&mut self, kind: EventKind, path: &str, zxid: Zxid) {
+        if self.outbox.overflows() {
+            self.close_for(Limit::UnreadBytes);
+        } else if self.phase == Phase::Open {
+            self.outbox.put_event(kind, path, zxid);
+        }
+    }
+
+    /// Ends the connection once the replies that are in its outbox have been sent.
+    pub fn finish(&mut self) {
+        if self.phase == Phase::Open {
+            self.phase = Phase::Finishing;
+        }
+        self.pipeline.abandon();
+        self.lease.abandon_pings();
+    }
+
+    pub fn finish_for(&mut self, limit: Limit) {
+        self.passed_limit.get_or_insert(limit);
+        self.finish();
+    }
+
+    /// Ends the connection at once, and drops whatever it has not sent.
+    pub fn close(&mut self) {
+        self.finish();
+        self.phase = Phase::Closed;
+        self.outbox = Outbox::default();
+    }
+
+    pub fn close_for(&mut self, limit: Limit) {
+        self.passed_limit.get_or_insert(limit);
+        self.close();
+    }
+}

@@ -1,0 +1,81 @@
+//! Why a connection to the client port ends. Each message goes into the server's log, after the
+//! client's address, so its "it" is the client.
+
+use std::io;
+use std::time::Duration;
+
+use paddock_proto::{MAX_REQUEST_BYTES, Zxid};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Ending {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error("it did not finish its handshake within {0:?}")]
+    Slow(Duration),
+    #[error("its first bytes are neither ZooKeeper's handshake nor a four-letter word")]
+    NotAHandshake,
+    #[error("its TLS handshake failed: {0}")]
+    Tls(io::Error),
+    #[error(transparent)]
+    Rejected(#[from] Rejection),
+    #[error(transparent)]
+    BadFrame(#[from] BadFrame),
+    #[error(transparent)]
+    PassedLimit(#[from] Limit),
+}
+
+impl Ending {
+    /// Whether an operator may have something to put right. The other endings are part of normal life.
+    pub fn deserves_warning(&self) -> bool {
+        use Rejection::*;
+        match self {
+            Self::NotAHandshake | Self::Tls(_) | Self::BadFrame(_) | Self::PassedLimit(_) => true,
+            Self::Rejected(FromTheFuture(_) | NoCertificate | TooManySessions(_)) => true,
+            Self::Rejected(Expired | NotServing | ClusterClosed(_) | Overtaken) => false,
+            Self::Io(_) | Self::Slow(_) => false,
+        }
+    }
+}
+
+/// Why a handshake gets no session.
+#[derive(Debug, thiserror::Error)]
+pub enum Rejection {
+    #[error("its session has expired, or its password is wrong")]
+    Expired,
+    #[error("it showed no certificate with a subject, and `enforce.auth.enabled` asks for one")]
+    NoCertificate,
+    #[error("the cluster has {0} sessions already")]
+    TooManySessions(usize),
+    #[error("this member is not in touch with a leader")]
+    NotServing,
+    #[error("the cluster is closed for {0:?} more")]
+    ClusterClosed(Duration),
+    #[error("it has seen zxid {0}, which is later than any in this cluster")]
+    FromTheFuture(Zxid),
+    #[error("its session ended or moved during the handshake")]
+    Overtaken,
+}
+
+/// A frame that cannot be a request.
+#[derive(Debug, thiserror::Error)]
+pub enum BadFrame {
+    #[error("it sent a request that is longer than the limit of {MAX_REQUEST_BYTES} bytes")]
+    TooLong,
+    #[error("it sent a request that is too short to hold a header")]
+    TooShort,
+}
+
+/// A limit that the member enforces by ending the connection. The session goes on.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+pub enum Limit {
+    #[error("it has asked for 64 MiB of replies and events, and not read them")]
+    UnreadBytes,
+    #[error("the member's buffers are at `maxBufferedBytes`, and it is among those that hold most")]
+    MemberBuffers,
+    #[error("its watches would pass `maxWatches` or `maxWatchesPerConnection`")]
+    Watches,
+    #[error(
+        "its numbered writes are out of order, or have overrun the replies that are kept for it"
+    )]
+    ReplyWindow,
+}

@@ -1,0 +1,265 @@
+//! A session's lease, as the member that has its connection knows it.
+//!
+//! # The promise
+//!
+//! **A member tells a client that its session is alive only when the leader has said so.** A client
+//! that holds a lock acts on that word, so a member that is cut off from the cluster must fall silent
+//! instead of answering from its own copy of the state.
+//!
+//! The leader's half of the argument is with its side of the ReadIndex. It ends in this guarantee:
+//! *a session that a ReadIndex round confirms is not expired within its timeout, T, from when that round
+//! began.* This module is the member's half, which carries the guarantee to the two kinds of client.
+//!
+//! ```text
+//! client   ping sent ---------------------------------------> reply
+//! member             arrives, joins a round ... round begins ... confirmed, reply queued
+//! session                                       |<-------- lasts at least T -------->|
+//! lease    |<------ the client counts from here, so it ends first ------>|
+//! ```
+//!
+//! - **Paddock's client** trusts only replies to pings, and counts T from when it *sent* the ping. A ping
+//!   is answered only once a round that began after its arrival has confirmed the session. So the
+//!   client's count starts before the leader's, however long any message takes, and no two clocks are
+//!   compared. The client gives up a fifth of T for clocks that run at different rates.
+//! - **A stock client** trusts any reply, and gives up after 2T/3 without one. So replies are withheld
+//!   unless the last confirming round began at most T/3 ago, which leaves the session those 2T/3.
+//!
+//! # States
+//!
+//! A lease is *unconfirmed* at first if the session was resumed, since that session may be about to
+//! expire. It is *fresh* for T/3 after a confirming round began, and then *stale*. Replies flow only
+//! while it is fresh, and a confirmation makes it fresh again. A session that the leader does not
+//! confirm gets no call here: its lease goes stale, and its connection is closed.
+//!
+//! # Who calls it
+//!
+//! The lease has no lock, clock or I/O of its own. Every caller holds the connection's lock.
+//!
+//! | task | calls |
+//! |---|---|
+//! | the connection's, as requests arrive | [`Lease::join_round`], then [`Lease::push_ping`] and [`Lease::is_renewal_due`] |
+//! | the one that runs the [`rounds`](super::rounds) | [`Lease::confirm`] |
+//! | the connection's, before it sends | [`Lease::pop_confirmed_ping`] and [`Lease::allows_replies`] |
+//! | the apply loop, before an expiry | [`Lease::may_be_relied_on`], to assert the promise |
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use paddock_platform::{Moment, planted_bug};
+
+/// A member numbers its ReadIndex rounds from 1, and runs one at a time. Zero stands for no round.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RoundNumber(pub u64);
+
+pub struct Lease {
+    timeout: Duration,
+    /// The latest round that reports this session alive. It may not have begun yet.
+    joined_round: RoundNumber,
+    /// The latest round in which the leader confirmed this session.
+    confirmed_round: RoundNumber,
+    /// The session lasts for at least `timeout` after this. `None` while the lease is unconfirmed.
+    renewed_at: Option<Moment>,
+    /// Unanswered pings, oldest first.
+    pings: VecDeque<Ping>,
+}
+
+struct Ping {
+    arrived: Moment,
+    /// The ReadIndex round that will answer it.
+    round: RoundNumber,
+}
+
+impl Lease {
+    /// An unconfirmed lease of a session with this timeout.
+    pub fn new(timeout: Duration) -> Self {
+        Self {
+            timeout,
+            joined_round: RoundNumber::default(),
+            confirmed_round: RoundNumber::default(),
+            renewed_at: None,
+            pings: VecDeque::new(),
+        }
+    }
+
+    /// Starts the lease of a session that did not exist before `asked_at`. That needs no round, because
+    /// no leader can have started the session's timeout any earlier.
+    pub fn start_for_new_session(&mut self, asked_at: Moment) {
+        self.renewed_at = Some(asked_at);
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    pub fn joined_round(&self) -> RoundNumber {
+        self.joined_round
+    }
+
+    pub fn confirmed_round(&self) -> RoundNumber {
+        self.confirmed_round
+    }
+
+    /// Notes that `round`, which has not begun, will report this session alive. Returns whether the
+    /// session is new to that round.
+    pub fn join_round(&mut self, round: RoundNumber) -> bool {
+        assert!(round > self.confirmed_round, "a round that has ended cannot be joined");
+        let is_new = round > self.joined_round;
+        self.joined_round = round;
+        is_new
+    }
+
+    /// Notes that the leader has confirmed this session in `round`. The lease counts from when the round
+    /// `began`, because the leader's answer may have been on its way for any length of time.
+    pub fn confirm(&mut self, round: RoundNumber, began: Moment) {
+        assert!(round > self.confirmed_round, "rounds end in order");
+        assert!(round <= self.joined_round, "a round confirms only the sessions that joined it");
+        self.confirmed_round = round;
+        self.renewed_at = Some(began);
+    }
+
+    /// Queues a ping. The session must have joined a round since the ping arrived.
+    pub fn push_ping(&mut self, arrived: Moment) {
+        assert!(
+            self.joined_round > self.confirmed_round,
+            "a ping needs a round that has not ended"
+        );
+        self.pings.push_back(Ping { arrived, round: self.joined_round });
+    }
+
+    pub fn unanswered_pings(&self) -> usize {
+        self.pings.len()
+    }
+
+    /// Whether the oldest ping may be answered.
+    pub fn has_confirmed_ping(&self) -> bool {
+        let Some(oldest) = self.pings.front() else { return false };
+        planted_bug!(PingWithoutLeader => return true);
+        oldest.round <= self.confirmed_round
+    }
+
+    /// Takes the oldest ping if it may be answered, and says when it arrived.
+    pub fn pop_confirmed_ping(&mut self) -> Option<Moment> {
+        if !self.has_confirmed_ping() {
+            return None;
+        }
+        self.pings.pop_front().map(|ping| ping.arrived)
+    }
+
+    /// Forgets the pings of a connection that has ended.
+    pub fn abandon_pings(&mut self) {
+        self.pings.clear();
+    }
+
+    /// Whether the lease is fresh: the session will outlast the trust that a stock client puts in a reply.
+    pub fn allows_replies(&self, now: Moment) -> bool {
+        planted_bug!(PingWithoutLeader => return true);
+        self.was_renewed_within(self.timeout / 3, now)
+    }
+
+    /// Whether half of the fresh time has gone. A round that starts now keeps a busy connection's
+    /// replies from ever being withheld.
+    pub fn is_renewal_due(&self, now: Moment) -> bool {
+        !self.was_renewed_within(self.timeout / 6, now)
+    }
+
+    /// Whether Paddock's client could still be holding a lock on the strength of this lease.
+    pub fn may_be_relied_on(&self, now: Moment) -> bool {
+        self.was_renewed_within(self.timeout * 4 / 5, now)
+    }
+
+    fn was_renewed_within(&self, age: Duration, now: Moment) -> bool {
+        self.renewed_at.is_some_and(|renewed_at| now.since(renewed_at) <= age)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TIMEOUT: Duration = Duration::from_secs(30);
+
+    fn second(seconds: u64) -> Moment {
+        Moment::default() + Duration::from_secs(seconds)
+    }
+
+    /// A lease whose first round began at second 100, and confirmed it.
+    fn confirmed_lease() -> Lease {
+        let mut lease = Lease::new(TIMEOUT);
+        lease.join_round(RoundNumber(1));
+        lease.confirm(RoundNumber(1), second(100));
+        lease
+    }
+
+    #[test]
+    fn a_ping_is_not_answered_by_a_round_that_began_before_it_arrived() {
+        let mut lease = Lease::new(TIMEOUT);
+        lease.join_round(RoundNumber(1));
+        lease.push_ping(second(1));
+        // Round 1 begins at second 2, so the next ping joins round 2.
+        lease.join_round(RoundNumber(2));
+        lease.push_ping(second(3));
+        assert_eq!(lease.pop_confirmed_ping(), None);
+
+        lease.confirm(RoundNumber(1), second(2));
+        assert_eq!(lease.pop_confirmed_ping(), Some(second(1)));
+        assert_eq!(lease.pop_confirmed_ping(), None);
+
+        lease.confirm(RoundNumber(2), second(4));
+        assert_eq!(lease.pop_confirmed_ping(), Some(second(3)));
+    }
+
+    #[test]
+    fn a_ping_whose_round_failed_is_answered_by_a_later_one() {
+        let mut lease = Lease::new(TIMEOUT);
+        lease.join_round(RoundNumber(1));
+        lease.push_ping(second(1));
+        lease.join_round(RoundNumber(2));
+        lease.confirm(RoundNumber(2), second(6));
+        assert_eq!(lease.pop_confirmed_ping(), Some(second(1)));
+    }
+
+    #[test]
+    fn a_session_joins_each_round_once() {
+        let mut lease = Lease::new(TIMEOUT);
+        assert!(lease.join_round(RoundNumber(1)));
+        assert!(!lease.join_round(RoundNumber(1)));
+        assert!(lease.join_round(RoundNumber(2)));
+    }
+
+    #[test]
+    fn replies_are_withheld_from_a_third_of_the_timeout_after_the_round_began() {
+        let mut lease = confirmed_lease();
+        assert!(lease.allows_replies(second(110)));
+        assert!(!lease.allows_replies(second(111)));
+
+        lease.join_round(RoundNumber(2));
+        assert!(!lease.allows_replies(second(111)), "asking the leader proves nothing");
+        lease.confirm(RoundNumber(2), second(111));
+        assert!(lease.allows_replies(second(112)));
+    }
+
+    #[test]
+    fn a_renewal_is_due_while_replies_are_still_allowed() {
+        let lease = confirmed_lease();
+        assert!(!lease.is_renewal_due(second(105)));
+        assert!(lease.is_renewal_due(second(106)));
+        assert!(lease.allows_replies(second(106)));
+    }
+
+    #[test]
+    fn only_a_new_session_is_answered_before_its_first_round() {
+        let mut lease = Lease::new(TIMEOUT);
+        assert!(!lease.allows_replies(second(0)));
+
+        lease.start_for_new_session(second(0));
+        assert!(lease.allows_replies(second(10)));
+        assert!(!lease.allows_replies(second(11)));
+    }
+
+    #[test]
+    fn a_client_relies_on_four_fifths_of_the_timeout() {
+        let lease = confirmed_lease();
+        assert!(lease.may_be_relied_on(second(124)));
+        assert!(!lease.may_be_relied_on(second(125)));
+    }
+}

@@ -3,7 +3,7 @@
 //!
 //! Holders increment a counter, and release while their own last request is still in flight. Each
 //! reads the counter with a local read, so an update is lost if a member grants the lock before it
-//! has applied the last holder's write. Meanwhile the first process is a [rogue](super::rogue),
+//! has applied the last holder's write. Meanwhile the first process is a [`rogue`],
 //! which asks for hand-offs that the server must not make.
 
 use std::pin::pin;

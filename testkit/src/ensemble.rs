@@ -12,8 +12,9 @@ use crate::ReservedPort;
 
 /// A temporary directory and three reserved ports for each member of a cluster.
 ///
-/// Methods name a member by its index, from 0. The member's server id is its index plus one. Dropping
-/// the ensemble deletes the directories and frees the ports, so drop the members' processes first.
+/// Methods name a member by its index, from 0. The member's server id is its index plus one.
+/// Dropping the ensemble deletes the directories and frees the ports, so drop the members'
+/// processes first.
 #[derive(Debug)]
 pub struct Ensemble {
     root: TempDir,
@@ -93,17 +94,17 @@ impl Ensemble {
 
     /// Writes a member's `myid` and `zoo.cfg`.
     ///
-    /// The file holds `dataDir`, `clientPort`, `clientPortAddress`, a `server.N` line for each member,
-    /// and then `settings`, which are whole lines. A later line overrides an earlier one with the same
-    /// key. ZooKeeper needs `initLimit` and `syncLimit` among the settings.
+    /// The file holds `dataDir`, `clientPort`, `clientPortAddress`, a `server.N` line for each
+    /// member, and then `settings`, which are whole lines. A later line overrides an earlier one
+    /// with the same key. ZooKeeper needs `initLimit` and `syncLimit` among the settings.
     pub fn write_config(&self, index: usize, settings: &str) -> io::Result<()> {
         self.write_config_with_peers(index, settings, &self.peer_ports())
     }
 
     /// Like [`Self::write_config`], but takes the `server.N` lines from `peers`.
     ///
-    /// To put proxies between members, start from [`Self::peer_ports`] and replace the other members'
-    /// ports with those of the proxies. For a standalone server, pass no peers.
+    /// To put proxies between members, start from [`Self::peer_ports`] and replace the other
+    /// members' ports with those of the proxies. For a standalone server, pass no peers.
     pub fn write_config_with_peers(
         &self,
         index: usize,

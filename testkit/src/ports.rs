@@ -1,8 +1,8 @@
 //! Loopback ports that stay free for a server that has not started yet, or is restarting.
 //!
 //! Finding a free port and closing it again is a race: any other test, or any outgoing connection,
-//! may be given the port before the server binds it. A [`ReservedPort`] instead keeps a socket bound
-//! to the port, with `SO_REUSEADDR`, and never listens on it. Linux then behaves as follows:
+//! may be given the port before the server binds it. A [`ReservedPort`] instead keeps a socket
+//! bound to the port, with `SO_REUSEADDR`, and never listens on it. Linux then behaves as follows:
 //!
 //! - It gives the port neither to a bind of port 0 nor to an outgoing connection, in any process.
 //! - It lets a server that names the port bind it and listen, provided that the server sets
@@ -21,8 +21,9 @@ pub fn loopback(port: u16) -> SocketAddr {
 
 /// A port on 127.0.0.1 that the system gives to nobody else until this value is dropped.
 ///
-/// A server that names the port can listen on it, stop, and listen again. Only Linux lets two sockets
-/// share a port in this way, so on other systems the port is merely one that was free just now.
+/// A server that names the port can listen on it, stop, and listen again. Only Linux lets two
+/// sockets share a port in this way, so on other systems the port is merely one that was free just
+/// now.
 #[derive(Debug)]
 pub struct ReservedPort {
     number: u16,
@@ -52,7 +53,8 @@ impl ReservedPort {
 
     fn bind(number: u16) -> io::Result<Self> {
         let socket = TcpSocket::new_v4()?;
-        // The option is set only after the bind, so that the bind fails if the port is reserved already.
+        // The option is set only after the bind, so that the bind fails if the port is reserved
+        // already.
         socket.bind(loopback(number))?;
         socket.set_reuseaddr(true)?;
         let number = socket.local_addr()?.port();

@@ -12,8 +12,9 @@ use crate::soon;
 
 /// A child process, which is killed when this value is dropped.
 ///
-/// The methods that wait for the child's output or exit are for tests: they panic after a minute, as
-/// [`soon`] does. A caller with its own time limit takes [`Self::input`] and [`Self::output`] instead.
+/// The methods that wait for the child's output or exit are for tests: they panic after a minute,
+/// as [`soon`] does. A caller with its own time limit takes [`Self::input`] and [`Self::output`]
+/// instead.
 #[derive(Debug)]
 pub struct Process {
     /// The child's standard input, if that is piped. Dropping it ends the input.
@@ -41,9 +42,9 @@ impl Process {
         Self::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()))
     }
 
-    /// Runs `command` as the leader of a new process group. Signals and the final kill go to the whole
-    /// group, so they reach a server that runs under a wrapper such as `strace`. Ctrl-C at the terminal
-    /// does not reach the group.
+    /// Runs `command` as the leader of a new process group. Signals and the final kill go to the
+    /// whole group, so they reach a server that runs under a wrapper such as `strace`. Ctrl-C at
+    /// the terminal does not reach the group.
     pub fn spawn_group(command: &mut Command) -> Result<Self> {
         let mut process = Self::spawn(command.process_group(0))?;
         process.leads_group = true;

@@ -1,7 +1,8 @@
 //! A client that sends exactly the frames that it is given, and hands back the frames that arrive.
 //!
 //! It has no background task, sends no pings, and never reconnects or resends. A test can therefore
-//! act as any stock client would, or as none should, and a benchmark measures little but the server.
+//! act as any stock client would, or as none should, and a benchmark measures little but the
+//! server.
 
 use std::io;
 
@@ -33,11 +34,11 @@ const MAX_READ_BYTES: usize = 64 << 10;
 /// `(OpCode, body)` pair, or [`Encoded`] bytes. There are three ways to send one:
 ///
 /// - [`call`](Self::call) sends one request and waits for its reply.
-/// - [`queue`](Self::queue) adds a request to a buffer. [`receive`](Self::receive) sends the buffer in
-///   one write, and returns the next reply or watch event.
-/// - A load generator calls [`flush`](Self::flush) and [`read_more`](Self::read_more) itself, and then
-///   drains [`buffered_frame`](Self::buffered_frame). That costs one write and one read for each batch,
-///   and no allocation for each request.
+/// - [`queue`](Self::queue) adds a request to a buffer. [`receive`](Self::receive) sends the buffer
+///   in one write, and returns the next reply or watch event.
+/// - A load generator calls [`flush`](Self::flush) and [`read_more`](Self::read_more) itself, and
+///   then drains [`buffered_frame`](Self::buffered_frame). That costs one write and one read for
+///   each batch, and no allocation for each request.
 ///
 /// ```no_run
 /// # use paddock_platform::Platform;
@@ -65,8 +66,8 @@ const MAX_READ_BYTES: usize = 64 << 10;
 ///
 /// # Time limits
 /// A client from [`handshake`](Self::handshake) reads no clock and sets no timer, so it suits the
-/// simulator and the benchmark. The other constructors are for tests: their clients panic if the server
-/// stays silent for a minute while they wait for it.
+/// simulator and the benchmark. The other constructors are for tests: their clients panic if the
+/// server stays silent for a minute while they wait for it.
 ///
 /// # Cancel safety
 /// Reading is cancel safe, but writing is not. Drop a client whose write may have been cancelled.
@@ -164,8 +165,8 @@ impl RawClient {
         Ok(client)
     }
 
-    /// Sends `request` over a connection from any [`Network`](paddock_platform::Network), and waits for
-    /// the response. An expired session is no error here: look at [`Self::session`].
+    /// Sends `request` over a connection from any [`Network`](paddock_platform::Network), and waits
+    /// for the response. An expired session is no error here: look at [`Self::session`].
     pub async fn handshake(stream: Stream, request: &ConnectRequest) -> io::Result<Self> {
         let mut client = Self {
             session: ConnectResponse::default(),
@@ -286,15 +287,16 @@ impl RawClient {
         self.unanswered
     }
 
-    /// Sends what is buffered, and tells whether the server then closes the connection without sending
-    /// another byte.
+    /// Sends what is buffered, and tells whether the server then closes the connection without
+    /// sending another byte.
     pub async fn is_closed_next(&mut self) -> bool {
         // The server may have hung up already, which the read will show too.
         self.flush().await.ok();
         self.input.is_empty() && self.read_more().await.is_err()
     }
 
-    /// Gives up the connection, for a caller that reads and writes at once. Buffered bytes are lost.
+    /// Gives up the connection, for a caller that reads and writes at once. Buffered bytes are
+    /// lost.
     pub fn into_stream(self) -> Stream {
         self.stream
     }

@@ -11,8 +11,8 @@ use crate::soon;
 /// A ZooKeeper that is still starting may accept a connection and never answer it.
 const MODE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Sends `word` to `address`, and returns all that the server says before it hangs up. Any other text
-/// works too, such as an HTTP/1.0 request.
+/// Sends `word` to `address`, and returns all that the server says before it hangs up. Any other
+/// text works too, such as an HTTP/1.0 request.
 ///
 /// # Panics
 /// If the server has not hung up after a minute.

@@ -1,5 +1,5 @@
-//! Backups, and new clusters that are bootstrapped from a backup or from the survivors of an old one.
-//! `lease_wait.rs` tests how long such a cluster stays closed.
+//! Backups, and new clusters that are bootstrapped from a backup or from the survivors of an old
+//! one. `lease_wait.rs` tests how long such a cluster stays closed.
 
 use std::fs;
 use std::time::{Duration, Instant};
@@ -141,7 +141,8 @@ async fn a_survivor_bootstraps_a_new_cluster_that_turns_old_members_away() -> Re
     assert_eq!(recovered.dropped_ephemerals, 1);
     let mut new = start_in(&new_dir, 3).await?;
 
-    // The old cluster's member 1, which has the third write, comes back in the place of the new one.
+    // The old cluster's member 1, which has the third write, comes back in the place of the new
+    // one.
     new.stop(1).await?;
     fs::remove_dir_all(new_dir.join("1"))?;
     fs::rename(old_dir.join("1"), new_dir.join("1"))?;

@@ -178,7 +178,8 @@ async fn a_member_that_restarts_alone_applies_what_it_knew_committed_and_no_more
         impatient.set("/n", "never committed").await.unwrap_err();
     }
 
-    // The WAL notes the commit index only now and then, so the last committed writes may be left out.
+    // The WAL notes the commit index only now and then, so the last committed writes may be left
+    // out.
     cluster.restart(leader).await?;
     assert!((zxids[200]..=committed).contains(&status_of(&cluster, leader).zxid));
     Ok(())

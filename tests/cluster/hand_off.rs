@@ -1,5 +1,5 @@
-//! The early hand-off: a lock passes to the next in line before its release commits, but only when that
-//! is safe.
+//! The early hand-off: a lock passes to the next in line before its release commits, but only when
+//! that is safe.
 //!
 //! These tests stall every member's fsyncs, so that nothing can commit. A waiter that gets the lock
 //! meanwhile can only have got it by a hand-off.
@@ -105,8 +105,8 @@ async fn a_hand_off_stands_when_the_last_holders_member_dies() -> Result<()> {
     let Queue { first, second, third } = line_up(&cluster).await?;
     machines.set_fsyncs(Fsyncs::Stall);
 
-    // Each of these writes goes into a batch of its own, until the member may propose no more. So the
-    // release that follows stays in the member's memory.
+    // Each of these writes goes into a batch of its own, until the member may propose no more. So
+    // the release that follows stays in the member's memory.
     let mut blocked = Vec::new();
     for count in 1..=BLOCKING_WRITES {
         blocked.push(begin(bystander.set("/", "")).await);

@@ -26,7 +26,8 @@ async fn a_locks_parent_stays_once_someone_sets_or_creates_it() -> Result<()> {
         guard.unlock().await?;
     }
 
-    // `/untouched` was the last to empty, so the reaper has looked at the others by the time it goes.
+    // `/untouched` was the last to empty, so the reaper has looked at the others by the time it
+    // goes.
     until(async || client.exists("/untouched").await.unwrap().is_none()).await;
     assert_eq!(client.children("/").await?, ["acl", "created", "data", "through", "zookeeper"]);
     Ok(())

@@ -1,7 +1,7 @@
 //! A restored or imported cluster stays closed until every lease of the old cluster has lapsed.
 //!
-//! The new cluster does not know the old one's sessions. If it opened at once, it could grant a lock
-//! that a client of the old cluster still believes that it holds.
+//! The new cluster does not know the old one's sessions. If it opened at once, it could grant a
+//! lock that a client of the old cluster still believes that it holds.
 
 use std::path::Path;
 use std::time::{Duration, Instant};

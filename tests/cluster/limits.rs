@@ -1,23 +1,15 @@
-//! What one client may take, and what happens when it asks for more.
+//! Limits on the tree, on requests, on watches and on connections.
 
 use std::net::TcpStream;
-use std::task::Poll;
 
-use futures_util::poll;
 use paddock_client::{CreateMode, Error, ErrorCode};
-use paddock_platform::Stream;
 use paddock_proto::request::{
-    ANY_VERSION, Contend, Create, CreateFlags, Multi, MultiRead, Numbered, Read, SetWatches,
-    Versioned, Write,
+    ANY_VERSION, Contend, Create, CreateFlags, Multi, Read, SetWatches, Versioned, Write,
 };
-use paddock_proto::{
-    Acl, Encode, MAX_MULTI_STEPS, MAX_UNANSWERED, OpCode, REPLY_WINDOW_BYTES, Xid, wire,
-};
+use paddock_proto::{Acl, MAX_MULTI_STEPS, Xid};
 use paddock_server::LocalCluster;
-use paddock_testkit::requests::{create, lookup, set};
-use paddock_testkit::{Encoded, RawClient, words};
-use tokio::io::AsyncWriteExt;
-use tokio::task::JoinSet;
+use paddock_testkit::requests::lookup;
+use paddock_testkit::{RawClient, words};
 
 use crate::support::*;
 
@@ -210,152 +202,5 @@ async fn silent_sockets_give_way_to_clients_and_probes() -> Result<()> {
     }
     assert_eq!(clients.len(), MAX_CONNECTIONS as usize);
     assert_eq!(clients[0].code(Read::Exists(lookup("/"))).await?, 0);
-    Ok(())
-}
-
-#[tokio::test]
-async fn clients_that_never_read_are_closed_at_the_members_limit_and_quiet_ones_are_not()
--> Result<()> {
-    const BUFFER_MIB: usize = 16;
-    let cluster = start_with(1, |config| config.max_buffered_bytes(BUFFER_MIB << 20)).await?;
-    let client = connect(&cluster).await?;
-    client.create("/large", vec![7; 1_000_000], CreateMode::Persistent).await?;
-    let mut quiet = RawClient::open(&cluster.connect_string()).await?;
-
-    let mut stalled = Vec::new();
-    for _ in 0..30 {
-        let mut raw = RawClient::open(&cluster.connect_string()).await?;
-        for _ in 0..100 {
-            raw.queue(Read::GetData(lookup("/large")));
-        }
-        raw.flush().await?;
-        stalled.push(raw);
-    }
-    // Each stalled connection holds a reply of a megabyte at least. The other two hold nothing.
-    until(async || status_of(&cluster, 1).connections <= 2 + BUFFER_MIB).await;
-    assert_eq!(quiet.code(Read::Exists(lookup("/"))).await?, 0);
-    Ok(())
-}
-
-/// Sends `request` as fast as the server takes it, and discards the replies. The two tasks that do so
-/// end only if the connection does.
-async fn flood(address: &str, request: &[u8], tasks: &mut JoinSet<()>) -> Result<()> {
-    let Stream { mut reader, mut writer, .. } = RawClient::open(address).await?.into_stream();
-    let mut frame = Vec::new();
-    wire::put_frame(&mut frame, |out| (Xid(1), Encoded(request)).encode(out));
-    let frames = frame.repeat(1000);
-    tasks.spawn(async move { while writer.write_all(&frames).await.is_ok() {} });
-    tasks.spawn(async move {
-        tokio::io::copy(&mut reader, &mut tokio::io::sink()).await.ok();
-    });
-    Ok(())
-}
-
-#[tokio::test]
-async fn backpressure_keeps_a_flood_of_requests_and_nonsense_from_starving_anyone() -> Result<()> {
-    let cluster = start(1).await?;
-    let address = cluster.connect_string();
-    let client = connect_with_timeout(&address, SHORT_SESSION).await?;
-    let session = client.session_id();
-
-    let mut floods = JoinSet::new();
-    let nonsense = (OpCode::SET_DATA, Encoded(b"no path at all"));
-    flood(&address, &set("/", b"flood").to_bytes(), &mut floods).await?;
-    flood(&address, &Read::GetData(lookup("/")).to_bytes(), &mut floods).await?;
-    flood(&address, &nonsense.to_bytes(), &mut floods).await?;
-
-    throughout(SHORT_SESSION * 3 / 2, async || {
-        client.fair_lock("/lock").run(async |_| ()).await.unwrap();
-        assert!(status_of(&cluster, 1).outstanding <= 4 * MAX_UNANSWERED);
-    })
-    .await;
-    assert_eq!(client.session_id(), session);
-    assert!(floods.try_join_next().is_none(), "a flood lost its connection");
-    Ok(())
-}
-
-/// The reads ahead of a write must be answered before the write is applied, and every other client
-/// waits meanwhile. So they get a limited share of time, and a connection that needs more is closed.
-#[tokio::test]
-async fn reads_that_cost_much_and_send_little_cannot_hold_up_a_write() -> Result<()> {
-    const READS: usize = 300;
-    let cluster = start(1).await?;
-    let client = connect(&cluster).await?;
-    let long_name = format!("/{}", "0".repeat(10_000));
-    for _ in 0..10 {
-        client.create(&long_name, "", CreateMode::Sequential).await?;
-    }
-
-    let mut raw = RawClient::open(&cluster.connect_string()).await?;
-    let costly = Read::MultiRead(MultiRead(vec![Read::GetChildren(lookup("/")); 1000])).to_bytes();
-    for _ in 0..READS {
-        raw.queue(Encoded(&costly));
-    }
-    raw.queue(set("/", b""));
-    raw.flush().await?;
-
-    let mut replies = 0;
-    while replies < READS && raw.receive().await.is_ok() {
-        replies += 1;
-    }
-    assert!(replies < READS);
-    let (_, root) = client.get("/").await?;
-    assert_eq!(root.version, 1);
-    Ok(())
-}
-
-/// This client overruns the window by acknowledging nothing. A client that does acknowledge can overrun
-/// it too, because the window shrinks when all sessions together keep too many replies.
-#[tokio::test]
-async fn a_client_that_overruns_its_reply_window_gets_its_replies_and_goes_on() -> Result<()> {
-    const SEQUENCE_DIGITS: usize = 10;
-    const OVERHEAD_BYTES_PER_REPLY: usize = 40;
-    let path = format!("/{}", "p".repeat(16_000));
-    let create_numbered = |number, acknowledged| {
-        let envelope = (OpCode::NUMBERED, Numbered { number, acknowledged });
-        (envelope, create(&path, CreateFlags::SEQUENTIAL))
-    };
-    let cluster = start(1).await?;
-    let mut raw = RawClient::open(&cluster.connect_string()).await?;
-
-    let reply_bytes = path.len() + SEQUENCE_DIGITS + OVERHEAD_BYTES_PER_REPLY;
-    let fitting = (REPLY_WINDOW_BYTES / reply_bytes) as u64;
-    for number in 1..=fitting {
-        raw.call(create_numbered(number, 0)).await?;
-    }
-
-    // The write that overruns the window is answered. The next one closes the connection.
-    let overrunning = raw.queue(create_numbered(fitting + 1, 0));
-    raw.queue(create_numbered(fitting + 2, 0));
-    raw.queue(create_numbered(fitting + 3, 0));
-    assert_eq!(raw.receive().await?.header.xid, overrunning);
-    assert!(raw.is_closed_next().await);
-
-    let mut raw = RawClient::resume(&cluster.connect_string(), &raw.session).await?;
-    assert_eq!(raw.code(create_numbered(fitting + 2, fitting + 1)).await?, 0);
-    Ok(())
-}
-
-#[tokio::test]
-async fn the_clients_queue_is_bounded_and_abandoned_calls_leave_it() -> Result<()> {
-    let cluster = start(1).await?;
-    let (client, link) = connect_by_link(&cluster).await?;
-    let megabyte = vec![0; 1_000_000];
-
-    link.cut();
-    let mut queued = Vec::new();
-    let first_answer = loop {
-        let mut call = Box::pin(client.set("/", &megabyte));
-        match poll!(&mut call) {
-            Poll::Pending => queued.push(call),
-            Poll::Ready(answer) => break answer,
-        }
-        assert!(queued.len() <= 300, "the queue has no bound");
-    };
-    assert_eq!(first_answer, Err(Error::QueueFull));
-
-    drop(queued);
-    link.restore();
-    assert_eq!(client.set("/", "").await?.version, 1);
     Ok(())
 }

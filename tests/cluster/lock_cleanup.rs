@@ -1,4 +1,5 @@
-//! However a contender goes away, and whatever is lost on the way, it leaves no znode to block others.
+//! However a contender goes away, and whatever is lost on the way, it leaves no znode to block
+//! others.
 
 use std::time::Duration;
 
@@ -170,7 +171,8 @@ async fn a_release_survives_the_loss_of_its_request_or_its_reply_and_spares_the_
             until(async || holder.state() == ConnectionState::Reconnecting).await;
             link.restore();
 
-            // The client sends the release again. The successor's unlock would fail if it lost by that.
+            // The client sends the release again. The successor's unlock would fail if it lost by
+            // that.
             soon(release).await?;
             soon(successor).await??.unlock().await?;
         }
@@ -185,7 +187,8 @@ async fn ten_thousand_races_of_acquire_cancel_and_release_leave_nothing_running(
     let alive_tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
     let tasks_before = alive_tasks();
 
-    // A hundred racers share forty locks. Each attempt gives up after a number of yields that varies.
+    // A hundred racers share forty locks. Each attempt gives up after a number of yields that
+    // varies.
     let racers = (0..100).map(async |racer| {
         let (make_lock, _) = BOTH_LOCKS[racer % 2];
         let lock = make_lock(&client, &format!("/locks/{}", racer % 40)).hold_limit(LONG_SESSION);

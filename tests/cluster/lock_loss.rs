@@ -1,7 +1,7 @@
 //! A holder that loses its lock is told so, and told why, and cannot write any more.
 //!
-//! [`Machine::skip`] stands in for a pause of the client's process: its clock jumps, while the cluster
-//! has seen no time pass and so keeps the session.
+//! [`Machine::skip`] stands in for a pause of the client's process: its clock jumps, while the
+//! cluster has seen no time pass and so keeps the session.
 
 use std::future::pending;
 use std::sync::Arc;
@@ -50,7 +50,8 @@ async fn a_holder_whose_znode_is_deleted_is_told_and_fenced() -> Result<()> {
         assert!(next.fencing_token() > guard.fencing_token());
         assert_eq!(text(&operator, "/").await?, "in time");
 
-        // Neither the old holder's release nor a second forced one takes the lock from the new holder.
+        // Neither the old holder's release nor a second forced one takes the lock from the new
+        // holder.
         assert_eq!(guard.unlock().await, Err(LockError::Lost(LossReason::Deleted)));
         assert!(!operator.force_release(&listed).await?);
         next.unlock().await?;
@@ -102,8 +103,8 @@ async fn a_holder_that_wakes_from_a_pause_knows_at_once_and_for_good() -> Result
     assert_eq!(guard.lost().now_or_never(), Some(LossReason::LeaseLapsed));
     assert_fenced(&guard.client()).await;
 
-    // The session has survived. The client releases the lost lock although the guard still exists, and
-    // the waiter has kept its place.
+    // The session has survived. The client releases the lost lock although the guard still exists,
+    // and the waiter has kept its place.
     let next = soon(waiter).await?;
     assert!(next.is_held());
     assert!(!guard.is_held());

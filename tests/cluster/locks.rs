@@ -117,7 +117,8 @@ async fn a_waiter_that_leaves_the_middle_of_the_queue_lets_nobody_in() -> Result
                 assert_eq!(soon(middle_waits).await.unwrap_err(), LockError::SessionEnded);
             }
         }
-        // Any event that the delete caused reaches the last waiter before a read that shows the delete.
+        // Any event that the delete caused reaches the last waiter before a read that shows the
+        // delete.
         until_children(&last, "/lock", 2).await;
         assert!(poll!(tokio::task::unconstrained(&mut last_waits)).is_pending());
 

@@ -1,5 +1,6 @@
 //! Black-box tests: real clusters, reached through the public crates and the wire.
 
+mod backpressure;
 mod backups;
 mod bad_input;
 mod disks;

@@ -219,7 +219,8 @@ async fn followers_that_the_leader_seems_to_refuse_one_at_a_time_start_no_electi
 async fn on_loopback_only_a_server_that_can_read_the_members_keys_may_join() -> Result<()> {
     let mut cluster = start(3).await?;
     let [leader, follower, stranger] = roles(&cluster).await;
-    // Overwriting the files hides the keys from the stranger, as their mode would from another user.
+    // Overwriting the files hides the keys from the stranger, as their mode would from another
+    // user.
     let mut hidden = Vec::new();
     for member in [leader, follower] {
         let path = data_dir_of(&cluster, member).join("paddock/peer-key");

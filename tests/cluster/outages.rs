@@ -90,8 +90,8 @@ async fn an_election_never_has_two_winners_through_a_lost_quorum() -> Result<()>
         let candidate = client.election("/leader").candidate(&name.to_string());
         candidates.spawn(stand_for_ever(candidate, wins.clone()));
     }
-    // This looks at the newest win first. A lost guard stays lost, so if an older one is then seen to be
-    // held, the two really overlapped.
+    // This looks at the newest win first. A lost guard stays lost, so if an older one is then seen
+    // to be held, the two really overlapped.
     let winners = || wins.lock().iter().rev().filter(|guard| guard.is_held()).count();
 
     for round in 1..=2 {

@@ -1,7 +1,8 @@
 //! Members whose data is emptied, reverted to an old copy, or damaged.
 //!
-//! Raft assumes that a member remembers its votes and the entries that it acknowledged. A member that
-//! has forgotten them must rejoin as a newcomer or stop, or else committed writes could be lost.
+//! Raft assumes that a member remembers its votes and the entries that it acknowledged. A member
+//! that has forgotten them must rejoin as a newcomer or stop, or else committed writes could be
+//! lost.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -24,8 +25,8 @@ async fn kill_and_empty(cluster: &mut LocalCluster, member: ServerId) -> Result<
     Ok(fs::remove_dir_all(folder(cluster, member))?)
 }
 
-/// Copies a member's folder into a new data directory. A copy of a running member's folder is what a
-/// crash would leave.
+/// Copies a member's folder into a new data directory. A copy of a running member's folder is what
+/// a crash would leave.
 fn copy_folder(cluster: &LocalCluster, member: ServerId) -> Result<TempDir> {
     let copy = TempDir::new()?;
     copy_dir(&folder(cluster, member), &copy.path().join("paddock"))?;
@@ -134,7 +135,8 @@ async fn a_member_never_follows_a_leader_that_lacks_what_it_has_committed() -> R
         client.set("/", "acknowledged").await?;
     }
 
-    // The only member that could notice the revert is cut off, so the other two start a second history.
+    // The only member that could notice the revert is cut off, so the other two start a second
+    // history.
     cluster.isolate(leader)?;
     kill_and_revert(&mut cluster, reverted, &old_copy).await?;
     cluster.restart(reverted).await?;

@@ -15,7 +15,8 @@ use crate::support::*;
 
 const NO_NODE: i32 = ErrorCode::NoNode as i32;
 
-/// Asks the server at `address` to resume `session`, and tells whether it calls the session expired.
+/// Asks the server at `address` to resume `session`, and tells whether it calls the session
+/// expired.
 async fn is_told_expired(address: &str, session: &ConnectResponse) -> Result<bool> {
     Ok(RawClient::resume(address, session).await?.session == ConnectResponse::default())
 }

@@ -113,7 +113,8 @@ struct OneClient {
     client_address: SocketAddr,
 }
 
-/// The client makes three requests: it creates `/mine`, and watches that and a path with an escape code.
+/// The client makes three requests: it creates `/mine`, and watches that and a path with an escape
+/// code.
 async fn start_with_one_client() -> Result<OneClient> {
     let cluster = start_with(1, |config| config.four_letter_words(["*"])).await?;
     let socket = TcpStream::connect(cluster.connect_string()).await?;

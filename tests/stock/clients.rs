@@ -1,4 +1,5 @@
-//! Programs in other languages use the cluster while its members are killed. Each checks its own results.
+//! Programs in other languages use the cluster while its members are killed. Each checks its own
+//! results.
 
 use paddock_testkit::Process;
 
@@ -8,8 +9,8 @@ use crate::support::*;
 
 /// Runs a program while each member is killed and restarted.
 ///
-/// The program prints "ready" when it is ready for a kill, and gets a line after each kill. The end of
-/// its input means that all members are back. It then makes its last checks and prints "done".
+/// The program prints "ready" when it is ready for a kill, and gets a line after each kill. The end
+/// of its input means that all members are back. It then makes its last checks and prints "done".
 async fn run_through_kills(
     start_program: impl AsyncFnOnce(&str, &str) -> Result<Process>,
     name: &str,

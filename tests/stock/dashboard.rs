@@ -32,7 +32,8 @@ async fn the_dashboard_shows_members_znodes_and_locks_and_escapes_what_clients_w
     let [leader, _, lost] = roles(&cluster).await;
     cluster.kill(lost).await?;
 
-    // The markup is a label, a znode's data and a znode's name. The parent's name needs URL encoding.
+    // The markup is a label, a znode's data and a znode's name. The parent's name needs URL
+    // encoding.
     let client = Client::builder().label(MARKUP).connect(&cluster.connect_string()).await?;
     client.create("/a+b &c#", MARKUP, CreateMode::Persistent).await?;
     let path = format!("/a+b &c#/{MARKUP}");

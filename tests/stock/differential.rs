@@ -1,9 +1,10 @@
 //! The same random requests go to ZooKeeper and to Paddock, and every reply and event must agree.
 //!
-//! Paddock follows ZooKeeper 3.9, and Debian has 3.8. The generator avoids the requests on which those
-//! differ: `exists` on a znode that may not be read, `create2` in a multi, `checkWatches`, and two kinds
-//! of watch from one connection on one path. It also gives no step of a multi flags that its opcode
-//! cannot have. No client sends that, and the two servers refuse it in different ways.
+//! Paddock follows ZooKeeper 3.9, and Debian has 3.8. The generator avoids the requests on which
+//! those differ: `exists` on a znode that may not be read, `create2` in a multi, `checkWatches`,
+//! and two kinds of watch from one connection on one path. It also gives no step of a multi flags
+//! that its opcode cannot have. No client sends that, and the two servers refuse it in different
+//! ways.
 
 mod side;
 

@@ -78,7 +78,8 @@ impl Generator {
         let path = self.path();
         let version = self.pick(&[ANY_VERSION, ANY_VERSION, ANY_VERSION, 0, 1, 2]);
         let data = self.pick(&[None, Some(&b""[..]), Some(b"one"), Some(b"another")]);
-        // Flags 0 to 3 are persistent and ephemeral, plain and sequential. The rest need another opcode.
+        // Flags 0 to 3 are persistent and ephemeral, plain and sequential. The rest need another
+        // opcode.
         let flags = self.argument(placement, &[0, 0, 0, 0, 0, 0, 1, 1, 2, 3], &[4, 5, 9]);
         let node = Create { path: path.clone(), data, acl: self.acl(), flags: CreateFlags(flags) };
 

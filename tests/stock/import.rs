@@ -1,7 +1,7 @@
 //! Files that a real ZooKeeper wrote under load become Paddock clusters.
 //!
-//! ZooKeeper's snapshots are fuzzy: writes go on while one is taken. So the import must come to the same
-//! tree from any of them, and must notice when a log that it needs is missing.
+//! ZooKeeper's snapshots are fuzzy: writes go on while one is taken. So the import must come to the
+//! same tree from any of them, and must notice when a log that it needs is missing.
 
 mod files;
 
@@ -80,7 +80,8 @@ async fn compressed_snapshots_are_imported() -> Result<()> {
     Ok(())
 }
 
-// A log is a header and then records. A record is a checksum, a length, that many bytes, and one more.
+// A log is a header and then records. A record is a checksum, a length, that many bytes, and one
+// more.
 const LOG_HEADER_BYTES: usize = 16;
 const FIRST_LENGTH_AT: usize = LOG_HEADER_BYTES + 8;
 
@@ -150,8 +151,8 @@ fn import_from(zookeeper: &ZooKeeper) -> Result<Imported, ImportError> {
     paddock_server::import(&zookeeper.data_dir, log_dir, TempDir::new().unwrap().path(), |_| {})
 }
 
-/// Imports from each snapshot, newest first, and checks that all come to the same result. This removes
-/// every snapshot but the oldest, and returns the import from that one.
+/// Imports from each snapshot, newest first, and checks that all come to the same result. This
+/// removes every snapshot but the oldest, and returns the import from that one.
 fn import_from_every_snapshot(zookeeper: &ZooKeeper) -> Result<Imported> {
     let mut from_newer = Vec::new();
     for newest in list(&zookeeper.data_dir, "snapshot.")[1..].iter().rev() {
@@ -172,8 +173,8 @@ fn import_from_every_snapshot(zookeeper: &ZooKeeper) -> Result<Imported> {
     Ok(from_oldest)
 }
 
-/// Removes the last log of the epoch before `last_epoch`, and returns the error of the import. Zxids
-/// start afresh in each epoch, so they alone do not show this gap.
+/// Removes the last log of the epoch before `last_epoch`, and returns the error of the import.
+/// Zxids start afresh in each epoch, so they alone do not show this gap.
 fn error_without_the_end_of_an_epoch(zookeeper: &ZooKeeper, last_epoch: u64) -> Result<String> {
     let lost = list(&zookeeper.log_dir, &format!("log.{}0000", last_epoch - 1)).pop().unwrap();
     fs::remove_file(&lost)?;

@@ -9,8 +9,8 @@ use paddock_testkit::Process;
 use crate::programs::{self, ask, finish};
 use crate::support::*;
 
-/// Checks that our lock and the program's lock of the kind `theirs` exclude each other, whichever comes
-/// first.
+/// Checks that our lock and the program's lock of the kind `theirs` exclude each other, whichever
+/// comes first.
 async fn assert_exclusive(
     client: &Client,
     ours: Lock,

@@ -4,8 +4,8 @@ use paddock_server::LocalCluster;
 
 use crate::support::*;
 
-/// Kills and restarts the leader and then each other member. So every client loses its connection, and
-/// at least two leaders die. Each member stays down until `meanwhile` returns.
+/// Kills and restarts the leader and then each other member. So every client loses its connection,
+/// and at least two leaders die. Each member stays down until `meanwhile` returns.
 pub async fn kill_each_member(
     cluster: &mut LocalCluster,
     mut meanwhile: impl AsyncFnMut(&LocalCluster) -> Result<()>,

@@ -1,7 +1,7 @@
 //! ZooKeeper's own clients against Paddock, and Paddock against ZooKeeper itself.
 //!
-//! A "stock" client is one that knows nothing of Paddock. A missing tool fails its test, so start these
-//! with the script `run` beside this file, which installs the tools first.
+//! A "stock" client is one that knows nothing of Paddock. A missing tool fails its test, so start
+//! these with the script `run` beside this file, which installs the tools first.
 
 mod clients;
 mod copy;

@@ -46,8 +46,8 @@ async fn zk_cli_runs_the_everyday_commands() -> Result<()> {
     Ok(())
 }
 
-/// Waits until some member has the shell's watch. The shell does not retry a command, so it must not be
-/// given one while it is between members.
+/// Waits until some member has the shell's watch. The shell does not retry a command, so it must
+/// not be given one while it is between members.
 async fn until_shell_is_connected(cluster: &LocalCluster) {
     let members = || cluster.ids().filter_map(|id| cluster.server(id).ok());
     until(async || members().any(|member| member.status().watches > 0)).await;

@@ -7,7 +7,8 @@ use tokio::process::Command;
 use crate::programs::{self, ask, finish};
 use crate::support::*;
 
-/// Makes an authority, a certificate for the members, and one for a client whose subject holds a comma.
+/// Makes an authority, a certificate for the members, and one for a client whose subject holds a
+/// comma.
 const MAKE_CERTIFICATES: &str = "
     new='openssl req -x509 -newkey rsa:2048 -nodes -days 1'
     $new -subj /CN=authority -keyout ca.key -out ca.pem

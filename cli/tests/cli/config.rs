@@ -17,7 +17,8 @@ async fn check(dir: &TempDir) -> Result<Finished> {
 async fn a_file_without_servers_is_a_standalone_server_however_it_was_saved() -> Result<()> {
     let dir = TempDir::new()?;
     let data_dir = dir.path().join("my données");
-    // The file has a byte order mark, Windows line ends, stray spaces, a colon, and no final line end.
+    // The file has a byte order mark, Windows line ends, stray spaces, a colon, and no final line
+    // end.
     let text = format!(
         "\u{feff}tickTime = 1000 \r\n# Größe: a comment\r\n\r\n  dataDir={}\r\nclientPort:0\r\n\
          clientPortAddress=localhost\r\nmaxSessionTimeout=7000\r\nautopurge.purgeInterval=1",

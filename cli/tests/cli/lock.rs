@@ -39,7 +39,8 @@ async fn hold(hosts: &str, options: &str, script: &str) -> Result<Holder> {
     Ok(Holder { wrapper, printed })
 }
 
-/// Whether any of these processes, whose ids have spaces between them, can still run. A zombie cannot.
+/// Whether any of these processes, whose ids have spaces between them, can still run. A zombie
+/// cannot.
 async fn is_any_running(pids: &str) -> Result<bool> {
     let listing = run(command("ps").args(["-o", "stat=", "-p", &pids.replace(' ', ",")])).await?;
     Ok(String::from_utf8(listing.stdout)?.lines().any(|state| !state.trim().starts_with('Z')))

@@ -1,4 +1,5 @@
-//! TLS with the files that `paddock certs` makes, what is refused without it, and secrets in the log.
+//! TLS with the files that `paddock certs` makes, what is refused without it, and secrets in the
+//! log.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -26,7 +27,8 @@ fn peer_tls_settings(certs: &Path, host: &str) -> String {
     )
 }
 
-/// The settings that make a member serve only clients with certificates, of which `root` is the super user.
+/// The settings that make a member serve only clients with certificates, of which `root` is the
+/// super user.
 fn client_tls_settings(certs: &Path, port: &ReservedPort) -> String {
     let certs = certs.display();
     let port = port.number();

@@ -16,12 +16,12 @@ use tokio::process::Command;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_paddock");
 
-/// A command that inherits neither Paddock's settings nor ignored signals from whoever runs the tests.
-/// Every process that a test starts comes from here.
+/// A command that inherits neither Paddock's settings nor ignored signals from whoever runs the
+/// tests. Every process that a test starts comes from here.
 ///
-/// A shell ignores SIGINT and SIGQUIT for a background job, and `nohup` ignores SIGHUP. Children inherit
-/// that, and `paddock lock` deliberately leaves such a signal ignored. GNU `env` restores the defaults
-/// and then replaces itself with the program, so the process id is the program's.
+/// A shell ignores SIGINT and SIGQUIT for a background job, and `nohup` ignores SIGHUP. Children
+/// inherit that, and `paddock lock` deliberately leaves such a signal ignored. GNU `env` restores
+/// the defaults and then replaces itself with the program, so the process id is the program's.
 pub fn command(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new("env");
     command.arg("--default-signal").arg(program);

@@ -25,8 +25,8 @@ const SLOW_FSYNC: Duration = Duration::from_millis(20);
 /// One machine's clock, network and disk. Clones share their faults.
 ///
 /// Until told otherwise these are the real ones, with two differences. Only the names given to
-/// [`Machine::point`] resolve. And a connection goes silent once its sending half is closed, as it does
-/// behind some proxies.
+/// [`Machine::point`] resolve. And a connection goes silent once its sending half is closed, as it
+/// does behind some proxies.
 #[derive(Clone, Default)]
 pub struct Machine {
     state: Arc<State>,
@@ -84,8 +84,9 @@ impl Machine {
         config_in(data_dir).platform(self.platform())
     }
 
-    /// Starts member `id` on new ports, and points the names `m{id}:2888` and `m{id}:2181` at its peer
-    /// port and its client port. The member listens for peers on a loopback address of its own.
+    /// Starts member `id` on new ports, and points the names `m{id}:2888` and `m{id}:2181` at its
+    /// peer port and its client port. The member listens for peers on a loopback address of its
+    /// own.
     pub async fn start_named(&self, id: ServerId, config: Config) -> Result<Server, ServerError> {
         self.point(&peer_name(id), &format!("127.0.0.{}:0", 1 + id));
         let server = Server::start(config.id(id).platform(self.platform())).await?;
@@ -114,7 +115,8 @@ impl Machine {
         *self.state.closed_port.lock() = Some(port);
     }
 
-    /// Undoes [`Self::be_refused_by`] if `count` connections have been refused. Returns whether it did.
+    /// Undoes [`Self::be_refused_by`] if `count` connections have been refused. Returns whether it
+    /// did.
     pub fn stop_being_refused_after(&self, count: usize) -> bool {
         self.state.closed_port.lock().take_if(|port| port.refused_count >= count).is_some()
     }

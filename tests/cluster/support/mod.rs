@@ -20,7 +20,8 @@ use paddock_server::{ClientLink, Config, LocalCluster, ServerId, Status};
 pub use paddock_testkit::{soon, until};
 use tracing_subscriber::EnvFilter;
 
-/// A session timeout for tests that wait for an expiry. A busy machine does not reach it by accident.
+/// A session timeout for tests that wait for an expiry. A busy machine does not reach it by
+/// accident.
 pub const SHORT_SESSION: Duration = Duration::from_secs(2);
 
 /// The longest session timeout that a [`LocalCluster`] grants. No test lasts this long.

@@ -1,7 +1,8 @@
 //! One server's side of the comparison, with what may rightly differ taken out of its answers.
 //!
-//! A zxid becomes the number of the step that made it, and a session id becomes the order in which the
-//! session was opened. Times become zero. Lists are sorted, and so are the events of a session's close.
+//! A zxid becomes the number of the step that made it, and a session id becomes the order in which
+//! the session was opened. Times become zero. Lists are sorted, and so are the events of a
+//! session's close.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -89,8 +90,8 @@ impl Side {
         Ok(Answer { code, body, events })
     }
 
-    /// Describes a reply's body in three parts: a leading list or multi, the bytes that follow as they
-    /// are, and a final stat. Any of them may be absent.
+    /// Describes a reply's body in three parts: a leading list or multi, the bytes that follow as
+    /// they are, and a final stat. Any of them may be absent.
     fn describe(&self, request: &Request, mut body: &[u8]) -> Result<String> {
         let front = self.describe_front(request, &mut body)?;
         if !ends_in_stat(request) {

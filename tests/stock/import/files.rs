@@ -81,7 +81,8 @@ impl ZooKeeperFiles {
         new_cluster.import(&self.killed.data_dir, Some(&self.killed.log_dir), |_| {})
     }
 
-    /// Removes the newest snapshot or log if the kill left it unfinished, as the import tells a user to.
+    /// Removes the newest snapshot or log if the kill left it unfinished, as the import tells a
+    /// user to.
     fn remove_unfinished_files(&self) -> Result<()> {
         let is_newest_snapshot = |path: &PathBuf| self.snapshots().last() == Some(path);
         loop {
@@ -89,7 +90,8 @@ impl ZooKeeperFiles {
                 Ok(_) => return Ok(()),
                 Err(ImportError::BadSnapshot { path, .. }) if is_newest_snapshot(&path) => path,
                 Err(ImportError::BadLog { path, .. }) if fs::metadata(&path)?.len() == 0 => path,
-                // This snapshot was finished just before the kill, and shows a write that no log has.
+                // This snapshot was finished just before the kill, and shows a write that no log
+                // has.
                 Err(ImportError::Gap { path, .. }) if is_newest_snapshot(&path) => path,
                 Err(error) => return Err(error.into()),
             };
@@ -135,8 +137,9 @@ impl ZooKeeperFiles {
         let gone = Vec::from_iter(expected.extract_if(.., is_gone).map(|(path, _)| path));
         let parents = Vec::from_iter(gone.iter().map(|path| path::split(path).unwrap().0));
 
-        // A delete changes its parent's `pzxid`, adds one to `cversion`, and takes one from the number of
-        // children. The sum of the last two stays twice the sequence counter, so that is compared.
+        // A delete changes its parent's `pzxid`, adds one to `cversion`, and takes one from the
+        // number of children. The sum of the last two stays twice the sequence counter, so that is
+        // compared.
         for (path, Znode { stat, .. }) in actual.iter_mut().chain(&mut expected) {
             if parents.contains(&path.as_str()) {
                 stat.cversion += stat.num_children as i32;
@@ -165,7 +168,8 @@ pub async fn slow_down_snapshots(client: &Client, prefix: &str, count: usize) ->
     Ok(())
 }
 
-/// Sends bursts of random writes, each from a new session. Returns the last session, which is still open.
+/// Sends bursts of random writes, each from a new session. Returns the last session, which is still
+/// open.
 pub async fn churn(address: &str, seed: u64) -> Result<RawClient> {
     const BURSTS: usize = 8;
     const WRITES_PER_BURST: usize = 200;
@@ -190,7 +194,8 @@ pub async fn churn(address: &str, seed: u64) -> Result<RawClient> {
     Ok(raw)
 }
 
-/// Any write but the create of a container, which Paddock's reaper would delete during the comparison.
+/// Any write but the create of a container, which Paddock's reaper would delete during the
+/// comparison.
 fn lasting_write(generator: &mut Generator, placement: Placement) -> Write<'static> {
     loop {
         let write = generator.write(placement);

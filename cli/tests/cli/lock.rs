@@ -4,6 +4,7 @@
 
 use std::os::unix::process::ExitStatusExt;
 
+use futures_util::future::try_join_all;
 use paddock_client::{Client, CreateMode};
 use paddock_server::LocalCluster;
 use tokio::process::Command;
@@ -201,6 +202,32 @@ async fn a_command_is_killed_even_if_its_wrapper_is_stopped_the_moment_that_it_s
     wrapper.signal(Signal::SIGCONT)?;
     wrapper.wait().await?;
     assert!(!was_running);
+    Ok(())
+}
+
+/// The watchdog learns the command's id only at the wrapper's first tick. If the wrapper is stopped
+/// before that, the watchdog cannot find a command that has left its process group.
+#[tokio::test]
+#[ignore = "this race is a known defect of `paddock lock`"]
+async fn a_command_that_leaves_its_group_is_killed_even_if_its_wrapper_is_stopped_at_once()
+-> Result<()> {
+    let cluster = LocalCluster::start(1).await?;
+    let hosts = cluster.connect_string();
+    let client = Client::connect(&hosts).await?;
+    let script = "kill -STOP $PPID; exec timeout 600 sh -c 'echo started $PPID $$; exec sleep 600'";
+
+    // The script does not always win the race with the tick, so several wrappers try.
+    let attempts = (0..8).map(async |attempt| {
+        let path = format!("/{attempt}");
+        let Holder { mut wrapper, printed: pids } =
+            hold(&hosts, &format!("{path} --session-timeout 2s"), script).await?;
+        let _guard = soon(client.fair_lock(&path).lock()).await?;
+        let outlived_its_lock = is_any_running(&pids).await?;
+        wrapper.signal(Signal::SIGCONT)?;
+        wrapper.wait().await?;
+        anyhow::Ok(outlived_its_lock)
+    });
+    assert_eq!(try_join_all(attempts).await?, [false; 8]);
     Ok(())
 }
 

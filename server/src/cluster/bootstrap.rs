@@ -1,8 +1,8 @@
 //! Bootstrap: how empty members become a cluster.
 //!
 //! A cluster forms only when every configured server answers and none has a log, and only the voter
-//! with the lowest server id forms it. So a member that has lost its disk can never start a second
-//! cluster: some other member has a log, or does not answer.
+//! with the lowest server id forms it. So a member that has lost its disk cannot start a second
+//! cluster, as long as some other server in its configuration keeps its log.
 //!
 //! If any member has a bootstrap snapshot, from an import or a restore, the lowest voter makes that its
 //! first snapshot. Its log then begins after that snapshot, so Raft sends the snapshot to every other

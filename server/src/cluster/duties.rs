@@ -36,7 +36,7 @@ pub struct Parts {
 }
 
 impl Parts {
-    /// Starts Raft on the stored data. The member takes no part in the cluster until [`Duties::run`].
+    /// Starts Raft on the stored data. The member talks to no other one until [`Duties::run`].
     pub async fn start(
         config: &Config,
         store: &Store,

@@ -32,7 +32,8 @@ impl LeaderDuties {
     /// Does nothing unless this member leads a quorum.
     pub async fn tick(&mut self) -> io::Result<()> {
         let Some(leadership) = self.node.leadership_with_quorum() else { return Ok(()) };
-        // A leader that is still applying its predecessors' entries has stale sessions, and serves nobody.
+        // Until then an expiry from an earlier term may still be committed, so the session tracker must
+        // keep its marks (its invariant 2). Such a leader serves nobody yet, either.
         let has_applied_own_entry =
             self.replicated.last_applied().is_some_and(|entry| entry.leader_id == leadership);
         if !has_applied_own_entry {

@@ -17,8 +17,8 @@
 //! timeout from when it sent the ping. The argument needs clocks that run at about the same rate, but
 //! never compares the readings of two clocks.
 //!
-//! An expiry is a log entry, and it takes effect only if the leadership that decided on it also appended
-//! it. So for any expiry of the session there are four cases:
+//! A session that times out is ended by a log entry, which takes effect only if the leadership that
+//! decided on it also appended it. So for any such expiry of the session there are four cases:
 //!
 //! 1. *An earlier leader decided on it.* The entry lies before the read index, or is never committed.
 //!    The leader has applied that far in step 3, so it finds the session ended and does not confirm it.
@@ -26,9 +26,12 @@
 //!    from the leader's state (the tracker's invariant 2). Step 3 looks at both under one pair of locks,
 //!    and confirms neither. The asking member's own state proves nothing here: the expiry may lie beyond
 //!    the read index, and that member may be far behind.
-//! 3. *This leader decides on it after step 3.* Confirming restarted the timeout (invariant 1).
+//! 3. *This leader decides on it after step 3.* Confirming restarted the timeout (invariant 1), and a
+//!    session's timeout never shrinks, even when the session is resumed with a shorter one.
 //! 4. *A later leader decides on it.* A quorum still followed this leader in step 2, so the later one
 //!    was elected after the ReadIndex began. It then gave every session a whole timeout (invariant 3).
+//!
+//! An expiry that a test forces through `LocalCluster` is not a timeout, and respects no lease.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -7,11 +7,14 @@
 //!    durable. Each member stores the highest that it has seen of each other one.
 //! 2. Every handshake shows those watermarks. A member that has been seen further on than its directory
 //!    goes is disqualified.
-//! 3. A member that restarts makes a handshake with every other one that it can reach, before it takes
-//!    any part in Raft.
+//! 3. A member that restarts makes a handshake with every other one that it can reach. Until then it
+//!    exchanges no Raft message, and serves no client.
 //!
 //! A disqualified member stores that fact and stops, and it refuses to start on that directory again.
-//! If every witness is out of reach in step 3, the member takes part until it meets one.
+//!
+//! The check needs a witness, so it can miss a rollback. The member takes part while every witness is out
+//! of reach. A witness that crashes forgets what it has seen since its last
+//! [checkpoint](super::checkpoints), and a watermark from more than 256 starts ago proves nothing.
 
 use std::collections::BTreeSet;
 use std::io;

@@ -8,8 +8,9 @@
 //! # Why it is safe
 //!
 //! Raft's safety never depends on when an election is held. Only lease-based reads would, and Paddock
-//! has none: every ReadIndex asks a quorum. A false alarm does not even disturb a healthy leader, since
-//! a member that still hears it grants the pre-vote only if it has just been refused too.
+//! has none: every ReadIndex asks a quorum. So a false alarm costs at most an election, and it takes a
+//! majority to cause one. A member that still hears the leader grants a pre-vote only if it has just been
+//! refused too.
 
 use std::io;
 use std::sync::Arc;
@@ -32,8 +33,9 @@ const CAMPAIGN_SPACING: Duration = Duration::from_millis(20);
 /// The other followers find out at the same moment, and need this long to end their leader leases.
 const FIRST_CAMPAIGN_AFTER: Duration = Duration::from_millis(3);
 
-/// Whether a failure to connect proves that no member listens there. A timeout never does.
-pub fn shows_member_is_gone(error: &io::Error) -> bool {
+/// Whether a failure to connect is what a dead member would cause. A live member that is out of file
+/// descriptors can cause it too. A timeout suggests nothing, since the member may be only slow.
+pub fn suggests_member_is_gone(error: &io::Error) -> bool {
     use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, UnexpectedEof};
     // A proxy in front of a dead member accepts the connection, and then closes it.
     matches!(error.kind(), ConnectionRefused | ConnectionReset | UnexpectedEof | BrokenPipe)
@@ -80,7 +82,7 @@ impl FailOver {
         let vote = Vote { leader_id: leader, committed: true };
         let transfer = TransferLeaderRequest::new(vote, leader.node_id, None);
         let answer = self.node.raft.handle_transfer_leader(transfer).await;
-        // A refusal means that this member has a later leader already.
+        // openraft refuses a transfer only in its successor, which this member is not.
         answer.map(drop).map_err(io::Error::other)
     }
 

@@ -12,7 +12,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::batch::{BatchId, Leadership};
-use super::fail_over::{FailOver, shows_member_is_gone};
+use super::fail_over::{FailOver, suggests_member_is_gone};
 use super::node::RaftNode;
 use super::proposer::Proposer;
 use super::replicated::Replicated;
@@ -66,7 +66,7 @@ impl Forwarder {
         match self.peers.connect(leader.node_id).await {
             Ok(link) => self.send_batches(link).await,
             Err(error) => {
-                if shows_member_is_gone(&error) {
+                if suggests_member_is_gone(&error) {
                     self.fail_over.replace(leader).await?;
                 }
                 Err(error)

@@ -68,7 +68,7 @@ impl Membership {
         self.voter_sets.last().filter(|_| self.voter_sets.len() > 1)
     }
 
-    /// Whether the last change is not finished, so that Raft would refuse another.
+    /// Whether the last change has yet to be applied, or has reached only joint consensus.
     pub fn is_changing(&self) -> bool {
         !self.is_applied || self.joint_target().is_some()
     }

@@ -34,7 +34,6 @@ use crate::storage::{MemberId, OpenFile};
 pub(super) const ELECTION_TIMEOUT_MIN: Duration = Duration::from_millis(250);
 pub(super) const ELECTION_TIMEOUT_MAX: Duration = Duration::from_millis(400);
 
-/// This is also the longest round trip between members that a ReadIndex tolerates.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(100);
 
 /// How long a proposal is held back for a new leader to commit its first entry.
@@ -83,7 +82,8 @@ impl RaftNode {
         })
     }
 
-    /// Gives an empty member its first membership, and starts an election.
+    /// Gives an empty member its first membership, and starts an election. It fails if the member has
+    /// a log or has voted.
     pub async fn bootstrap(&self, voters: BTreeMap<MemberId, MemberInfo>) -> io::Result<()> {
         self.raft.initialize(voters).await.map_err(|error| {
             let problem = format!("it cannot form a cluster ({error}); empty its data directory");
@@ -353,9 +353,9 @@ fn openraft_config() -> openraft::Config {
         enable_pre_vote: Some(true),
         // Without this, a leader that can send but not hear keeps anyone else from being elected.
         quorum_loss_probe_interval: Some(2 * millis(ELECTION_TIMEOUT_MAX)),
-        // A restarted leader has forgotten which sessions it began to expire, so it needs a new term.
+        // A leader that restarts waits for an election timeout, as any other member does.
         enable_leader_restore: Some(false),
-        // The leader sends entries while its own fsync of them is still running.
+        // Replication hears of new entries at once, which shortens a write.
         broadcast_submitted_on_append: Some(true),
         backoff: Some("10ms 20ms ...100ms".into()),
         // `cluster::compaction` decides on snapshots and purges, by bytes instead of entries.

@@ -2,9 +2,9 @@
 
 use std::io;
 
-use openraft::storage::RaftLogStorageExt;
+use openraft::storage::{RaftLogStorage, RaftLogStorageExt};
 use openraft::testing::log::{ApplicationStoreBuilder, ApplicationSuite, StoreBuilder, Suite};
-use openraft::{EntryPayload, RaftSnapshotBuilder, StorageError};
+use openraft::{EntryPayload, RaftLogReader, RaftSnapshotBuilder, StorageError};
 use paddock_proto::{Password, SessionId, Zxid};
 use tempfile::TempDir;
 
@@ -14,7 +14,7 @@ use super::log_store::LogStore;
 use super::progress::Progress;
 use super::state_machine::StateMachine;
 use super::store::{Store, Workers};
-use super::types::{Entry, LogId, Types};
+use super::types::{Entry, LogId, Types, Vote};
 use crate::Config;
 use crate::state::{Command, State};
 use crate::storage::MemberId;
@@ -144,5 +144,36 @@ async fn a_log_that_release_0_1_0_could_not_apply_opens() -> io::Result<()> {
         machine.apply_entry(Entry { log_id: LogId::new(leadership(1), index), payload })?;
     }
     assert_eq!(machine.replicated.state.read().zxid(), Zxid(1));
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_entry_whose_file_has_been_replaced_is_an_error_and_not_a_gap() -> io::Result<()> {
+    let root = TempDir::new()?;
+    let open = async |name| {
+        let config = Config::new(root.path().join(name));
+        Store::open(&config, &Workers::start(&config)?).await
+    };
+    let mut live = open("live").await?;
+    let mut copying = std::process::Command::new("cp");
+    assert!(copying.current_dir(&root).args(["-a", "live", "copy"]).status()?.success());
+
+    // The copy has a vote where the live log has its first entry.
+    let mut copy = open("copy").await?;
+    copy.log.save_vote(&Vote { leader_id: leadership(1), committed: false }).await?;
+    // The later entries push the first one out of the cache.
+    for (index, bytes) in (0..).zip([500, 1 << 20, 4 << 20, 1]) {
+        let batch =
+            Batch { origin: Origin::Leader(leadership(1)), commands: vec![0; bytes].into() };
+        let payload = EntryPayload::Normal(Proposal { time_ms: 0, batch });
+        let entry = Entry { log_id: LogId::new(leadership(1), index), payload };
+        live.log.blocking_append([entry]).await.map_err(io::Error::other)?;
+    }
+    let first_segment = copy.files.dir.log.list()?.into_iter().min().unwrap();
+    let [from, to] = [&copy, &live].map(|store| store.files.dir.log.path().join(&first_segment));
+    std::fs::copy(from, to)?;
+
+    let error = live.log.try_get_log_entries(0..1).await.unwrap_err();
+    assert!(error.to_string().contains("replaced"), "{error}");
     Ok(())
 }

@@ -2,7 +2,7 @@
 //!
 //! Every message between members carries its sender's [`Watermark`]. So whoever counts an
 //! acknowledgement or a vote can later prove that it was given, to a member whose disk has been rolled
-//! back. The WAL's checkpoints keep the proofs across restarts.
+//! back. The WAL's checkpoints store the proofs, so a crash loses only the latest.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -33,7 +33,7 @@ pub fn add_found(
     let info = match membership.members_of(member.server).first() {
         // Its having a log is no obstacle here, since a leader that then fell may have added it once.
         Some(old_self) => membership.members[old_self].clone(),
-        // It has been a member and has no old self, so an operator has removed it.
+        // It has been a member and has no old self, so it is taken for one that an operator removed.
         None if has_log => {
             return Err("is listed but is no member; stop it and take it off the list, or use \
                         `paddock member add`"

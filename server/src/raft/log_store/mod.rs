@@ -184,13 +184,16 @@ impl LogStore {
             // The read is queued under the lock, so a purge cannot remove its segments first.
             (self.wal.read::<Record>(located.on_disk), located.cached)
         };
-        let older = reading.await?.into_iter().map(|record| match record {
-            Record::Entry(entry) => entry,
-            _ => {
-                unreachable!("the index holds only entries' positions, and a checksum covers each")
-            }
-        });
-        Ok(older.chain(cached).collect())
+        let mut entries = Vec::new();
+        for record in reading.await? {
+            // A record from a copy of this member's directory would pass its checksum.
+            let Record::Entry(entry) = record else {
+                return Err(io::Error::other("the log's files were replaced while the member ran"));
+            };
+            entries.push(entry);
+        }
+        entries.extend(cached);
+        Ok(entries)
     }
 }
 

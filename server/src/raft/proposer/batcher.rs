@@ -1,8 +1,8 @@
 //! Packs the commands of all this member's connections into batches. It keeps their order, and
 //! nothing else about it bears on safety.
 //!
-//! No timer fills a batch. Commands gather only while the resend window is full, so batches grow with
-//! the load, and a lone command leaves at once.
+//! Commands gather while earlier batches are in flight, so batches grow with the load. A lone command
+//! leaves at once, unless it is one that may [`Linger`].
 
 use std::collections::VecDeque;
 

@@ -16,7 +16,7 @@
 //!                                  a new leader, a broken link or a timeout
 //! ```
 //!
-//! The [`window`] is all of the safety, and says why resending is safe. The [`batcher`] is only speed:
+//! The [`window`] bears on safety, and says why resending is safe. The [`batcher`] is only speed:
 //! any way to cut the commands into batches would be correct. Both are pure. This file adds the lock
 //! and the waiting, for three kinds of caller: connections submit, the
 //! [forwarder](super::forwarding) sends, and the apply loop removes what it applies.

@@ -237,8 +237,8 @@ impl Handshake {
         if let Err(reason) = self.take_report(hello.from.server, &hello.report) {
             return Ok(Err(reason));
         }
-        // Only a cluster that has added this member calls it by its whole id, so an empty member joins
-        // the first cluster that does.
+        // Only a cluster that has added this member calls it by its whole id, so a member with no log
+        // joins the cluster that does.
         if let (Some(_), Some(cluster)) = (hello.to_disk, hello.cluster)
             && Some(cluster) != self.dir.cluster()
         {

@@ -22,7 +22,7 @@ const WARN_EVERY: Duration = Duration::from_secs(1);
 
 /// The limits on one port's connections.
 #[derive(Clone, Copy)]
-pub struct Room {
+pub struct PortLimits {
     /// The most that may be open at once.
     pub connections: usize,
     /// The process keeps a reserve of file descriptors. This port refuses connections once less than this
@@ -30,7 +30,7 @@ pub struct Room {
     pub leaves_percent: u64,
 }
 
-impl Room {
+impl PortLimits {
     /// No limit to speak of, for the ports that stand in for a member in a local cluster.
     pub const ALL: Self = Self { connections: 65_536, leaves_percent: 0 };
 }
@@ -41,7 +41,7 @@ pub struct Newcomer(Arc<()>);
 /// Serves each connection on a task of its own, for ever.
 pub async fn accept_all<F>(
     listener: &dyn Listener,
-    limits: Room,
+    limits: PortLimits,
     tasks: &Tasks,
     serve: impl Fn(Stream, Newcomer) -> F,
 ) where

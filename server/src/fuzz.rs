@@ -13,7 +13,7 @@ use paddock_proto::*;
 use crate::config::ServerLine;
 use crate::import::fuzz as import;
 use crate::state::{Arrival, Caller, Command, Loader, Outcome, State, public};
-use crate::storage::{OpenFile, SealedReader};
+use crate::storage::{ImmutableReader, OpenFile};
 use crate::{Config, encoding};
 
 /// One thing to fuzz.
@@ -118,7 +118,7 @@ fn sample_state() -> (State, Caller) {
 }
 
 fn records_of(state: &State) -> Vec<u8> {
-    state.image().records().flat_map(|record| encoding::encode(&record)).collect()
+    state.snapshot().records().flat_map(|record| encoding::encode(&record)).collect()
 }
 
 fn load(mut records: &[u8]) -> Option<State> {
@@ -133,7 +133,7 @@ fn load(mut records: &[u8]) -> Option<State> {
 /// viewed.
 fn assert_survives_a_snapshot(state: &State) {
     let copy = load(&records_of(state)).expect("a state's own records load");
-    assert_eq!(copy.image().digest(), state.image().digest());
+    assert_eq!(copy.snapshot().state_hash(), state.snapshot().state_hash());
     _ = public::locks(state.tree());
 }
 
@@ -165,7 +165,7 @@ fn backup_samples() -> Vec<Vec<u8>> {
 fn backup_file(bytes: &[u8]) {
     let file = Arc::new(temporary_file(bytes).into_file());
     let file = OpenFile { path: "backup".into(), file };
-    if let Ok(mut reader) = SealedReader::new(&file) {
+    if let Ok(mut reader) = ImmutableReader::new(&file) {
         while let Ok(Some(_)) = reader.next_block() {}
     }
 }

@@ -21,12 +21,11 @@ mod server;
 
 mod client_port;
 mod http;
+mod peer_port;
 
 mod admin;
 
 mod service;
-
-mod replication;
 
 mod cluster;
 

@@ -11,8 +11,13 @@ use serde::Serialize;
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
-use crate::Config;
-use crate::replication::{Replica, Replicated};
+use super::backup::Backups;
+use super::catch_up::catch_up;
+use super::cluster_status::ClusterSurvey;
+use super::credential::AdminCredential;
+use super::orders::Orders;
+use crate::cluster::{Initialisation, ReadIndex};
+use crate::raft::Replicated;
 use crate::service::Socket;
 use crate::state::{State, acl, public};
 
@@ -23,18 +28,17 @@ const CALL_WITHIN: Duration = Duration::from_secs(10);
 const CHUNK_WITHIN: Duration = Duration::from_secs(30);
 
 pub struct Operators {
-    config: Arc<Config>,
-    replicated: Arc<Replicated>,
-    replica: Arc<Replica>,
-    /// Held while a backup is sent. Each takes a file as large as the tree, so only one is made at a time.
-    backup: tokio::sync::Mutex<()>,
+    pub replicated: Arc<Replicated>,
+    pub read_index: Arc<ReadIndex>,
+    pub initialisation: Arc<Initialisation>,
+    pub credential: AdminCredential,
+    pub survey: Arc<ClusterSurvey>,
+    pub orders: Arc<Orders>,
+    pub backups: Backups,
+    pub requires_certificate: bool,
 }
 
 impl Operators {
-    pub fn new(config: Arc<Config>, replicated: Arc<Replicated>, replica: Arc<Replica>) -> Self {
-        Self { config, replicated, replica, backup: tokio::sync::Mutex::default() }
-    }
-
     /// Reads one call from a socket on which greetings have been exchanged, and answers it.
     pub async fn serve(&self, socket: &mut Socket) -> io::Result<()> {
         let frame = timeout(CALL_WITHIN, socket.frame(MAX_CALL_BYTES)).await??;
@@ -44,13 +48,13 @@ impl Operators {
             let unknown = Refusal::Impossible("the member does not know this request".into());
             return refuse(socket, unknown).await;
         };
-        let is_admin = token.as_ref().is_some_and(|token| self.replica.is_admin_token(token));
+        let is_admin = token.as_ref().is_some_and(|token| self.credential.matches(token));
         // Whoever could open a session may see what an anonymous client could.
-        let may_look = socket.subject.is_some() || !self.config.requires_certificate;
+        let may_look = socket.subject.is_some() || !self.requires_certificate;
 
         match request {
             Request::Status { compares_digests } if is_admin || may_look => {
-                answer(socket, Ok(self.replica.cluster_status(compares_digests).await)).await
+                answer(socket, Ok(self.survey.status(compares_digests).await)).await
             }
             Request::Sessions if is_admin => {
                 answer(socket, self.read_latest(all_sessions).await).await
@@ -61,7 +65,7 @@ impl Operators {
             }
             Request::Manage(order) if is_admin => {
                 tracing::info!("{} orders {order:?}", socket.stream.peer);
-                answer(socket, self.replica.manage(order).await).await
+                answer(socket, self.orders.submit(order).await).await
             }
             Request::Backup if is_admin => self.send_backup(socket).await,
             _ => {
@@ -77,16 +81,16 @@ impl Operators {
 
     /// Reads the state once it holds every write that has been acknowledged anywhere.
     async fn read_latest<T>(&self, read: impl FnOnce(&State) -> T) -> Result<T, Refusal> {
-        self.replica.catch_up().await?;
+        catch_up(&self.read_index).await?;
         Ok(read(&self.replicated.state.read()))
     }
 
-    /// A member learns the credential that its cluster drew only when the cluster opens to clients.
+    /// A member learns the credential that its cluster drew only at the initialisation.
     /// Before that it cannot say that a caller's credential is wrong.
     fn why_not_authorized(&self) -> Refusal {
-        if let Some(closed) = self.replica.closed() {
-            Refusal::Impossible(closed.to_string())
-        } else if !self.replica.is_open() && self.config.admin_token.is_none() {
+        if let Some(wait) = self.initialisation.lease_wait() {
+            Refusal::Impossible(wait.to_string())
+        } else if !self.credential.is_known() {
             Refusal::NoQuorum
         } else {
             Refusal::NotAuthorized
@@ -95,16 +99,15 @@ impl Operators {
 
     /// Sends a frame with the backup's length, and then its bytes.
     async fn send_backup(&self, socket: &mut Socket) -> io::Result<()> {
-        let _only_backup = self.backup.lock().await;
-        let (file, length) = match self.replica.backup().await {
+        let backup = match self.backups.take().await {
             Ok(backup) => backup,
             Err(refusal) => return refuse(socket, refusal).await,
         };
         let writer = &mut socket.stream.writer;
-        timeout(CHUNK_WITHIN, writer.write_all(&frame_of(Ok(length))?)).await??;
+        timeout(CHUNK_WITHIN, writer.write_all(&frame_of(Ok(backup.length))?)).await??;
         let mut offset = 0;
         loop {
-            let chunk = self.replica.read_chunk(&file, offset).await?;
+            let chunk = backup.read_chunk(offset).await?;
             if chunk.is_empty() {
                 return socket.finish(&[]).await;
             }

@@ -20,7 +20,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
 use crate::Config;
-use crate::accept::{Newcomer, Room, accept_all};
+use crate::accept::{Newcomer, PortLimits, accept_all};
 use crate::admin::{Operators, Words};
 use crate::service::{Attached, Driver, Ending, Handshakes, Socket};
 use address_limit::AddressLimit;
@@ -72,7 +72,7 @@ impl ClientPort {
         tasks: Tasks,
     ) {
         // Clients may use none of the reserve of file descriptors, which is for the log and the peers.
-        let limits = Room { connections: self.max_connections, leaves_percent: 100 };
+        let limits = PortLimits { connections: self.max_connections, leaves_percent: 100 };
         let serve = |stream, newcomer| self.clone().serve_connection(stream, newcomer, tls.clone());
         accept_all(&*listener, limits, &tasks, serve).await;
     }

@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use paddock_platform::planted_bug;
 
-use crate::raft::{Files, LogStore, RaftNode};
+use crate::raft::{LogStore, RaftNode};
+use crate::storage::AsyncDir;
 
 /// After a crash, only corruption in a write more recent than this can be taken for a torn write.
 const CHECKPOINT_EVERY: Duration = Duration::from_millis(500);
@@ -19,7 +20,7 @@ const CHECKPOINT_EVERY: Duration = Duration::from_millis(500);
 pub struct Checkpoints {
     pub node: Arc<RaftNode>,
     pub log: LogStore,
-    pub files: Files,
+    pub files: AsyncDir,
 }
 
 impl Checkpoints {

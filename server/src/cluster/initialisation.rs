@@ -19,8 +19,9 @@ use tokio::time::sleep;
 
 use crate::Config;
 use crate::config::Secret;
-use crate::raft::{Files, PeerReports, RaftNode, Replicated};
+use crate::raft::{PeerReports, RaftNode, Replicated};
 use crate::state::Command;
+use crate::storage::AsyncDir;
 
 /// The default `maxSessionTimeout`. A far higher setting would keep a restored cluster closed for hours,
 /// so a longer lease is waited for only if the old state shows that one was ever granted.
@@ -62,7 +63,7 @@ pub struct Initialisation {
     node: Arc<RaftNode>,
     replicated: Arc<Replicated>,
     reports: Arc<PeerReports>,
-    files: Files,
+    files: AsyncDir,
     clock: Arc<dyn Clock>,
     random: Arc<dyn Random>,
     max_session_timeout: Duration,
@@ -82,7 +83,7 @@ impl Initialisation {
         node: Arc<RaftNode>,
         replicated: Arc<Replicated>,
         reports: Arc<PeerReports>,
-        files: Files,
+        files: AsyncDir,
     ) -> Self {
         let max_session_timeout = *config.session_timeouts.end();
         if files.dir.has_served {
@@ -133,19 +134,19 @@ impl Initialisation {
 
     /// The leader's command that initialises the cluster or changes its settings, if one is due.
     pub(super) fn settings_update(&self) -> Option<Command<'static>> {
-        let settings = self.replicated.state.read().charter();
+        let settings = self.replicated.state.read().settings();
         let is_up_to_date = settings.max_tree_bytes == Some(self.max_tree_bytes);
         if is_up_to_date || self.lease_wait_by_own_state().is_some() {
             return None;
         }
         // Apply keeps the first token that it is given, and ignores those of later updates.
         let token = Password(self.random.u128().to_be_bytes());
-        Some(Command::Charter { token, max_tree_bytes: self.max_tree_bytes })
+        Some(Command::SetSettings { token, max_tree_bytes: self.max_tree_bytes })
     }
 
     fn lease_wait_by_own_state(&self) -> Option<LeaseWait> {
         let state = self.replicated.state.read();
-        let settings = state.charter();
+        let settings = state.settings();
         let is_bootstrapped = self.replicated.last_applied().is_some();
         if !is_bootstrapped || settings.token.is_some() {
             return None;
@@ -169,7 +170,7 @@ impl Initialisation {
         let token = format!("{:032x}", u128::from_be_bytes(drawn));
         if self.stores_token {
             let token = token.clone();
-            self.files.run(move |dir| dir.keep_admin_token(&token)).await??;
+            self.files.run(move |dir| dir.store_admin_token(&token)).await??;
         }
         // This member is about to grant leases, which any cluster that replaces this one must wait out.
         self.reports.note_possible_lease(self.max_session_timeout);
@@ -187,7 +188,7 @@ impl Initialisation {
     async fn until_token_is_applied(&self) -> Password {
         let mut applied = self.replicated.watch_applied();
         loop {
-            if let Some(token) = self.replicated.state.read().charter().token {
+            if let Some(token) = self.replicated.state.read().settings().token {
                 return token;
             }
             // Asking starts the count, which a follower will need if it becomes the leader.

@@ -21,7 +21,7 @@ mod duties;
 mod tick;
 
 mod leader;
-mod read_index;
+pub mod read_index;
 
 mod bootstrap;
 mod checkpoints;
@@ -33,7 +33,8 @@ mod reaper;
 pub mod rollback;
 mod session_tracker;
 
+pub use checkpoints::Checkpoints;
 pub use duties::{Duties, Parts};
+pub use hints::HintSender;
 pub use initialisation::{Initialisation, LeaseWait, unrecorded_lease_bound};
 pub use read_index::ReadIndex;
-pub use session_tracker::Unconfirmed;

@@ -29,14 +29,14 @@ impl Reaper {
         let mut commands = Vec::new();
         let due_times = state.tree().expiring().map(|(due_ms, _)| due_ms);
         for due_by_ms in split_into_commands(due_times, unix_ms - 1) {
-            commands.push(Command::SweepTtlNodes { due_by_ms });
+            commands.push(Command::ReapTtlNodes { due_by_ms });
         }
 
         self.recent_zxids.push_back((now, state.zxid()));
         if let Some(old_zxid) = self.take_zxid_from_long_ago(now) {
             let emptied_at = state.tree().empty_containers().map(|(zxid, _)| zxid);
             for emptied_by in split_into_commands(emptied_at, old_zxid) {
-                commands.push(Command::SweepContainers { emptied_by });
+                commands.push(Command::ReapContainers { emptied_by });
             }
         }
         commands

@@ -24,13 +24,14 @@ use futures_util::future::join_all;
 
 use super::membership::known_servers;
 use crate::ServerId;
-use crate::raft::{Files, Peers, RaftNode, RollbackGuard};
+use crate::raft::{Peers, RaftNode, RollbackGuard};
+use crate::storage::AsyncDir;
 
 pub struct RollbackCheck {
     pub node: Arc<RaftNode>,
     pub peers: Arc<Peers>,
     pub guard: Arc<RollbackGuard>,
-    pub files: Files,
+    pub files: AsyncDir,
     pub configured_servers: BTreeSet<ServerId>,
 }
 

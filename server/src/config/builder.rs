@@ -52,9 +52,9 @@ pub struct Config {
     /// The listed servers that never get a vote.
     pub(crate) observers: BTreeSet<ServerId>,
     /// Whether the peer port is on every interface, instead of at this member's listed address.
-    pub(crate) hears_peers_everywhere: bool,
+    pub(crate) listens_on_all_ips: bool,
     /// ZooKeeper's `tickTime`. No timer uses it, and it is kept only to be printed.
-    pub(crate) tick: Duration,
+    pub(crate) tick_time: Duration,
     /// The four-letter words that are answered. A `*` stands for all of them.
     pub(crate) words: BTreeSet<String>,
     pub(crate) max_connections: usize,
@@ -97,8 +97,8 @@ impl Config {
             client_address: "127.0.0.1:2181".into(),
             members: BTreeMap::new(),
             observers: BTreeSet::new(),
-            hears_peers_everywhere: false,
-            tick: Duration::from_millis(500),
+            listens_on_all_ips: false,
+            tick_time: Duration::from_millis(500),
             words: ["ruok", "srvr"].map(String::from).into(),
             max_connections: 65_536,
             connections_per_address: None,
@@ -258,7 +258,7 @@ impl Config {
     pub(crate) fn peer_address(&self) -> Option<String> {
         let listed = self.members.get(&self.id).filter(|_| self.members.len() > 1)?;
         Some(match HostPort::split(listed).port {
-            Some(port) if self.hears_peers_everywhere => format!("0.0.0.0:{port}"),
+            Some(port) if self.listens_on_all_ips => format!("0.0.0.0:{port}"),
             _ => listed.clone(),
         })
     }

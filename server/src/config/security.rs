@@ -51,7 +51,7 @@ impl Config {
     }
 
     /// Whether members authenticate by reading each other's key files, as they do on loopback.
-    pub(crate) fn proves_by_key(&self) -> bool {
+    pub(crate) fn authenticates_by_key_file(&self) -> bool {
         self.peer_address().is_some()
             && self.peer_tls.is_none()
             && !self.allows_unauthenticated_peers

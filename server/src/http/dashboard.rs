@@ -14,7 +14,8 @@ use paddock_proto::ErrorCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::replication::{Replica, Replicated};
+use crate::admin::ClusterSurvey;
+use crate::raft::Replicated;
 use crate::state::public::{self, NodeView};
 use crate::{ClusterStatus, Config};
 
@@ -29,7 +30,7 @@ const MAX_LISTED_SESSIONS: usize = 100;
 pub struct Dashboard {
     pub config: Arc<Config>,
     pub replicated: Arc<Replicated>,
-    pub replica: Arc<Replica>,
+    pub survey: Arc<ClusterSurvey>,
 }
 
 pub fn routes(dashboard: Dashboard) -> Router {
@@ -74,8 +75,8 @@ fn is_own_host(config: &Config, host: &str) -> bool {
 }
 
 async fn members(State(dashboard): State<Dashboard>) -> Json<ClusterStatus> {
-    let compares_digests = false;
-    Json(dashboard.replica.cluster_status(compares_digests).await)
+    let compares_hashes = false;
+    Json(dashboard.survey.status(compares_hashes).await)
 }
 
 #[derive(Deserialize)]

@@ -12,14 +12,21 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 use strum::VariantArray;
 
-use crate::replication::Replica;
+use crate::admin::OwnStatus;
+use crate::raft::RaftNode;
 use crate::{Role, Status};
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub async fn render(State(replica): State<Arc<Replica>>) -> impl IntoResponse {
-    let status = replica.status();
-    let membership = replica.roster();
+#[derive(Clone)]
+pub struct Metrics {
+    pub own_status: Arc<OwnStatus>,
+    pub node: Arc<RaftNode>,
+}
+
+pub async fn render(State(metrics): State<Metrics>) -> impl IntoResponse {
+    let status = metrics.own_status.read();
+    let membership = metrics.node.membership();
     let voters = membership.voters();
     let voters_in_step = voters.iter().filter(|voter| membership.has_caught_up(**voter)).count();
 

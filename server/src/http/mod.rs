@@ -16,14 +16,14 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use paddock_platform::{Listener, Stream, Tasks};
 
-use crate::Config;
-use crate::accept::{Newcomer, Room, accept_all};
-use crate::replication::{Replica, Replicated};
-use dashboard::Dashboard;
+use crate::accept::{Newcomer, PortLimits, accept_all};
+use crate::admin::Readiness;
+pub use dashboard::Dashboard;
+pub use metrics::Metrics;
 
 /// This port may use a part of the reserve of file descriptors, so that probes still get through when
 /// clients have taken all that they may.
-const LIMITS: Room = Room { connections: 256, leaves_percent: 75 };
+const LIMITS: PortLimits = PortLimits { connections: 256, leaves_percent: 75 };
 
 /// Limits on a request's line and headers.
 const MAX_HEAD_BYTES: usize = 32 << 10;
@@ -32,23 +32,24 @@ const HEAD_WITHIN: Duration = Duration::from_secs(10);
 /// How long a connection may last in all.
 const EXCHANGE_WITHIN: Duration = Duration::from_secs(30);
 
-/// Serves a listener's connections for as long as the member lives.
-pub async fn serve(
-    config: Arc<Config>,
-    replicated: Arc<Replicated>,
-    replica: Arc<Replica>,
-    listener: Arc<dyn Listener>,
-    tasks: Tasks,
-) {
-    let router = Router::new()
-        .route("/livez", get("live\n"))
-        .route("/readyz", get(readiness))
-        .route("/metrics", get(metrics::render))
-        .with_state(replica.clone())
-        .merge(dashboard::routes(Dashboard { config, replicated, replica }));
-    // `axum::serve` would do this too, but its tasks would outlive the member.
-    let serve = |stream, newcomer| serve_connection(router.clone(), stream, newcomer);
-    accept_all(&*listener, LIMITS, &tasks, serve).await;
+pub struct HttpPort {
+    pub readiness: Arc<Readiness>,
+    pub metrics: Metrics,
+    pub dashboard: Dashboard,
+}
+
+impl HttpPort {
+    /// Serves a listener's connections for as long as the member lives.
+    pub async fn serve(self, listener: Arc<dyn Listener>, tasks: Tasks) {
+        let router = Router::new()
+            .route("/livez", get("live\n"))
+            .route("/readyz", get(readiness).with_state(self.readiness))
+            .route("/metrics", get(metrics::render).with_state(self.metrics))
+            .merge(dashboard::routes(self.dashboard));
+        // `axum::serve` would do this too, but its tasks would outlive the member.
+        let serve = |stream, newcomer| serve_connection(router.clone(), stream, newcomer);
+        accept_all(&*listener, LIMITS, &tasks, serve).await;
+    }
 }
 
 /// A connection carries one request, and stays a newcomer throughout. So neither an idle browser nor a
@@ -65,8 +66,8 @@ async fn serve_connection(router: Router, stream: Stream, _newcomer: Newcomer) {
     tokio::time::timeout(EXCHANGE_WITHIN, exchange).await.ok();
 }
 
-async fn readiness(State(replica): State<Arc<Replica>>) -> (StatusCode, String) {
-    match replica.readiness() {
+async fn readiness(State(readiness): State<Arc<Readiness>>) -> (StatusCode, String) {
+    match readiness.check() {
         Ok(()) => (StatusCode::OK, "ready\n".into()),
         Err(reason) => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {reason}\n")),
     }

@@ -78,11 +78,11 @@ impl NewCluster {
         let (mut state, mut report) = replay::read(&files, &mut progress)?;
 
         progress(ImportStep::Writing);
-        state.succeed(ClusterId::ZOOKEEPER);
+        state.add_predecessor(ClusterId::ZOOKEEPER);
         let longest_lease = Duration::from_millis(report.longest_session_ms.into());
         // ZooKeeper has stopped, so its files list every session that could still hold a lease.
         let are_leases_known = true;
-        let lease_wait = self.write_seed(state, longest_lease, are_leases_known)?;
+        let lease_wait = self.write_bootstrap_snapshot(state, longest_lease, are_leases_known)?;
         report.lease_wait_ms = lease_wait.as_millis() as u64;
         Ok(report)
     }

@@ -8,7 +8,7 @@ use tokio::io::copy;
 use tokio::sync::Notify;
 
 use crate::ServerError;
-use crate::accept::{Room, accept_all};
+use crate::accept::{PortLimits, accept_all};
 
 /// A network path to every member of a [`LocalCluster`](crate::LocalCluster), which a test can cut.
 ///
@@ -48,7 +48,7 @@ impl ClientLink {
             let tasks = link.tasks.clone();
             link.tasks.spawn(async move {
                 let relay = |client, _| relay(client, member, switches.clone());
-                accept_all(&*listener, Room::ALL, &tasks, relay).await;
+                accept_all(&*listener, PortLimits::ALL, &tasks, relay).await;
             });
         }
         Ok(link)

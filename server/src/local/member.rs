@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use futures_util::future::BoxFuture;
 use paddock_platform::{Gate, Listener, Network, Stream, Tasks};
 
-use crate::accept::{Room, accept_all};
+use crate::accept::{PortLimits, accept_all};
 use crate::listeners::Listeners;
 use crate::{Config, Server, ServerError};
 
@@ -133,7 +133,8 @@ impl LocalMember {
         for listener in self.listeners.all().cloned() {
             let tasks = self.rejecting_tasks.clone();
             self.rejecting_tasks.spawn(async move {
-                accept_all(&*listener, Room::ALL, &tasks, |_, _| std::future::ready(())).await;
+                accept_all(&*listener, PortLimits::ALL, &tasks, |_, _| std::future::ready(()))
+                    .await;
             });
         }
     }

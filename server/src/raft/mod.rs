@@ -25,7 +25,6 @@ mod log_store;
 mod replicated;
 mod snapshots;
 
-mod files;
 mod pending_hashes;
 mod proposer;
 pub mod state_file;
@@ -44,7 +43,6 @@ pub use batch::Leadership;
 #[cfg(test)]
 pub use batch::{Batch, BatchId, Origin};
 pub use fail_over::FailOver;
-pub use files::Files;
 pub use forwarding::Forwarder;
 pub use inbound::Inbound;
 pub use listener::ApplyListener;

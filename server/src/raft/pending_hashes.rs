@@ -9,7 +9,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 use tokio::time::{Instant, timeout};
 
-use crate::state::Image;
+use crate::state::StateSnapshot;
 
 /// How long a request waits for its command to be applied, and a snapshot waits for its request.
 const WAIT: Duration = Duration::from_secs(3);
@@ -24,11 +24,11 @@ pub struct PendingHashes(watch::Sender<VecDeque<Pending>>);
 struct Pending {
     request_id: u64,
     taken_at: Instant,
-    snapshot: Image,
+    snapshot: StateSnapshot,
 }
 
 impl PendingHashes {
-    pub(super) fn keep(&self, request_id: u64, snapshot: Image) {
+    pub(super) fn keep(&self, request_id: u64, snapshot: StateSnapshot) {
         self.0.send_modify(|all| {
             all.truncate(MAX_PENDING - 1);
             all.push_front(Pending { request_id, taken_at: Instant::now(), snapshot });
@@ -36,7 +36,7 @@ impl PendingHashes {
     }
 
     /// Waits until the command with this id has been applied, and takes its snapshot.
-    pub async fn take(&self, request_id: u64) -> Option<Image> {
+    pub async fn take(&self, request_id: u64) -> Option<StateSnapshot> {
         let position = |all: &VecDeque<Pending>| {
             all.iter().position(|pending| pending.request_id == request_id)
         };

@@ -11,16 +11,15 @@ use paddock_platform::Clock;
 use paddock_proto::ClusterId;
 use parking_lot::Mutex;
 
-use super::files::Files;
 use super::progress::Progress;
 use super::state_file::{self, BootstrapSnapshot, Label};
 use super::types::{SnapshotMeta, Types};
 use crate::Config;
-use crate::state::{ClusterVersion, Image, State};
-use crate::storage::{Doing, OpenFile, SEED, SNAPSHOT, StorageError};
+use crate::state::{ClusterVersion, State, StateSnapshot};
+use crate::storage::{AsyncDir, BOOTSTRAP_SNAPSHOT, Doing, OpenFile, SNAPSHOT, StorageError};
 
 pub struct Snapshots {
-    files: Files,
+    files: AsyncDir,
     /// The highest cluster version that this member can follow.
     pub(super) max_version: ClusterVersion,
     clock: Arc<dyn Clock>,
@@ -36,7 +35,7 @@ struct Saved {
 
 impl Snapshots {
     /// Loads the state from the snapshot, or gives an empty state if there is none. It blocks.
-    pub(super) fn open(files: Files, config: &Config) -> Result<(Self, State), StorageError> {
+    pub(super) fn open(files: AsyncDir, config: &Config) -> Result<(Self, State), StorageError> {
         let snapshots = Self {
             max_version: config.max_cluster_version,
             clock: config.platform.clock.clone(),
@@ -71,7 +70,7 @@ impl Snapshots {
     pub async fn remove_bootstrap_snapshot(&self) -> io::Result<()> {
         let had_one = self.bootstrap.lock().take().is_some();
         if had_one {
-            self.files.run(|dir| dir.files.remove(SEED)).await??;
+            self.files.run(|dir| dir.files.remove(BOOTSTRAP_SNAPSHOT)).await??;
         }
         Ok(())
     }
@@ -87,7 +86,11 @@ impl Snapshots {
         joined.await?
     }
 
-    pub(super) fn builder(self: &Arc<Self>, progress: Progress, state: Image) -> SnapshotBuilder {
+    pub(super) fn builder(
+        self: &Arc<Self>,
+        progress: Progress,
+        state: StateSnapshot,
+    ) -> SnapshotBuilder {
         SnapshotBuilder { snapshots: self.clone(), unsaved: Some((progress, state)) }
     }
 
@@ -119,7 +122,7 @@ impl Snapshots {
         } else {
             self.progress_in(label, file)?
         };
-        self.save(progress.clone(), state.image())?;
+        self.save(progress.clone(), state.snapshot())?;
         Ok((progress, state))
     }
 
@@ -129,15 +132,15 @@ impl Snapshots {
         Ok((label, state))
     }
 
-    fn save(&self, progress: Progress, state: Image) -> Result<(), StorageError> {
+    fn save(&self, progress: Progress, state: StateSnapshot) -> Result<(), StorageError> {
         let is_outdated = progress.last_entry < self.progress().last_entry;
         if is_outdated {
             return Ok(());
         }
         let dir = &self.files.dir;
         let label = Label::Snapshot(dir.cluster(), Box::new(progress.clone()));
-        let temporary = state_file::write(dir.files.draft(SNAPSHOT)?, &label, state)?;
-        let file = dir.files.publish(temporary, SNAPSHOT)?;
+        let temporary = state_file::write(dir.files.create_temporary(SNAPSHOT)?, &label, state)?;
+        let file = dir.files.fsync_and_rename(temporary, SNAPSHOT)?;
         *self.current.lock() = Some(Saved { progress, file });
         Ok(())
     }
@@ -156,7 +159,7 @@ impl Snapshots {
 /// Holds a copy-on-write snapshot of the state, so that apply goes on while it is written.
 pub struct SnapshotBuilder {
     snapshots: Arc<Snapshots>,
-    unsaved: Option<(Progress, Image)>,
+    unsaved: Option<(Progress, StateSnapshot)>,
 }
 
 impl RaftSnapshotBuilder<Types> for SnapshotBuilder {

@@ -13,9 +13,10 @@ use serde::{Deserialize, Serialize};
 
 use super::progress::Progress;
 use crate::encoding;
-use crate::state::{Image, Loader, Record, State};
+use crate::state::{Loader, Record, State, StateSnapshot};
 use crate::storage::{
-    DataDir, Doing, Folder, OpenFile, SEED, SealedReader, SealedWriter, StorageError,
+    BOOTSTRAP_SNAPSHOT, DataDir, Doing, Folder, ImmutableReader, ImmutableWriter, OpenFile,
+    StorageError,
 };
 
 /// With this many decoded blocks waiting to be loaded, the reader waits too.
@@ -51,19 +52,23 @@ impl BootstrapSnapshot {
     /// Writes `state` into a data directory that no member has used. It blocks.
     pub fn write(data_dir: &Path, state: &State) -> Result<(), StorageError> {
         let folder = DataDir::open_unused(&Platform::default().disk, data_dir)?;
-        let snapshot = state.image();
+        let snapshot = state.snapshot();
         let summary =
-            BootstrapSummary { zxid: snapshot.zxid(), tree_hash: snapshot.digest_of_nodes() };
-        let temporary = write(folder.draft(SEED)?, &Label::Bootstrap(summary), snapshot)?;
-        folder.publish(temporary, SEED)?;
+            BootstrapSummary { zxid: snapshot.zxid(), tree_hash: snapshot.hash_of_nodes() };
+        let temporary = write(
+            folder.create_temporary(BOOTSTRAP_SNAPSHOT)?,
+            &Label::Bootstrap(summary),
+            snapshot,
+        )?;
+        folder.fsync_and_rename(temporary, BOOTSTRAP_SNAPSHOT)?;
         Ok(())
     }
 
     /// Opens the folder's bootstrap snapshot, if it has one. Every checksum is checked here, so that
     /// corruption is reported by the member that has the file, and not by one that is sent it.
     pub(super) fn find(folder: &Folder) -> Result<Option<Self>, StorageError> {
-        let Some(file) = folder.open_if_present(SEED)? else { return Ok(None) };
-        let mut reader = SealedReader::new(&file)?;
+        let Some(file) = folder.open_if_present(BOOTSTRAP_SNAPSHOT)? else { return Ok(None) };
+        let mut reader = ImmutableReader::new(&file)?;
         let Label::Bootstrap(summary) = reader.next_value()? else {
             return Err(reader.damaged("it is no bootstrap snapshot"));
         };
@@ -73,19 +78,23 @@ impl BootstrapSnapshot {
 }
 
 /// Fills an empty file. It blocks.
-pub fn write(empty: OpenFile, label: &Label, mut state: Image) -> Result<OpenFile, StorageError> {
-    let mut writer = SealedWriter::new(empty)?;
+pub fn write(
+    empty: OpenFile,
+    label: &Label,
+    mut state: StateSnapshot,
+) -> Result<OpenFile, StorageError> {
+    let mut writer = ImmutableWriter::new(empty)?;
     writer.push(label)?;
     writer.end_block()?;
     for record in state.records() {
         writer.push(&record)?;
     }
-    writer.seal()
+    writer.finish()
 }
 
 /// Loads a file. It blocks: the caller's thread reads and decodes, while another builds the state.
 pub fn read(file: &OpenFile) -> Result<(Label, State), StorageError> {
-    let mut reader = SealedReader::new(file)?;
+    let mut reader = ImmutableReader::new(file)?;
     let label = reader.next_value()?;
     thread::scope(|scope| {
         let (decoded, blocks) = mpsc::sync_channel::<Vec<Record>>(BLOCKS_AHEAD);
@@ -110,7 +119,9 @@ pub fn read(file: &OpenFile) -> Result<(Label, State), StorageError> {
     })
 }
 
-fn next_records(reader: &mut SealedReader) -> Result<Option<Vec<Record<'static>>>, StorageError> {
+fn next_records(
+    reader: &mut ImmutableReader,
+) -> Result<Option<Vec<Record<'static>>>, StorageError> {
     let Some(block) = reader.next_block()? else { return Ok(None) };
     let mut rest = &block[..];
     let mut records = Vec::new();

@@ -88,8 +88,8 @@ impl StateMachine {
             state.apply(&command, *time_ms, &mut self.outcome);
             self.listener.after(&state, &command, &self.outcome, is_own);
 
-            if let Command::Audit(request_id) = command {
-                self.replicated.pending_hashes.keep(request_id, state.image());
+            if let Command::HashState(request_id) = command {
+                self.replicated.pending_hashes.keep(request_id, state.snapshot());
             }
         }
         drop(state);
@@ -126,7 +126,7 @@ impl RaftStateMachine<Types> for StateMachine {
 
     async fn get_snapshot_builder(&mut self) -> SnapshotBuilder {
         self.replicated.bytes_since_snapshot.store(0, Ordering::Relaxed);
-        self.snapshots.builder(self.progress.clone(), self.replicated.state.read().image())
+        self.snapshots.builder(self.progress.clone(), self.replicated.state.read().snapshot())
     }
 
     async fn install_snapshot(&mut self, meta: &SnapshotMeta, file: OpenFile) -> io::Result<()> {

@@ -127,7 +127,7 @@ async fn a_crash_between_an_install_and_its_purge_leaves_a_log_that_goes_on() ->
             store.log.blocking_append([blank(3, 0)]).await.map_err(io::Error::other)?;
             let progress =
                 Progress { last_entry: Some(blank(2, 500).log_id), ..Progress::default() };
-            store.snapshots.builder(progress, State::default().image()).build_snapshot().await?;
+            store.snapshots.builder(progress, State::default().snapshot()).build_snapshot().await?;
         }
         workers.stop().await;
     }
@@ -139,7 +139,9 @@ async fn a_log_that_release_0_1_0_could_not_apply_opens() -> io::Result<()> {
     let (_dir, _log, mut machine) = Stores.build().await.map_err(io::Error::other)?;
     let origin = Origin::Leader(leadership(1));
     let garbage = Batch { origin, commands: vec![255; 4].into() };
-    for (batch, index) in [garbage, Batch::new(origin, [Command::Audit(0)])].into_iter().zip(0..) {
+    for (batch, index) in
+        [garbage, Batch::new(origin, [Command::HashState(0)])].into_iter().zip(0..)
+    {
         let payload = EntryPayload::Normal(Proposal { time_ms: 0, batch });
         machine.apply_entry(Entry { log_id: LogId::new(leadership(1), index), payload })?;
     }
@@ -169,8 +171,8 @@ async fn an_entry_whose_file_has_been_replaced_is_an_error_and_not_a_gap() -> io
         let entry = Entry { log_id: LogId::new(leadership(1), index), payload };
         live.log.blocking_append([entry]).await.map_err(io::Error::other)?;
     }
-    let first_segment = copy.files.dir.log.list()?.into_iter().min().unwrap();
-    let [from, to] = [&copy, &live].map(|store| store.files.dir.log.path().join(&first_segment));
+    let first_segment = copy.files.dir.wal.list()?.into_iter().min().unwrap();
+    let [from, to] = [&copy, &live].map(|store| store.files.dir.wal.path().join(&first_segment));
     std::fs::copy(from, to)?;
 
     let error = live.log.try_get_log_entries(0..1).await.unwrap_err();

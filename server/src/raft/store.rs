@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use paddock_platform::Worker;
 
-use super::files::Files;
 use super::log_store::LogStore;
 use super::proposer::Proposer;
 use super::replicated::Replicated;
 use super::snapshots::Snapshots;
 use crate::Config;
 use crate::state::State;
-use crate::storage::{DataDir, Doing, SNAPSHOT, StorageError};
+use crate::storage::{AsyncDir, DataDir, Doing, SNAPSHOT, StorageError};
 
 /// A member's I/O threads. There are several, so that an fsync of the WAL waits for nothing else.
 #[derive(Clone)]
@@ -33,9 +32,13 @@ impl Workers {
             |name| config.platform.disk.worker(name).doing("start a thread for", &config.data_dir);
         Ok(Self {
             fsync: start("paddock-sync")?,
-            segments: start("paddock-janitor")?,
+            segments: start("paddock-segment")?,
             files: start("paddock-snap")?,
-            keys: if config.proves_by_key() { Some(start("paddock-keys")?) } else { None },
+            keys: if config.authenticates_by_key_file() {
+                Some(start("paddock-keys")?)
+            } else {
+                None
+            },
         })
     }
 
@@ -49,7 +52,7 @@ impl Workers {
 
 /// A member's data, loaded and not yet replicating.
 pub struct Store {
-    pub files: Files,
+    pub files: AsyncDir,
     pub log: LogStore,
     pub snapshots: Arc<Snapshots>,
     /// The state as of the snapshot. Raft applies the log when it starts.
@@ -77,7 +80,7 @@ impl Store {
 }
 
 struct Loaded {
-    files: Files,
+    files: AsyncDir,
     log: LogStore,
     snapshots: Snapshots,
     state: State,
@@ -91,7 +94,7 @@ impl Loaded {
             move || DataDir::open(&config)
         });
         let dir = Arc::new(opening_dir.await.doing("open", path)??);
-        let files = Files { dir: dir.clone(), thread: workers.files.clone() };
+        let files = AsyncDir { dir: dir.clone(), thread: workers.files.clone() };
 
         // The snapshot and the log are read side by side, on two threads.
         let opening_snapshots = workers.files.run({
@@ -116,7 +119,7 @@ impl Loaded {
             return Err(StorageError::damaged(&dir.files.path().join(SNAPSHOT), problem));
         }
         if let Some(snapshot_end) = snapshot_end {
-            log.continue_from(snapshot_end).doing("write", dir.log.path())?;
+            log.continue_from(snapshot_end).doing("write", dir.wal.path())?;
         }
         Ok(Self { files, log, snapshots, state })
     }

@@ -91,7 +91,7 @@ impl NewCluster {
 
     /// Writes the bootstrap snapshot, and returns how long the cluster will wait. With `is_known`, no
     /// lease can be longer than `longest_lease`, so the members add no time for unrecorded ones.
-    pub(crate) fn write_seed(
+    pub(crate) fn write_bootstrap_snapshot(
         &self,
         mut state: State,
         longest_lease: Duration,
@@ -104,7 +104,11 @@ impl NewCluster {
     }
 
     fn finish(&self, state: State, restored: Restored) -> Result<Restored, StorageError> {
-        let wait = self.write_seed(state, Duration::from_millis(restored.lease_wait_ms), false)?;
+        let wait = self.write_bootstrap_snapshot(
+            state,
+            Duration::from_millis(restored.lease_wait_ms),
+            false,
+        )?;
         Ok(Restored { lease_wait_ms: wait.as_millis() as u64, ..restored })
     }
 }

@@ -26,7 +26,7 @@ impl Survivor {
             let cluster = store.files.dir.cluster();
             let mut replayed = replay_whole_log(store).await?;
             if let Some(cluster) = cluster {
-                replayed.state.succeed(cluster);
+                replayed.state.add_predecessor(cluster);
             }
             Ok(replayed)
         })
@@ -85,7 +85,7 @@ impl Summary {
     fn is_old_copy(&self, all: &[Self]) -> bool {
         let mut watermarks = all.iter().filter_map(|other| other.seen.get(&self.member));
         self.was_found_rolled_back
-            || watermarks.any(|seen| !self.incarnations.include(*seen, self.log_offset))
+            || watermarks.any(|seen| !self.incarnations.has_reached(*seen, self.log_offset))
     }
 }
 

@@ -27,7 +27,7 @@ use super::ending::Limit;
 use super::hand_offs::HandOffs;
 use super::watches::{Event, FiringCache, Watches};
 use crate::Config;
-use crate::replication::Observer;
+use crate::raft::ApplyListener;
 use crate::state::{Caller, Command, Outcome, State, Verdict};
 
 /// The size of an event's frame, less its path.
@@ -121,7 +121,7 @@ impl Dispatcher {
     }
 }
 
-impl Observer for Dispatcher {
+impl ApplyListener for Dispatcher {
     fn before_own(&mut self, state: &State, command: &Command<'_>) {
         if let Some(caller) = command.caller() {
             self.answer(state, caller, |answerer| answerer.before_write());

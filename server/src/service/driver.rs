@@ -22,17 +22,14 @@ use super::rounds::Rounds;
 use super::socket::Socket;
 use super::traffic::Traffic;
 use super::watches::Watches;
-use crate::ServerId;
-use crate::replication::{Replicated, Turn};
-
-/// Sends the hint of an early hand-off to another member.
-pub type SendHint = Box<dyn Fn(ServerId, Turn) + Send + Sync>;
+use crate::cluster::HintSender;
+use crate::raft::Replicated;
 
 /// What the tasks of all connections share.
 pub struct Driver {
     pub(super) intake: Intake,
     pub(super) hand_offs: Arc<HandOffs>,
-    pub(super) send_hint: SendHint,
+    pub(super) hints: Arc<HintSender>,
     pub(super) replicated: Arc<Replicated>,
     pub(super) watches: Arc<Mutex<Watches>>,
     pub(super) rounds: Arc<Rounds>,
@@ -49,9 +46,9 @@ impl Driver {
         let mut output = Cursor::new(Vec::new());
         loop {
             let input = &mut socket.input.bytes;
-            let haste = self.hand_offs.offer(connection, input, &self.send_hint);
+            let linger = self.hand_offs.offer(connection, input, &self.hints);
             let backpressure = self.intake.backpressure();
-            let stopped = self.intake.take_requests(connection, input, backpressure, haste)?;
+            let stopped = self.intake.take_requests(connection, input, backpressure, linger)?;
             let may_take_more = self.answer_what_is_ready(connection, backpressure);
             // A full outbox took long to fill, so other connections on this thread go first.
             if connection.lock().outbox.is_full() && !output.has_remaining() {

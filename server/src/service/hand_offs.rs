@@ -12,7 +12,8 @@ use super::frames;
 use super::locks::{self, EarlyHints, HandOff, Release, Releaser, Unanswered};
 use super::watches::Watches;
 use crate::ServerId;
-use crate::replication::{Haste, Replicated, Turn};
+use crate::cluster::HintSender;
+use crate::raft::{HandOffHint, Linger, Replicated};
 use crate::state::State;
 
 pub struct HandOffs {
@@ -38,14 +39,9 @@ impl HandOffs {
     ///
     /// The connection's task calls this before it takes the request in, so all that the pipeline holds
     /// was sent before the release. A release that is not first in the input just waits for its commit.
-    pub fn offer(
-        &self,
-        connection: &Connection,
-        input: &[u8],
-        send_hint: impl FnOnce(ServerId, Turn),
-    ) -> Haste {
+    pub fn offer(&self, connection: &Connection, input: &[u8], hints: &HintSender) -> Linger {
         let Some(release) = frames::peek(input).and_then(Release::in_frame) else {
-            return Haste::Now;
+            return Linger::Never;
         };
         // While the state's lock is held no write is applied, so the pipeline and the session agree on which
         // writes are still unanswered.
@@ -55,20 +51,20 @@ impl HandOffs {
         let was_handed_lock = self.watches.lock().was_handed_lock(caller, &release.node.path);
         let releaser = Releaser { caller, unanswered, was_handed_lock };
 
-        let Ok(HandOff { server, hint, haste }) = locks::hand_off(&state, &releaser, &release)
+        let Ok(HandOff { server, hint, linger }) = locks::hand_off(&state, &releaser, &release)
         else {
-            return Haste::Now;
+            return Linger::Never;
         };
         if server == self.own_server {
             self.grant(&state, &hint);
         } else {
-            send_hint(server, hint);
+            hints.send(server, hint);
         }
-        haste
+        linger
     }
 
     /// The successor's side: takes a hint from another member.
-    pub fn receive_hint(&self, hint: Turn) {
+    pub fn receive_hint(&self, hint: HandOffHint) {
         // The state's lock is held until an early hint is stored, or the batch that the hint waits for
         // could be applied in between.
         let state = self.replicated.state.read();
@@ -92,7 +88,7 @@ impl HandOffs {
     }
 
     /// Tells the contender that a hint names that it has the lock, if it still waits for that here.
-    fn grant(&self, state: &State, hint: &Turn) {
+    fn grant(&self, state: &State, hint: &HandOffHint) {
         let Some(session) = locks::recipient(hint, state) else { return };
         let Some(connection) = self.connections.of_session(session) else { return };
         let mut locked = connection.lock();

@@ -21,9 +21,11 @@ use super::rounds::Rounds;
 use super::socket::Socket;
 use super::traffic::Usage;
 use crate::Config;
-use crate::replication::{Replica, Replicated};
+use crate::cluster::Initialisation;
+use crate::raft::Replicated;
 use crate::state::acl::SUPER;
 use crate::state::{Arrival, Caller, Command};
+use crate::storage::DataDir;
 
 const MAX_HANDSHAKE_BYTES: usize = 1024;
 
@@ -39,7 +41,8 @@ const NEW_SESSION: SessionId = SessionId(0);
 pub struct Handshakes {
     pub(super) config: Arc<Config>,
     pub(super) replicated: Arc<Replicated>,
-    pub(super) replica: Arc<Replica>,
+    pub(super) initialisation: Arc<Initialisation>,
+    pub(super) dir: Arc<DataDir>,
     pub(super) rounds: Arc<Rounds>,
     pub(super) attachments: Arc<Attachments>,
 }
@@ -90,10 +93,10 @@ impl Handshakes {
         if self.config.requires_certificate && subject.is_none() {
             return Err(Rejection::NoCertificate);
         }
-        if let Some(closed) = self.replica.closed()
-            && closed.time_left > MAX_WAIT_WHILE_CLOSED
+        if let Some(wait) = self.initialisation.lease_wait()
+            && wait.time_left > MAX_WAIT_WHILE_CLOSED
         {
-            return Err(Rejection::ClusterClosed(closed.time_left));
+            return Err(Rejection::ClusterClosed(wait.time_left));
         }
         let clock = &self.config.platform.clock;
         let asked_at = clock.now();
@@ -195,7 +198,7 @@ impl Handshakes {
         let extensions = request.extensions.min(Extensions::LATEST);
         ConnectResponse {
             read_only: request.read_only.map(|_| false),
-            cluster: self.replica.cluster().filter(|_| extensions >= Extensions::V1),
+            cluster: self.dir.cluster().filter(|_| extensions >= Extensions::V1),
             extensions,
             predecessors: self.replicated.state.read().predecessors().clusters.clone(),
             ..ConnectResponse::default()

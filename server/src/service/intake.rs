@@ -18,7 +18,7 @@ use super::locks::LockWrite;
 use super::rounds::Rounds;
 use crate::Config;
 use crate::config::Secret;
-use crate::replication::{Haste, Replicated};
+use crate::raft::{Linger, Replicated};
 use crate::state::{Caller, Command, acl};
 
 pub struct Intake {
@@ -71,7 +71,7 @@ impl Intake {
     }
 
     pub fn backpressure(&self) -> Backpressure {
-        if self.replicated.proposer.has_room() {
+        if self.replicated.proposer.is_below_limit() {
             Backpressure::PerConnection
         } else {
             Backpressure::MemberWide
@@ -79,13 +79,13 @@ impl Intake {
     }
 
     /// Takes whole frames from `input` for as long as the connection may. Writes that only join a lock's
-    /// queue or hand a lock off are proposed with `queueing_haste`, and all others at once.
+    /// queue or hand a lock off are proposed with `queueing_linger`, and all others at once.
     pub fn take_requests(
         &self,
         connection: &Arc<Connection>,
         input: &mut BytesMut,
         backpressure: Backpressure,
-        queueing_haste: Haste,
+        queueing_linger: Linger,
     ) -> Result<Stopped, BadFrame> {
         let caller = connection.caller;
         let locked = &mut *connection.lock();
@@ -97,7 +97,7 @@ impl Intake {
             };
             // All of `input` arrived before this call, so one round and one time serve every frame.
             let arrived = *heard_at.get_or_insert_with(|| self.report_alive(connection, locked));
-            self.take_request(caller, locked, frame, arrived, queueing_haste)?;
+            self.take_request(caller, locked, frame, arrived, queueing_linger)?;
         }
         Ok(Stopped::Blocked)
     }
@@ -118,7 +118,7 @@ impl Intake {
         connection: &mut ConnectionState,
         mut frame: BytesMut,
         arrived: Moment,
-        queueing_haste: Haste,
+        queueing_linger: Linger,
     ) -> Result<(), BadFrame> {
         let ConnectionState { pipeline, lease, usage, .. } = connection;
         let bytes = frame.len();
@@ -159,8 +159,8 @@ impl Intake {
             _ if is_write(opcode) => {
                 let request = &frame[size_of::<Xid>()..];
                 let lock_write = LockWrite::of(request);
-                let haste = if lock_write.is_queueing() { queueing_haste } else { Haste::Now };
-                self.replicated.proposer.submit_with(haste, &Command::Write { caller, request });
+                let linger = if lock_write.is_queueing() { queueing_linger } else { Linger::Never };
+                self.replicated.proposer.submit_with(linger, &Command::Write { caller, request });
                 pipeline.push_write(write(WriteKind::Write(lock_write)), bytes);
                 if opcode == OpCode::CLOSE_SESSION {
                     pipeline.stop_accepting();

@@ -6,7 +6,7 @@
 //! that holds a lock acts on that word, so a member that is cut off from the cluster must fall silent
 //! instead of answering from its own copy of the state.
 //!
-//! The leader's half of the argument is with its side of the ReadIndex. It ends in this guarantee:
+//! The leader's half of the argument is in [`read_index`](crate::cluster::read_index). It ends in this:
 //! *a session that a ReadIndex round confirms is not expired within its timeout, T, from when that round
 //! began.* This module is the member's half, which carries the guarantee to the two kinds of client.
 //!

@@ -51,11 +51,12 @@ mod watches;
 
 use std::sync::Arc;
 
-use paddock_proto::admin::Status;
 use parking_lot::Mutex;
 
 use crate::Config;
-use crate::replication::{Host, Replica, Replicated, Turn};
+use crate::cluster::{HintSender, Initialisation};
+use crate::raft::Replicated;
+use crate::storage::DataDir;
 pub use attachments::Attached;
 use attachments::Attachments;
 use buffers::BufferBudget;
@@ -63,11 +64,11 @@ use connections::Connections;
 use dispatch::Dispatcher;
 pub use driver::Driver;
 pub use ending::Ending;
-use hand_offs::HandOffs;
+pub use hand_offs::HandOffs;
 pub use handshake::Handshakes;
 use intake::Intake;
 pub use monitor::{ConnectionReport, Monitor};
-use rounds::Rounds;
+pub use rounds::Rounds;
 pub use socket::Socket;
 pub use traffic::LatencyMs;
 use traffic::Traffic;
@@ -83,8 +84,8 @@ pub struct Service {
     traffic: Arc<Mutex<Traffic>>,
     buffers: Arc<BufferBudget>,
     attachments: Arc<Attachments>,
-    rounds: Arc<Rounds>,
-    hand_offs: Arc<HandOffs>,
+    pub rounds: Arc<Rounds>,
+    pub hand_offs: Arc<HandOffs>,
 }
 
 impl Service {
@@ -121,22 +122,23 @@ impl Service {
     }
 
     /// What gives a new connection its session.
-    pub fn handshakes(&self, replica: Arc<Replica>) -> Handshakes {
+    pub fn handshakes(&self, initialisation: Arc<Initialisation>, dir: Arc<DataDir>) -> Handshakes {
         Handshakes {
             config: self.config.clone(),
             replicated: self.replicated.clone(),
-            replica,
+            initialisation,
+            dir,
             rounds: self.rounds.clone(),
             attachments: self.attachments.clone(),
         }
     }
 
     /// What serves a connection that has its session.
-    pub fn driver(&self, replica: Arc<Replica>) -> Driver {
+    pub fn driver(&self, hints: Arc<HintSender>) -> Driver {
         Driver {
             intake: Intake::new(&self.config, self.replicated.clone(), self.rounds.clone()),
             hand_offs: self.hand_offs.clone(),
-            send_hint: Box::new(move |server, hint| replica.send_turn(server, hint)),
+            hints,
             replicated: self.replicated.clone(),
             watches: self.watches.clone(),
             rounds: self.rounds.clone(),
@@ -153,29 +155,5 @@ impl Service {
             watches: self.watches.clone(),
             traffic: self.traffic.clone(),
         }
-    }
-
-    /// The task that runs the member's ReadIndex rounds. No client is served without it.
-    pub fn run_rounds(&self, replica: Arc<Replica>) -> impl Future<Output = ()> + use<> {
-        self.rounds.clone().run(replica)
-    }
-
-    /// Waits until the member has caught up with a leader, and takes clients.
-    pub async fn until_serving(&self) {
-        self.rounds.until_serving().await;
-    }
-}
-
-impl Host for Service {
-    fn load(&self) -> Status {
-        self.monitor().load()
-    }
-
-    fn is_serving(&self) -> bool {
-        self.rounds.is_serving()
-    }
-
-    fn hear(&self, turn: Turn) {
-        self.hand_offs.receive_hint(turn);
     }
 }

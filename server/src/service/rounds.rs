@@ -1,7 +1,7 @@
 //! ReadIndex rounds: one ReadIndex at a time, shared by all on this member that need the leader.
 //!
 //! A round tells the leader which sessions this member has heard from, and ends when the member has
-//! applied the log up to the leader's read index. Syncs and handshakes wait for a round in order to
+//! applied the log up to the leader's [read index](crate::cluster::read_index). Syncs and handshakes wait for a round in order to
 //! see all that was committed before they arrived. Pings wait for one to renew their
 //! [`lease`](super::lease).
 //!
@@ -24,7 +24,7 @@ use super::connection::Connection;
 use super::connections::Connections;
 use super::ending::Rejection;
 use super::lease::{Lease, RoundNumber};
-use crate::replication::Replica;
+use crate::cluster::{Initialisation, ReadIndex};
 
 /// A round that only reports sessions alive, and that nobody waits for, begins after this long.
 const REPORT_EVERY: Duration = Duration::from_millis(100);
@@ -116,12 +116,16 @@ impl Rounds {
     }
 
     /// Runs rounds for as long as the member lives.
-    pub async fn run(self: Arc<Self>, replica: Arc<Replica>) {
+    pub async fn run(
+        self: Arc<Self>,
+        read_index: Arc<ReadIndex>,
+        initialisation: Arc<Initialisation>,
+    ) {
         loop {
             self.until_next_is_wanted().await;
-            match timeout(GIVE_UP_AFTER, self.run_next(&replica)).await {
+            match timeout(GIVE_UP_AFTER, self.run_next(&read_index, &initialisation)).await {
                 Ok(()) => self.note_round_ended(),
-                Err(_) => self.note_round_given_up(&replica),
+                Err(_) => self.note_round_given_up(&initialisation),
             }
         }
     }
@@ -136,13 +140,14 @@ impl Rounds {
         }
     }
 
-    async fn run_next(&self, replica: &Replica) {
+    async fn run_next(&self, read_index: &ReadIndex, initialisation: &Initialisation) {
         let round = self.take_next();
-        replica.opened().await;
+        initialisation.until_done().await;
         // Leases count from here, which is before the leader can have heard of this round.
         let began = self.clock.now();
-        let alive = round.connections.iter().map(|connection| connection.caller.session).collect();
-        let unconfirmed = replica.barrier(alive).await;
+        let alive: Vec<_> =
+            round.connections.iter().map(|connection| connection.caller.session).collect();
+        let unconfirmed = read_index.run(&alive).await;
 
         for connection in round.connections {
             let session = connection.caller.session;
@@ -181,13 +186,13 @@ impl Rounds {
         }
     }
 
-    fn note_round_given_up(&self, replica: &Replica) {
+    fn note_round_given_up(&self, initialisation: &Initialisation) {
         if self.availability() == Availability::CutOff {
             return;
         }
         self.availability.send_replace(Availability::CutOff);
         // A cluster that waits for an earlier cluster's leases has no clients yet, and logs why itself.
-        if replica.closed().is_none() {
+        if initialisation.lease_wait().is_none() {
             tracing::warn!(
                 "no leader for {GIVE_UP_AFTER:?}, so clients are turned away; \
                  a majority of the members must be up and able to reach each other, \

@@ -10,7 +10,7 @@ use std::time::Duration;
 use paddock_proto::{Acl, ClusterId, Zxid, path};
 
 use super::machine::{State, first_zxid};
-use super::settings::Charter;
+use super::settings::ClusterSettings;
 use super::tree::{Contents, Meta, Node, NodeId};
 use super::version::ClusterVersion;
 
@@ -66,7 +66,7 @@ impl State {
     }
 
     /// Records `cluster` as a predecessor, so that its clients may move to the new cluster.
-    pub fn succeed(&mut self, cluster: ClusterId) {
+    pub fn add_predecessor(&mut self, cluster: ClusterId) {
         self.predecessors.add(cluster);
     }
 
@@ -83,7 +83,7 @@ impl State {
         self.sessions.clear();
         self.all_reply_bytes = 0;
         self.longest_timeout_ms = 0;
-        self.settings = Charter::default();
+        self.settings = ClusterSettings::default();
         // The state came from a file, which could mark the root or a parent as ephemeral.
         let is_leaf = |id: &NodeId| *id != NodeId::ROOT && self.tree.child_count(*id) == 0;
         let ephemerals: Vec<_> =

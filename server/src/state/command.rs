@@ -52,17 +52,17 @@ pub enum Command<'a> {
     /// Ends a session that the leader has not heard from within its timeout.
     ExpireSession(SessionId),
     /// Reaps the containers that have been empty since the zxid `emptied_by` or longer.
-    SweepContainers { emptied_by: Zxid },
+    ReapContainers { emptied_by: Zxid },
     /// Reaps the TTL znodes that were due at or before this wall-clock time.
-    SweepTtlNodes { due_by_ms: i64 },
+    ReapTtlNodes { due_by_ms: i64 },
     /// Sets the data of `/zookeeper/config`, from which clients read the list of members.
     PublishMembers(&'a str),
     /// Sets the cluster settings. The first such command initialises the cluster, which opens it to
     /// clients. Later ones change the tree's limit, and their `token` is ignored.
-    Charter { token: Password, max_tree_bytes: usize },
+    SetSettings { token: Password, max_tree_bytes: usize },
     /// Changes nothing, but marks a place in the log. Each member keeps a snapshot as of this place
     /// under the given number, so that their state hashes can be compared.
-    Audit(u64),
+    HashState(u64),
     /// Puts later commands under the rules of this version. It never lowers the version.
     RaiseVersion(ClusterVersion),
 }
@@ -79,17 +79,17 @@ impl Command<'_> {
     /// Whether only the leader decides on this command, so that no member forwards it.
     pub fn is_leaders_own(&self) -> bool {
         match self {
-            Self::SweepContainers { .. }
-            | Self::SweepTtlNodes { .. }
+            Self::ReapContainers { .. }
+            | Self::ReapTtlNodes { .. }
             | Self::PublishMembers(_)
-            | Self::Charter { .. }
+            | Self::SetSettings { .. }
             | Self::RaiseVersion(_) => true,
             Self::OpenSession { .. }
             | Self::ResumeSession { .. }
             | Self::Authenticate { .. }
             | Self::Write { .. }
             | Self::ExpireSession(_)
-            | Self::Audit(_) => false,
+            | Self::HashState(_) => false,
         }
     }
 

@@ -45,7 +45,7 @@ impl Fixture {
         _ = self.write(write);
         drop(list);
         // The outcome holds on to the ACLs of its changes until the next command.
-        self.apply(&Command::Audit(0));
+        self.apply(&Command::HashState(0));
         weak.upgrade().is_some()
     }
 }
@@ -81,7 +81,7 @@ fn ending_a_session_or_reaping_takes_memory_in_proportion_to_the_size_of_the_tre
     }
     let charged = fixture.state.tree().approximate_bytes();
     let expiry = Command::ExpireSession(fixture.caller.session);
-    let reap = Command::SweepContainers { emptied_by: Zxid(u64::MAX) };
+    let reap = Command::ReapContainers { emptied_by: Zxid(u64::MAX) };
     for (command, nodes_left) in [(expiry, 105), (reap, 5)] {
         fixture.apply(&command);
         assert_eq!(fixture.state.tree().node_count(), nodes_left);

@@ -9,7 +9,7 @@ use paddock_proto::{SessionId, Zxid};
 use super::acl::AccessList;
 use super::machine::State;
 use super::session::Session;
-use super::settings::Charter;
+use super::settings::ClusterSettings;
 use super::snapshot::{ExtendedHead, Record};
 use super::tree::{Node, NotATree, Rebuilder};
 
@@ -20,7 +20,7 @@ const ZXID_LIMIT: Zxid = Zxid(1 << 63);
 #[derive(Default)]
 pub struct Loader {
     zxid: Zxid,
-    settings: Charter,
+    settings: ClusterSettings,
     extended_head: ExtendedHead,
     tree: Rebuilder,
     sessions: HashMap<SessionId, Arc<Session>>,

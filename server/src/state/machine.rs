@@ -12,8 +12,8 @@ use super::branches::Branches;
 use super::command::{Arrival, Caller, Command};
 use super::outcome::{Outcome, Verdict};
 use super::session::{Numbering, Session};
-use super::settings::{Charter, Predecessors};
-use super::snapshot::{ExtendedHead, Image};
+use super::settings::{ClusterSettings, Predecessors};
+use super::snapshot::{ExtendedHead, StateSnapshot};
 use super::tree::{CONFIG_NODE, Tree};
 use super::version::ClusterVersion;
 use super::writes;
@@ -26,7 +26,7 @@ const ZXIDS_PER_SECOND: u64 = 1 << 21;
 pub struct State {
     pub(super) zxid: Zxid,
     pub(super) version: ClusterVersion,
-    pub(super) settings: Charter,
+    pub(super) settings: ClusterSettings,
     pub(super) predecessors: Predecessors,
     /// The longest timeout that any session has had since the cluster reached version 2. A cluster
     /// that replaces this one waits that long for the old leases to lapse.
@@ -53,7 +53,7 @@ impl State {
     }
 
     /// The cluster settings.
-    pub fn charter(&self) -> Charter {
+    pub fn settings(&self) -> ClusterSettings {
         self.settings
     }
 
@@ -71,8 +71,8 @@ impl State {
     }
 
     /// Takes a snapshot. This copies one pointer for each session and for each page of znodes.
-    pub fn image(&self) -> Image {
-        Image {
+    pub fn snapshot(&self) -> StateSnapshot {
+        StateSnapshot {
             zxid: self.zxid,
             settings: self.settings,
             extended_head: ExtendedHead {
@@ -117,32 +117,32 @@ impl State {
                     return self.sessions.remove(&id).map_or(Verdict::Void, |_| Verdict::Ended(id)));
                 self.end_session(id, outcome)
             }
-            Command::SweepContainers { emptied_by } => {
+            Command::ReapContainers { emptied_by } => {
                 let due = self.tree.empty_containers().take_while(|(at, _)| *at <= emptied_by);
                 self.delete_leaves(Branches::to(due.map(|(_, id)| id), &self.tree), outcome);
-                Verdict::Tended
+                Verdict::Done
             }
-            Command::SweepTtlNodes { due_by_ms } => {
+            Command::ReapTtlNodes { due_by_ms } => {
                 let due = self.tree.expiring().take_while(|(at, _)| *at <= due_by_ms);
                 self.delete_leaves(Branches::to(due.map(|(_, id)| id), &self.tree), outcome);
-                Verdict::Tended
+                Verdict::Done
             }
             Command::PublishMembers(text) => self.publish_members(text, time_ms, outcome),
-            Command::Charter { token, max_tree_bytes } => {
-                self.settings = Charter {
+            Command::SetSettings { token, max_tree_bytes } => {
+                self.settings = ClusterSettings {
                     token: self.settings.token.or(Some(token)),
                     old_leases_ms: None,
                     max_tree_bytes: Some(max_tree_bytes),
                 };
-                Verdict::Tended
+                Verdict::Done
             }
-            Command::Audit(_) => Verdict::Tended,
+            Command::HashState(_) => Verdict::Done,
             Command::RaiseVersion(version) => {
                 self.version = self.version.max(version);
                 // Version 1 kept no record of timeouts, so the record starts with the open
                 // sessions.
                 self.record_timeout(self.longest_open_timeout().as_millis() as u32);
-                Verdict::Tended
+                Verdict::Done
             }
         }
     }
@@ -237,7 +237,7 @@ impl State {
             node.meta.mtime = time_ms;
         });
         outcome.data_changed(CONFIG_NODE, &self.tree[id]);
-        Verdict::Tended
+        Verdict::Done
     }
 
     fn record_timeout(&mut self, timeout_ms: u32) {

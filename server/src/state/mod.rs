@@ -68,6 +68,6 @@ pub use command::{Arrival, Caller, Command};
 pub use loader::Loader;
 pub use machine::State;
 pub use outcome::{Change, Outcome, Verdict};
-pub use snapshot::{Image, Record};
+pub use snapshot::{Record, StateSnapshot};
 pub use tree::{CONFIG_NODE, Kind, Meta, NodeId, Tree};
 pub use version::ClusterVersion;

@@ -28,7 +28,7 @@ pub enum Verdict {
     /// The session has ended. If its client closed it, there is a reply too.
     Ended(SessionId),
     /// A command that belongs to no session, such as the reaper's, was carried out.
-    Tended,
+    Done,
 }
 
 /// The caller reuses one outcome for every command, so that describing a write allocates nothing.

@@ -8,7 +8,7 @@ const MAX_PREDECESSORS: usize = 32;
 
 /// The cluster settings. The leader sets them through the log when it initialises the cluster.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Charter {
+pub struct ClusterSettings {
     /// The administrator's credential. A cluster serves nobody until its leader has generated one.
     pub token: Option<Password>,
     /// How long the sessions of the cluster that this one replaces could last. It is set only
@@ -24,7 +24,7 @@ pub struct Charter {
 pub struct Predecessors {
     /// Their ids, oldest first. A client of any of them may move to this cluster.
     pub clusters: Vec<ClusterId>,
-    /// Whether it is certain that no old lease is longer than [`Charter::old_leases_ms`]. A restore
+    /// Whether it is certain that no old lease is longer than [`ClusterSettings::old_leases_ms`]. A restore
     /// cannot be certain, because sessions may have been opened after the backup was taken.
     pub are_leases_known: bool,
 }

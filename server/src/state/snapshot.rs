@@ -14,15 +14,15 @@ use serde_bytes::Bytes;
 use sha1::{Digest, Sha1};
 
 use super::session::Session;
-use super::settings::{Charter, Predecessors};
+use super::settings::{ClusterSettings, Predecessors};
 use super::tree::{Contents, Meta, NodeId, Pages};
 use super::version::ClusterVersion;
 use crate::encoding;
 
 /// A snapshot in memory.
-pub struct Image {
+pub struct StateSnapshot {
     pub(super) zxid: Zxid,
-    pub(super) settings: Charter,
+    pub(super) settings: ClusterSettings,
     pub(super) extended_head: ExtendedHead,
     pub(super) pages: Pages,
     pub(super) sessions: Vec<(SessionId, Arc<Session>)>,
@@ -40,7 +40,7 @@ pub struct ExtendedHead {
 /// them.
 #[derive(Serialize, Deserialize)]
 pub enum Record<'a> {
-    Head(Zxid, Charter),
+    Head(Zxid, ClusterSettings),
     Session(SessionId, Arc<Session>),
     Node {
         id: NodeId,
@@ -53,7 +53,7 @@ pub enum Record<'a> {
     ExtendedHead(ExtendedHead),
 }
 
-impl Image {
+impl StateSnapshot {
     /// The zxid of the last command that the snapshot shows.
     pub fn zxid(&self) -> Zxid {
         self.zxid
@@ -92,20 +92,20 @@ impl Image {
         if let Some(cluster) = cluster {
             self.extended_head.predecessors.add(cluster);
         }
-        Self { sessions: Vec::new(), settings: Charter::default(), ..self }
+        Self { sessions: Vec::new(), settings: ClusterSettings::default(), ..self }
     }
 
     /// The state hash, which covers everything that is replicated. Members at the same zxid must
     /// have the same one. It is a sum of hashes, because members keep sessions and znodes in
     /// different orders.
-    pub fn digest(&self) -> u64 {
+    pub fn state_hash(&self) -> u64 {
         let heads = hash(&(self.zxid, self.settings, &self.extended_head));
         let sessions = self.sessions.iter().map(hash).fold(0, u64::wrapping_add);
-        heads.wrapping_add(sessions).wrapping_add(self.digest_of_nodes())
+        heads.wrapping_add(sessions).wrapping_add(self.hash_of_nodes())
     }
 
     /// The part of the state hash that covers the znodes.
-    pub fn digest_of_nodes(&self) -> u64 {
+    pub fn hash_of_nodes(&self) -> u64 {
         let mut path_hashes = HashMap::from_iter([(NodeId::ROOT, 0)]);
         let mut sum = 0u64;
         for (_, node) in self.pages.iter() {

@@ -15,7 +15,9 @@ use super::file::OpenFile;
 use super::folder::Folder;
 use super::identity::{Disqualification, Identity, MemberId};
 use super::incarnation::{Incarnations, Watermark};
-use super::layout::{ADMIN_TOKEN, FOLDER, IDENTITY, SEED, SERVED_MARKER, SNAPSHOT, WAL_FOLDER};
+use super::layout::{
+    ADMIN_TOKEN, BOOTSTRAP_SNAPSHOT, FOLDER, IDENTITY, SERVED_MARKER, SNAPSHOT, WAL_FOLDER,
+};
 use super::{ownership, segment};
 use crate::config::{Config, ServerId};
 
@@ -27,7 +29,7 @@ pub struct DataDir {
     /// The folder that holds everything but the WAL.
     pub files: Folder,
     /// The folder that holds the WAL.
-    pub log: Folder,
+    pub wal: Folder,
     /// Whether a member had served clients from this directory before this start.
     pub has_served: bool,
     disk: Arc<dyn Disk>,
@@ -44,23 +46,23 @@ impl DataDir {
         ownership::check(config)?;
         let disk = &config.platform.disk;
         let files = Folder::open(disk, config.data_dir.join(FOLDER))?;
-        let log = Folder::open(disk, config.log_dir().join(WAL_FOLDER))?;
+        let wal = Folder::open(disk, config.log_dir().join(WAL_FOLDER))?;
         // A marker that cannot be opened counts as present, which can only make a new cluster wait.
         let marker = OpenFile::open_if_found(&**disk, config.data_dir.join(SERVED_MARKER));
         let has_served = !matches!(marker, Ok(None));
 
         let identity = match files.open_if_present(IDENTITY)? {
             Some(file) => Identity::read(&file)?,
-            None => create_identity(config, &files, &log)?,
+            None => create_identity(config, &files, &wal)?,
         };
         // The first check ran without the lock, so another server could have come in between.
         ownership::check_identity(&identity, config)?;
 
         files.clean_up_after_crash()?;
-        log.clean_up_after_crash()?;
+        wal.clean_up_after_crash()?;
         Ok(Self {
             files,
-            log,
+            wal,
             has_served,
             disk: disk.clone(),
             root: config.data_dir.clone(),
@@ -83,7 +85,11 @@ impl DataDir {
     /// neither a member's data nor another bootstrap snapshot.
     pub fn open_unused(disk: &Arc<dyn Disk>, root: &Path) -> Result<Folder, StorageError> {
         let folder = Folder::open(disk, root.join(FOLDER))?;
-        if folder.list()?.iter().any(|name| [IDENTITY, SNAPSHOT, SEED].contains(&name.as_str())) {
+        if folder
+            .list()?
+            .iter()
+            .any(|name| [IDENTITY, SNAPSHOT, BOOTSTRAP_SNAPSHOT].contains(&name.as_str()))
+        {
             return Err(StorageError::NotEmpty { path: folder.path().into() });
         }
         Ok(folder)
@@ -136,7 +142,7 @@ impl DataDir {
     /// Whether this directory, whose WAL is durable up to `log_offset`, still holds all that it
     /// held when another member saw the watermark `seen`.
     pub fn has_reached(&self, seen: Watermark, log_offset: u64) -> bool {
-        self.identity.lock().past_runs.incarnations.include(seen, log_offset)
+        self.identity.lock().past_runs.incarnations.has_reached(seen, log_offset)
     }
 
     pub fn incarnations(&self) -> Incarnations {
@@ -167,16 +173,16 @@ impl DataDir {
     }
 
     /// Writes the administrator's credential to its file, unless the file holds it already.
-    pub fn keep_admin_token(&self, token: &str) -> Result<(), StorageError> {
+    pub fn store_admin_token(&self, token: &str) -> Result<(), StorageError> {
         let line = format!("{token}\n").into_bytes();
         if let Some(file) = self.files.open_if_present(ADMIN_TOKEN)?
             && file.read(0, line.len()).is_ok_and(|stored| stored == line)
         {
             return Ok(());
         }
-        let temporary = self.files.draft(ADMIN_TOKEN)?;
+        let temporary = self.files.create_temporary(ADMIN_TOKEN)?;
         temporary.write(0, &line)?;
-        self.files.publish(temporary, ADMIN_TOKEN)?;
+        self.files.fsync_and_rename(temporary, ADMIN_TOKEN)?;
         Ok(())
     }
 

@@ -75,13 +75,17 @@ impl Folder {
         self.open_file(name).map(Some)
     }
 
-    /// Creates an empty temporary file, which [`Folder::publish`] can later rename to `name`.
-    pub fn draft(&self, name: &str) -> Result<OpenFile, StorageError> {
+    /// Creates an empty temporary file, which [`Folder::fsync_and_rename`] can later rename to `name`.
+    pub fn create_temporary(&self, name: &str) -> Result<OpenFile, StorageError> {
         OpenFile::create(&*self.disk, self.path.join(temporary_name(name)))
     }
 
     /// Fsyncs a temporary file, and durably renames it to `name`.
-    pub fn publish(&self, temporary: OpenFile, name: &str) -> Result<OpenFile, StorageError> {
+    pub fn fsync_and_rename(
+        &self,
+        temporary: OpenFile,
+        name: &str,
+    ) -> Result<OpenFile, StorageError> {
         temporary.fsync()?;
         self.rename(temporary, name)
     }
@@ -93,14 +97,14 @@ impl Folder {
 
     /// Atomically replaces a file that no later start needs, without any fsync.
     pub fn write_transient(&self, name: &str, bytes: &[u8]) -> Result<(), StorageError> {
-        let temporary = self.draft(name)?;
+        let temporary = self.create_temporary(name)?;
         temporary.write(0, bytes)?;
         self.disk.rename(&temporary.path, &self.path.join(name)).doing("rename", &temporary.path)
     }
 
     /// Creates an empty file and unlinks it, so that it vanishes with its last handle.
     pub fn scratch(&self, name: &str) -> Result<OpenFile, StorageError> {
-        let file = self.draft(name)?;
+        let file = self.create_temporary(name)?;
         self.remove(&temporary_name(name))?;
         Ok(file)
     }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::error::StorageError;
 use super::file::OpenFile;
 use super::folder::Folder;
-use super::immutable::{SealedReader, SealedWriter};
+use super::immutable::{ImmutableReader, ImmutableWriter};
 use super::incarnation::Incarnations;
 use super::layout::IDENTITY;
 use crate::config::ServerId;
@@ -71,7 +71,7 @@ pub enum Disqualification {
 
 impl Identity {
     pub fn read(file: &OpenFile) -> Result<Self, StorageError> {
-        let mut reader = SealedReader::new(file)?;
+        let mut reader = ImmutableReader::new(file)?;
         let mut identity: Self = reader.next_value()?;
         if let Some(block) = reader.next_block()? {
             identity.past_runs = encoding::decode(&block).map_err(|error| reader.damaged(error))?;
@@ -81,11 +81,11 @@ impl Identity {
 
     /// Durably replaces the identity file in `folder`.
     pub fn write(&self, folder: &Folder) -> Result<(), StorageError> {
-        let mut writer = SealedWriter::new(folder.draft(IDENTITY)?)?;
+        let mut writer = ImmutableWriter::new(folder.create_temporary(IDENTITY)?)?;
         writer.push(self)?;
         writer.end_block()?;
         writer.push(&self.past_runs)?;
-        folder.publish(writer.seal()?, IDENTITY)?;
+        folder.fsync_and_rename(writer.finish()?, IDENTITY)?;
         Ok(())
     }
 }

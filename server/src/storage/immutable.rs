@@ -30,7 +30,7 @@ const SALT: u64 = 0;
 const DURABLE: u32 = preamble::BYTES as u32;
 
 /// Writes an immutable file, value by value. All its methods may block.
-pub struct SealedWriter {
+pub struct ImmutableWriter {
     file: OpenFile,
     /// The encoded values of the block that has not been written yet.
     block: Vec<u8>,
@@ -38,7 +38,7 @@ pub struct SealedWriter {
     fsynced_bytes: u64,
 }
 
-impl SealedWriter {
+impl ImmutableWriter {
     /// Begins to write into `file`, which must be empty.
     pub fn new(file: OpenFile) -> Result<Self, StorageError> {
         file.write(0, &preamble::current())?;
@@ -61,7 +61,7 @@ impl SealedWriter {
     }
 
     /// Writes the end marker, and returns the finished file. The caller must still fsync it.
-    pub fn seal(mut self) -> Result<OpenFile, StorageError> {
+    pub fn finish(mut self) -> Result<OpenFile, StorageError> {
         self.end_block()?;
         // The block is empty at this point, and an empty record is the end marker.
         self.write_block()?;
@@ -83,13 +83,13 @@ impl SealedWriter {
 }
 
 /// Reads an immutable file, block by block, and checks each block's checksum. Its reads block.
-pub struct SealedReader<'a> {
+pub struct ImmutableReader<'a> {
     file: &'a OpenFile,
     size: u64,
     offset: u64,
 }
 
-impl<'a> SealedReader<'a> {
+impl<'a> ImmutableReader<'a> {
     pub fn new(file: &'a OpenFile) -> Result<Self, StorageError> {
         let mut reader = Self { file, size: file.size()?, offset: 0 };
         preamble::check(&file.path, &reader.take(preamble::BYTES)?)?;

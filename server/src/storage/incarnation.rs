@@ -54,7 +54,7 @@ impl Incarnations {
 
     /// Whether this directory, whose WAL is durable up to `log_offset`, still holds all that it
     /// held when another member saw the watermark `seen`.
-    pub fn include(&self, seen: Watermark, log_offset: u64) -> bool {
+    pub fn has_reached(&self, seen: Watermark, log_offset: u64) -> bool {
         let ended = self.0.iter().rev().skip(1).copied();
         let mut newest_first = [self.current(log_offset)].into_iter().chain(ended);
         match newest_first.find(|own| own.incarnation <= seen.incarnation) {
@@ -81,17 +81,21 @@ mod tests {
         let in_later_start = original.current(0);
 
         // The copy was taken at offset 100.
-        assert!(!copy.include(in_same_start, 100) && !copy.include(in_later_start, 100));
+        assert!(!copy.has_reached(in_same_start, 100) && !copy.has_reached(in_later_start, 100));
         for start in 2..5 {
             copy.begin(start, start.into(), if start == 2 { 100 } else { 900 });
-            assert!(!copy.include(in_same_start, 900) && !copy.include(in_later_start, 900));
+            assert!(
+                !copy.has_reached(in_same_start, 900) && !copy.has_reached(in_later_start, 900)
+            );
         }
         // A watermark from before the copy was taken is no evidence against it.
-        assert!(copy.include(Watermark { log_offset: 100, ..in_same_start }, 900));
+        assert!(copy.has_reached(Watermark { log_offset: 100, ..in_same_start }, 900));
 
         // The original is accepted both while it remembers those starts and after it has forgotten.
         for start in 3..2 * REMEMBERED as u32 {
-            assert!(original.include(in_same_start, 0) && original.include(in_later_start, 0));
+            assert!(
+                original.has_reached(in_same_start, 0) && original.has_reached(in_later_start, 0)
+            );
             original.begin(start, start.into(), 300);
         }
     }

@@ -20,7 +20,7 @@ pub const SERVED_MARKER: &str = "paddock.served";
 pub const IDENTITY: &str = "identity";
 pub const SNAPSHOT: &str = "snapshot";
 /// The bootstrap snapshot: the imported or restored state from which a new cluster starts.
-pub const SEED: &str = "seed";
+pub const BOOTSTRAP_SNAPSHOT: &str = "seed";
 /// The random key with which members on loopback authenticate each other.
 pub const PEER_KEY: &str = "peer-key";
 pub const ADMIN_TOKEN: &str = "admin-token";

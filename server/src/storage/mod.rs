@@ -16,6 +16,7 @@
 //! [`incarnation`]s reveal a directory that has been replaced by an old copy of itself.
 //! `docs/formats.md` describes the bytes.
 
+mod async_dir;
 mod data_dir;
 mod error;
 mod file;
@@ -33,13 +34,14 @@ mod segment;
 mod tests;
 mod wal;
 
+pub use async_dir::{AsyncDir, DiskUse};
 pub use data_dir::DataDir;
 pub use error::{Doing, StorageError};
 pub use file::OpenFile;
 pub use folder::Folder;
 pub use identity::{Disqualification, MemberId};
-pub use immutable::{SealedReader, SealedWriter};
+pub use immutable::{ImmutableReader, ImmutableWriter};
 pub use incarnation::{Incarnations, Watermark};
-pub use layout::{PEER_KEY, SEED, SNAPSHOT};
+pub use layout::{BOOTSTRAP_SNAPSHOT, PEER_KEY, SNAPSHOT};
 pub use segment::Position;
-pub use wal::Log;
+pub use wal::Wal;

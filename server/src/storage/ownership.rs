@@ -8,7 +8,7 @@ use paddock_platform::Disk;
 use super::error::{Doing, StorageError};
 use super::file::{OpenFile, unless_not_found};
 use super::identity::Identity;
-use super::layout::{FOLDER, IDENTITY, SEED, ZOOKEEPER_FOLDER};
+use super::layout::{BOOTSTRAP_SNAPSHOT, FOLDER, IDENTITY, ZOOKEEPER_FOLDER};
 use crate::config::Config;
 
 /// Refuses the configured directories unless they are this server's own, or are free to become so.
@@ -20,7 +20,7 @@ pub fn check(config: &Config) -> Result<(), StorageError> {
     }
     // A bootstrap snapshot shows that ZooKeeper's files have been imported. They need not even be
     // readable any more.
-    if OpenFile::open_if_found(disk, folder.join(SEED))?.is_some() {
+    if OpenFile::open_if_found(disk, folder.join(BOOTSTRAP_SNAPSHOT))?.is_some() {
         return Ok(());
     }
     // Starting with an empty tree beside ZooKeeper's data would look like the loss of that data.

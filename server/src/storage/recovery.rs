@@ -40,11 +40,11 @@ pub fn recover(
     dir: &DataDir,
     mut replay: impl FnMut(Position, &[u8]) -> Result<(), String>,
 ) -> Result<Tail, StorageError> {
-    let segments = segment::list(&dir.log)?;
+    let segments = segment::list(&dir.wal)?;
     // The first segment is created before the first start is counted, and the last is never
     // removed.
     if segments.is_empty() && dir.starts() == 0 {
-        let file = segment::create(&dir.log, dir.member(), 0, None)?;
+        let file = segment::create(&dir.wal, dir.member(), 0, None)?;
         return Ok(Tail { end: Position::point(0, FIRST_RECORD), file });
     }
 
@@ -52,7 +52,7 @@ pub fn recover(
     let mut previous = None;
     let (last, last_write) = loop {
         if !segments.contains(&number) {
-            let path = dir.log.path().join(segment::name(number));
+            let path = dir.wal.path().join(segment::name(number));
             return Err(StorageError::damaged(&path, "it is missing"));
         }
         let contents = Contents::read(dir, number)?;
@@ -124,7 +124,7 @@ impl Contents {
     /// Reads a segment, and checks its preamble, its label and its length.
     fn read(dir: &DataDir, number: u64) -> Result<Self, StorageError> {
         let member = dir.member();
-        let file = dir.log.open_file(&segment::name(number))?;
+        let file = dir.wal.open_file(&segment::name(number))?;
         let bytes = file.read(0, file.size()? as usize)?;
         preamble::check(&file.path, &bytes)?;
         if !bytes[preamble::BYTES..].starts_with(&segment::label(member, number)) {

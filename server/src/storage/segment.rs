@@ -88,12 +88,12 @@ pub fn create(
 ) -> Result<OpenFile, StorageError> {
     let temporary = match recycled {
         Some(file) => file,
-        None => folder.draft(&name(segment))?,
+        None => folder.create_temporary(&name(segment))?,
     };
     // Writing the last byte gives the file its whole length.
     temporary.write((capacity(segment) - 1).into(), &[0])?;
     temporary.write(0, &[preamble::current(), label(member, segment)].concat())?;
-    folder.publish(temporary, &name(segment))
+    folder.fsync_and_rename(temporary, &name(segment))
 }
 
 /// Appends to the segment that is being written.

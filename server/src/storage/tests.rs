@@ -8,7 +8,7 @@ use std::sync::Arc;
 use tempfile::TempDir;
 
 use super::record::HEADER_BYTES;
-use super::{DataDir, Log, Position, StorageError, segment};
+use super::{DataDir, Position, StorageError, Wal, segment};
 use crate::{Config, encoding};
 
 /// Once a group that begins with this record is durable, the segments before it are discarded.
@@ -39,7 +39,7 @@ impl TestWal {
         let dir = Arc::new(DataDir::open(&config)?);
         let workers = ["fsync", "io"].map(|name| config.platform.disk.worker(name).unwrap());
         let mut replayed = Vec::new();
-        let log = Log::open(dir.clone(), workers[0].clone(), workers[1].clone(), |_, payload| {
+        let log = Wal::open(dir.clone(), workers[0].clone(), workers[1].clone(), |_, payload| {
             replayed.push(encoding::decode(payload).map_err(|error| error.to_string())?);
             Ok(())
         })?;

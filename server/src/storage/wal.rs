@@ -1,6 +1,6 @@
 //! The write-ahead log (WAL): an append-only sequence of records, with group commit.
 //!
-//! [`Log::append`] only queues a record, and [`Log::on_durable`] asks for an fsync. One thread
+//! [`Wal::append`] only queues a record, and [`Wal::on_durable`] asks for an fsync. One thread
 //! writes and fsyncs whatever was queued during its previous fsync. So batches grow with the load,
 //! and no timer delays a lone record. A second thread does all other I/O, so that an fsync does not
 //! queue behind it: it creates segments ahead of their use, reads old records and discards old
@@ -33,7 +33,7 @@ const MAX_RECYCLED_SEGMENTS: usize = 5;
 type OnDurable = Box<dyn FnOnce(Result<(), StorageError>) + Send>;
 
 /// An open WAL.
-pub struct Log {
+pub struct Wal {
     dir: Arc<DataDir>,
     member: MemberId,
     queue: Mutex<Queue>,
@@ -64,7 +64,7 @@ struct Queue {
     /// Every record before this point is durable.
     durable_before: Position,
     /// The length of the records that are queued or are being written.
-    unsynced_bytes: usize,
+    pending_bytes: usize,
 }
 
 /// Consecutive records of one segment, which go to the disk in one write.
@@ -94,7 +94,7 @@ impl Run {
     }
 }
 
-impl Log {
+impl Wal {
     /// Opens the WAL and passes each of its records to `replay`. This call blocks.
     pub fn open(
         dir: Arc<DataDir>,
@@ -109,9 +109,9 @@ impl Log {
             waiting: Vec::new(),
             is_scheduled: false,
             durable_before: end,
-            unsynced_bytes: 0,
+            pending_bytes: 0,
         };
-        let next_to_create = segment::list(&dir.log)?.last().map_or(0, |last| last + 1);
+        let next_to_create = segment::list(&dir.wal)?.last().map_or(0, |last| last + 1);
         let wal = Arc::new(Self {
             member: dir.member(),
             dir,
@@ -126,17 +126,17 @@ impl Log {
         Ok(wal)
     }
 
-    /// Queues a record. The record is written at the latest after the next [`Log::on_durable`].
+    /// Queues a record. The record is written at the latest after the next [`Wal::on_durable`].
     pub fn append(&self, record: &impl Serialize) -> Position {
         let queue = &mut *self.queue.lock();
         if queue.last.end().offset >= segment::capacity(queue.last.segment) {
             let end_marker = queue.last.push(self.member, |_| {});
-            queue.unsynced_bytes += end_marker.len as usize;
+            queue.pending_bytes += end_marker.len as usize;
             let next = Run::starting_at(Position::point(queue.last.segment + 1, FIRST_RECORD));
             queue.full.push(mem::replace(&mut queue.last, next));
         }
         let position = queue.last.push(self.member, |out| encoding::encode_into(out, record));
-        queue.unsynced_bytes += position.len as usize;
+        queue.pending_bytes += position.len as usize;
         position
     }
 
@@ -161,7 +161,7 @@ impl Log {
     pub async fn durable(self: &Arc<Self>) -> Result<(), StorageError> {
         let (done, result) = oneshot::channel();
         self.on_durable(|outcome| drop(done.send(outcome)));
-        result.await.map_err(io::Error::other).doing("sync", self.dir.log.path())?
+        result.await.map_err(io::Error::other).doing("sync", self.dir.wal.path())?
     }
 
     /// The point before which every record is durable.
@@ -171,13 +171,13 @@ impl Log {
 
     /// The length of the records that still wait for an fsync. The queue has no limit of its own,
     /// so callers use this for backpressure.
-    pub fn unsynced_bytes(&self) -> usize {
-        self.queue.lock().unsynced_bytes
+    pub fn pending_bytes(&self) -> usize {
+        self.queue.lock().pending_bytes
     }
 
     /// Reads the durable records at `positions`, which must be in order.
     ///
-    /// The read is queued before this returns, so a later [`Log::discard_before`] cannot overtake
+    /// The read is queued before this returns, so a later [`Wal::discard_before`] cannot overtake
     /// it.
     pub fn read<T: DeserializeOwned + Send + 'static>(
         &self,
@@ -188,7 +188,7 @@ impl Log {
         let read = self.io_thread.run(move || {
             let mut records = Vec::new();
             for in_segment in positions.chunk_by(|a, b| a.segment == b.segment) {
-                let file = dir.log.open_file(&segment::name(in_segment[0].segment))?;
+                let file = dir.wal.open_file(&segment::name(in_segment[0].segment))?;
                 for position in in_segment {
                     records.push(read_record(&file, member, *position)?);
                 }
@@ -211,13 +211,13 @@ impl Log {
     fn discard_segments_below(&self, first_kept: u64) -> Result<(), StorageError> {
         // Segments go oldest first, and each durably before the next, so that a crash leaves no
         // gap.
-        for old in segment::list(&self.dir.log)?.into_iter().filter(|old| *old < first_kept) {
+        for old in segment::list(&self.dir.wal)?.into_iter().filter(|old| *old < first_kept) {
             let name = segment::name(old);
             if self.recycled.lock().len() < MAX_RECYCLED_SEGMENTS {
-                let file = self.dir.log.rename_to_temporary(&name)?;
+                let file = self.dir.wal.rename_to_temporary(&name)?;
                 self.recycled.lock().push(file);
             } else {
-                self.dir.log.remove(&name)?;
+                self.dir.wal.remove(&name)?;
             }
         }
         Ok(())
@@ -231,14 +231,14 @@ impl Log {
         let last = mem::replace(&mut queue.last, next);
         let full = mem::take(&mut queue.full);
         let waiting = mem::take(&mut queue.waiting);
-        let taken_bytes = queue.unsynced_bytes;
+        let taken_bytes = queue.pending_bytes;
         // Appends go on during the fsync, and make up the next group.
         drop(queue);
 
         let result = self.write_unless_failed(&full, &last);
 
         let mut queue = self.queue.lock();
-        queue.unsynced_bytes -= taken_bytes;
+        queue.pending_bytes -= taken_bytes;
         if result.is_ok() {
             debug_assert!(last.end() >= queue.durable_before, "groups are written in order");
             queue.durable_before = last.end();
@@ -275,7 +275,7 @@ impl Log {
             // The run's end marker promises recovery that the next segment exists.
             self.create_up_to(next)?;
             writer.append(run.offset, &run.bytes)?;
-            *writer = Writer::new(next, self.dir.log.open_file(&segment::name(next))?);
+            *writer = Writer::new(next, self.dir.wal.open_file(&segment::name(next))?);
             self.create_in_background(next + 1);
         }
         writer.append(last.offset, &last.bytes)
@@ -293,7 +293,7 @@ impl Log {
         let mut next = self.next_to_create.lock();
         while *next <= segment {
             let recycled = self.recycled.lock().pop();
-            segment::create(&self.dir.log, self.member, *next, recycled)?;
+            segment::create(&self.dir.wal, self.member, *next, recycled)?;
             *next += 1;
         }
         Ok(())

@@ -9,8 +9,11 @@ use std::sync::Arc;
 
 use paddock_platform::Moment;
 
-use crate::replication::{Replica, Replicated};
+use super::status::OwnStatus;
+use crate::cluster::Initialisation;
+use crate::raft::{RaftNode, Replicated};
 use crate::service::Monitor;
+use crate::storage::{AsyncDir, DiskUse};
 use crate::{Config, Role};
 
 const NOT_SERVING: &str = "This ZooKeeper instance is not currently serving requests\n";
@@ -36,24 +39,17 @@ enum Word {
 }
 
 pub struct Words {
-    config: Arc<Config>,
-    replicated: Arc<Replicated>,
-    replica: Arc<Replica>,
-    monitor: Monitor,
-    started: Moment,
+    pub config: Arc<Config>,
+    pub replicated: Arc<Replicated>,
+    pub node: Arc<RaftNode>,
+    pub initialisation: Arc<Initialisation>,
+    pub own_status: Arc<OwnStatus>,
+    pub files: AsyncDir,
+    pub monitor: Monitor,
+    pub started: Moment,
 }
 
 impl Words {
-    pub fn new(
-        config: Arc<Config>,
-        replicated: Arc<Replicated>,
-        replica: Arc<Replica>,
-        monitor: Monitor,
-    ) -> Self {
-        let started = config.platform.clock.now();
-        Self { config, replicated, replica, monitor, started }
-    }
-
     /// The answer, if `bytes` spell a word that this server knows.
     pub async fn answer(&self, bytes: &[u8; 4]) -> Option<String> {
         let text = str::from_utf8(bytes).ok()?;
@@ -65,31 +61,33 @@ impl Words {
     }
 
     async fn answer_allowed(&self, word: Word) -> String {
-        let Self { config, replicated, replica, monitor, started } = self;
+        let Self { config, replicated, node, own_status, monitor, started, .. } = self;
         let clock = &*config.platform.clock;
         // A member that is not serving has no role, and answers only the first three words.
-        let role = replica.role().filter(|_| replica.is_open());
+        let role = node.role().filter(|_| self.initialisation.is_done());
         match (word, role) {
             (Word::Ruok, _) => "imok".into(),
             (Word::Envi, _) => summaries::environment(),
             (Word::Isro, Some(_)) => "rw".into(),
             (Word::Isro, None) => "null".into(),
             (_, None) => NOT_SERVING.into(),
-            (Word::Srvr, Some(role)) => summaries::server(role, &replica.status(), monitor, ""),
+            (Word::Srvr, Some(role)) => summaries::server(role, &own_status.read(), monitor, ""),
             (Word::Stat, Some(role)) => {
                 let clients = format!("Clients:\n{}", listings::connections(monitor));
-                summaries::server(role, &replica.status(), monitor, &clients)
+                summaries::server(role, &own_status.read(), monitor, &clients)
             }
             (Word::Mntr, Some(role)) => {
                 let uptime = clock.now().since(*started);
                 let mut figures =
-                    summaries::member_figures(role, &replica.status(), monitor, uptime);
-                figures.extend(summaries::cluster_figures(role, config.id, replica, monitor));
+                    summaries::member_figures(role, &own_status.read(), monitor, uptime);
+                figures.extend(summaries::cluster_figures(role, &node.membership(), monitor));
                 figures.into_iter().map(|(key, value)| format!("zk_{key}\t{value}\n")).collect()
             }
             (Word::Conf, Some(role)) => self.configuration(role).await,
-            (Word::Dirs, _) => match replica.disk_use().await {
-                Ok((data, log)) => format!("datadir_size: {data}\nlogdir_size: {log}\n"),
+            (Word::Dirs, _) => match self.files.disk_use().await {
+                Ok(DiskUse { data_bytes, log_bytes }) => {
+                    format!("datadir_size: {data_bytes}\nlogdir_size: {log_bytes}\n")
+                }
                 Err(error) => format!("{error}\n"),
             },
             (Word::Cons, _) => listings::connections_in_full(monitor, clock),
@@ -113,8 +111,8 @@ impl Words {
 
     async fn configuration(&self, role: Role) -> String {
         let mut text = summaries::settings(&self.config);
-        if let Ok((data, log)) = self.replica.disk_use().await {
-            text += &format!("dataDirSize={data}\ndataLogSize={log}\n");
+        if let Ok(DiskUse { data_bytes, log_bytes }) = self.files.disk_use().await {
+            text += &format!("dataDirSize={data_bytes}\ndataLogSize={log_bytes}\n");
         }
         text + &summaries::membership(role, self.replicated.state.read().tree())
     }

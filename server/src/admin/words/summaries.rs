@@ -3,10 +3,10 @@
 use std::env::consts::{ARCH, OS};
 use std::time::Duration;
 
-use crate::replication::Replica;
+use crate::raft::Membership;
 use crate::service::{LatencyMs, Monitor};
 use crate::state::{CONFIG_NODE, Tree};
-use crate::{Config, Role, ServerId, Status};
+use crate::{Config, Role, Status};
 
 /// Tools read the protocol's version from the front of this, and need a date after it. The build has no
 /// date, so that it can be reproduced.
@@ -70,21 +70,20 @@ pub fn member_figures(role: Role, status: &Status, monitor: &Monitor, uptime: Du
 }
 
 /// The part of `mntr` that depends on a member's role in a cluster.
-pub fn cluster_figures(role: Role, own: ServerId, replica: &Replica, monitor: &Monitor) -> Figures {
+pub fn cluster_figures(role: Role, membership: &Membership, monitor: &Monitor) -> Figures {
     let activity = match role {
         Role::Standalone => return Figures::new(),
         Role::Leader => "leading",
         Role::Follower => "following",
         Role::Observer => "observing",
     };
-    let membership = replica.roster();
     let voters = membership.voters();
     let mut figures = vec![
         ("peer_state", format!("{activity} - broadcast")),
         ("quorum_size", voters.len().to_string()),
     ];
     if role == Role::Leader {
-        let others = membership.seats().map(|(id, _)| id).filter(|id| id.server != own);
+        let others = membership.ids().filter(|id| id.server != membership.own_id.server);
         let in_touch: Vec<_> = others.filter(|id| membership.is_in_touch(*id)).collect();
         let caught_up = || in_touch.iter().filter(|id| membership.has_caught_up(**id));
         let followers = caught_up().filter(|id| voters.contains(id)).count();

@@ -94,7 +94,7 @@ fn take_setting(
         Key::AllowUnauthenticatedPeers => {
             config.allows_unauthenticated_peers = file.take_flag(key)?
         }
-        Key::ListenOnAllIps => config.hears_peers_everywhere = file.take_flag(key)?,
+        Key::ListenOnAllIps => config.listens_on_all_ips = file.take_flag(key)?,
         Key::SuperSubject => config.super_subject = file.take(key, "a certificate's subject")?,
         Key::SuperDigest => config.super_digest = file.take(key, "user:hash")?.map(Secret),
         Key::AdminTokenFile => config.admin_token = take_admin_token(file)?,
@@ -255,11 +255,11 @@ fn take_plain_address(
 /// Takes the bounds on session timeouts, and the tick in which their defaults are measured.
 fn take_timeouts(file: &mut Properties, config: &mut Config) -> Result<(), ConfigError> {
     let tick_ms = file.take(Key::TickTime, MILLISECONDS)?.unwrap_or(DEFAULT_TICK_MS);
-    config.tick = Duration::from_millis(tick_ms.into());
+    config.tick_time = Duration::from_millis(tick_ms.into());
     let shortest = take_timeout(file, Key::MinSessionTimeout)?;
     let longest = take_timeout(file, Key::MaxSessionTimeout)?;
-    config.session_timeouts = shortest.unwrap_or(config.tick * DEFAULT_MIN_SESSION_TICKS)
-        ..=longest.unwrap_or(config.tick * DEFAULT_MAX_SESSION_TICKS);
+    config.session_timeouts = shortest.unwrap_or(config.tick_time * DEFAULT_MIN_SESSION_TICKS)
+        ..=longest.unwrap_or(config.tick_time * DEFAULT_MAX_SESSION_TICKS);
     Ok(())
 }
 

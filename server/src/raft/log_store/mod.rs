@@ -25,14 +25,14 @@ use parking_lot::Mutex;
 use super::types::{Entry, LogId, Types, Vote};
 use super::watermarks::Watermarks;
 use crate::encoding;
-use crate::storage::{DataDir, Log, Position, StorageError};
+use crate::storage::{DataDir, Position, StorageError, Wal};
 use index::{Index, Record};
 
 /// One read for replication stops after this many bytes.
 const READ_BYTES: usize = 1 << 20;
 
 /// When the disk falls this far behind, appends wait for it.
-const MAX_UNSYNCED_BYTES: usize = 64 << 20;
+const MAX_PENDING_BYTES: usize = 64 << 20;
 
 /// The commit index is recorded with each checkpoint, and whenever it has moved by this many entries.
 const COMMIT_STRIDE: u64 = 64;
@@ -40,7 +40,7 @@ const COMMIT_STRIDE: u64 = 64;
 /// Clones share the log.
 #[derive(Clone)]
 pub struct LogStore {
-    wal: Arc<Log>,
+    wal: Arc<Wal>,
     index: Arc<Mutex<Index>>,
     next_checkpoint: Arc<Mutex<NextCheckpoint>>,
     pub watermarks: Arc<Watermarks>,
@@ -63,7 +63,7 @@ impl LogStore {
         segments_thread: Arc<dyn Worker>,
     ) -> Result<Self, StorageError> {
         let mut index = Index::default();
-        let wal = Log::open(dir.clone(), fsync_thread, segments_thread, |position, payload| {
+        let wal = Wal::open(dir.clone(), fsync_thread, segments_thread, |position, payload| {
             index.trim_cache(position);
             let record = encoding::decode(payload).map_err(|error| error.to_string())?;
             index.check(&record)?;
@@ -74,7 +74,7 @@ impl LogStore {
         let expected = index.purged.next_index();
         if first != expected {
             let problem = format!("the log files with entries {expected} to {first} are missing");
-            return Err(StorageError::damaged(dir.log.path(), problem));
+            return Err(StorageError::damaged(dir.wal.path(), problem));
         }
         Ok(Self {
             wal,
@@ -277,7 +277,7 @@ impl RaftLogStorage<Types> for LogStore {
             flushed.io_completed(fsynced.map_err(Into::into));
         });
         self.index.lock().trim_cache(self.wal.durable_before());
-        if self.wal.unsynced_bytes() > MAX_UNSYNCED_BYTES {
+        if self.wal.pending_bytes() > MAX_PENDING_BYTES {
             self.fsync().await?;
         }
         Ok(())

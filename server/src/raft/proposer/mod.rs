@@ -79,7 +79,7 @@ impl Proposer {
     }
 
     /// Whether connections may submit freely, or must apply backpressure.
-    pub fn has_room(&self) -> bool {
+    pub fn is_below_limit(&self) -> bool {
         let queue = self.queue.lock();
         queue.batcher.bytes() + queue.window.bytes() < MAX_UNAPPLIED_BYTES
     }

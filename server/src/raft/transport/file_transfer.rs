@@ -7,19 +7,18 @@ use bytes::Bytes;
 use tokio::sync::SetOnce;
 
 use super::link::{Link, PROGRESS_WITHIN, within};
-use crate::raft::files::Files;
-use crate::storage::{OpenFile, StorageError};
+use crate::storage::{AsyncDir, OpenFile, StorageError};
 
 /// This is long, because the sender's I/O thread may be busy with a snapshot of its own.
 const NEXT_CHUNK_WITHIN: Duration = Duration::from_secs(60);
 
 pub struct FileTransfer {
-    files: Files,
+    files: AsyncDir,
     disk_failure: SetOnce<StorageError>,
 }
 
 impl FileTransfer {
-    pub fn new(files: Files) -> Self {
+    pub fn new(files: AsyncDir) -> Self {
         Self { files, disk_failure: SetOnce::new() }
     }
 

@@ -16,8 +16,7 @@ use super::link::{Link, within};
 use super::message::{Introduction, Request};
 use super::rollback_guard::RollbackGuard;
 use crate::ServerId;
-use crate::raft::files::Files;
-use crate::storage::{MemberId, OpenFile};
+use crate::storage::{AsyncDir, MemberId, OpenFile};
 
 /// More idle links to one member than this are closed.
 const MAX_IDLE_LINKS: usize = 4;
@@ -33,7 +32,7 @@ pub struct Peers {
 }
 
 impl Peers {
-    pub fn new(handshake: Arc<Handshake>, files: Files) -> Self {
+    pub fn new(handshake: Arc<Handshake>, files: AsyncDir) -> Self {
         Self {
             addresses: handshake.addresses.clone(),
             files: FileTransfer::new(files),

@@ -10,7 +10,7 @@ use paddock_proto::{Decode, OpCode, Permissions, Xid};
 
 use super::queueing::Unanswered;
 use crate::ServerId;
-use crate::replication::{Haste, Turn};
+use crate::raft::{HandOffHint, Linger};
 use crate::state::{Caller, Kind, NodeId, State, Tree};
 
 /// With this many contenders waiting, more releases will follow soon, so each may linger to share a commit.
@@ -36,9 +36,9 @@ pub struct Releaser {
 pub struct HandOff {
     /// The server that has the successor's connection.
     pub server: ServerId,
-    pub hint: Turn,
+    pub hint: HandOffHint,
     /// How soon the release must be proposed.
-    pub haste: Haste,
+    pub linger: Linger,
 }
 
 /// Why a lock is left to pass on by the release's commit.
@@ -83,14 +83,14 @@ pub fn hand_off(
     // A hand-made contender need not be ephemeral, and then it has no session to tell.
     let Kind::Ephemeral(owner) = tree[id].meta.kind else { return Err(Declined::NoSuccessor) };
     let session = state.session(owner).ok_or(Declined::NoSuccessor)?;
-    let hint = Turn { path: tree.path(id), czxid: tree[id].meta.czxid, as_of: state.zxid() };
+    let hint = HandOffHint { path: tree.path(id), czxid: tree[id].meta.czxid, as_of: state.zxid() };
 
     // The release may linger only if nobody waits for its commit. A stock client, which numbers no
     // writes, takes no hint. And a hint to a reader does nothing for the readers behind it.
     let takes_hints = session.next_number() > 1;
     let may_linger = is_queue_long && takes_hints && is_exclusive;
-    let haste = if may_linger { Haste::Soon } else { Haste::Now };
-    Ok(HandOff { server: session.server(), hint, haste })
+    let linger = if may_linger { Linger::Briefly } else { Linger::Never };
+    Ok(HandOff { server: session.server(), hint, linger })
 }
 
 /// The release's znode, if the sender holds the lock with it, and all that it did as the holder is over.

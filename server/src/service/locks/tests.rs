@@ -11,7 +11,7 @@ use super::hand_off::{Declined, HandOff, Release, Releaser, hand_off};
 use super::hints::{EarlyHints, is_due, recipient};
 use super::queueing::{LockWrite, Unanswered};
 use super::waiters::Waiters;
-use crate::replication::{Haste, Turn};
+use crate::raft::{HandOffHint, Linger};
 use crate::state::{Arrival, Caller, Command, Outcome, State, Verdict};
 
 const LOCK: &str = "/lock";
@@ -95,9 +95,9 @@ impl Scene {
         hand_off(&self.state, releaser, release).err()
     }
 
-    fn hint_for(&self, party: &Party) -> Turn {
+    fn hint_for(&self, party: &Party) -> HandOffHint {
         let Owned { path, czxid } = &party.node;
-        Turn { path: path.to_string(), czxid: *czxid, as_of: self.state.zxid() }
+        HandOffHint { path: path.to_string(), czxid: *czxid, as_of: self.state.zxid() }
     }
 
     /// Deletes a party's znode, and returns the waiters that this lets in.
@@ -269,7 +269,7 @@ fn a_release_lingers_only_if_the_queue_is_long_and_nobody_waits_for_its_commit()
         for _ in 0..behind_successor {
             scene.join(WRITER);
         }
-        scene.hand_off_by(&holder).unwrap().haste == Haste::Soon
+        scene.hand_off_by(&holder).unwrap().linger == Linger::Briefly
     };
     assert!(lingers(|scene| _ = scene.join(WRITER), 7));
     assert!(!lingers(|scene| _ = scene.join(WRITER), 6));
@@ -294,7 +294,7 @@ fn only_a_whole_numbered_hand_off_is_a_release() {
 #[test]
 fn an_early_hint_is_kept_until_the_state_reaches_its_zxid() {
     let (mut scene, [_, next]) = queue_of();
-    let hint = Turn { as_of: Zxid(scene.state.zxid().0 + 1), ..scene.hint_for(&next) };
+    let hint = HandOffHint { as_of: Zxid(scene.state.zxid().0 + 1), ..scene.hint_for(&next) };
     assert!(!is_due(&hint, &scene.state));
     let mut early = EarlyHints::default();
     early.keep(hint);

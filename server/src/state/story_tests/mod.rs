@@ -80,13 +80,13 @@ impl goldenscript::Runner for Runner {
 
     /// After each block the story goes on from a snapshot, so whatever it shows must survive one.
     fn end_block(&mut self, _: &goldenscript::Block) -> Result<String> {
-        let mut snapshot = self.state.image();
+        let mut snapshot = self.state.snapshot();
         let mut loader = Loader::default();
         for record in snapshot.records() {
             loader.add(encoding::decode(&encoding::encode(&record))?)?;
         }
         let loaded = loader.finish()?;
-        assert_eq!(loaded.image().digest(), snapshot.digest());
+        assert_eq!(loaded.snapshot().state_hash(), snapshot.state_hash());
         assert_same_indexes(self.state.tree(), loaded.tree());
         self.state = loaded;
         Ok(String::new())
@@ -126,11 +126,11 @@ impl Runner {
                 is_super: line.word(1) == Some("super"),
             },
             "expire" => Command::ExpireSession(self.caller(connection)?.session),
-            "reap" => Command::SweepContainers {
+            "reap" => Command::ReapContainers {
                 emptied_by: Zxid(line.value("emptied_by").ok_or("no zxid")?),
             },
             "reap_ttl" => {
-                Command::SweepTtlNodes { due_by_ms: line.value("due_by").ok_or("no time")? }
+                Command::ReapTtlNodes { due_by_ms: line.value("due_by").ok_or("no time")? }
             }
             _ => return Ok(None),
         }))
@@ -177,7 +177,7 @@ impl Runner {
                 }
             }
             Verdict::Ended(_) => "ended".into(),
-            Verdict::Tended => "swept".into(),
+            Verdict::Done => "reaped".into(),
             Verdict::Void | Verdict::OutsideWindow => "void".into(),
         };
         let output = format!("@{} {verdict}", self.state.zxid().0);

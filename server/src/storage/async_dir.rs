@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use paddock_platform::Worker;
 
-use crate::storage::{DataDir, OpenFile};
+use super::data_dir::DataDir;
+use super::file::OpenFile;
 
 /// Whole files are sent in pieces of this size.
 const CHUNK_BYTES: u64 = 1 << 20;
@@ -13,7 +14,7 @@ const CHUNK_BYTES: u64 = 1 << 20;
 /// A data directory, and the I/O thread for all its files except the WAL. The thread runs jobs in
 /// order, so no two changes to one file overlap.
 #[derive(Clone)]
-pub struct Files {
+pub struct AsyncDir {
     pub dir: Arc<DataDir>,
     pub thread: Arc<dyn Worker>,
 }
@@ -24,7 +25,7 @@ pub struct DiskUse {
     pub log_bytes: u64,
 }
 
-impl Files {
+impl AsyncDir {
     /// Runs blocking work on the I/O thread. It fails only if that thread has been stopped.
     pub async fn run<T: Send + 'static>(
         &self,
@@ -45,7 +46,7 @@ impl Files {
     }
 
     pub async fn disk_use(&self) -> io::Result<DiskUse> {
-        self.run(|dir| Ok(DiskUse { data_bytes: dir.files.bytes()?, log_bytes: dir.log.bytes()? }))
+        self.run(|dir| Ok(DiskUse { data_bytes: dir.files.bytes()?, log_bytes: dir.wal.bytes()? }))
             .await?
     }
 }

@@ -9,9 +9,9 @@ use std::time::Duration;
 use paddock_platform::planted_bug;
 use tokio::time::timeout;
 
-use super::Host;
 use crate::cluster::{Initialisation, LeaseWait};
 use crate::raft::{RaftNode, Replicated};
+use crate::service::Rounds;
 
 /// Most changes in readiness come with an applied entry, but contact with the leader does not.
 const CHECK_EVERY: Duration = Duration::from_millis(10);
@@ -32,7 +32,7 @@ pub struct Readiness {
     pub node: Arc<RaftNode>,
     pub replicated: Arc<Replicated>,
     pub initialisation: Arc<Initialisation>,
-    pub host: Arc<dyn Host>,
+    pub rounds: Arc<Rounds>,
 }
 
 impl Readiness {
@@ -43,7 +43,7 @@ impl Readiness {
         if let Some(wait) = self.initialisation.lease_wait() {
             return Err(Unready::LeaseWait(wait));
         }
-        if !self.host.is_serving() || self.node.is_behind_leader() {
+        if !self.rounds.is_serving() || self.node.is_behind_leader() {
             return Err(Unready::CatchingUp);
         }
         planted_bug!(ReadyWithoutVote => return Ok(()));
@@ -54,6 +54,8 @@ impl Readiness {
     }
 
     pub async fn until_ready(&self) {
+        // Serving is usually the last condition to be met, and it can be awaited without polling.
+        self.rounds.until_serving().await;
         let mut applied = self.replicated.watch_applied();
         while self.check().is_err() {
             timeout(CHECK_EVERY, applied.changed()).await.ok();

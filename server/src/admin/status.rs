@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use paddock_proto::admin::Status;
 
-use super::Host;
 use super::readiness::{Readiness, Unready};
 use crate::raft::{RaftNode, Replicated};
+use crate::service::Monitor;
 
 pub struct OwnStatus {
     pub node: Arc<RaftNode>,
     pub replicated: Arc<Replicated>,
     pub readiness: Arc<Readiness>,
-    pub host: Arc<dyn Host>,
+    pub monitor: Monitor,
     /// This member's own setting, which is shown until a leader has set the cluster's.
     pub configured_max_tree_bytes: usize,
 }
@@ -21,7 +21,7 @@ impl OwnStatus {
     pub fn read(&self) -> Status {
         let role = self.node.role();
         let term = self.node.term();
-        let load = self.host.load();
+        let load = self.monitor.load();
         let unready = self.readiness.check().err();
         let closed_for_ms = match &unready {
             Some(Unready::LeaseWait(wait)) => Some(wait.time_left.as_millis() as u64),
@@ -39,7 +39,7 @@ impl OwnStatus {
             ephemerals: state.tree().all_ephemerals().len(),
             tree_bytes: state.tree().approximate_bytes(),
             max_tree_bytes: state
-                .charter()
+                .settings()
                 .max_tree_bytes
                 .unwrap_or(self.configured_max_tree_bytes),
             sessions: state.sessions().len(),

@@ -21,6 +21,11 @@ impl AdminCredential {
         Sha1::digest(token).as_slice().ct_eq(&Sha1::digest(shown)).into()
     }
 
+    /// Whether this member can judge a credential. It cannot before it has learnt the drawn one.
+    pub fn is_known(&self) -> bool {
+        self.token().is_some()
+    }
+
     fn token(&self) -> Option<&Secret> {
         self.configured.as_ref().or(self.initialisation.drawn_token())
     }

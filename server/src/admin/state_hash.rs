@@ -9,9 +9,9 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use paddock_platform::Random;
 
-use crate::raft::{Files, Peers, Replicated, Request};
+use crate::raft::{Peers, Replicated, Request};
 use crate::state::Command;
-use crate::storage::MemberId;
+use crate::storage::{AsyncDir, MemberId};
 
 const HASH_WITHIN: Duration = Duration::from_secs(60);
 
@@ -19,7 +19,7 @@ pub struct StateHashes {
     pub own_id: MemberId,
     pub replicated: Arc<Replicated>,
     pub peers: Arc<Peers>,
-    pub files: Files,
+    pub files: AsyncDir,
     pub random: Arc<dyn Random>,
 }
 
@@ -27,7 +27,7 @@ impl StateHashes {
     /// The hashes of those of these members that give one in time.
     pub async fn gather(&self, members: &[MemberId]) -> Vec<(MemberId, u64)> {
         let request_id = self.random.u64();
-        self.replicated.proposer.submit(&Command::Audit(request_id));
+        self.replicated.proposer.submit(&Command::HashState(request_id));
         let hashes = join_all(members.iter().map(|member| self.hash_of(*member, request_id))).await;
         members.iter().zip(hashes).filter_map(|(member, hash)| Some((*member, hash?))).collect()
     }
@@ -35,7 +35,7 @@ impl StateHashes {
     /// This member's hash as of the command with this id. It is computed on an I/O thread.
     pub async fn own_hash(&self, request_id: u64) -> Option<u64> {
         let snapshot = self.replicated.pending_hashes.take(request_id).await?;
-        self.files.thread.run(move || snapshot.digest()).await.ok()
+        self.files.thread.run(move || snapshot.state_hash()).await.ok()
     }
 
     async fn hash_of(&self, member: MemberId, request_id: u64) -> Option<u64> {

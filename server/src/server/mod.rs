@@ -1,22 +1,24 @@
 //! One member: this module puts its layers together, starts their tasks, and stops them.
 
+mod layers;
+
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
 use paddock_platform::Tasks;
 use paddock_proto::admin::{ClusterStatus, Order, Refusal, Status};
 use paddock_proto::{SessionId, Zxid};
 use tokio::sync::SetOnce;
 
-use crate::admin::{Operators, Words};
-use crate::client_port::ClientPort;
+use crate::cluster::Checkpoints;
 use crate::listeners::{Listeners, check_exposure, local_address};
-use crate::replication::{Replica, Replicated, Store, Workers};
-use crate::service::Service;
+use crate::raft::{RaftNode, Replicated, Workers};
 use crate::state::Command;
 use crate::storage::DataDir;
-use crate::{Config, ServerError, http};
+use crate::{Config, ServerError};
+use layers::{AdminParts, Layers};
 
 /// One member of a cluster, running inside this process.
 ///
@@ -38,9 +40,13 @@ use crate::{Config, ServerError, http};
 pub struct Server {
     address: SocketAddr,
     http_address: Option<SocketAddr>,
-    pub(crate) replica: Arc<Replica>,
+    node: Arc<RaftNode>,
     replicated: Arc<Replicated>,
-    service: Arc<Service>,
+    dir: Arc<DataDir>,
+    checkpoints: Arc<Checkpoints>,
+    admin: AdminParts,
+    #[cfg(test)]
+    pub(crate) peer_port: Arc<crate::peer_port::PeerPort>,
     /// Why the member stopped by itself, once it has.
     failure: Arc<SetOnce<ServerError>>,
     resources: Resources,
@@ -62,44 +68,6 @@ impl Resources {
 impl Drop for Resources {
     fn drop(&mut self) {
         self.tasks.abort();
-    }
-}
-
-/// A member's layers, loaded and not yet serving anyone.
-struct Layers {
-    /// The configuration, with the client port that was really bound.
-    config: Arc<Config>,
-    replicated: Arc<Replicated>,
-    service: Arc<Service>,
-    replica: Arc<Replica>,
-}
-
-impl Layers {
-    async fn load(
-        config: &Config,
-        client_address: SocketAddr,
-        resources: &Resources,
-    ) -> Result<Self, ServerError> {
-        let store = Store::open(config, &resources.workers).await?;
-        let replicated = store.replicated.clone();
-        let in_effect =
-            Arc::new(Config { client_address: client_address.to_string(), ..config.clone() });
-        let service = Arc::new(Service::new(in_effect.clone(), replicated.clone()));
-        let dispatcher = Box::new(service.dispatcher());
-        let tasks = resources.tasks.clone();
-        let replica = Replica::start(config, store, dispatcher, service.clone(), tasks).await?;
-        Ok(Self { config: in_effect, replicated, service, replica })
-    }
-
-    fn client_port(&self) -> ClientPort {
-        let Self { config, replicated, service, replica } = self;
-        ClientPort::new(
-            config,
-            service.handshakes(replica.clone()),
-            service.driver(replica.clone()),
-            Operators::new(config.clone(), replicated.clone(), replica.clone()),
-            Words::new(config.clone(), replicated.clone(), replica.clone(), service.monitor()),
-        )
     }
 }
 
@@ -133,7 +101,9 @@ impl Server {
         let tls = config.client_acceptor()?;
         let resources =
             Resources { tasks: config.platform.tasks(), workers: Workers::start(config)? };
-        let layers = match Layers::load(config, listeners.clients.address(), &resources).await {
+        let tasks = &resources.tasks;
+        let loading = Layers::load(config, listeners.clients.address(), &resources.workers, tasks);
+        let layers = match boxed(loading).await {
             Ok(layers) => layers,
             Err(error) => {
                 resources.release().await;
@@ -142,23 +112,38 @@ impl Server {
         };
         let address = local_address(&listeners.clients);
         let http_address = listeners.http.as_ref().map(local_address);
-        let client_port = Arc::new(layers.client_port());
-        let Layers { config, replicated, service, replica } = layers;
+        let Layers { store, cluster, service, admin, .. } = &layers;
 
-        let tasks = &resources.tasks;
-        tasks.spawn(service.run_rounds(replica.clone()));
+        let rounds = service.rounds.clone();
+        tasks.spawn(rounds.run(cluster.read_index.clone(), cluster.initialisation.clone()));
+        let client_port = Arc::new(layers.client_port());
         tasks.spawn(client_port.clone().serve(listeners.clients, tls, tasks.clone()));
         if let Some(listener) = listeners.plain_clients {
             tasks.spawn(client_port.serve(listener, None, tasks.clone()));
         }
         if let Some(listener) = listeners.http {
-            let replicated = replicated.clone();
-            tasks.spawn(http::serve(config, replicated, replica.clone(), listener, tasks.clone()));
+            tasks.spawn(layers.http_port().serve(listener, tasks.clone()));
+        }
+        let peer_port = Arc::new(layers.peer_port());
+        if let Some(listener) = listeners.peers {
+            tasks.spawn(peer_port.clone().serve(listener));
         }
         let failure = Arc::new(SetOnce::new());
-        let running = replica.clone().run(listeners.peers);
-        tasks.spawn(stop_on_failure(running, tasks.clone(), failure.clone()));
-        Ok(Self { address, http_address, replica, replicated, service, failure, resources })
+        tasks.spawn(stop_on_failure(layers.duties().run(), tasks.clone(), failure.clone()));
+
+        Ok(Self {
+            address,
+            http_address,
+            node: cluster.node.clone(),
+            replicated: store.replicated.clone(),
+            dir: store.files.dir.clone(),
+            checkpoints: cluster.checkpoints.clone(),
+            admin: admin.clone(),
+            #[cfg(test)]
+            peer_port,
+            failure,
+            resources,
+        })
     }
 
     /// Waits until this member serves clients and, unless it is an observer, has its vote. The next
@@ -167,16 +152,10 @@ impl Server {
     /// # Errors
     /// If the member fails first.
     pub async fn ready(&self) -> Result<(), ServerError> {
-        let ready = async {
-            // `until_ready` alone would be correct, but it polls. Serving is usually the last thing
-            // that readiness waits for, and this wakes the moment that it begins.
-            self.service.until_serving().await;
-            self.replica.until_ready().await;
-        };
         tokio::select! {
             biased;
             error = self.failed() => Err(error),
-            () = ready => Ok(()),
+            () = self.admin.readiness.until_ready() => Ok(()),
         }
     }
 
@@ -198,7 +177,7 @@ impl Server {
 
     /// What this member holds now.
     pub fn status(&self) -> Status {
-        let status = self.replica.status();
+        let status = self.admin.own_status.read();
         match self.failure.get() {
             Some(failure) => Status { role: None, unready: Some(failure.to_string()), ..status },
             None => status,
@@ -207,8 +186,8 @@ impl Server {
 
     /// Asks every member for its status. Cancel safe.
     pub async fn members(&self) -> ClusterStatus {
-        let compares_digests = false;
-        self.replica.cluster_status(compares_digests).await
+        let compares_hashes = false;
+        boxed(self.admin.survey.status(compares_hashes)).await
     }
 
     /// Changes the cluster's members or its leader. If it is dropped, the change may still be made.
@@ -216,26 +195,29 @@ impl Server {
     /// # Errors
     /// If there is no quorum, or there would be none afterwards.
     pub async fn manage(&self, order: Order) -> Result<(), Refusal> {
-        // Unboxed, this future nests so deeply that a caller's crate can pass rustc's recursion limit.
-        Box::pin(self.replica.manage(order)).await
+        boxed(self.admin.orders.submit(order)).await
     }
 
     /// A hash of all replicated state, and the zxid at which it was taken. Members at the same zxid
     /// have the same hash. It takes time in proportion to the tree, on the calling thread.
     pub fn digest(&self) -> (Zxid, u64) {
-        let snapshot = self.replicated.state.read().image();
-        (snapshot.zxid(), snapshot.digest())
+        let snapshot = self.replicated.state.read().snapshot();
+        (snapshot.zxid(), snapshot.state_hash())
     }
 
     /// Starts a snapshot now, instead of when the log has grown.
     pub async fn snapshot(&self) {
-        self.replica.snapshot().await;
+        // A snapshot names its cluster. Before there is one, there is also nothing to save.
+        if self.dir.cluster().is_some() {
+            // A member that has stopped reports that through `failed`.
+            self.node.take_snapshot().await.ok();
+        }
     }
 
     /// If this member leads, transfers leadership to the most up-to-date other member. It waits at most
     /// a second for that member to take over, and returns whether it has.
     pub async fn hand_over(&self) -> bool {
-        self.replica.hand_over().await
+        self.node.transfer_leadership().await
     }
 
     /// Transfers leadership to another member if this one has it, and then stops. No task or thread is
@@ -249,7 +231,7 @@ impl Server {
     pub(crate) async fn close(self) {
         self.resources.tasks.stop().await;
         if !self.failure.initialized()
-            && let Err(error) = self.replica.close().await
+            && let Err(error) = self.checkpoints.note_clean_stop().await
         {
             tracing::warn!("the next start will take this stop for a crash: {error}");
         }
@@ -268,6 +250,12 @@ impl Server {
     pub(crate) fn has_session(&self, session: SessionId) -> bool {
         self.replicated.state.read().session(session).is_some()
     }
+}
+
+/// Hides the type of a deeply nested future, which could otherwise take a caller's crate past rustc's
+/// recursion limit.
+fn boxed<'a, T>(future: impl Future<Output = T> + Send + 'a) -> BoxFuture<'a, T> {
+    Box::pin(future)
 }
 
 /// Waits for the error that ends `running`, and then stops all of the member's tasks. That closes its

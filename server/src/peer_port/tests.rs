@@ -16,13 +16,13 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 async fn a_forwarded_batch_that_could_not_be_applied_never_enters_the_log() -> Result<()> {
     let cluster = LocalCluster::start(3).await?;
     let leader = cluster.leader().await;
-    let follower = &cluster.server(leader % 3 + 1)?.replica.port.raft;
-    let leader = &cluster.server(leader)?.replica.port.raft;
+    let follower = &cluster.server(leader % 3 + 1)?.peer_port.raft;
+    let leader = &cluster.server(leader)?.peer_port.raft;
 
     let undecodable = (follower.node.id(), vec![255; 4]);
     let leaders_own =
         (follower.node.id(), encoding::encode(&Command::RaiseVersion(ClusterVersion(99))));
-    let in_anothers_name = (leader.node.id(), encoding::encode(&Command::Audit(0)));
+    let in_anothers_name = (leader.node.id(), encoding::encode(&Command::HashState(0)));
 
     let last_entry = leader.log.last();
     for (member, commands) in [undecodable, leaders_own, in_anothers_name] {
@@ -41,7 +41,7 @@ async fn a_forwarded_batch_that_could_not_be_applied_never_enters_the_log() -> R
 #[tokio::test]
 async fn a_member_of_release_0_1_0_is_told_why_it_is_refused() -> Result<()> {
     let cluster = LocalCluster::start(2).await?;
-    let handshake = &cluster.server(1)?.replica.port.handshake;
+    let handshake = &cluster.server(1)?.peer_port.handshake;
     let Introduction { member, cluster: cluster_id, .. } = handshake.own_introduction();
     let address = handshake.addresses.address_of(1).ok_or("no address")?;
 

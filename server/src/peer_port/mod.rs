@@ -1,27 +1,28 @@
 //! The port for other members. It gives each of their requests to the duty that it is for.
 
+#[cfg(test)]
+mod tests;
+
 use std::io;
 use std::sync::Arc;
 
 use paddock_platform::{Listener, Stream};
 
-use super::Host;
-use super::orders::Orders;
-use super::state_hash::StateHashes;
-use super::status::OwnStatus;
-use crate::accept::{Newcomer, Room, accept_all};
+use crate::accept::{Newcomer, PortLimits, accept_all};
+use crate::admin::{Orders, OwnStatus, StateHashes};
 use crate::cluster::ReadIndex;
 use crate::raft::{Handshake, Inbound, Link, Request, Scope};
+use crate::service::HandOffs;
 use crate::storage::MemberId;
 
 /// Each member needs about six links. Links may use most of the file descriptors that are kept in reserve.
-const ROOM: Room = Room { connections: 1024, leaves_percent: 25 };
+const LIMITS: PortLimits = PortLimits { connections: 1024, leaves_percent: 25 };
 
 pub struct PeerPort {
     pub handshake: Arc<Handshake>,
     pub raft: Inbound,
     pub read_index: Arc<ReadIndex>,
-    pub host: Arc<dyn Host>,
+    pub hand_offs: Arc<HandOffs>,
     pub own_status: Arc<OwnStatus>,
     pub state_hashes: Arc<StateHashes>,
     pub orders: Arc<Orders>,
@@ -30,7 +31,7 @@ pub struct PeerPort {
 
 impl PeerPort {
     pub async fn serve(self: Arc<Self>, listener: Arc<dyn Listener>) {
-        accept_all(&*listener, ROOM, &self.scope.tasks, |stream, newcomer| {
+        accept_all(&*listener, LIMITS, &self.scope.tasks, |stream, newcomer| {
             let port = self.clone();
             self.scope.enter(async move {
                 let peer = stream.peer;
@@ -76,7 +77,7 @@ impl PeerPort {
                 Request::ReadIndex(alive) => {
                     link.sender.send(&self.read_index.confirm(&alive).await).await?;
                 }
-                Request::HandOff(hint) => self.host.hear(hint),
+                Request::HandOff(hint) => self.hand_offs.receive_hint(hint),
                 Request::Status => link.sender.send(&self.own_status.read()).await?,
                 Request::StateHash(request_id) => {
                     link.sender.send(&self.state_hashes.own_hash(request_id).await).await?;

@@ -1,0 +1,166 @@
+//! Builds a member's layers from the bottom up, and gives each part what it uses.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use paddock_platform::Tasks;
+
+use crate::admin::{
+    AdminCredential, Backups, ClusterSurvey, Operators, Orders, OwnStatus, Readiness, StateHashes,
+    Words,
+};
+use crate::client_port::ClientPort;
+use crate::cluster::{self, Duties};
+use crate::http::{Dashboard, HttpPort, Metrics};
+use crate::peer_port::PeerPort;
+use crate::raft::{Store, Workers};
+use crate::service::Service;
+use crate::{Config, ServerError};
+
+/// A member that has loaded its data, and does not serve anyone yet.
+pub struct Layers {
+    /// The configuration, with the client port that was really bound.
+    config: Arc<Config>,
+    pub store: Store,
+    pub cluster: cluster::Parts,
+    pub service: Service,
+    pub admin: AdminParts,
+}
+
+/// The parts of `admin` that several ports share.
+#[derive(Clone)]
+pub struct AdminParts {
+    pub readiness: Arc<Readiness>,
+    pub own_status: Arc<OwnStatus>,
+    pub survey: Arc<ClusterSurvey>,
+    pub orders: Arc<Orders>,
+    state_hashes: Arc<StateHashes>,
+}
+
+impl Layers {
+    pub async fn load(
+        config: &Config,
+        client_address: SocketAddr,
+        workers: &Workers,
+        tasks: &Tasks,
+    ) -> Result<Self, ServerError> {
+        let store = Store::open(config, workers).await?;
+        let config =
+            Arc::new(Config { client_address: client_address.to_string(), ..config.clone() });
+        // The service is made before Raft starts, since it must hear the first entry that is applied.
+        let service = Service::new(config.clone(), store.replicated.clone());
+        let listener = Box::new(service.dispatcher());
+        let cluster = cluster::Parts::start(&config, &store, listener, tasks.clone()).await?;
+        let admin = AdminParts::new(&config, &store, &cluster, &service);
+        Ok(Self { config, store, cluster, service, admin })
+    }
+
+    pub fn duties(&self) -> Duties {
+        Duties::new(&self.config, &self.store, &self.cluster)
+    }
+
+    pub fn client_port(&self) -> ClientPort {
+        let Self { config, store, cluster, service, admin } = self;
+        let operators = Operators {
+            replicated: store.replicated.clone(),
+            read_index: cluster.read_index.clone(),
+            initialisation: cluster.initialisation.clone(),
+            credential: AdminCredential {
+                configured: config.admin_token.clone(),
+                initialisation: cluster.initialisation.clone(),
+            },
+            survey: admin.survey.clone(),
+            orders: admin.orders.clone(),
+            backups: Backups::new(config, store, cluster.read_index.clone()),
+            requires_certificate: config.requires_certificate,
+        };
+        let words = Words {
+            config: config.clone(),
+            replicated: store.replicated.clone(),
+            node: cluster.node.clone(),
+            initialisation: cluster.initialisation.clone(),
+            own_status: admin.own_status.clone(),
+            files: store.files.clone(),
+            monitor: service.monitor(),
+            started: config.platform.clock.now(),
+        };
+        let handshakes =
+            service.handshakes(cluster.initialisation.clone(), store.files.dir.clone());
+        ClientPort::new(config, handshakes, service.driver(cluster.hints.clone()), operators, words)
+    }
+
+    pub fn peer_port(&self) -> PeerPort {
+        let Self { cluster, service, admin, .. } = self;
+        PeerPort {
+            handshake: cluster.handshake.clone(),
+            raft: cluster.inbound.clone(),
+            read_index: cluster.read_index.clone(),
+            hand_offs: service.hand_offs.clone(),
+            own_status: admin.own_status.clone(),
+            state_hashes: admin.state_hashes.clone(),
+            orders: admin.orders.clone(),
+            scope: cluster.scope.clone(),
+        }
+    }
+
+    pub fn http_port(&self) -> HttpPort {
+        let Self { config, store, cluster, admin, .. } = self;
+        HttpPort {
+            readiness: admin.readiness.clone(),
+            metrics: Metrics { own_status: admin.own_status.clone(), node: cluster.node.clone() },
+            dashboard: Dashboard {
+                config: config.clone(),
+                replicated: store.replicated.clone(),
+                survey: admin.survey.clone(),
+            },
+        }
+    }
+}
+
+impl AdminParts {
+    fn new(config: &Config, store: &Store, cluster: &cluster::Parts, service: &Service) -> Self {
+        let Store { files, replicated, .. } = store;
+        let cluster::Parts { node, peers, .. } = cluster;
+        let readiness = Arc::new(Readiness {
+            node: node.clone(),
+            replicated: replicated.clone(),
+            initialisation: cluster.initialisation.clone(),
+            rounds: service.rounds.clone(),
+        });
+        let own_status = Arc::new(OwnStatus {
+            node: node.clone(),
+            replicated: replicated.clone(),
+            readiness: readiness.clone(),
+            monitor: service.monitor(),
+            configured_max_tree_bytes: config.max_tree_bytes,
+        });
+        let state_hashes = Arc::new(StateHashes {
+            own_id: node.id(),
+            replicated: replicated.clone(),
+            peers: peers.clone(),
+            files: files.clone(),
+            random: config.platform.random.clone(),
+        });
+        let survey = ClusterSurvey::new(
+            node.clone(),
+            peers.clone(),
+            own_status.clone(),
+            state_hashes.clone(),
+        );
+        let orders = Orders {
+            node: node.clone(),
+            replicated: replicated.clone(),
+            read_index: cluster.read_index.clone(),
+            peers: peers.clone(),
+            dir: files.dir.clone(),
+            has_peer_port: config.peer_address().is_some(),
+        };
+        Self {
+            readiness,
+            own_status,
+            survey: Arc::new(survey),
+            orders: Arc::new(orders),
+            state_hashes,
+        }
+    }
+}

@@ -13,3 +13,6 @@ mod client {}
 
 #[doc = include_str!("../../docs/locks.md")]
 mod locks {}
+
+#[doc = include_str!("../../docs/server.md")]
+mod server {}

@@ -60,6 +60,12 @@ impl Contender {
 
 /// Sorts one queue's contenders, and marks those that have their turn.
 fn in_order(mut contenders: Vec<Contender>) -> Vec<Contender> {
+    // A listing can catch a writer just before its downgrade, and then also the reader that replaces it
+    // and carries its token. Left in, the two would seem to wait for each other.
+    let replaced: BTreeSet<_> =
+        contenders.iter().filter_map(|contender| token_in(&contender.path)).map(Zxid).collect();
+    contenders.retain(|contender| !replaced.contains(&contender.czxid));
+
     contenders.sort_by_key(|contender| (place_of(contender).number, contender.czxid));
     let mut queue = LockQueue::default();
     for (id, contender) in (0..).zip(&contenders) {
@@ -78,8 +84,9 @@ fn place_of(contender: &Contender) -> path::Contender {
     path::Contender::parse(contender.path.as_bytes()).expect("only contenders were read")
 }
 
+/// A hand-made name can say zero, which would mean that the contender never waits.
 fn permits_of(contender: &Contender) -> u32 {
-    path::split(&contender.path).map_or(1, |(_, name)| path::permits_in(name))
+    path::split(&contender.path).map_or(1, |(_, name)| path::permits_in(name).max(1))
 }
 
 /// These methods only read, apart from [`Client::force_release`], so dropping one has no effect.
@@ -194,6 +201,17 @@ mod tests {
     fn contenders_with_one_number_are_listed_as_waiting_for_each_other() {
         assert_eq!(holders(&["lock-0000000001", "by-hand-0000000001"]), [false, false]);
         assert_eq!(holders(&["__READ__0000000001", "by-hand-0000000001"]), [false, false]);
+    }
+
+    #[test]
+    fn a_writer_that_was_read_just_before_its_downgrade_gives_way_to_its_reader() {
+        let reader = format!("{}__READ__0000000001", paddock_proto::lock_names::token_marker(1));
+        assert_eq!(holders(&["__WRIT__0000000001", "__WRIT__0000000003", &reader]), [true, false]);
+    }
+
+    #[test]
+    fn a_name_that_claims_no_permits_still_waits() {
+        assert_eq!(holders(&["lock-0000000001", "permits0-x-0000000002"]), [true, false]);
     }
 
     #[test]

@@ -176,7 +176,8 @@ impl Subtree {
                 node.create(client, path).await
             }
         });
-        let mut writes = writes.buffered(at_once);
+        // Unless the streams are boxed, the compiler cannot prove that this future is `Send`.
+        let mut writes = writes.buffered(at_once).boxed();
         let mut written = 0;
         while let Some(()) = writes.try_next().await? {
             written += 1;
@@ -185,7 +186,7 @@ impl Subtree {
 
         let parents = stream::iter(&nodes).filter(|(_, node)| ready(node.is_parent));
         let finished = parents.map(|(path, node)| node.finish_parent(client, path));
-        finished.buffered(PARENTS_AT_ONCE).try_collect().await
+        finished.buffered(PARENTS_AT_ONCE).boxed().try_collect().await
     }
 }
 

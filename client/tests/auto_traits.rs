@@ -51,6 +51,7 @@ fn calls_can_be_spawned(client: &Client, mut events: SessionEvents, mut watch: P
     send(client.delete(""));
     send(client.transaction().commit());
     send(Subtree::read(client, "", |_| {}));
+    send(async { Subtree::read(client, "", |_| {}).await?.write(client, "", |_| {}).await });
 }
 
 fn locks_can_be_spawned(lock: &Lock, set: &LockSet, guards: [LockGuard; 3], held: LockSetGuard) {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use paddock_proto::Malformed;
 use paddock_proto::lock_names::token_marker;
 use paddock_proto::path::{self, SEQUENCE_DIGITS};
 
@@ -10,6 +11,7 @@ use super::error::LockError;
 use super::kind::Kind;
 use super::owner::Hold;
 use crate::client::Client;
+use crate::error::Error;
 use crate::session::LossReason;
 
 /// A lock that has been granted. Dropping the guard starts the release, and [`LockGuard::unlock`]
@@ -130,7 +132,7 @@ impl LockGuard {
             Some(hold) if hold.kind == Kind::Write => hold,
             _ => return Err(LockError::Downgrade),
         };
-        let reader_path = reader_path_for(&hold);
+        let reader_path = reader_path_for(&hold).map_err(Error::from)?;
         hold.claim.swap(&reader_path, hold.label.as_bytes()).await?;
         hold.kind = Kind::Read;
         Ok(Self::new(hold))
@@ -158,12 +160,15 @@ impl LockGuard {
 /// The path of the reader's znode that replaces a writer's in a downgrade. It has the writer's
 /// sequence number, which keeps its place in the queue. Its name carries the token, since its czxid
 /// will be new.
-fn reader_path_for(writer: &Hold) -> String {
+fn reader_path_for(writer: &Hold) -> Result<String, Malformed> {
     let old = &writer.claim.node().path;
     let queue = path::split(old).unwrap_or_default().0;
-    let number = &old[old.len() - SEQUENCE_DIGITS..];
+    // The path came in the server's reply, so it is checked like any other input.
+    let number = path::Contender::parse(old.as_bytes()).ok_or(Malformed)?.number;
     let prefix = &writer.claim.client().session().node_prefix;
-    path::join(queue, &[prefix, &token_marker(writer.token), &Kind::Read.marker(), number].concat())
+    let token = token_marker(writer.token);
+    let marker = Kind::Read.marker();
+    Ok(path::join(queue, &format!("{prefix}{token}{marker}{number:0SEQUENCE_DIGITS$}")))
 }
 
 /// Runs `work` until it finishes or the lock is `lost`. Each poll looks for the loss first, so the

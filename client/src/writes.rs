@@ -152,15 +152,7 @@ impl Client {
 
         let answer = self.call(Request::write(&write))?.await?;
         let body = answer.map_err(Error::refused(path))?;
-        let written = match write {
-            Write::Delete(_) => Written::Deleted,
-            Write::SetData(_) | Write::SetAcl(_) => Written::Updated(Stat::from_bytes(&body)?),
-            _ => {
-                let (path, stat) = Decode::from_bytes(&body)?;
-                Written::CreatedWithStat(path, stat)
-            }
-        };
-        Ok(self.step_result(written)?)
+        Ok(self.step_result(Written::from_reply(&write, &body)?)?)
     }
 
     /// Makes all the steps or none, behind this view's fences.

@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 use std::cmp::Ordering;
 
+use crate::request::Write;
 use crate::multi::StepHeader;
 use crate::wire::{numbered_enums, records};
 use crate::{Decode, Encode, ErrorCode, Malformed, OpCode, Stat, Xid, Zxid};
@@ -100,7 +101,28 @@ pub enum Written<'a> {
     Sum(i64),
 }
 
-impl Written<'_> {
+impl<'a> Written<'a> {
+    /// Reads the body of the successful reply to a write that stands alone. It fails for a write
+    /// whose reply is a [`MultiReply`], or that has no result.
+    pub fn from_reply(write: &Write<'_>, body: &'a [u8]) -> Result<Self, Malformed> {
+        match write {
+            Write::Create(_) => Decode::from_bytes(body).map(Self::Created),
+            Write::Create2(_)
+            | Write::CreateContainer(_)
+            | Write::CreateTtl(_)
+            | Write::CreateWithParents(_)
+            | Write::Contend(_) => {
+                let (path, stat) = Decode::from_bytes(body)?;
+                Ok(Self::CreatedWithStat(path, stat))
+            }
+            Write::SetData(_) | Write::SetAcl(_) => Stat::from_bytes(body).map(Self::Updated),
+            Write::Delete(_) => Ok(Self::Deleted),
+            Write::Check(_) | Write::CheckCzxid(_) | Write::Fence(_) => Ok(Self::Checked),
+            Write::Add(_) => i64::from_bytes(body).map(Self::Sum),
+            Write::Multi(_) | Write::HandOff(_) | Write::CloseSession(()) => Err(Malformed),
+        }
+    }
+
     /// The opcode under which the reply to a multi reports this result.
     fn opcode(&self) -> OpCode {
         match self {

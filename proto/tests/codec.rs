@@ -27,7 +27,7 @@ fn acl() -> impl Strategy<Value = Vec<Acl>> {
 }
 
 fn step() -> impl Strategy<Value = Write<'static>> {
-    (0..9, text(), data(), acl(), any::<i32>()).prop_map(|(choice, path, data, acl, version)| {
+    (0..10, text(), data(), acl(), any::<i32>()).prop_map(|(choice, path, data, acl, version)| {
         let node =
             Create { path: path.clone(), data, acl, flags: CreateFlags(version.rem_euclid(7)) };
         match choice {
@@ -39,6 +39,7 @@ fn step() -> impl Strategy<Value = Write<'static>> {
             5 => Write::Check(Versioned { path, version }),
             6 => Write::Fence(Owned { path, czxid: Zxid(version as u64) }),
             7 => Write::CreateTtl(CreateTtl { node, ttl_ms: version.into() }),
+            8 => Write::Add(Add { path, delta: version.into() }),
             _ => Write::SetData(SetData { path, data, version }),
         }
     })

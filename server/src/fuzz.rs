@@ -12,7 +12,7 @@ use paddock_proto::*;
 
 use crate::config::ServerLine;
 use crate::import::fuzz as import;
-use crate::state::{Arrival, Caller, Command, Loader, Outcome, State, public};
+use crate::state::{Arrival, Caller, ClusterVersion, Command, Loader, Outcome, State, public};
 use crate::storage::{ImmutableReader, OpenFile};
 use crate::{Config, encoding};
 
@@ -89,20 +89,23 @@ fn messages(bytes: &[u8]) {
 /// Applies the bytes as a write. A write is decoded as it is applied, so a panic here would stop
 /// every member.
 fn writes(request: &[u8]) {
-    let (mut state, caller) = sample_state();
-    let mut outcome = Outcome::default();
-    // The second attempt meets whatever the first one created.
-    for _ in 0..2 {
-        state.apply(&Command::Write { caller, request }, 0, &mut outcome);
+    for version in (ClusterVersion::V1.0..=ClusterVersion::LATEST.0).map(ClusterVersion) {
+        let (mut state, caller) = sample_state(version);
+        let mut outcome = Outcome::default();
+        // The second attempt meets whatever the first one created.
+        for _ in 0..2 {
+            state.apply(&Command::Write { caller, request }, 0, &mut outcome);
+        }
+        assert_survives_a_snapshot(&state);
+        state.apply(&Command::ExpireSession(caller.session), 0, &mut outcome);
     }
-    assert_survives_a_snapshot(&state);
-    state.apply(&Command::ExpireSession(caller.session), 0, &mut outcome);
 }
 
 /// A state with one session, which has created a znode of each kind.
-fn sample_state() -> (State, Caller) {
+fn sample_state(version: ClusterVersion) -> (State, Caller) {
     let mut state = State::default();
     let mut outcome = Outcome::default();
+    state.apply(&Command::RaiseVersion(version), 0, &mut outcome);
     let open = Command::OpenSession {
         ticket: 0,
         timeout_ms: 1,
@@ -138,8 +141,8 @@ fn assert_survives_a_snapshot(state: &State) {
 }
 
 fn state_samples() -> Vec<Vec<u8>> {
-    let (state, _) = sample_state();
-    vec![records_of(&state)]
+    let versions = [ClusterVersion::V1, ClusterVersion::LATEST];
+    versions.map(|version| records_of(&sample_state(version).0)).into()
 }
 
 /// Loads the bytes as the records that lie behind the checksums of a snapshot or a backup.

@@ -97,6 +97,16 @@ async fn a_log_of_cluster_version_1_replays_to_the_tree_that_its_release_had() -
     Ok(())
 }
 
+/// The cluster version that the upgrade tests lead to.
+const LATEST_VERSION: u32 = 2;
+
+#[tokio::test]
+async fn a_new_cluster_serves_at_the_version_that_the_upgrade_tests_lead_to() -> Result<()> {
+    let cluster = LocalCluster::start(1).await?;
+    assert_eq!(cluster.server(1)?.status().cluster_version, LATEST_VERSION);
+    Ok(())
+}
+
 /// The hosts of three members, `m1` to `m3`, on which a test can change the build.
 struct Hosts {
     data: TempDir,
@@ -123,11 +133,11 @@ impl Hosts {
         Ok(servers)
     }
 
-    /// Restarts one of `servers` as a build that knows version 2.
+    /// Restarts one of `servers` as this build.
     async fn upgrade(&self, servers: &mut Vec<Server>, id: ServerId) -> Result<()> {
         let index = id as usize - 1;
         servers.remove(index).shutdown().await;
-        servers.insert(index, self.start(id, 2).await?);
+        servers.insert(index, self.start(id, LATEST_VERSION).await?);
         Ok(soon(servers[index].ready()).await?)
     }
 
@@ -144,8 +154,8 @@ impl Hosts {
     }
 }
 
-async fn until_all_at_version_2(servers: &[Server]) {
-    until(async || servers.iter().all(|server| server.status().cluster_version == 2)).await;
+async fn until_all_at_latest_version(servers: &[Server]) {
+    until(async || servers.iter().all(|server| server.status().cluster_version == LATEST_VERSION)).await;
 }
 
 #[tokio::test]
@@ -181,8 +191,8 @@ async fn an_upgrade_rolls_under_load_with_equal_state_hashes_throughout() -> Res
             assert_members_agree_at(1).await;
             hosts.upgrade(&mut servers, id).await?;
         }
-        until_all_at_version_2(&servers).await;
-        assert_members_agree_at(2).await;
+        until_all_at_latest_version(&servers).await;
+        assert_members_agree_at(LATEST_VERSION).await;
         anyhow::Ok(())
     };
     tokio::select! {
@@ -204,14 +214,14 @@ async fn an_old_build_cannot_come_back_once_the_cluster_version_has_risen() -> R
     for id in 1..=3 {
         hosts.upgrade(&mut servers, id).await?;
     }
-    until_all_at_version_2(&servers).await;
+    until_all_at_latest_version(&servers).await;
 
     // The old build meets the new version in its log.
     servers.remove(2).shutdown().await;
     assert_contains(hosts.error_of_old_build(3).await, CAUSE);
 
     // The old build meets the new version in its snapshot.
-    let new_build = hosts.start(3, 2).await?;
+    let new_build = hosts.start(3, LATEST_VERSION).await?;
     soon(new_build.ready()).await?;
     new_build.snapshot().await;
     until(async || hosts.data.path().join("3/paddock/snapshot").exists()).await;

@@ -171,7 +171,8 @@ async fn an_entry_whose_file_has_been_replaced_is_an_error_and_not_a_gap() -> io
         let entry = Entry { log_id: LogId::new(leadership(1), index), payload };
         live.log.blocking_append([entry]).await.map_err(io::Error::other)?;
     }
-    let first_segment = copy.files.dir.wal.list()?.into_iter().min().unwrap();
+    let names = copy.files.dir.wal.list()?;
+    let first_segment = names.into_iter().filter(|name| name.starts_with("log-")).min().unwrap();
     let [from, to] = [&copy, &live].map(|store| store.files.dir.wal.path().join(&first_segment));
     std::fs::copy(from, to)?;
 

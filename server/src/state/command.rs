@@ -88,6 +88,7 @@ impl Command<'_> {
             | Self::ResumeSession { .. }
             | Self::Authenticate { .. }
             | Self::Write { .. }
+            // `LocalCluster` forces an expiry through any member. A timeout is never forwarded.
             | Self::ExpireSession(_)
             | Self::HashState(_) => false,
         }

@@ -178,7 +178,7 @@ impl State {
             }
             Ok(write) => {
                 let context = writes::Context {
-                    version: self.version,
+                    cluster_version: self.version,
                     max_tree_bytes: self.settings.max_tree_bytes.unwrap_or(usize::MAX),
                     zxid: self.zxid,
                     time_ms,

@@ -23,10 +23,7 @@
 //!
 //! # Where a new operation goes
 //!
-//! - **A write** is a variant of `paddock_proto::request::Write`, a function in [`writes`] with an
-//!   arm in each of that module's two matches, and a story in `stories/`. It needs a new
-//!   [`ClusterVersion`]. Under older versions it must be answered as an older build answers it,
-//!   with a marshalling error for the whole request.
+//! - **A write** is a variant of `paddock_proto::request::Write`, a function in [`writes`] with an arm in each of that module's three matches, and a story in `stories/`. It needs a [`ClusterVersion`] that has not been released. `CONTRIBUTING.md` has all the steps.
 //! - **A read** changes nothing, so it needs no cluster version. It goes into `crate::service`, and
 //!   looks at the [`Tree`] from there.
 //! - **A decision of the leader's** is a new variant at the end of [`Command`] and an arm in

@@ -61,9 +61,9 @@ peerType=observer
 ";
 
 /// A directory with all the files that the lines above name.
-struct AsyncDir(TempDir);
+struct Files(TempDir);
 
-impl AsyncDir {
+impl Files {
     fn new() -> Self {
         let dir = TempDir::new().unwrap();
         let issued = rcgen::generate_simple_self_signed(["b.example".to_owned()]).unwrap();
@@ -103,7 +103,7 @@ fn the_sample_has_a_line_for_every_key() {
 
 #[test]
 fn every_setting_is_printed_as_it_was_given_and_no_secret_is() {
-    let files = AsyncDir::new();
+    let files = Files::new();
     let printed = files.print(&files.read(&format!("{PRINTED}{UNPRINTED}")));
     let missing: Vec<_> = PRINTED.lines().filter(|line| !printed.contains(line)).collect();
     assert!(missing.is_empty(), "these lines are not printed: {missing:?}");
@@ -112,7 +112,7 @@ fn every_setting_is_printed_as_it_was_given_and_no_secret_is() {
 
 #[test]
 fn printed_settings_read_back_as_the_same_configuration() {
-    let files = AsyncDir::new();
+    let files = Files::new();
     // The printed lines name no PEM files, so those that a configuration uses are added again.
     let client_pem = "ssl.keyStore.location=DIR/certificate.pem\nssl.keyFile=DIR/key.pem\n\
                       ssl.trustStore.location=DIR/certificate.pem\n";

@@ -2,7 +2,7 @@
 
 use paddock_proto::reply::{MultiReply, Written};
 use paddock_proto::request::Write;
-use paddock_proto::{Acl, Decode, Malformed, Stat};
+use paddock_proto::{Acl, Decode, Malformed};
 
 use super::line::Line;
 use crate::state::{NodeId, Tree};
@@ -17,11 +17,7 @@ pub fn reply(write: &Write<'_>, body: &[u8]) -> Result<String, Malformed> {
             }
             MultiReply::Aborted { failed, code, .. } => format!("step {failed} failed: {code:?}"),
         },
-        Write::SetData(_) | Write::SetAcl(_) => written(&Written::Updated(Stat::from_bytes(body)?)),
-        Write::Add(_) => written(&Written::Sum(i64::from_bytes(body)?)),
-        Write::Delete(_) => written(&Written::Deleted),
-        // The reply to every kind of create begins with the path.
-        _ => String::from_bytes(body)?,
+        _ => written(&Written::from_reply(write, body)?),
     })
 }
 

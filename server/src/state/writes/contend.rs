@@ -21,7 +21,7 @@ pub fn contend<'w>(
     txn: &mut Transaction<'_>,
     request: &'w Contend<'_>,
 ) -> Result<Created<'w>, ErrorCode> {
-    let parent_kind = implicit_parents::temporary_kind(txn.context.version);
+    let parent_kind = implicit_parents::temporary_kind(txn.context.cluster_version);
     let created = create::with_parents_of_kind(txn, &request.node, parent_kind)?;
     // With zero permits the znode stands in no queue.
     if request.permits > 0 {
@@ -41,7 +41,7 @@ fn check_permits(txn: &Transaction<'_>, newcomer: NodeId, permits: u32) -> Resul
     let first_number = number_of(first);
     let tied_for_first = || tree.blockers(newcomer).take_while(|id| number_of(*id) == first_number);
 
-    let limits_ties = txn.context.version >= ClusterVersion::V2;
+    let limits_ties = txn.context.cluster_version >= ClusterVersion::V2;
     if limits_ties && tied_for_first().nth(MAX_TIED_CONTENDERS).is_some() {
         return Err(ErrorCode::OtherPermits);
     }

@@ -74,7 +74,7 @@ pub fn with_parents<'w>(
     request: &'w CreateWithParents<'_>,
 ) -> Result<Created<'w>, ErrorCode> {
     let parent_kind = if request.containers {
-        implicit_parents::temporary_kind(txn.context.version)
+        implicit_parents::temporary_kind(txn.context.cluster_version)
     } else {
         Kind::Persistent
     };

@@ -3,8 +3,7 @@
 //! A write takes effect as a whole or not at all. The first check that fails decides the error
 //! code, so the checks come in ZooKeeper's order; `stories/order_of_checks` pins that order.
 //!
-//! Each operation is a function of a [`Transaction`] and a request. [`step`] chooses the function,
-//! and [`run`] decides whether it needs a rollback.
+//! Each operation is a function of a [`Transaction`] and a request. [`step`] chooses the function, [`run`] decides whether it needs a rollback, and [`first_version_with`] keeps it out of clusters that still have older members.
 
 mod checks;
 mod contend;
@@ -15,18 +14,49 @@ mod update;
 
 use paddock_proto::reply::{MultiReply, Written};
 use paddock_proto::request::{ANY_VERSION, Multi, Versioned, Write};
-use paddock_proto::{ErrorCode, MAX_MULTI_STEPS};
+use paddock_proto::{ErrorCode, MAX_MULTI_STEPS, Malformed};
 
 use super::outcome::Outcome;
 use super::tree::Tree;
+use super::version::ClusterVersion;
 pub use transaction::Context;
 use transaction::Transaction;
 
 /// Applies a write to the tree, and puts its reply and its changes in `outcome`.
 pub fn apply(write: &Write<'_>, context: Context<'_>, tree: &mut Tree, outcome: &mut Outcome) {
+    // An older build cannot decode a request that has a newer write in it, and every member must give
+    // the answer that such a build gives.
+    if first_version_with(write) > context.cluster_version {
+        return outcome.answer::<()>(Err(ErrorCode::from(Malformed)));
+    }
     let mut txn = Transaction::new(context, tree, outcome);
     run(&mut txn, write);
     implicit_parents::keep_if_reported(&mut txn);
+}
+
+/// The first cluster version that has a write, and all of its steps.
+fn first_version_with(write: &Write<'_>) -> ClusterVersion {
+    match write {
+        Write::Multi(Multi(steps)) => {
+            steps.iter().map(first_version_with).max().unwrap_or(ClusterVersion::V1)
+        }
+        // Release 0.1.0 had these. A new write must not be added to this arm.
+        Write::Create(_)
+        | Write::Create2(_)
+        | Write::CreateContainer(_)
+        | Write::CreateTtl(_)
+        | Write::CreateWithParents(_)
+        | Write::Contend(_)
+        | Write::Delete(_)
+        | Write::SetData(_)
+        | Write::SetAcl(_)
+        | Write::Add(_)
+        | Write::Check(_)
+        | Write::CheckCzxid(_)
+        | Write::Fence(_)
+        | Write::HandOff(_)
+        | Write::CloseSession(()) => ClusterVersion::V1,
+    }
 }
 
 /// Runs a whole request, and answers it.

@@ -24,7 +24,7 @@ const AUTH_BYTES_PER_REQUEST_BYTE: usize = 32;
 
 /// Who makes a write, when, and under which rules.
 pub struct Context<'a> {
-    pub version: ClusterVersion,
+    pub cluster_version: ClusterVersion,
     pub max_tree_bytes: usize,
     pub zxid: Zxid,
     pub time_ms: i64,
@@ -106,7 +106,7 @@ impl<'a> Transaction<'a> {
 
     /// Turns the ACL in a request into the one to store.
     pub fn resolve_acl(&mut self, requested: &[Acl]) -> Result<Arc<AccessList>, ErrorCode> {
-        if self.context.version >= ClusterVersion::V2 {
+        if self.context.cluster_version >= ClusterVersion::V2 {
             let bytes = acl::auth_bytes(requested, self.context.identities);
             self.auth_bytes_left =
                 self.auth_bytes_left.checked_sub(bytes).ok_or(ErrorCode::BadArguments)?;

@@ -1,4 +1,4 @@
-//! Time. Deadlines use the monotonic clock; the wall clock only labels things for people.
+//! Time. Leases and timeouts use the monotonic clock. The wall clock gives znodes their times, decides when TTL nodes are due, and sets a new cluster's first zxid.
 
 use std::ops::Add;
 use std::time::{Duration, SystemTime};

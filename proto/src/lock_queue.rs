@@ -2,7 +2,7 @@
 //!
 //! A lock's queue consists of the children of its node that are [`Contender`]s. One contender
 //! *blocks* another if its number is not higher and they are not both readers. A contender has its
-//! *turn*, and so holds the lock, while fewer contenders block it than the lock has permits. A
+//! *turn*, and so may hold the lock, while fewer contenders block it than the lock has permits. A
 //! mutex, an election and a read-write lock have one permit, and a semaphore has several.
 //!
 //! - **A waiter blocks just as a holder does.** So the lock is granted in order of arrival, and a

@@ -53,8 +53,7 @@ impl OpCode {
 }
 
 impl OpCode {
-    /// The first version of the extensions that has this operation. A server closes the connection
-    /// if it is sent an operation that it lacks, so a client checks before it sends.
+    /// The first version of the extensions that has this operation. A server that lacks an operation closes the connection, or answers a numbered write with a marshalling error. So a client checks before it sends.
     pub fn needs(self) -> Extensions {
         match self {
             Self::GET_KIND => Extensions::V2,

@@ -1,6 +1,6 @@
 //! The commands that the leader proposes by its own decision.
 //!
-//! Each tick decides afresh from the state. So a proposal that is lost, or is void because the
+//! Each tick decides afresh from the state. So a proposal that is lost, or is skipped because the
 //! leadership has ended, is simply made again by whoever leads then.
 
 use std::io;

@@ -3,7 +3,7 @@
 //! One run of the protocol has four steps:
 //!
 //! 1. A member sends the leader the sessions that it has heard from.
-//! 2. The leader notes the read index, and confirms with a quorum that it still leads.
+//! 2. The leader notes the read index, and checks with a quorum that it still leads.
 //! 3. The leader applies its log up to the read index. It then *confirms* each session that is still
 //!    alive, which restarts that session's timeout in the [session tracker](super::session_tracker).
 //! 4. The member applies its own log up to the read index. Its state then holds every write that was
@@ -18,7 +18,7 @@
 //! never compares the readings of two clocks.
 //!
 //! A session that times out is ended by a log entry, which takes effect only if the leadership that
-//! decided on it also appended it. So for any such expiry of the session there are four cases:
+//! decided on it also appended it (`Progress::accept_batch`, in `raft`). So for any such expiry of the session there are four cases:
 //!
 //! 1. *An earlier leader decided on it.* The entry lies before the read index, or is never committed.
 //!    The leader has applied that far in step 3, so it finds the session ended and does not confirm it.

@@ -44,7 +44,7 @@ pub enum Origin {
 /// A batch's place among those of its member.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct BatchId {
-    /// The epoch rises whenever the member forgets what it had proposed: when it restarts, and when
+    /// The epoch has nothing to do with ZooKeeper's. It rises whenever the member forgets what it had proposed: when it restarts, and when
     /// it installs a snapshot.
     pub epoch: u64,
     /// The number counts from zero within an epoch.

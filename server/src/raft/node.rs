@@ -246,7 +246,7 @@ impl RaftNode {
     }
 
     /// The leader's step of ReadIndex. It notes its commit index, or its own first entry if that is
-    /// later, and then confirms with a quorum that it still leads. It gives `None` if it cannot.
+    /// later, and then checks with a quorum that it still leads. It gives `None` if it cannot.
     pub async fn read_index(&self) -> Option<LogId> {
         let linearizer = self.raft.get_read_linearizer(ReadPolicy::ReadIndex).await.ok()?;
         Some(*linearizer.read_log_id().log_id())

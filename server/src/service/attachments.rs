@@ -47,7 +47,7 @@ impl Attachments {
     }
 
     /// Returns the ticket for a handshake's command to carry. `handshake` gets the connection when that
-    /// command is applied, and is dropped if the command is void or lost.
+    /// command is applied, and is dropped if the command is void. If a snapshot is installed, it is dropped or left to the handshake's time limit.
     pub fn register(&self, handshake: oneshot::Sender<Attached>) -> u64 {
         let mut waiting = self.waiting.lock();
         waiting.last_ticket += 1;

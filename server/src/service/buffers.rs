@@ -28,8 +28,7 @@ impl BufferBudget {
         Self { max_bytes, used_bytes: AtomicUsize::new(0), connections }
     }
 
-    /// Records what a connection holds now. Only the connection's own task calls this, and with no
-    /// lock held, since it may close any connection.
+    /// Records what a connection holds now. Only the connection's own task records growth, and with no mutex held, since that may close any connection.
     pub fn record(&self, connection: &Connection, bytes: usize) {
         let before = connection.buffered_bytes.load(Relaxed);
         let now = bytes - bytes % UNIT_BYTES;

@@ -4,13 +4,12 @@
 //!
 //! 1. If the command is a write of one of this member's connections, the requests ahead of it are answered.
 //! 2. The command is applied.
-//! 3. If it ended a session or moved it, the session's old connection is closed.
+//! 3. If it ended a session or moved it, the session's old connection is closed, unless that connection sent the close itself.
 //! 4. The events of the watches that it fires are queued.
 //! 5. Its own reply is queued, and then those of the reads that waited behind it.
 //!
 //! Reads need the state's lock too, so none can come between 2 and 4. That gives ZooKeeper's two
-//! promises about watches: an event is queued before any reply that shows its change, and after the
-//! reply that set its watch.
+//! promises about watches: an event is queued before any reply that shows its change, and after the reply that set its watch. As in ZooKeeper, the exception is a restored watch that has missed its change, whose event comes before the reply to `setWatches`.
 
 use std::sync::Arc;
 

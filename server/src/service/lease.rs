@@ -17,18 +17,16 @@
 //! lease    |<------ the client counts from here, so it ends first ------>|
 //! ```
 //!
-//! - **Paddock's client** trusts only replies to pings, and counts T from when it *sent* the ping. A ping
-//!   is answered only once a round that began after its arrival has confirmed the session. So the
+//! - **Paddock's client** trusts only replies to pings and handshakes, and counts from when it *sent* the request. A ping, or a handshake that resumes a session, is answered only once a round that began after its arrival has confirmed the session. So the
 //!   client's count starts before the leader's, however long any message takes, and no two clocks are
 //!   compared. The client gives up a fifth of T for clocks that run at different rates.
-//! - **A stock client** trusts any reply, and gives up after 2T/3 without one. So replies are withheld
-//!   unless the last confirming round began at most T/3 ago, which leaves the session those 2T/3.
+//! - **A stock client** trusts any packet, and gives up after 2T/3 without one. So replies are withheld
+//!   unless the last confirming round began at most T/3 ago, which leaves the session those 2T/3. This is only a best effort: such a client counts from when the reply *arrives*, so a reply that is delayed makes it trust its session that much too long. So does an event that is sent while the member knows of no request.
 //!
 //! # States
 //!
 //! A lease is *unconfirmed* at first if the session was resumed, since that session may be about to
-//! expire. It is *fresh* for T/3 after a confirming round began, and then *stale*. Replies flow only
-//! while it is fresh, and a confirmation makes it fresh again. A session that the leader does not
+//! expire. It is *fresh* for T/3 after a confirming round began, and then *stale*. On an open connection, replies flow only while it is fresh. A confirmation makes it fresh again if its round took less than T/3. A connection that is finishing sends its last bytes regardless and then closes, so those bytes prove nothing about the session. A session that the leader does not
 //! confirm gets no call here: its lease goes stale, and its connection is closed.
 //!
 //! # Who calls it

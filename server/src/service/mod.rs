@@ -21,10 +21,10 @@
 //! fires [`watches`]. The task in [`rounds`] runs the ReadIndex rounds that syncs, pings and handshakes
 //! wait for. What the three tasks share about one client is its [`connection`].
 //!
-//! # The order of locks
+//! # The order of mutexes
 //!
 //! First the replicated state, then one connection, and then any one of the rest: the watches, the next
-//! round, the proposer's queue and so on. No lock is held across an `await`.
+//! round, the proposer's queue and so on. No mutex is held across an `await`.
 
 mod answers;
 mod attachments;

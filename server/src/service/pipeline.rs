@@ -15,7 +15,7 @@
 //! | the head is | it leaves |
 //! |---|---|
 //! | a write | when this member applies it |
-//! | a sync | when a ReadIndex round that began after its arrival has ended, or just before a later write of this connection is applied |
+//! | a sync | when a ReadIndex round that began after its arrival has confirmed the session, or just before a later write of this connection is applied |
 //! | another local request | at once, or at the latest just before a later write of this connection is applied |
 //!
 //! # Who calls it

@@ -1,6 +1,6 @@
 //! ReadIndex rounds: one ReadIndex at a time, shared by all on this member that need the leader.
 //!
-//! A round tells the leader which sessions this member has heard from, and ends when the member has
+//! A round tells the leader which sessions this member has heard from or is withholding a reply from, and ends when the member has
 //! applied the log up to the leader's [read index](crate::cluster::read_index). Syncs and handshakes wait for a round in order to
 //! see all that was committed before they arrived. Pings wait for one to renew their
 //! [`lease`](super::lease).
@@ -9,7 +9,7 @@
 //! arrival, so it would prove nothing. Joining and beginning take the same lock, and whatever joins gets
 //! the next round.
 //!
-//! A member whose rounds do not end is cut off. It closes its connections, so that clients try others.
+//! A member whose rounds do not end is cut off. It then closes the connections that it has and refuses new handshakes, so that clients try others.
 
 use std::mem;
 use std::sync::Arc;

@@ -1,7 +1,7 @@
 //! The holder's side of an early hand-off: whether a release may be acted on before it commits, and who
 //! is next. The [parent module](super) has the argument that these conditions serve.
 //!
-//! Declining is always safe. The release is proposed either way, and its commit passes the lock on.
+//! Declining is always safe. The lock then passes on when the release commits, or the session ends.
 
 use paddock_platform::planted_bug;
 use paddock_proto::path::Contender;

@@ -31,7 +31,8 @@ async fn main() -> Result<()> {
 
 /// Takes the unfair lock, and returns the znode to delete in order to release it.
 ///
-/// All contenders race to create one ephemeral znode. A release wakes all the losers, who race again.
+/// All contenders race to create one ephemeral znode. A release wakes all the losers, who race
+/// again.
 async fn lock_unfairly(client: &Client) -> Result<Created> {
     loop {
         match client.create("/unfair", "", CreateMode::Ephemeral).await {

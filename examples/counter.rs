@@ -1,5 +1,5 @@
-//! Several workers increment a counter under a lock, while the cluster's leader is killed. No update
-//! is lost, with the fair lock or with the unfair one.
+//! Several workers increment a counter under a lock, while the cluster's leader is killed. No
+//! update is lost, with the fair lock or with the unfair one.
 //!
 //! Run it with `cargo run --example counter`.
 
@@ -20,7 +20,8 @@ async fn main() -> Result<()> {
     Ok(())
 }
 
-/// Runs the workers with one kind of lock, kills the leader once they have begun, and checks the sum.
+/// Runs the workers with one kind of lock, kills the leader once they have begun, and checks the
+/// sum.
 async fn count_with(
     cluster: &mut LocalCluster,
     name: &str,
@@ -57,8 +58,8 @@ async fn count_with(
 /// Does one worker's increments. It needs no retry, because an election only delays a call.
 async fn work(lock: Lock, counter: String) -> Result<()> {
     for _ in 0..INCREMENTS {
-        // Writes through the guard's client never commit after the lock has passed on. The first `?`
-        // reports a lock that was not granted or was lost, and the second an error of the work.
+        // Writes through the guard's client never commit after the lock has passed on. The first
+        // `?` reports a lock that was not granted or was lost, and the second an error of the work.
         lock.run(async |guard| increment(&guard.client(), &counter).await).await??;
     }
     Ok(())

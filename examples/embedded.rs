@@ -1,8 +1,8 @@
 //! A service that embeds a Paddock member, and so needs no other process. The example runs the
 //! service twice on one data directory, to show that the second run finds the first run's data.
 //!
-//! Run it with `cargo run --example embedded`. To make a cluster of several such services, give each
-//! one its own `Config::id` and the same `Config::member` list, as `rolling_restart.rs` does.
+//! Run it with `cargo run --example embedded`. To make a cluster of several such services, give
+//! each one its own `Config::id` and the same `Config::member` list, as `rolling_restart.rs` does.
 
 use std::path::Path;
 

@@ -7,7 +7,8 @@ use anyhow::{Result, ensure};
 use paddock_client::Client;
 use paddock_server::LocalCluster;
 
-/// A stand-in for a database or an object store, which remembers the highest token that it has seen.
+/// A stand-in for a database or an object store, which remembers the highest token that it has
+/// seen.
 #[derive(Default)]
 struct Storage {
     highest_token: u64,
@@ -29,7 +30,8 @@ async fn main() -> Result<()> {
     let cluster = LocalCluster::start(3).await?;
     let mut storage = Storage::default();
 
-    // The slow worker connects through a link that can be cut, so that it hears nothing of its loss.
+    // The slow worker connects through a link that can be cut, so that it hears nothing of its
+    // loss.
     let link = cluster.link().await?;
     let slow = Client::connect(&link.connect_string()).await?;
     let slow_guard = slow.fair_lock("/locks/storage").lock().await?;

@@ -19,8 +19,8 @@ use tokio::task::JoinHandle;
 
 const SERVICE_IDS: [ServerId; 3] = [1, 2, 3];
 
-/// The ports to try for traffic between members. They lie below the ports that the system hands out,
-/// so that nothing takes one while its service is down.
+/// The ports to try for traffic between members. They lie below the ports that the system hands
+/// out, so that nothing takes one while its service is down.
 const PEER_PORTS: Range<u16> = 22_888..23_888;
 
 /// How long one step of the job takes.
@@ -61,7 +61,8 @@ struct Service {
 }
 
 impl Service {
-    /// Starts the service and waits until its member is ready. The next service may then be stopped.
+    /// Starts the service and waits until its member is ready. The next service may then be
+    /// stopped.
     async fn start(id: ServerId, config: Config, job: Job) -> Result<Self> {
         let server = Server::start(config).await?;
         server.ready().await?;

@@ -1,4 +1,5 @@
-//! Time. Leases and timeouts use the monotonic clock. The wall clock gives znodes their times, decides when TTL nodes are due, and sets a new cluster's first zxid.
+//! Time. Leases and timeouts use the monotonic clock. The wall clock gives znodes their times,
+//! decides when TTL nodes are due, and sets a new cluster's first zxid.
 
 use std::ops::Add;
 use std::time::{Duration, SystemTime};

@@ -53,7 +53,9 @@ impl OpCode {
 }
 
 impl OpCode {
-    /// The first version of the extensions that has this operation. A server that lacks an operation closes the connection, or answers a numbered write with a marshalling error. So a client checks before it sends.
+    /// The first version of the extensions that has this operation. A server that lacks an
+    /// operation closes the connection, or answers a numbered write with a marshalling error. So a
+    /// client checks before it sends.
     pub fn needs(self) -> Extensions {
         match self {
             Self::GET_KIND => Extensions::V2,

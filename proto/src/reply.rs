@@ -6,8 +6,8 @@
 use std::borrow::Cow;
 use std::cmp::Ordering;
 
-use crate::request::Write;
 use crate::multi::StepHeader;
+use crate::request::Write;
 use crate::wire::{numbered_enums, records};
 use crate::{Decode, Encode, ErrorCode, Malformed, OpCode, Stat, Xid, Zxid};
 

@@ -1,8 +1,8 @@
 //! The accept loop that every port uses: for clients, for other members and for HTTP.
 //!
-//! A port has a limit on its connections, and sockets that connect and say nothing could fill it. So a
-//! connection is a [`Newcomer`] until it has shown what it is, and a full port closes its oldest
-//! newcomer to take another.
+//! A port has a limit on its connections, and sockets that connect and say nothing could fill it.
+//! So a connection is a [`Newcomer`] until it has shown what it is, and a full port closes its
+//! oldest newcomer to take another.
 
 use std::collections::VecDeque;
 use std::fmt::Display;
@@ -25,8 +25,9 @@ const WARN_EVERY: Duration = Duration::from_secs(1);
 pub struct PortLimits {
     /// The most that may be open at once.
     pub connections: usize,
-    /// The process keeps a reserve of file descriptors. This port refuses connections once less than this
-    /// share of the reserve is left, so that more important ports and the WAL can still have some.
+    /// The process keeps a reserve of file descriptors. This port refuses connections once less
+    /// than this share of the reserve is left, so that more important ports and the WAL can still
+    /// have some.
     pub leaves_percent: u64,
 }
 
@@ -100,8 +101,8 @@ impl Accepted {
 }
 
 impl Newcomers {
-    /// Forgets the connections that have ceased to be newcomers. It waits until at least half have, so that the
-    /// cost for each connection is constant.
+    /// Forgets the connections that have ceased to be newcomers. It waits until at least half have,
+    /// so that the cost for each connection is constant.
     fn tidy(&mut self, open_connections: usize) {
         if self.0.len() > 2 * open_connections {
             self.0.retain(Accepted::is_newcomer);

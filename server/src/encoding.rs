@@ -1,8 +1,8 @@
 //! The encoding of the WAL, snapshots and messages between members: serde, through bincode.
 //!
 //! The encoding has no field names and no versions. So in every type that passes through here, the
-//! order of fields and variants is part of a format, while their names are not. Each file states the
-//! version of its format, and members agree on the version of their protocol when they connect.
+//! order of fields and variants is part of a format, while their names are not. Each file states
+//! the version of its format, and members agree on the version of their protocol when they connect.
 
 use bincode::config::{self, Config};
 use bincode::enc::write::Writer;

@@ -56,8 +56,8 @@ async fn bind(
     Ok(listener)
 }
 
-/// Refuses a port for other members that other hosts can reach, if members would prove who they are by
-/// reading each other's key files. That proof works only among members on one host.
+/// Refuses a port for other members that other hosts can reach, if members would prove who they are
+/// by reading each other's key files. That proof works only among members on one host.
 pub async fn check_exposure(config: &Config) -> Result<(), ServerError> {
     let Some(address) = config.peer_address().filter(|_| config.authenticates_by_key_file()) else {
         return Ok(());

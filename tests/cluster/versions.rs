@@ -155,7 +155,8 @@ impl Hosts {
 }
 
 async fn until_all_at_latest_version(servers: &[Server]) {
-    until(async || servers.iter().all(|server| server.status().cluster_version == LATEST_VERSION)).await;
+    until(async || servers.iter().all(|server| server.status().cluster_version == LATEST_VERSION))
+        .await;
 }
 
 #[tokio::test]

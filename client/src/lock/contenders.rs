@@ -60,8 +60,8 @@ impl Contender {
 
 /// Sorts one queue's contenders, and marks those that have their turn.
 fn in_order(mut contenders: Vec<Contender>) -> Vec<Contender> {
-    // A listing can catch a writer just before its downgrade, and then also the reader that replaces it
-    // and carries its token. Left in, the two would seem to wait for each other.
+    // A listing can catch a writer just before its downgrade, and then also the reader that
+    // replaces it and carries its token. Left in, the two would seem to wait for each other.
     let replaced: BTreeSet<_> =
         contenders.iter().filter_map(|contender| token_in(&contender.path)).map(Zxid).collect();
     contenders.retain(|contender| !replaced.contains(&contender.czxid));

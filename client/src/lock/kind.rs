@@ -44,8 +44,8 @@ impl Kind {
     }
 
     /// Whether a release is a hand-off. Only a queue's sole holder can hand off. An election's
-    /// leader does not, because other clients read who leads from the tree, which would still show the
-    /// old one.
+    /// leader does not, because other clients read who leads from the tree, which would still show
+    /// the old one.
     pub fn hands_off(self) -> bool {
         matches!(self, Self::Mutex | Self::Write)
     }

@@ -28,7 +28,9 @@
 //!   which member the client reconnects to.
 //! - **No gaps.** The server voids a write that skips a number. So a write that has a number is
 //!   sent again on every connection until it is answered, even if its caller has gone. A write that
-//!   is dropped before it is sent has no number, and leaves no gap. This relies on every Paddock server having every write that the client sends, which is so for all versions of the extensions so far.
+//!   is dropped before it is sent has no number, and leaves no gap. This relies on every Paddock
+//!   server having every write that the client sends, which is so for all versions of the
+//!   extensions so far.
 //! - **The reply window.** The session keeps only a window of recorded replies. Replies come in
 //!   order, so each write acknowledges the last one that was answered, and the server forgets all
 //!   up to that. The rest belong to writes in `sent`, whose weight is kept inside the window.

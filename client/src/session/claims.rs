@@ -1,7 +1,10 @@
 //! Claims: the ephemeral znodes of the session's locks and recipes, each from the request that
 //! creates it to the request that deletes it.
 //!
-//! **A claim is held only from when the server gives its znode the turn, and only while the lease has been valid ever since. Its holder is told of a loss before the lock can pass on, unless it is taken by force. The session deletes every znode that it has made, whatever happens to the task that asked for it.** A znode whose ACL forbids the delete stays until the session ends.
+//! **A claim is held only from when the server gives its znode the turn, and only while the lease
+//! has been valid ever since. Its holder is told of a loss before the lock can pass on, unless it
+//! is taken by force. The session deletes every znode that it has made, whatever happens to the
+//! task that asked for it.** A znode whose ACL forbids the delete stays until the session ends.
 //!
 //! The session owns each claim, and a task has only a guard that releases the claim when it is
 //! dropped. The server decides whose turn it is, and says so through a turn watch on the znode.

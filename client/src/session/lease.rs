@@ -7,10 +7,12 @@
 //!
 //! # When the lease starts, and how long it lasts
 //!
-//! A Paddock server answers a ping, or a handshake that resumes a session, only after the leader has confirmed the session
-//! in a ReadIndex round that began after the request arrived. No leader expires a confirmed session
-//! within a whole session timeout T from the start of that round. That is the leader's half of the
-//! lease, and `server/src/cluster/read_index.rs` has its argument. A new session needs no confirmation, because no leader can have started its timeout before the handshake was sent.
+//! A Paddock server answers a ping, or a handshake that resumes a session, only after the leader
+//! has confirmed the session in a ReadIndex round that began after the request arrived. No leader
+//! expires a confirmed session within a whole session timeout T from the start of that round. That
+//! is the leader's half of the lease, and `server/src/cluster/read_index.rs` has its argument. A
+//! new session needs no confirmation, because no leader can have started its timeout before the
+//! handshake was sent.
 //!
 //! The client does not know when the round began, only that it was after the request was sent. So
 //! the lease counts from when the request was **sent**, never from when the answer came. A slow
@@ -35,9 +37,11 @@
 //!
 //! # Why a holder hears of its loss before the next grant
 //!
-//! Apart from force and the holder's own release, a lock passes on in three ways. Either the cluster expires the session, which is
-//! after T, and the lease lapsed at 0.8 T. Or the session survives and this client deletes the
-//! znode, which [`claims`](super::claims) does only after it has told the holder. Or the client is closed, which tells the holder first but leaves it no margin.
+//! Apart from force and the holder's own release, a lock passes on in three ways. Either the
+//! cluster expires the session, which is after T, and the lease lapsed at 0.8 T. Or the session
+//! survives and this client deletes the znode, which [`claims`](super::claims) does only after it
+//! has told the holder. Or the client is closed, which tells the holder first but leaves it no
+//! margin.
 //!
 //! The holder need not wait for the session's task to notice, because every check of a lock reads
 //! the clock first. The session's task also reads the clock before it looks at any reply. So a

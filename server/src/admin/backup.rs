@@ -75,8 +75,8 @@ impl Backups {
         Ok(Backup { length, file, files: &self.files, _only_one: only_one })
     }
 
-    /// How long a cluster that is restored from this state must wait. Sessions that are opened after the
-    /// backup have leases too.
+    /// How long a cluster that is restored from this state must wait. Sessions that are opened
+    /// after the backup have leases too.
     fn longest_lease(&self, state: &State) -> Duration {
         let of_later_sessions = match state.longest_timeout() {
             Some(_) => unrecorded_lease_bound(self.max_session_timeout),

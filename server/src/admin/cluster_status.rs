@@ -15,8 +15,8 @@ use crate::storage::MemberId;
 
 const STATUS_WITHIN: Duration = Duration::from_secs(1);
 
-/// Asks every member for its status. Anyone may want that, so callers share the work: all who ask while
-/// one status is being gathered get the next.
+/// Asks every member for its status. Anyone may want that, so callers share the work: all who ask
+/// while one status is being gathered get the next.
 pub struct ClusterSurvey {
     node: Arc<RaftNode>,
     peers: Arc<Peers>,

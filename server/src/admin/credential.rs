@@ -8,7 +8,8 @@ use subtle::ConstantTimeEq;
 use crate::cluster::Initialisation;
 use crate::config::Secret;
 
-/// The credential is the configured one, or else the one that the cluster drew at its initialisation.
+/// The credential is the configured one, or else the one that the cluster drew at its
+/// initialisation.
 pub struct AdminCredential {
     pub configured: Option<Secret>,
     pub initialisation: Arc<Initialisation>,

@@ -1,8 +1,8 @@
 //! What operators ask of a member, without a session.
 //!
 //! [`Operators`] serves Paddock's own requests on the client port: status, membership changes and
-//! backups, some of which need the administrator's credential. [`Words`] answers ZooKeeper's four-letter
-//! words there, so that existing monitoring keeps working. The HTTP port and the public
+//! backups, some of which need the administrator's credential. [`Words`] answers ZooKeeper's
+//! four-letter words there, so that existing monitoring keeps working. The HTTP port and the public
 //! [`Server`](crate::Server) are built from the same parts.
 
 // Imports point one way, down this list.

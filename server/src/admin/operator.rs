@@ -59,7 +59,8 @@ impl Operators {
             Request::Sessions if is_admin => {
                 answer(socket, self.read_latest(all_sessions).await).await
             }
-            // A caller with a wrong credential is refused, so that it does not take this list for all.
+            // A caller with a wrong credential is refused, so that it does not take this list for
+            // all.
             Request::Sessions if may_look && token.is_none() => {
                 answer(socket, self.read_latest(|state| public::sessions(state.tree())).await).await
             }

@@ -1,8 +1,8 @@
 //! An operator's membership changes and leadership transfers.
 //!
 //! Any member takes an [`Order`], and forwards it to the leader together with the version of the
-//! membership that it sees. The leader acts only if the membership still has that version, so an order
-//! that was held up on the way cannot undo a later one.
+//! membership that it sees. The leader acts only if the membership still has that version, so an
+//! order that was held up on the way cannot undo a later one.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,7 +1,7 @@
 //! Whether a member is ready, which means that the next one may be stopped.
 //!
-//! Serving clients is not enough for that. A member that has lost its disk serves them as a learner,
-//! while the cluster still counts on the vote of its old self.
+//! Serving clients is not enough for that. A member that has lost its disk serves them as a
+//! learner, while the cluster still counts on the vote of its old self.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,7 +1,7 @@
 //! Gets a hash of each member's state, to see whether they have diverged.
 //!
-//! Hashes can be compared only at one zxid. So a command in the log marks the place, each member keeps a
-//! snapshot as of that command, and it hashes that snapshot when it is asked.
+//! Hashes can be compared only at one zxid. So a command in the log marks the place, each member
+//! keeps a snapshot as of that command, and it hashes that snapshot when it is asked.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,4 +1,5 @@
-//! The client port, which three kinds of caller share. A connection's first four bytes say which it is.
+//! The client port, which three kinds of caller share. A connection's first four bytes say which it
+//! is.
 //!
 //! | first bytes | caller | served by |
 //! |---|---|---|
@@ -71,14 +72,15 @@ impl ClientPort {
         tls: Option<Acceptor>,
         tasks: Tasks,
     ) {
-        // Clients may use none of the reserve of file descriptors, which is for the log and the peers.
+        // Clients may use none of the reserve of file descriptors, which is for the log and the
+        // peers.
         let limits = PortLimits { connections: self.max_connections, leaves_percent: 100 };
         let serve = |stream, newcomer| self.clone().serve_connection(stream, newcomer, tls.clone());
         accept_all(&*listener, limits, &tasks, serve).await;
     }
 
-    /// This future is most of what an idle connection costs. So the parts that a session needs only at
-    /// first, or never, are boxed.
+    /// This future is most of what an idle connection costs. So the parts that a session needs only
+    /// at first, or never, are boxed.
     async fn serve_connection(
         self: Arc<Self>,
         stream: Stream,

@@ -4,9 +4,9 @@
 //! with the lowest server id forms it. So a member that has lost its disk cannot start a second
 //! cluster, as long as some other server in its configuration keeps its log.
 //!
-//! If any member has a bootstrap snapshot, from an import or a restore, the lowest voter makes that its
-//! first snapshot. Its log then begins after that snapshot, so Raft sends the snapshot to every other
-//! member as it would any other.
+//! If any member has a bootstrap snapshot, from an import or a restore, the lowest voter makes that
+//! its first snapshot. Its log then begins after that snapshot, so Raft sends the snapshot to every
+//! other member as it would any other.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -161,8 +161,8 @@ impl Bootstrap {
     }
 }
 
-/// Several members may have bootstrap snapshots, as when each imported its own ZooKeeper's files. They
-/// must then hold the same tree, and the one with the highest zxid is used.
+/// Several members may have bootstrap snapshots, as when each imported its own ZooKeeper's files.
+/// They must then hold the same tree, and the one with the highest zxid is used.
 fn choose_snapshot_holder(members: &[Introduction]) -> Result<Option<MemberId>, String> {
     let held: Vec<_> =
         members.iter().filter_map(|one| Some((one.member, one.bootstrap_snapshot?))).collect();

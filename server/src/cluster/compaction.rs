@@ -1,7 +1,8 @@
 //! Log compaction: when a member takes a snapshot, and how much of its log it then purges.
 //!
-//! A snapshot is due once the log has outgrown the tree, so snapshots at most double the bytes written.
-//! The log is kept back to the snapshot before the latest, for members that are catching up.
+//! A snapshot is due once the log has outgrown the tree, so snapshots at most double the bytes
+//! written. The log is kept back to the snapshot before the latest, for members that are catching
+//! up.
 
 use std::io;
 use std::sync::Arc;

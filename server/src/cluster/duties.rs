@@ -22,7 +22,8 @@ use crate::raft::{
 };
 use crate::{Config, ServerError};
 
-/// The parts that the layers above are built from. Nothing but their construction holds all of this.
+/// The parts that the layers above are built from. Nothing but their construction holds all of
+/// this.
 pub struct Parts {
     pub node: Arc<RaftNode>,
     pub handshake: Arc<Handshake>,

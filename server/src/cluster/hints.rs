@@ -1,7 +1,7 @@
 //! Carries the hints of early hand-offs to other members, outside the log.
 //!
-//! A hint may be lost, since the commit of the release grants the lock anyway. So nothing here retries
-//! or waits.
+//! A hint may be lost, since the commit of the release grants the lock anyway. So nothing here
+//! retries or waits.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;

@@ -3,9 +3,10 @@
 //! The leader draws the administrator's credential and puts it in the log, with the other cluster
 //! settings. A member serves clients only once it has applied that.
 //!
-//! A cluster that replaces another first waits until the old cluster's leases have lapsed, since holders
-//! of the old locks trust them until then. It knows that it replaces one from its bootstrap snapshot, or
-//! else from any member that has served clients before or has met an initialised cluster.
+//! A cluster that replaces another first waits until the old cluster's leases have lapsed, since
+//! holders of the old locks trust them until then. It knows that it replaces one from its bootstrap
+//! snapshot, or else from any member that has served clients before or has met an initialised
+//! cluster.
 
 use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
@@ -23,20 +24,21 @@ use crate::raft::{PeerReports, RaftNode, Replicated};
 use crate::state::Command;
 use crate::storage::AsyncDir;
 
-/// The default `maxSessionTimeout`. A far higher setting would keep a restored cluster closed for hours,
-/// so a longer lease is waited for only if the old state shows that one was ever granted.
+/// The default `maxSessionTimeout`. A far higher setting would keep a restored cluster closed for
+/// hours, so a longer lease is waited for only if the old state shows that one was ever granted.
 const LONGEST_USUAL_LEASE: Duration = Duration::from_secs(60);
 
 const FIRST_WARNING_AFTER: Duration = Duration::from_millis(250);
 const MIN_TIME_BETWEEN_WARNINGS: Duration = Duration::from_secs(10);
 
-/// How long to wait for sessions that no state records: those that were opened after a backup was taken,
-/// or that a survivor missed.
+/// How long to wait for sessions that no state records: those that were opened after a backup was
+/// taken, or that a survivor missed.
 pub fn unrecorded_lease_bound(max_session_timeout: Duration) -> Duration {
     LONGEST_USUAL_LEASE.min(max_session_timeout)
 }
 
-/// A cluster's wait for the leases of the cluster that it replaces. It displays as advice to an operator.
+/// A cluster's wait for the leases of the cluster that it replaces. It displays as advice to an
+/// operator.
 #[derive(Debug)]
 pub struct LeaseWait {
     pub time_left: Duration,
@@ -70,8 +72,8 @@ pub struct Initialisation {
     max_tree_bytes: usize,
     /// A member that is configured with a credential does not store the drawn one.
     stores_token: bool,
-    /// When this member first saw the cluster bootstrapped and not yet initialised. The old cluster had
-    /// stopped by then, so the wait for its leases counts from this.
+    /// When this member first saw the cluster bootstrapped and not yet initialised. The old cluster
+    /// had stopped by then, so the wait for its leases counts from this.
     bootstrapped_by: OnceLock<Moment>,
     /// The drawn credential. It is set when this member may serve clients.
     token: SetOnce<Secret>,
@@ -126,8 +128,9 @@ impl Initialisation {
         self.token.get()
     }
 
-    /// The wait for old leases, if the cluster is in one. Only a member that is in touch with a leader can
-    /// tell, since the initialisation may be in a part of the log that it has yet to apply.
+    /// The wait for old leases, if the cluster is in one. Only a member that is in touch with a
+    /// leader can tell, since the initialisation may be in a part of the log that it has yet to
+    /// apply.
     pub fn lease_wait(&self) -> Option<LeaseWait> {
         self.lease_wait_by_own_state().filter(|_| self.node.role().is_some())
     }
@@ -172,7 +175,8 @@ impl Initialisation {
             let token = token.clone();
             self.files.run(move |dir| dir.store_admin_token(&token)).await??;
         }
-        // This member is about to grant leases, which any cluster that replaces this one must wait out.
+        // This member is about to grant leases, which any cluster that replaces this one must wait
+        // out.
         self.reports.note_possible_lease(self.max_session_timeout);
         if !self.files.dir.has_served
             && let Err(error) = self.files.run(|dir| dir.mark_served()).await?

@@ -32,8 +32,8 @@ impl LeaderDuties {
     /// Does nothing unless this member leads a quorum.
     pub async fn tick(&mut self) -> io::Result<()> {
         let Some(leadership) = self.node.leadership_with_quorum() else { return Ok(()) };
-        // Until then an expiry from an earlier term may still be committed, so the session tracker must
-        // keep its marks (its invariant 2). Such a leader serves nobody yet, either.
+        // Until then an expiry from an earlier term may still be committed, so the session tracker
+        // must keep its marks (its invariant 2). Such a leader serves nobody yet, either.
         let has_applied_own_entry =
             self.replicated.last_applied().is_some_and(|entry| entry.leader_id == leadership);
         if !has_applied_own_entry {
@@ -46,7 +46,8 @@ impl LeaderDuties {
         let config_text = config_node_text(&membership, |server| self.addresses.address_of(server));
         let mut commands = self.reap();
         commands.extend(self.config_node_update(&config_text));
-        // The version rises before the initialisation, so that a new cluster opens under the newest rules.
+        // The version rises before the initialisation, so that a new cluster opens under the newest
+        // rules.
         commands.extend(self.version_raise(&membership));
         commands.extend(self.initialisation.settings_update());
         for command in commands {

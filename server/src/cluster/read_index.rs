@@ -4,32 +4,36 @@
 //!
 //! 1. A member sends the leader the sessions that it has heard from.
 //! 2. The leader notes the read index, and checks with a quorum that it still leads.
-//! 3. The leader applies its log up to the read index. It then *confirms* each session that is still
-//!    alive, which restarts that session's timeout in the [session tracker](super::session_tracker).
-//! 4. The member applies its own log up to the read index. Its state then holds every write that was
-//!    acknowledged anywhere before step 1.
+//! 3. The leader applies its log up to the read index. It then *confirms* each session that is
+//!    still alive, which restarts that session's timeout in the [session
+//!    tracker](super::session_tracker).
+//! 4. The member applies its own log up to the read index. Its state then holds every write that
+//!    was acknowledged anywhere before step 1.
 //!
 //! # The lease
 //!
 //! **A session that a ReadIndex confirms is not expired within its timeout from when that ReadIndex
-//! began.** That time is the session's lease, and every lock rests on it. The member answers a ping only
-//! after such a confirmation, so a client that gets the answer knows that its session lasts a whole
-//! timeout from when it sent the ping. The argument needs clocks that run at about the same rate, but
-//! never compares the readings of two clocks.
+//! began.** That time is the session's lease, and every lock rests on it. The member answers a ping
+//! only after such a confirmation, so a client that gets the answer knows that its session lasts a
+//! whole timeout from when it sent the ping. The argument needs clocks that run at about the same
+//! rate, but never compares the readings of two clocks.
 //!
 //! A session that times out is ended by a log entry, which takes effect only if the leadership that
-//! decided on it also appended it (`Progress::accept_batch`, in `raft`). So for any such expiry of the session there are four cases:
+//! decided on it also appended it (`Progress::accept_batch`, in `raft`). So for any such expiry of
+//! the session there are four cases:
 //!
-//! 1. *An earlier leader decided on it.* The entry lies before the read index, or is never committed.
-//!    The leader has applied that far in step 3, so it finds the session ended and does not confirm it.
-//! 2. *This leader decided on it before step 3.* Then the session is either marked as expiring or gone
-//!    from the leader's state (the tracker's invariant 2). Step 3 looks at both under one pair of locks,
-//!    and confirms neither. The asking member's own state proves nothing here: the expiry may lie beyond
-//!    the read index, and that member may be far behind.
-//! 3. *This leader decides on it after step 3.* Confirming restarted the timeout (invariant 1), and a
-//!    session's timeout never shrinks, even when the session is resumed with a shorter one.
-//! 4. *A later leader decides on it.* A quorum still followed this leader in step 2, so the later one
-//!    was elected after the ReadIndex began. It then gave every session a whole timeout (invariant 3).
+//! 1. *An earlier leader decided on it.* The entry lies before the read index, or is never
+//!    committed. The leader has applied that far in step 3, so it finds the session ended and does
+//!    not confirm it.
+//! 2. *This leader decided on it before step 3.* Then the session is either marked as expiring or
+//!    gone from the leader's state (the tracker's invariant 2). Step 3 looks at both under one pair
+//!    of locks, and confirms neither. The asking member's own state proves nothing here: the expiry
+//!    may lie beyond the read index, and that member may be far behind.
+//! 3. *This leader decides on it after step 3.* Confirming restarted the timeout (invariant 1), and
+//!    a session's timeout never shrinks, even when the session is resumed with a shorter one.
+//! 4. *A later leader decides on it.* A quorum still followed this leader in step 2, so the later
+//!    one was elected after the ReadIndex began. It then gave every session a whole timeout
+//!    (invariant 3).
 //!
 //! An expiry that a test forces through `LocalCluster` is not a timeout, and respects no lease.
 
@@ -64,17 +68,18 @@ pub struct ReadIndex {
 /// The leader's answer.
 #[derive(Serialize, Deserialize)]
 pub struct Confirmation {
-    /// What the asking member must have applied. An index alone would not do: this entry may never be
-    /// committed, and an earlier leader's entries may then stand at that index and beyond.
+    /// What the asking member must have applied. An index alone would not do: this entry may never
+    /// be committed, and an earlier leader's entries may then stand at that index and beyond.
     read_index: LogId,
     unconfirmed: Unconfirmed,
 }
 
 impl ReadIndex {
-    /// Runs the protocol, and returns those of the `alive` sessions whose leases it has not renewed. It
-    /// keeps trying for as long as there is no leader with a quorum. Cancel safe.
+    /// Runs the protocol, and returns those of the `alive` sessions whose leases it has not
+    /// renewed. It keeps trying for as long as there is no leader with a quorum. Cancel safe.
     pub async fn run(&self, alive: &[SessionId]) -> Unconfirmed {
-        // A single voter needs no other member to lead, but may be an old copy from before others joined.
+        // A single voter needs no other member to lead, but may be an old copy from before others
+        // joined.
         self.rollback_guard.until_cleared().await;
         let confirmation = loop {
             let leader = self.node.known_leader().await;
@@ -103,9 +108,11 @@ impl ReadIndex {
         }
     }
 
-    /// The leader's part, which is steps 2 and 3. It gives nothing unless this member leads a quorum.
+    /// The leader's part, which is steps 2 and 3. It gives nothing unless this member leads a
+    /// quorum.
     pub async fn confirm(&self, alive: &[SessionId]) -> Option<Confirmation> {
-        // This touch promises nothing. It keeps the sessions from expiring while the quorum answers.
+        // This touch promises nothing. It keeps the sessions from expiring while the quorum
+        // answers.
         self.session_tracker.lock().touch(alive, self.clock.now());
 
         let read_index = self.node.read_index().await?;

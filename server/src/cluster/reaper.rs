@@ -1,7 +1,7 @@
 //! The leader's reaper, which decides when TTL nodes and empty containers are removed.
 //!
-//! An empty container is kept for a few seconds. So a busy lock does not make and remove its path for
-//! every grant, and a client that has just made a container can still use it.
+//! An empty container is kept for a few seconds. So a busy lock does not make and remove its path
+//! for every grant, and a client that has just made a container can still use it.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -18,8 +18,8 @@ const NODES_PER_COMMAND: usize = 2000;
 
 #[derive(Default)]
 pub struct Reaper {
-    /// The zxid at each recent tick. The state has no clock, and knows only at which zxid a container
-    /// became empty.
+    /// The zxid at each recent tick. The state has no clock, and knows only at which zxid a
+    /// container became empty.
     recent_zxids: VecDeque<(Moment, Zxid)>,
 }
 

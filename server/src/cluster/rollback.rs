@@ -1,19 +1,20 @@
 //! Stops a member whose data directory has been rolled back to an old copy.
 //!
-//! Raft is safe only if no member forgets a vote or an entry that it has acknowledged. A reverted volume
-//! forgets both, and looks sound to its own member. Only the other members can know:
+//! Raft is safe only if no member forgets a vote or an entry that it has acknowledged. A reverted
+//! volume forgets both, and looks sound to its own member. Only the other members can know:
 //!
 //! 1. Every message between members carries its sender's watermark, which says how far its WAL is
 //!    durable. Each member stores the highest that it has seen of each other one.
-//! 2. Every handshake shows those watermarks. A member that has been seen further on than its directory
-//!    goes is disqualified.
-//! 3. A member that restarts makes a handshake with every other one that it can reach. Until then it
-//!    exchanges no Raft message, and serves no client.
+//! 2. Every handshake shows those watermarks. A member that has been seen further on than its
+//!    directory goes is disqualified.
+//! 3. A member that restarts makes a handshake with every other one that it can reach. Until then
+//!    it exchanges no Raft message, and serves no client.
 //!
-//! A disqualified member stores that fact and stops, and it refuses to start on that directory again.
+//! A disqualified member stores that fact and stops, and it refuses to start on that directory
+//! again.
 //!
-//! The check needs a witness, so it can miss a rollback. The member takes part while every witness is out
-//! of reach. A witness that crashes forgets what it has seen since its last
+//! The check needs a witness, so it can miss a rollback. The member takes part while every witness
+//! is out of reach. A witness that crashes forgets what it has seen since its last
 //! [checkpoint](super::checkpoints), and a watermark from more than 256 starts ago proves nothing.
 
 use std::collections::BTreeSet;

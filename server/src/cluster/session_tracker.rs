@@ -1,8 +1,8 @@
 //! The leader's session tracker. An expiry can come late, but never early.
 //!
 //! Only the leader watches sessions' deadlines, and they are not replicated. An expiry takes effect
-//! through the log, so every member removes the same ephemeral nodes at the same zxid. The tracker is
-//! pure: it is given the time and the state.
+//! through the log, so every member removes the same ephemeral nodes at the same zxid. The tracker
+//! is pure: it is given the time and the state.
 //!
 //! ```text
 //!  untracked --tick--> touched --a whole timeout without a touch--> expiring --applied--> forgotten
@@ -11,14 +11,16 @@
 //! The [lease](super::read_index#the-lease) rests on three invariants:
 //!
 //! 1. A session is expired only when a whole timeout has passed since it was last confirmed.
-//! 2. A session is never confirmed while this member's expiry of it may still take effect, or after it
-//!    has. The session is marked as expiring for as long as it is in the state, and no session returns
-//!    to the state. The marks are dropped only when this member leads again and has applied an entry of
-//!    the new leadership. By then each of its earlier expiries has been applied or never will be.
+//! 2. A session is never confirmed while this member's expiry of it may still take effect, or after
+//!    it has. The session is marked as expiring for as long as it is in the state, and no session
+//!    returns to the state. The marks are dropped only when this member leads again and has applied
+//!    an entry of the new leadership. By then each of its earlier expiries has been applied or
+//!    never will be.
 //! 3. A new leadership gives every session a whole timeout.
 //!
-//! A leader that has not ticked for a while, because it was paused or had no quorum, also restarts the
-//! timeouts. The lease does not need that, but it spares the sessions whose clients could not reach it.
+//! A leader that has not ticked for a while, because it was paused or had no quorum, also restarts
+//! the timeouts. The lease does not need that, but it spares the sessions whose clients could not
+//! reach it.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -94,8 +96,8 @@ impl SessionTracker {
         unconfirmed
     }
 
-    /// Returns the sessions whose expiry the leader must now propose. Call it regularly, and only while
-    /// `leadership` has a quorum and `state` holds an entry of that leadership.
+    /// Returns the sessions whose expiry the leader must now propose. Call it regularly, and only
+    /// while `leadership` has a quorum and `state` holds an entry of that leadership.
     pub fn tick(&mut self, leadership: Leadership, state: &State, now: Moment) -> Vec<SessionId> {
         assert!(self.leadership <= Some(leadership), "a leadership that has ended never returns");
         // A session that is forgotten here is tracked afresh below, with a whole timeout.

@@ -24,7 +24,8 @@ impl Ticker {
             tokio::time::sleep(TICK).await;
             self.compaction.tick().await?;
             self.replicated.pending_hashes.drop_stale();
-            // A bootstrap snapshot stands at index 0. Once a later entry is committed, a majority has it.
+            // A bootstrap snapshot stands at index 0. Once a later entry is committed, a majority
+            // has it.
             if self.replicated.last_applied().is_some_and(|entry| entry.index > 0) {
                 self.snapshots.remove_bootstrap_snapshot().await?;
             }

@@ -19,8 +19,8 @@ use crate::raft::Replicated;
 use crate::state::public::{self, NodeView};
 use crate::{ClusterStatus, Config};
 
-/// The page may load nothing from elsewhere and run nothing inline. So text that a client wrote could not
-/// run even if it got into the page.
+/// The page may load nothing from elsewhere and run nothing inline. So text that a client wrote
+/// could not run even if it got into the page.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; \
                       img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
@@ -46,7 +46,8 @@ pub fn routes(dashboard: Dashboard) -> Router {
         .with_state(dashboard)
 }
 
-/// Refuses the requests that the dashboard must not answer, and adds security headers to every response.
+/// Refuses the requests that the dashboard must not answer, and adds security headers to every
+/// response.
 async fn guard(State(config): State<Arc<Config>>, request: Request, next: Next) -> Response {
     let forbidden = |why: &'static str| (StatusCode::FORBIDDEN, why).into_response();
     let host = request.headers().get(header::HOST).and_then(|host| host.to_str().ok());
@@ -65,8 +66,8 @@ async fn guard(State(config): State<Arc<Config>>, request: Request, next: Next) 
     response
 }
 
-/// Guards against DNS rebinding, in which another site points a name of its own at this port, and then
-/// reads the dashboard through its visitors' browsers. An IP address cannot be rebound.
+/// Guards against DNS rebinding, in which another site points a name of its own at this port, and
+/// then reads the dashboard through its visitors' browsers. An IP address cannot be rebound.
 fn is_own_host(config: &Config, host: &str) -> bool {
     let own_addresses =
         config.http_address.iter().chain(config.members.get(&config.id)).chain(&config.http_hosts);

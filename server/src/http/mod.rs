@@ -21,8 +21,8 @@ use crate::admin::Readiness;
 pub use dashboard::Dashboard;
 pub use metrics::Metrics;
 
-/// This port may use a part of the reserve of file descriptors, so that probes still get through when
-/// clients have taken all that they may.
+/// This port may use a part of the reserve of file descriptors, so that probes still get through
+/// when clients have taken all that they may.
 const LIMITS: PortLimits = PortLimits { connections: 256, leaves_percent: 75 };
 
 /// Limits on a request's line and headers.
@@ -52,8 +52,8 @@ impl HttpPort {
     }
 }
 
-/// A connection carries one request, and stays a newcomer throughout. So neither an idle browser nor a
-/// slow one can keep a probe out.
+/// A connection carries one request, and stays a newcomer throughout. So neither an idle browser
+/// nor a slow one can keep a probe out.
 async fn serve_connection(router: Router, stream: Stream, _newcomer: Newcomer) {
     let socket = TokioIo::new(tokio::io::join(stream.reader, stream.writer));
     let exchange = http1::Builder::new()

@@ -15,7 +15,8 @@ use crate::raft::{Handshake, Inbound, Link, Request, Scope};
 use crate::service::HandOffs;
 use crate::storage::MemberId;
 
-/// Each member needs about six links. Links may use most of the file descriptors that are kept in reserve.
+/// Each member needs about six links. Links may use most of the file descriptors that are kept in
+/// reserve.
 const LIMITS: PortLimits = PortLimits { connections: 1024, leaves_percent: 25 };
 
 pub struct PeerPort {

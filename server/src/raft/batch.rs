@@ -44,8 +44,8 @@ pub enum Origin {
 /// A batch's place among those of its member.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct BatchId {
-    /// The epoch has nothing to do with ZooKeeper's. It rises whenever the member forgets what it had proposed: when it restarts, and when
-    /// it installs a snapshot.
+    /// The epoch has nothing to do with ZooKeeper's. It rises whenever the member forgets what it
+    /// had proposed: when it restarts, and when it installs a snapshot.
     pub epoch: u64,
     /// The number counts from zero within an epoch.
     pub number: u64,
@@ -76,8 +76,8 @@ impl Batch {
 
     /// Says what is wrong with the commands that `sender` has forwarded, if anything is.
     ///
-    /// An entry that cannot be applied would stop every member, and again at each start. So the leader
-    /// reads what it is sent before it appends it.
+    /// An entry that cannot be applied would stop every member, and again at each start. So the
+    /// leader reads what it is sent before it appends it.
     pub fn check_forwarded_by(&self, sender: MemberId) -> Result<(), &'static str> {
         if !matches!(self.origin, Origin::Member(member, _) if member == sender) {
             return Err("they are in the name of another member");

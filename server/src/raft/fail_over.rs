@@ -1,16 +1,16 @@
-//! Fast fail-over: a leader whose port refuses connections is gone, and no election timeout is needed to
-//! show it.
+//! Fast fail-over: a leader whose port refuses connections is gone, and no election timeout is
+//! needed to show it.
 //!
-//! A follower that is refused stops honouring the leader lease, which is its promise to vote for nobody
-//! else while it hears from a leader. It then asks for a pre-vote. A leader that is merely silent is
-//! still replaced only after the timeouts.
+//! A follower that is refused stops honouring the leader lease, which is its promise to vote for
+//! nobody else while it hears from a leader. It then asks for a pre-vote. A leader that is merely
+//! silent is still replaced only after the timeouts.
 //!
 //! # Why it is safe
 //!
-//! Raft's safety never depends on when an election is held. Only lease-based reads would, and Paddock
-//! has none: every ReadIndex asks a quorum. So a false alarm costs at most an election, and it takes a
-//! majority to cause one. A member that still hears the leader grants a pre-vote only if it has just been
-//! refused too.
+//! Raft's safety never depends on when an election is held. Only lease-based reads would, and
+//! Paddock has none: every ReadIndex asks a quorum. So a false alarm costs at most an election, and
+//! it takes a majority to cause one. A member that still hears the leader grants a pre-vote only if
+//! it has just been refused too.
 
 use std::io;
 use std::sync::Arc;
@@ -33,8 +33,9 @@ const CAMPAIGN_SPACING: Duration = Duration::from_millis(20);
 /// The other followers find out at the same moment, and need this long to end their leader leases.
 const FIRST_CAMPAIGN_AFTER: Duration = Duration::from_millis(3);
 
-/// Whether a failure to connect is what a dead member would cause. A live member that is out of file
-/// descriptors can cause it too. A timeout suggests nothing, since the member may be only slow.
+/// Whether a failure to connect is what a dead member would cause. A live member that is out of
+/// file descriptors can cause it too. A timeout suggests nothing, since the member may be only
+/// slow.
 pub fn suggests_member_is_gone(error: &io::Error) -> bool {
     use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, UnexpectedEof};
     // A proxy in front of a dead member accepts the connection, and then closes it.
@@ -54,7 +55,8 @@ impl FailOver {
         Self { node, peers, scope, last_refused: Mutex::default() }
     }
 
-    /// Gives each remaining voter one chance to campaign. Drop the future once there is a new leader.
+    /// Gives each remaining voter one chance to campaign. Drop the future once there is a new
+    /// leader.
     pub(super) async fn replace(&self, gone: Leadership) -> io::Result<()> {
         *self.last_refused.lock() = Some(Instant::now());
         self.end_leader_lease(gone).await?;
@@ -76,8 +78,8 @@ impl FailOver {
         Ok(())
     }
 
-    /// openraft ends a leader lease early only on word that the leader is transferring its leadership.
-    /// So this member tells itself that, and names the leader itself as the successor.
+    /// openraft ends a leader lease early only on word that the leader is transferring its
+    /// leadership. So this member tells itself that, and names the leader itself as the successor.
     async fn end_leader_lease(&self, leader: Leadership) -> io::Result<()> {
         let vote = Vote { leader_id: leader, committed: true };
         let transfer = TransferLeaderRequest::new(vote, leader.node_id, None);
@@ -88,8 +90,8 @@ impl FailOver {
 
     /// Answers another member's pre-vote.
     ///
-    /// openraft never takes an ended leader lease up again within a term, so after one false alarm it
-    /// would grant every pre-vote. This refuses them again once the alarm is over.
+    /// openraft never takes an ended leader lease up again within a term, so after one false alarm
+    /// it would grant every pre-vote. This refuses them again once the alarm is over.
     pub(super) async fn pre_vote(
         &self,
         request: VoteRequest<Types>,

@@ -1,8 +1,9 @@
-//! Carries the [proposer](super::proposer)'s batches to whoever leads, again and again until they are
-//! applied.
+//! Carries the [proposer](super::proposer)'s batches to whoever leads, again and again until they
+//! are applied.
 //!
-//! The leader never answers. The sender learns of success by applying the batch itself, so a new leader,
-//! a broken link and a dropped proposal all have one remedy: send everything unapplied again.
+//! The leader never answers. The sender learns of success by applying the batch itself, so a new
+//! leader, a broken link and a dropped proposal all have one remedy: send everything unapplied
+//! again.
 
 use std::convert::Infallible;
 use std::io;
@@ -21,7 +22,8 @@ use super::transport::{Link, Peers, Request};
 /// A batch that is not applied within one or two of these is sent again.
 const FIRST_RESEND_AFTER: Duration = Duration::from_millis(200);
 
-/// The wait doubles up to this while one batch is stuck, so that a slow cluster is not buried in repeats.
+/// The wait doubles up to this while one batch is stuck, so that a slow cluster is not buried in
+/// repeats.
 const MAX_RESEND_AFTER: Duration = Duration::from_secs(3);
 
 const REDIAL_AFTER: Duration = Duration::from_millis(50);

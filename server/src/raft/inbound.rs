@@ -23,11 +23,13 @@ use super::transport::{
 use super::types::{LogId, SnapshotMeta, Types, Vote};
 use crate::storage::{Disqualification, MemberId};
 
-/// An AppendEntries that only brings a new commit index gets the same answer as the one before it. The
-/// leader learns nothing from that, so such an answer waits this long to share a write with the next.
+/// An AppendEntries that only brings a new commit index gets the same answer as the one before it.
+/// The leader learns nothing from that, so such an answer waits this long to share a write with the
+/// next.
 const REPEATED_ANSWER_WAITS: Duration = Duration::from_millis(100);
 
-/// Closing a link with unread input resets it, which could lose the last answer. So it stays this long.
+/// Closing a link with unread input resets it, which could lose the last answer. So it stays this
+/// long.
 const CLOSE_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
@@ -82,8 +84,9 @@ impl Inbound {
         self.peers.files.send(link, &snapshot.file).await
     }
 
-    /// Call it before the first [`Inbound::propose`] on a link. It fails if the sender is no member: one
-    /// that has been removed never sees its batches applied, and would send them for ever.
+    /// Call it before the first [`Inbound::propose`] on a link. It fails if the sender is no
+    /// member: one that has been removed never sees its batches applied, and would send them for
+    /// ever.
     pub async fn begin_proposals(&self, sender: MemberId) -> io::Result<()> {
         if !self.node.membership().contains(sender) {
             return Err(io::Error::other("its writes are refused, since it is no member"));
@@ -132,11 +135,11 @@ impl Inbound {
         Ok(())
     }
 
-    /// Whether this member may take these entries. If they would replace an entry that it has applied,
-    /// it stops for good, and so keeps the committed writes for an operator to recover.
+    /// Whether this member may take these entries. If they would replace an entry that it has
+    /// applied, it stops for good, and so keeps the committed writes for an operator to recover.
     ///
-    /// Raft rules out a leader that lacks committed entries, and so openraft does not check. A member
-    /// that votes from an old copy of its directory can still elect one.
+    /// Raft rules out a leader that lacks committed entries, and so openraft does not check. A
+    /// member that votes from an old copy of its directory can still elect one.
     fn may_take(&self, request: &AppendEntriesRequest<Types>) -> bool {
         let leader = request.vote.leader_id;
         let contradicts = |applied: LogId| {
@@ -156,8 +159,8 @@ impl Inbound {
     }
 }
 
-/// Sends Raft's answer. The caller soon gives up and dials again, so if Raft is held up, waiting without
-/// a limit would pile up links.
+/// Sends Raft's answer. The caller soon gives up and dials again, so if Raft is held up, waiting
+/// without a limit would pile up links.
 async fn answer<T: Serialize, E>(
     link: &mut Link,
     result: impl Future<Output = Result<T, E>>,

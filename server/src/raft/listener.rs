@@ -7,7 +7,8 @@ use crate::state::{Command, Outcome, State};
 /// Hears each command as it is applied.
 ///
 /// Every call but [`after_batch`](Self::after_batch) is made under the state's write lock. So no
-/// reader can come between a change and the replies and watch events that the listener queues for it.
+/// reader can come between a change and the replies and watch events that the listener queues for
+/// it.
 pub trait ApplyListener: Send + Sync {
     /// A command that this member proposed is about to be applied.
     fn before_own(&mut self, state: &State, command: &Command<'_>);

@@ -8,8 +8,8 @@ use super::types::{LogId, MemberInfo};
 use crate::ServerId;
 use crate::storage::MemberId;
 
-/// A member that lacks fewer entries than this has caught up. Each entry is a whole batch and few are
-/// in flight, so such a member would add no delay as a voter.
+/// A member that lacks fewer entries than this has caught up. Each entry is a whole batch and few
+/// are in flight, so such a member would add no delay as a voter.
 pub(super) const CAUGHT_UP_WITHIN_ENTRIES: u64 = 64;
 
 /// The latest membership in one member's log, at one moment. It need not be committed.
@@ -58,7 +58,8 @@ impl Membership {
         self.members.contains_key(&member)
     }
 
-    /// The members that are this server. There are two while one with a new disk replaces its old self.
+    /// The members that are this server. There are two while one with a new disk replaces its old
+    /// self.
     pub fn members_of(&self, server: ServerId) -> BTreeSet<MemberId> {
         self.ids().filter(|member| member.server == server).collect()
     }
@@ -89,7 +90,8 @@ impl Membership {
         self.is_in_touch(member) && self.lag(member) < max_lag
     }
 
-    /// The most up-to-date other voter that is in touch. With `wanted`, only that server is considered.
+    /// The most up-to-date other voter that is in touch. With `wanted`, only that server is
+    /// considered.
     pub fn best_successor(&self, wanted: Option<ServerId>) -> Option<MemberId> {
         self.voters()
             .into_iter()

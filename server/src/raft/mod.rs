@@ -1,9 +1,9 @@
-//! All that knows openraft: the log store, the state machine adapter, snapshots, the proposer and the
-//! transport.
+//! All that knows openraft: the log store, the state machine adapter, snapshots, the proposer and
+//! the transport.
 //!
-//! The layers above see four things. They submit commands to the [`proposer`], hear them applied as an
-//! [`ApplyListener`], read the [`Replicated`] state, and ask the [`RaftNode`] who leads and who the
-//! members are. `docs/architecture.md` lists where Paddock departs from the Raft paper.
+//! The layers above see four things. They submit commands to the [`proposer`], hear them applied as
+//! an [`ApplyListener`], read the [`Replicated`] state, and ask the [`RaftNode`] who leads and who
+//! the members are. `docs/architecture.md` lists where Paddock departs from the Raft paper.
 
 // Imports point one way, down this list.
 mod forwarding;

@@ -1,7 +1,7 @@
 //! This member's Raft instance, behind methods that need no knowledge of openraft.
 //!
-//! A method fails with an I/O error only if Raft has stopped, unless it says otherwise. That ends the
-//! whole member, through [`RaftNode::until_stopped`].
+//! A method fails with an I/O error only if Raft has stopped, unless it says otherwise. That ends
+//! the whole member, through [`RaftNode::until_stopped`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -82,8 +82,8 @@ impl RaftNode {
         })
     }
 
-    /// Gives an empty member its first membership, and starts an election. It fails if the member has
-    /// a log or has voted.
+    /// Gives an empty member its first membership, and starts an election. It fails if the member
+    /// has a log or has voted.
     pub async fn bootstrap(&self, voters: BTreeMap<MemberId, MemberInfo>) -> io::Result<()> {
         self.raft.initialize(voters).await.map_err(|error| {
             let problem = format!("it cannot form a cluster ({error}); empty its data directory");
@@ -98,7 +98,8 @@ impl RaftNode {
         voters: BTreeSet<MemberId>,
         members: BTreeMap<MemberId, MemberInfo>,
     ) -> io::Result<()> {
-        // Raft takes a snapshot only from a leader, so this one comes from a leader that never existed.
+        // Raft takes a snapshot only from a leader, so this one comes from a leader that never
+        // existed.
         let leader_id = Leadership { term: 1, node_id: MemberId::default() };
         let last_log_id = Some(LogId::new(leader_id, 0));
         let membership =
@@ -148,8 +149,8 @@ impl RaftNode {
         Some(if votes { Role::Follower } else { Role::Observer })
     }
 
-    /// This member's leadership, if it leads and a quorum has answered it lately. A leader that is cut
-    /// off never steps down, so only its followers' answers can tell.
+    /// This member's leadership, if it leads and a quorum has answered it lately. A leader that is
+    /// cut off never steps down, so only its followers' answers can tell.
     pub fn leadership_with_quorum(&self) -> Option<Leadership> {
         self.read_metrics(|metrics| {
             let is_only_voter = metrics.membership_config.voter_ids().eq([self.id]);
@@ -175,8 +176,9 @@ impl RaftNode {
         self.until_vote(|vote| *vote != Vote { leader_id: leader, committed: true }).await;
     }
 
-    /// Waits, for a short while at most, until an entry of the present leader has been applied. A new
-    /// leader drops proposals until a quorum has answered it, and only a timeout would show their sender.
+    /// Waits, for a short while at most, until an entry of the present leader has been applied. A
+    /// new leader drops proposals until a quorum has answered it, and only a timeout would show
+    /// their sender.
     pub(super) async fn until_leader_is_established(&self) {
         let established = async {
             let leader = self.known_leader().await;
@@ -235,8 +237,9 @@ impl RaftNode {
         self.raft.client_write_ff(proposal, None).await.map_err(io::Error::other)
     }
 
-    /// Proposes commands that the leader has decided on. They take effect only if they enter the log
-    /// under the same `leadership`. Nothing resends them, so the leader must decide again if need be.
+    /// Proposes commands that the leader has decided on. They take effect only if they enter the
+    /// log under the same `leadership`. Nothing resends them, so the leader must decide again if
+    /// need be.
     pub async fn propose_as_leader<'a>(
         &self,
         leadership: Leadership,
@@ -301,8 +304,8 @@ impl RaftNode {
         })
     }
 
-    /// Makes a change that was decided on the basis of `seen`. It fails if the membership has changed
-    /// since, if this member does not lead, or if the change is not committed in time.
+    /// Makes a change that was decided on the basis of `seen`. It fails if the membership has
+    /// changed since, if this member does not lead, or if the change is not committed in time.
     pub async fn change_membership(
         &self,
         seen: &Membership,

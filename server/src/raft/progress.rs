@@ -9,7 +9,8 @@ use super::batch::{BatchId, Origin};
 use super::types::{LogId, SnapshotMeta, Types};
 use crate::storage::MemberId;
 
-/// The part of the replicated state that is about the log itself. A snapshot stores it beside the tree.
+/// The part of the replicated state that is about the log itself. A snapshot stores it beside the
+/// tree.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Progress {
     pub last_entry: Option<LogId>,
@@ -27,8 +28,9 @@ impl Progress {
     /// depends only on the log, so every member gives the same one.
     pub fn accept_batch(&mut self, origin: Origin, entry: LogId) -> bool {
         match origin {
-            // A member may lose the leadership between deciding and appending, and then regain it. Its
-            // decision is stale by then: another leader may have renewed the session that it expires.
+            // A member may lose the leadership between deciding and appending, and then regain it.
+            // Its decision is stale by then: another leader may have renewed the session that it
+            // expires.
             Origin::Leader(decided_by) => entry.leader_id == decided_by,
             // Members resend freely, so a repeat must not be applied twice, and a batch must not
             // overtake one that was lost.

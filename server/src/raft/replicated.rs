@@ -16,7 +16,8 @@ pub struct Replicated {
     pub state: RwLock<State>,
     pub proposer: Proposer,
     pub pending_hashes: PendingHashes,
-    /// The last applied entry. It is set after the state has changed, so it may lag but never leads.
+    /// The last applied entry. It is set after the state has changed, so it may lag but never
+    /// leads.
     pub(super) applied: watch::Sender<Option<LogId>>,
     pub(super) bytes_since_snapshot: AtomicU64,
 }

@@ -18,8 +18,8 @@ tokio::task_local! {
     static SCOPE: Scope;
 }
 
-/// The member's tasks and random numbers. Any call into openraft that may spawn a task must run inside
-/// a scope.
+/// The member's tasks and random numbers. Any call into openraft that may spawn a task must run
+/// inside a scope.
 #[derive(Clone)]
 pub struct Scope {
     pub tasks: Tasks,

@@ -75,8 +75,8 @@ impl Snapshots {
         Ok(())
     }
 
-    /// Records the member's cluster. It fails if a snapshot has been installed meanwhile, since that
-    /// would be another cluster's.
+    /// Records the member's cluster. It fails if a snapshot has been installed meanwhile, since
+    /// that would be another cluster's.
     pub async fn join_cluster(self: &Arc<Self>, cluster: ClusterId) -> io::Result<()> {
         let snapshots = self.clone();
         let joined = self.files.run(move |dir| match snapshots.current() {
@@ -94,7 +94,8 @@ impl Snapshots {
         SnapshotBuilder { snapshots: self.clone(), unsaved: Some((progress, state)) }
     }
 
-    /// Loads a leader's snapshot or a bootstrap snapshot, and durably saves it as this member's own.
+    /// Loads a leader's snapshot or a bootstrap snapshot, and durably saves it as this member's
+    /// own.
     pub(super) async fn install(
         self: &Arc<Self>,
         meta: SnapshotMeta,

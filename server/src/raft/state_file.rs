@@ -64,8 +64,8 @@ impl BootstrapSnapshot {
         Ok(())
     }
 
-    /// Opens the folder's bootstrap snapshot, if it has one. Every checksum is checked here, so that
-    /// corruption is reported by the member that has the file, and not by one that is sent it.
+    /// Opens the folder's bootstrap snapshot, if it has one. Every checksum is checked here, so
+    /// that corruption is reported by the member that has the file, and not by one that is sent it.
     pub(super) fn find(folder: &Folder) -> Result<Option<Self>, StorageError> {
         let Some(file) = folder.open_if_present(BOOTSTRAP_SNAPSHOT)? else { return Ok(None) };
         let mut reader = ImmutableReader::new(&file)?;

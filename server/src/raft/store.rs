@@ -21,8 +21,8 @@ pub struct Workers {
     segments: Arc<dyn Worker>,
     /// Handles snapshots and the other files.
     files: Arc<dyn Worker>,
-    /// Reads other members' keys, if members prove themselves by key, so that no handshake waits for a
-    /// snapshot.
+    /// Reads other members' keys, if members prove themselves by key, so that no handshake waits
+    /// for a snapshot.
     keys: Option<Arc<dyn Worker>>,
 }
 

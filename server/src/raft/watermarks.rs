@@ -1,8 +1,8 @@
 //! How far this member's WAL is durable, and how far it has seen the other members' be.
 //!
 //! Every message between members carries its sender's [`Watermark`]. So whoever counts an
-//! acknowledgement or a vote can later prove that it was given, to a member whose disk has been rolled
-//! back. The WAL's checkpoints store the proofs, so a crash loses only the latest.
+//! acknowledgement or a vote can later prove that it was given, to a member whose disk has been
+//! rolled back. The WAL's checkpoints store the proofs, so a crash loses only the latest.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,8 +18,8 @@ pub type SeenWatermarks = BTreeMap<MemberId, Watermark>;
 
 pub struct Watermarks {
     dir: Arc<DataDir>,
-    /// The end of Raft's last durable record. Checkpoints do not count: each would move this member's
-    /// watermark, which would make the others write a checkpoint too, and so on for ever.
+    /// The end of Raft's last durable record. Checkpoints do not count: each would move this
+    /// member's watermark, which would make the others write a checkpoint too, and so on for ever.
     log_offset: AtomicU64,
     seen: Mutex<SeenWatermarks>,
 }
@@ -54,8 +54,8 @@ impl Watermarks {
         self.seen.lock().clone()
     }
 
-    /// Call it only once `member` has checked itself against [`Watermarks::seen`]. Otherwise a member
-    /// that was rolled back could replace the proof against it.
+    /// Call it only once `member` has checked itself against [`Watermarks::seen`]. Otherwise a
+    /// member that was rolled back could replace the proof against it.
     pub(super) fn observe(&self, member: MemberId, watermark: Watermark) {
         let mut seen = self.seen.lock();
         let highest = seen.entry(member).or_default();

@@ -1,4 +1,5 @@
-//! Makes the bootstrap snapshot of a new cluster, from a backup or from the survivors of an old one.
+//! Makes the bootstrap snapshot of a new cluster, from a backup or from the survivors of an old
+//! one.
 
 mod survivor;
 
@@ -52,8 +53,8 @@ impl NewCluster {
     }
 
     /// Keeps the new cluster closed for exactly this long, instead of until every lease of the old
-    /// cluster must have lapsed. If the holder of an old lock is still at work by then, that lock can
-    /// have two holders.
+    /// cluster must have lapsed. If the holder of an old lock is still at work by then, that lock
+    /// can have two holders.
     pub fn lease_wait(self, wait: Duration) -> Self {
         Self { lease_wait: Some(wait), ..self }
     }
@@ -89,8 +90,8 @@ impl NewCluster {
         self.finish(state, Restored { survivor: chosen, ..restored })
     }
 
-    /// Writes the bootstrap snapshot, and returns how long the cluster will wait. With `is_known`, no
-    /// lease can be longer than `longest_lease`, so the members add no time for unrecorded ones.
+    /// Writes the bootstrap snapshot, and returns how long the cluster will wait. With `is_known`,
+    /// no lease can be longer than `longest_lease`, so the members add no time for unrecorded ones.
     pub(crate) fn write_bootstrap_snapshot(
         &self,
         mut state: State,

@@ -1,4 +1,5 @@
-//! Reads the stopped members of a cluster that has lost its quorum, and chooses the one to start from.
+//! Reads the stopped members of a cluster that has lost its quorum, and chooses the one to start
+//! from.
 
 use std::io;
 use std::path::PathBuf;
@@ -89,8 +90,8 @@ impl Summary {
     }
 }
 
-/// The index of the survivor with the latest last entry, unless none has any. The highest zxid would be
-/// the wrong choice, since a deposed leader's uncommitted entries have zxids too.
+/// The index of the survivor with the latest last entry, unless none has any. The highest zxid
+/// would be the wrong choice, since a deposed leader's uncommitted entries have zxids too.
 pub async fn most_up_to_date(survivors: &[Survivor]) -> Result<Option<usize>, StorageError> {
     if survivors.len() == 1 {
         return Ok(Some(0));
@@ -108,7 +109,8 @@ pub async fn most_up_to_date(survivors: &[Survivor]) -> Result<Option<usize>, St
     if let Some(stranger) = with_data().find(|summary| summary.cluster != latest.cluster) {
         return Err(StorageError::OtherCluster { path: path_of(stranger), other: path_of(latest) });
     }
-    // Old copies can elect a leader among themselves, so a later term proves nothing for one of them.
+    // Old copies can elect a leader among themselves, so a later term proves nothing for one of
+    // them.
     let sound = with_data().filter(|summary| !summary.is_old_copy(&all));
     match sound.max_by_key(|summary| summary.last_entry) {
         Some(sound) if sound.last_entry < latest.last_entry => {

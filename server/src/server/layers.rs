@@ -47,7 +47,8 @@ impl Layers {
         let store = Store::open(config, workers).await?;
         let config =
             Arc::new(Config { client_address: client_address.to_string(), ..config.clone() });
-        // The service is made before Raft starts, since it must hear the first entry that is applied.
+        // The service is made before Raft starts, since it must hear the first entry that is
+        // applied.
         let service = Service::new(config.clone(), store.replicated.clone());
         let listener = Box::new(service.dispatcher());
         let cluster = cluster::Parts::start(&config, &store, listener, tasks.clone()).await?;

@@ -82,11 +82,12 @@ impl Server {
         Self::start_on(Listeners::bind(&config).await?, &config).await
     }
 
-    /// Checks what can be checked without a port or a lock, so that it works beside a running server.
-    /// It writes nothing.
+    /// Checks what can be checked without a port or a lock, so that it works beside a running
+    /// server. It writes nothing.
     ///
     /// # Errors
-    /// If the configuration is inconsistent or unsafe, or the data directory is ZooKeeper's or another member's.
+    /// If the configuration is inconsistent or unsafe, or the data directory is ZooKeeper's or
+    /// another member's.
     pub async fn check(config: &Config) -> Result<(), ServerError> {
         config.validate()?;
         check_exposure(config).await?;
@@ -159,8 +160,8 @@ impl Server {
         }
     }
 
-    /// Waits until the member stops by itself, as it does when its disk fails. By then it has closed
-    /// its ports, so its clients move to the other members. Cancel safe.
+    /// Waits until the member stops by itself, as it does when its disk fails. By then it has
+    /// closed its ports, so its clients move to the other members. Cancel safe.
     pub async fn failed(&self) -> ServerError {
         self.failure.wait().await.clone()
     }
@@ -214,14 +215,14 @@ impl Server {
         }
     }
 
-    /// If this member leads, transfers leadership to the most up-to-date other member. It waits at most
-    /// a second for that member to take over, and returns whether it has.
+    /// If this member leads, transfers leadership to the most up-to-date other member. It waits at
+    /// most a second for that member to take over, and returns whether it has.
     pub async fn hand_over(&self) -> bool {
         self.node.transfer_leadership().await
     }
 
-    /// Transfers leadership to another member if this one has it, and then stops. No task or thread is
-    /// left when it returns, and the data directory is free.
+    /// Transfers leadership to another member if this one has it, and then stops. No task or thread
+    /// is left when it returns, and the data directory is free.
     pub async fn shutdown(self) {
         self.hand_over().await;
         self.close().await;
@@ -252,14 +253,14 @@ impl Server {
     }
 }
 
-/// Hides the type of a deeply nested future, which could otherwise take a caller's crate past rustc's
-/// recursion limit.
+/// Hides the type of a deeply nested future, which could otherwise take a caller's crate past
+/// rustc's recursion limit.
 fn boxed<'a, T>(future: impl Future<Output = T> + Send + 'a) -> BoxFuture<'a, T> {
     Box::pin(future)
 }
 
-/// Waits for the error that ends `running`, and then stops all of the member's tasks. That closes its
-/// ports, so that clients move to other members.
+/// Waits for the error that ends `running`, and then stops all of the member's tasks. That closes
+/// its ports, so that clients move to other members.
 async fn stop_on_failure(
     running: impl Future<Output = io::Error>,
     tasks: Tasks,

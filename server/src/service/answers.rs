@@ -1,7 +1,7 @@
 //! Turns the requests that the [`pipeline`](super::pipeline) lets go into replies in the outbox.
 //!
-//! The pipeline decides when a request is answered, and this module decides with what. The caller holds
-//! the state's lock and the connection's, so each reply shows the state as of its own zxid.
+//! The pipeline decides when a request is answered, and this module decides with what. The caller
+//! holds the state's lock and the connection's, so each reply shows the state as of its own zxid.
 
 use std::borrow::Cow;
 
@@ -16,8 +16,8 @@ use super::reads::Reader;
 use super::watches::{TooManyWatches, Watches};
 use crate::state::{Caller, Outcome, State, Verdict};
 
-/// A client sends its credentials before it restores its watches, and restores them from the highest
-/// zxid that it has seen. A real zxid in a credential's reply would make it miss events.
+/// A client sends its credentials before it restores its watches, and restores them from the
+/// highest zxid that it has seen. A real zxid in a credential's reply would make it miss events.
 const CREDENTIAL_ZXID: Zxid = Zxid(0);
 
 pub struct Answerer<'a> {
@@ -67,11 +67,11 @@ impl Answerer<'_> {
                 self.answer_write(outcome.answer_bytes());
                 self.connection.finish();
             }
-            // The earlier replies must still go out. A client frees its window by acknowledging them, so
-            // without them every later connection would end in the same way.
+            // The earlier replies must still go out. A client frees its window by acknowledging
+            // them, so without them every later connection would end in the same way.
             Verdict::OutsideWindow => self.connection.finish_for(Limit::ReplyWindow),
-            // The write was void, as it is when the session has ended or moved. ZooKeeper has no error
-            // code for that. It closes the connection, and its clients rely on that.
+            // The write was void, as it is when the session has ended or moved. ZooKeeper has no
+            // error code for that. It closes the connection, and its clients rely on that.
             _ => self.connection.close(),
         }
     }

@@ -1,9 +1,9 @@
 //! The start and the end of a connection's place in the service.
 //!
-//! A handshake proposes a command that opens or resumes its session, and waits. The apply loop makes
-//! the connection as it applies that command, under the state's write lock. So the connection is in the
-//! table before any later command is applied, and cannot miss its session's expiry or its move to
-//! another connection.
+//! A handshake proposes a command that opens or resumes its session, and waits. The apply loop
+//! makes the connection as it applies that command, under the state's write lock. So the connection
+//! is in the table before any later command is applied, and cannot miss its session's expiry or its
+//! move to another connection.
 
 use std::sync::Arc;
 
@@ -31,7 +31,8 @@ struct Waiting {
     by_ticket: HashMap<u64, oneshot::Sender<Attached>>,
 }
 
-/// A connection that has its session. Dropping this closes the connection and frees all that it held.
+/// A connection that has its session. Dropping this closes the connection and frees all that it
+/// held.
 pub struct Attached {
     pub(super) connection: Arc<Connection>,
     attachments: Arc<Attachments>,
@@ -46,8 +47,9 @@ impl Attachments {
         Self { waiting: Mutex::default(), connections, watches, buffers }
     }
 
-    /// Returns the ticket for a handshake's command to carry. `handshake` gets the connection when that
-    /// command is applied, and is dropped if the command is void. If a snapshot is installed, it is dropped or left to the handshake's time limit.
+    /// Returns the ticket for a handshake's command to carry. `handshake` gets the connection when
+    /// that command is applied, and is dropped if the command is void. If a snapshot is installed,
+    /// it is dropped or left to the handshake's time limit.
     pub fn register(&self, handshake: oneshot::Sender<Attached>) -> u64 {
         let mut waiting = self.waiting.lock();
         waiting.last_ticket += 1;

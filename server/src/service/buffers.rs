@@ -1,7 +1,7 @@
 //! The limit on what all connections together have buffered.
 //!
-//! Each connection has limits of its own, but one client can open thousands. Past the member's limit,
-//! the connections that hold the most are closed, so that quiet clients do not pay for them.
+//! Each connection has limits of its own, but one client can open thousands. Past the member's
+//! limit, the connections that hold the most are closed, so that quiet clients do not pay for them.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -12,8 +12,8 @@ use super::connection::Connection;
 use super::connections::Connections;
 use super::ending::Limit;
 
-/// A connection's bytes are counted in whole units of this size. Most connections hold less than one
-/// unit, so they never write to the shared count, and are never closed for it.
+/// A connection's bytes are counted in whole units of this size. Most connections hold less than
+/// one unit, so they never write to the shared count, and are never closed for it.
 pub const UNIT_BYTES: usize = 16 << 10;
 
 pub struct BufferBudget {
@@ -28,7 +28,8 @@ impl BufferBudget {
         Self { max_bytes, used_bytes: AtomicUsize::new(0), connections }
     }
 
-    /// Records what a connection holds now. Only the connection's own task records growth, and with no mutex held, since that may close any connection.
+    /// Records what a connection holds now. Only the connection's own task records growth, and with
+    /// no mutex held, since that may close any connection.
     pub fn record(&self, connection: &Connection, bytes: usize) {
         let before = connection.buffered_bytes.load(Relaxed);
         let now = bytes - bytes % UNIT_BYTES;

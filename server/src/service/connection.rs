@@ -1,7 +1,7 @@
 //! What a member keeps for one client's connection, shared among the tasks that serve it.
 //!
-//! Three tasks change a connection: its own (`driver`), the apply loop (`dispatch`), and the one that
-//! runs ReadIndex rounds (`rounds`). Only its own task uses the socket. The others change the
+//! Three tasks change a connection: its own (`driver`), the apply loop (`dispatch`), and the one
+//! that runs ReadIndex rounds (`rounds`). Only its own task uses the socket. The others change the
 //! [`ConnectionState`] under its lock, and then call [`Connection::wake`].
 
 use std::sync::atomic::AtomicUsize;
@@ -149,8 +149,9 @@ impl ConnectionState {
         is_any_ready && !self.outbox.is_full()
     }
 
-    /// Queues a watch event. An event cannot wait or be left out, so a client that is too far behind in
-    /// reading loses its connection, and learns what it missed when it restores its watches.
+    /// Queues a watch event. An event cannot wait or be left out, so a client that is too far
+    /// behind in reading loses its connection, and learns what it missed when it restores its
+    /// watches.
     pub fn put_event(&mut self, kind: EventKind, path: &str, zxid: Zxid) {
         if self.outbox.overflows() {
             self.close_for(Limit::UnreadBytes);

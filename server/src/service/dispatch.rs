@@ -2,14 +2,18 @@
 //!
 //! All that concerns one command happens under the state's write lock, in this order:
 //!
-//! 1. If the command is a write of one of this member's connections, the requests ahead of it are answered.
+//! 1. If the command is a write of one of this member's connections, the requests ahead of it are
+//!    answered.
 //! 2. The command is applied.
-//! 3. If it ended a session or moved it, the session's old connection is closed, unless that connection sent the close itself.
+//! 3. If it ended a session or moved it, the session's old connection is closed, unless that
+//!    connection sent the close itself.
 //! 4. The events of the watches that it fires are queued.
 //! 5. Its own reply is queued, and then those of the reads that waited behind it.
 //!
 //! Reads need the state's lock too, so none can come between 2 and 4. That gives ZooKeeper's two
-//! promises about watches: an event is queued before any reply that shows its change, and after the reply that set its watch. As in ZooKeeper, the exception is a restored watch that has missed its change, whose event comes before the reply to `setWatches`.
+//! promises about watches: an event is queued before any reply that shows its change, and after the
+//! reply that set its watch. As in ZooKeeper, the exception is a restored watch that has missed its
+//! change, whose event comes before the reply to `setWatches`.
 
 use std::sync::Arc;
 
@@ -48,8 +52,8 @@ pub struct Dispatcher {
 struct Batch {
     /// Counts batches from 1.
     number: u64,
-    /// The connections that have something new to send. They are woken when the batch is over, so that
-    /// each writes to its socket once.
+    /// The connections that have something new to send. They are woken when the batch is over, so
+    /// that each writes to its socket once.
     to_wake: Vec<Arc<Connection>>,
     /// The size of the batch's events. Connections cannot record them in the member's buffer budget
     /// before they are woken, so the batch keeps within that limit itself.
@@ -127,8 +131,8 @@ impl ApplyListener for Dispatcher {
         }
     }
 
-    /// Asserts the lease's promise. A release build does not, because a bad clock could break the promise
-    /// too, and that must not stop the member.
+    /// Asserts the lease's promise. A release build does not, because a bad clock could break the
+    /// promise too, and that must not stop the member.
     fn before_expiry(&mut self, session: SessionId) {
         planted_bug!(ExpiredSessionConfirmed => return);
         debug_assert!(
@@ -141,8 +145,9 @@ impl ApplyListener for Dispatcher {
         // The connection on this member that waits for the command's reply.
         let caller = if own { command.caller() } else { None };
 
-        // This comes before the events, or an expired session would hear that its ephemeral znodes were
-        // deleted, and take that for someone else's doing. A session that closes itself gets its reply.
+        // This comes before the events, or an expired session would hear that its ephemeral znodes
+        // were deleted, and take that for someone else's doing. A session that closes itself gets
+        // its reply.
         if let Verdict::Attached(Caller { session, .. }) | Verdict::Ended(session) = outcome.verdict
             && caller.is_none()
             && let Some(old_connection) = self.connections.of_session(session)
@@ -168,8 +173,8 @@ impl ApplyListener for Dispatcher {
         self.batch.finish();
     }
 
-    /// A snapshot hides which writes were applied and which watches should have fired. Clients find out
-    /// by reconnecting.
+    /// A snapshot hides which writes were applied and which watches should have fired. Clients find
+    /// out by reconnecting.
     fn before_snapshot(&mut self) {
         self.attachments.abandon_all();
         self.connections.close_all();

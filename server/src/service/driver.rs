@@ -70,7 +70,8 @@ impl Driver {
                     }
                 }
                 read = socket.input.read_from(reader), if stopped == Stopped::NeedsBytes => read?,
-                // Answering has lifted the backpressure, and whole frames may be waiting in the input.
+                // Answering has lifted the backpressure, and whole frames may be waiting in the
+                // input.
                 () = tokio::task::yield_now(), if stopped == Stopped::Blocked && may_take_more => {}
                 () = connection.woken() => {}
             }
@@ -80,7 +81,8 @@ impl Driver {
     /// Returns whether the connection may take another request afterwards.
     fn answer_what_is_ready(&self, connection: &Connection, backpressure: Backpressure) -> bool {
         let locked = connection.lock();
-        // Most passes only have bytes to send, and need not wait for the apply loop to release the state.
+        // Most passes only have bytes to send, and need not wait for the apply loop to release the
+        // state.
         if !locked.can_answer() {
             return backpressure.allows_request(&locked);
         }
@@ -100,8 +102,8 @@ impl Driver {
         backpressure.allows_request(&locked)
     }
 
-    /// Moves the outbox to `output`, unless the lease withholds it. Nothing reaches a session's client in
-    /// any other way. Returns the phase as of that moment.
+    /// Moves the outbox to `output`, unless the lease withholds it. Nothing reaches a session's
+    /// client in any other way. Returns the phase as of that moment.
     fn release_output(&self, connection: &Arc<Connection>, output: &mut Cursor<Vec<u8>>) -> Phase {
         let locked = &mut *connection.lock();
         let phase = locked.phase();
@@ -111,9 +113,10 @@ impl Driver {
             return phase;
         }
 
-        // A client that awaits a reply takes any packet, even an event, as proof that its session lives.
-        // A client that awaits none gets its events regardless, because asking the leader on its behalf
-        // would keep a dead client's session alive. A connection's last bytes promise nothing either.
+        // A client that awaits a reply takes any packet, even an event, as proof that its session
+        // lives. A client that awaits none gets its events regardless, because asking the leader on
+        // its behalf would keep a dead client's session alive. A connection's last bytes promise
+        // nothing either.
         let awaits_reply = locked.outbox.holds_reply() || locked.unanswered() > 0;
         let needs_lease = awaits_reply && phase == Phase::Open;
         let now = self.clock.now();

@@ -25,7 +25,8 @@ pub enum Ending {
 }
 
 impl Ending {
-    /// Whether an operator may have something to put right. The other endings are part of normal life.
+    /// Whether an operator may have something to put right. The other endings are part of normal
+    /// life.
     pub fn deserves_warning(&self) -> bool {
         use Rejection::*;
         match self {

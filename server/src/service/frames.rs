@@ -8,7 +8,8 @@ use super::ending::BadFrame;
 
 const LENGTH_BYTES: usize = size_of::<u32>();
 
-/// The C client restores all its watches in one frame, and would reconnect for ever if that were refused.
+/// The C client restores all its watches in one frame, and would reconnect for ever if that were
+/// refused.
 const MAX_SET_WATCHES_BYTES: usize = 32 << 20;
 
 /// The first frame without its length, if all of it has come. The frame stays in `input`.
@@ -18,8 +19,9 @@ pub fn peek(mut input: &[u8]) -> Option<&[u8]> {
 
 /// Takes the first frame without its length, if all of it has come.
 ///
-/// Only a request that restores watches may pass the usual limit. If the length has come without the
-/// opcode, the frame gets the benefit of the doubt only if the client `may_be_restoring` its watches.
+/// Only a request that restores watches may pass the usual limit. If the length has come without
+/// the opcode, the frame gets the benefit of the doubt only if the client `may_be_restoring` its
+/// watches.
 pub fn take(input: &mut BytesMut, may_be_restoring: bool) -> Result<Option<BytesMut>, BadFrame> {
     let Ok(length) = u32::from_bytes(input) else { return Ok(None) };
     let length = length as usize;

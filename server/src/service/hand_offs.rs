@@ -1,5 +1,6 @@
 //! Carries out early hand-offs. The rules, and the argument that they are safe, are in
-//! [`locks`](super::locks). This module gathers what those rules need to know, and sends what they decide.
+//! [`locks`](super::locks). This module gathers what those rules need to know, and sends what they
+//! decide.
 
 use std::sync::Arc;
 
@@ -34,17 +35,19 @@ impl HandOffs {
         Self { own_server, replicated, connections, watches, early_hints: Mutex::default() }
     }
 
-    /// The holder's side. If the first request in a connection's `input` is a release that may be handed
-    /// off, this tells the successor's member. It returns how soon that release must be proposed.
+    /// The holder's side. If the first request in a connection's `input` is a release that may be
+    /// handed off, this tells the successor's member. It returns how soon that release must be
+    /// proposed.
     ///
-    /// The connection's task calls this before it takes the request in, so all that the pipeline holds
-    /// was sent before the release. A release that is not first in the input just waits for its commit.
+    /// The connection's task calls this before it takes the request in, so all that the pipeline
+    /// holds was sent before the release. A release that is not first in the input just waits for
+    /// its commit.
     pub fn offer(&self, connection: &Connection, input: &[u8], hints: &HintSender) -> Linger {
         let Some(release) = frames::peek(input).and_then(Release::in_frame) else {
             return Linger::Never;
         };
-        // While the state's lock is held no write is applied, so the pipeline and the session agree on which
-        // writes are still unanswered.
+        // While the state's lock is held no write is applied, so the pipeline and the session agree
+        // on which writes are still unanswered.
         let state = self.replicated.state.read();
         let caller = connection.caller;
         let unanswered = unanswered_requests(connection);
@@ -65,8 +68,8 @@ impl HandOffs {
 
     /// The successor's side: takes a hint from another member.
     pub fn receive_hint(&self, hint: HandOffHint) {
-        // The state's lock is held until an early hint is stored, or the batch that the hint waits for
-        // could be applied in between.
+        // The state's lock is held until an early hint is stored, or the batch that the hint waits
+        // for could be applied in between.
         let state = self.replicated.state.read();
         if locks::is_due(&hint, &state) {
             self.grant(&state, &hint);
@@ -75,7 +78,8 @@ impl HandOffs {
         }
     }
 
-    /// Acts on the hints that the state has caught up with. The apply loop calls this after each batch.
+    /// Acts on the hints that the state has caught up with. The apply loop calls this after each
+    /// batch.
     pub fn grant_hints_that_are_due(&self) {
         if self.early_hints.lock().is_empty() {
             return;

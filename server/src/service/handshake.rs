@@ -1,9 +1,9 @@
 //! ZooKeeper's handshake, which opens a session or resumes one.
 //!
-//! Both begin with a ReadIndex round. So a client never sees an older state than it has seen elsewhere,
-//! and is never told that its session has expired merely because this member is behind. Both then go
-//! through the log, so that all members agree which connection has the session, and writes from any
-//! older connection are void.
+//! Both begin with a ReadIndex round. So a client never sees an older state than it has seen
+//! elsewhere, and is never told that its session has expired merely because this member is behind.
+//! Both then go through the log, so that all members agree which connection has the session, and
+//! writes from any older connection are void.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -32,7 +32,8 @@ const MAX_HANDSHAKE_BYTES: usize = 1024;
 /// A session outlives its connection, so the limit on connections does not bound sessions.
 const MAX_SESSIONS: usize = 500_000;
 
-/// A handshake waits for a closed cluster that will open within this time. Otherwise it is rejected at once.
+/// A handshake waits for a closed cluster that will open within this time. Otherwise it is rejected
+/// at once.
 const MAX_WAIT_WHILE_CLOSED: Duration = Duration::from_millis(200);
 
 /// The session id with which a client asks for a new session.
@@ -64,7 +65,8 @@ impl Handshakes {
         let subject = socket.subject.clone();
         let attached = tokio::select! {
             biased;
-            // A client that has left may have resumed its session elsewhere, and must not lose it again.
+            // A client that has left may have resumed its session elsewhere, and must not lose it
+            // again.
             Err(error) = socket.watch_for_departure() => return Err(error.into()),
             attached = self.attach(&request, peer, subject) => attached,
         };
@@ -125,8 +127,8 @@ impl Handshakes {
             ..response
         });
         connection.usage = Usage::new(peer, clock.unix_millis());
-        // A resumed session may be about to expire. Its lease stays unconfirmed, which withholds the
-        // response, like any reply, until the leader has confirmed the session.
+        // A resumed session may be about to expire. Its lease stays unconfirmed, which withholds
+        // the response, like any reply, until the leader has confirmed the session.
         if previous.is_none() {
             connection.lease.start_for_new_session(asked_at);
         }
@@ -137,8 +139,8 @@ impl Handshakes {
     /// Judges a request by this member's state, which must have caught up with the leader's.
     fn entitlement(&self, request: &ConnectRequest) -> Result<Entitlement, Rejection> {
         let state = self.replicated.state.read();
-        // Such a client comes from another cluster. Paddock's own client tells clusters apart by their
-        // ids, so it gets a response instead.
+        // Such a client comes from another cluster. Paddock's own client tells clusters apart by
+        // their ids, so it gets a response instead.
         if request.last_zxid_seen > state.zxid() && request.extensions == Extensions::NONE {
             return Err(Rejection::FromTheFuture(request.last_zxid_seen));
         }
@@ -193,7 +195,8 @@ impl Handshakes {
         }
     }
 
-    /// What every response says about the cluster. Sent as it is, it means that the session has expired.
+    /// What every response says about the cluster. Sent as it is, it means that the session has
+    /// expired.
     fn response_without_session(&self, request: &ConnectRequest) -> ConnectResponse {
         let extensions = request.extensions.min(Extensions::LATEST);
         ConnectResponse {

@@ -1,5 +1,5 @@
-//! Takes in a connection's requests: each gets its place in the pipeline, and a write is proposed at
-//! once. This is also where backpressure stops a client, by leaving its bytes unread.
+//! Takes in a connection's requests: each gets its place in the pipeline, and a write is proposed
+//! at once. This is also where backpressure stops a client, by leaving its bytes unread.
 //!
 //! Only the connection's own task runs this. It needs the connection's lock and not the state's, so
 //! requests keep coming in while the apply loop works.
@@ -78,8 +78,8 @@ impl Intake {
         }
     }
 
-    /// Takes whole frames from `input` for as long as the connection may. Writes that only join a lock's
-    /// queue or hand a lock off are proposed with `queueing_linger`, and all others at once.
+    /// Takes whole frames from `input` for as long as the connection may. Writes that only join a
+    /// lock's queue or hand a lock off are proposed with `queueing_linger`, and all others at once.
     pub fn take_requests(
         &self,
         connection: &Arc<Connection>,

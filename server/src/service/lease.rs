@@ -3,12 +3,13 @@
 //! # The promise
 //!
 //! **A member tells a client that its session is alive only when the leader has said so.** A client
-//! that holds a lock acts on that word, so a member that is cut off from the cluster must fall silent
-//! instead of answering from its own copy of the state.
+//! that holds a lock acts on that word, so a member that is cut off from the cluster must fall
+//! silent instead of answering from its own copy of the state.
 //!
-//! The leader's half of the argument is in [`read_index`](crate::cluster::read_index). It ends in this:
-//! *a session that a ReadIndex round confirms is not expired within its timeout, T, from when that round
-//! began.* This module is the member's half, which carries the guarantee to the two kinds of client.
+//! The leader's half of the argument is in [`read_index`](crate::cluster::read_index). It ends in
+//! this: *a session that a ReadIndex round confirms is not expired within its timeout, T, from when
+//! that round began.* This module is the member's half, which carries the guarantee to the two
+//! kinds of client.
 //!
 //! ```text
 //! client   ping sent ---------------------------------------> reply
@@ -17,16 +18,24 @@
 //! lease    |<------ the client counts from here, so it ends first ------>|
 //! ```
 //!
-//! - **Paddock's client** trusts only replies to pings and handshakes, and counts from when it *sent* the request. A ping, or a handshake that resumes a session, is answered only once a round that began after its arrival has confirmed the session. So the
-//!   client's count starts before the leader's, however long any message takes, and no two clocks are
-//!   compared. The client gives up a fifth of T for clocks that run at different rates.
-//! - **A stock client** trusts any packet, and gives up after 2T/3 without one. So replies are withheld
-//!   unless the last confirming round began at most T/3 ago, which leaves the session those 2T/3. This is only a best effort: such a client counts from when the reply *arrives*, so a reply that is delayed makes it trust its session that much too long. So does an event that is sent while the member knows of no request.
+//! - **Paddock's client** trusts only replies to pings and handshakes, and counts from when it
+//!   *sent* the request. A ping, or a handshake that resumes a session, is answered only once a
+//!   round that began after its arrival has confirmed the session. So the client's count starts
+//!   before the leader's, however long any message takes, and no two clocks are compared. The
+//!   client gives up a fifth of T for clocks that run at different rates.
+//! - **A stock client** trusts any packet, and gives up after 2T/3 without one. So replies are
+//!   withheld unless the last confirming round began at most T/3 ago, which leaves the session
+//!   those 2T/3. This is only a best effort: such a client counts from when the reply *arrives*, so
+//!   a reply that is delayed makes it trust its session that much too long. So does an event that
+//!   is sent while the member knows of no request.
 //!
 //! # States
 //!
 //! A lease is *unconfirmed* at first if the session was resumed, since that session may be about to
-//! expire. It is *fresh* for T/3 after a confirming round began, and then *stale*. On an open connection, replies flow only while it is fresh. A confirmation makes it fresh again if its round took less than T/3. A connection that is finishing sends its last bytes regardless and then closes, so those bytes prove nothing about the session. A session that the leader does not
+//! expire. It is *fresh* for T/3 after a confirming round began, and then *stale*. On an open
+//! connection, replies flow only while it is fresh. A confirmation makes it fresh again if its
+//! round took less than T/3. A connection that is finishing sends its last bytes regardless and
+//! then closes, so those bytes prove nothing about the session. A session that the leader does not
 //! confirm gets no call here: its lease goes stale, and its connection is closed.
 //!
 //! # Who calls it
@@ -79,8 +88,8 @@ impl Lease {
         }
     }
 
-    /// Starts the lease of a session that did not exist before `asked_at`. That needs no round, because
-    /// no leader can have started the session's timeout any earlier.
+    /// Starts the lease of a session that did not exist before `asked_at`. That needs no round,
+    /// because no leader can have started the session's timeout any earlier.
     pub fn start_for_new_session(&mut self, asked_at: Moment) {
         self.renewed_at = Some(asked_at);
     }
@@ -106,8 +115,8 @@ impl Lease {
         is_new
     }
 
-    /// Notes that the leader has confirmed this session in `round`. The lease counts from when the round
-    /// `began`, because the leader's answer may have been on its way for any length of time.
+    /// Notes that the leader has confirmed this session in `round`. The lease counts from when the
+    /// round `began`, because the leader's answer may have been on its way for any length of time.
     pub fn confirm(&mut self, round: RoundNumber, began: Moment) {
         assert!(round > self.confirmed_round, "rounds end in order");
         assert!(round <= self.joined_round, "a round confirms only the sessions that joined it");
@@ -148,7 +157,8 @@ impl Lease {
         self.pings.clear();
     }
 
-    /// Whether the lease is fresh: the session will outlast the trust that a stock client puts in a reply.
+    /// Whether the lease is fresh: the session will outlast the trust that a stock client puts in a
+    /// reply.
     pub fn allows_replies(&self, now: Moment) -> bool {
         planted_bug!(PingWithoutLeader => return true);
         self.was_renewed_within(self.timeout / 3, now)

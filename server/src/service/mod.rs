@@ -1,8 +1,10 @@
-//! Client connections: the handshake, the order of requests, session leases, reads, watches and locks.
+//! Client connections: the handshake, the order of requests, session leases, reads, watches and
+//! locks.
 //!
 //! # Where to start
 //!
-//! Three modules hold the arguments. They are pure, with no lock, clock or I/O, and are tested alone.
+//! Three modules hold the arguments. They are pure, with no lock, clock or I/O, and are tested
+//! alone.
 //!
 //! | module | its promise |
 //! |---|---|
@@ -12,19 +14,19 @@
 //!
 //! # A request's way
 //!
-//! After the [`handshake`], a connection's task runs the [`driver`]. That cuts bytes into [`frames`], and
-//! the [`intake`] puts each request in the pipeline and proposes it if it is a write. When the pipeline
-//! lets a request go, [`answers`] puts its reply in the [`outbox`], with the help of [`reads`]. The driver
-//! sends the outbox when the lease allows.
+//! After the [`handshake`], a connection's task runs the [`driver`]. That cuts bytes into
+//! [`frames`], and the [`intake`] puts each request in the pipeline and proposes it if it is a
+//! write. When the pipeline lets a request go, [`answers`] puts its reply in the [`outbox`], with
+//! the help of [`reads`]. The driver sends the outbox when the lease allows.
 //!
-//! Two more tasks serve all connections. The apply loop calls [`dispatch`], which answers writes and
-//! fires [`watches`]. The task in [`rounds`] runs the ReadIndex rounds that syncs, pings and handshakes
-//! wait for. What the three tasks share about one client is its [`connection`].
+//! Two more tasks serve all connections. The apply loop calls [`dispatch`], which answers writes
+//! and fires [`watches`]. The task in [`rounds`] runs the ReadIndex rounds that syncs, pings and
+//! handshakes wait for. What the three tasks share about one client is its [`connection`].
 //!
 //! # The order of mutexes
 //!
-//! First the replicated state, then one connection, and then any one of the rest: the watches, the next
-//! round, the proposer's queue and so on. No mutex is held across an `await`.
+//! First the replicated state, then one connection, and then any one of the rest: the watches, the
+//! next round, the proposer's queue and so on. No mutex is held across an `await`.
 
 mod answers;
 mod attachments;
@@ -74,8 +76,8 @@ pub use traffic::LatencyMs;
 use traffic::Traffic;
 use watches::Watches;
 
-/// Makes the parts that a member's connections share, and gives each duty those that it uses. It has
-/// no logic of its own, and no other module of the service knows it.
+/// Makes the parts that a member's connections share, and gives each duty those that it uses. It
+/// has no logic of its own, and no other module of the service knows it.
 pub struct Service {
     config: Arc<Config>,
     replicated: Arc<Replicated>,

@@ -1,5 +1,5 @@
-//! What operators may see of a member's connections. Everything is copied out, so that no client waits
-//! while a report is written.
+//! What operators may see of a member's connections. Everything is copied out, so that no client
+//! waits while a report is written.
 
 use std::sync::Arc;
 use std::time::Duration;

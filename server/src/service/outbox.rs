@@ -10,7 +10,8 @@ use paddock_proto::{ConnectResponse, Encode, ErrorCode, EventKind, Notification,
 
 use super::traffic::Tally;
 
-/// At this size an outbox is full, and requests that can wait are not answered until it has been sent.
+/// At this size an outbox is full, and requests that can wait are not answered until it has been
+/// sent.
 const FULL_BYTES: usize = 1 << 20;
 
 /// Events cannot wait, and nor can reads ahead of a write. If they fill an outbox this far, the
@@ -26,7 +27,8 @@ pub const NO_ZXID: Zxid = Zxid(u64::MAX);
 #[derive(Default)]
 pub struct Outbox {
     bytes: Vec<u8>,
-    /// Work that these replies took and their length does not show. It counts as so many more bytes.
+    /// Work that these replies took and their length does not show. It counts as so many more
+    /// bytes.
     hidden_work: usize,
     tally: Tally,
     /// Whether there is anything here but events.
@@ -54,7 +56,8 @@ impl Outbox {
         self.bytes.len() + self.hidden_work >= OVERFLOW_BYTES
     }
 
-    /// Counts work towards the limits, so that costly requests with short replies meet backpressure too.
+    /// Counts work towards the limits, so that costly requests with short replies meet backpressure
+    /// too.
     pub fn charge(&mut self, hidden_work: usize) {
         self.hidden_work += hidden_work;
     }
@@ -64,7 +67,8 @@ impl Outbox {
         wire::put_frame(&mut self.bytes, |out| response.encode(out));
     }
 
-    /// Queues the reply to a request that `arrived` then. `put_answer` appends its error code and body.
+    /// Queues the reply to a request that `arrived` then. `put_answer` appends its error code and
+    /// body.
     pub fn put_reply(
         &mut self,
         xid: Xid,
@@ -114,8 +118,8 @@ impl Outbox {
     }
 }
 
-/// Empties an `output` that has been sent. It keeps its memory only if that is modest and was well used,
-/// so that one burst does not make an idle connection large for good.
+/// Empties an `output` that has been sent. It keeps its memory only if that is modest and was well
+/// used, so that one burst does not make an idle connection large for good.
 pub fn recycle(output: &mut Cursor<Vec<u8>>) {
     output.set_position(0);
     let buffer = output.get_mut();

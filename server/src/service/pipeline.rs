@@ -9,8 +9,9 @@
 //! # How it is kept
 //!
 //! A *write* goes through the Raft log. It is proposed as soon as it arrives, without waiting for
-//! earlier requests, so a client can have thousands on their way. A *local* request, such as a read,
-//! is answered by this member alone. Both kinds wait in one queue, and leave it only at its head:
+//! earlier requests, so a client can have thousands on their way. A *local* request, such as a
+//! read, is answered by this member alone. Both kinds wait in one queue, and leave it only at its
+//! head:
 //!
 //! | the head is | it leaves |
 //! |---|---|
@@ -32,16 +33,17 @@
 //! # Why it is safe
 //!
 //! 1. *The write that is being applied is the first write in the queue.* A write is proposed and
-//!    pushed under one hold of the connection's lock, and the proposer has a member's commands applied
-//!    once each, in the order of proposal, even across elections. The proposer drops commands only when
-//!    a snapshot is installed, and every pipeline is abandoned just before that.
-//! 2. *A read sees every earlier write,* because it cannot reach the head before those have left, and
-//!    they leave only when they have been applied.
+//!    pushed under one hold of the connection's lock, and the proposer has a member's commands
+//!    applied once each, in the order of proposal, even across elections. The proposer drops
+//!    commands only when a snapshot is installed, and every pipeline is abandoned just before that.
+//! 2. *A read sees every earlier write,* because it cannot reach the head before those have left,
+//!    and they leave only when they have been applied.
 //! 3. *A read sees no later write.* The apply loop answers all that is ahead of a write before it
 //!    applies that write, and holds the state's write lock throughout.
-//! 4. *A sync may be answered ahead of a later write without its round.* That write was proposed after
-//!    the sync arrived, so it lies in the log behind all that had been committed by then. A member
-//!    that is about to apply it has therefore applied all that the ReadIndex would have waited for.
+//! 4. *A sync may be answered ahead of a later write without its round.* That write was proposed
+//!    after the sync arrived, so it lies in the log behind all that had been committed by then. A
+//!    member that is about to apply it has therefore applied all that the ReadIndex would have
+//!    waited for.
 //!
 //! An abandoned pipeline answers nothing more, although writes that it had proposed may still be
 //! applied. Its client sees a lost connection, which means that their outcome is unknown.
@@ -68,7 +70,8 @@ pub struct Pipeline<W, L> {
 enum Stage {
     /// New requests are accepted.
     Open,
-    /// The connection's last request is in the queue. Nothing that was sent after it may take effect.
+    /// The connection's last request is in the queue. Nothing that was sent after it may take
+    /// effect.
     Draining,
     /// The connection has ended, and the queue is empty for good.
     Abandoned,

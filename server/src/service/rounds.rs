@@ -1,15 +1,17 @@
 //! ReadIndex rounds: one ReadIndex at a time, shared by all on this member that need the leader.
 //!
-//! A round tells the leader which sessions this member has heard from or is withholding a reply from, and ends when the member has
-//! applied the log up to the leader's [read index](crate::cluster::read_index). Syncs and handshakes wait for a round in order to
-//! see all that was committed before they arrived. Pings wait for one to renew their
+//! A round tells the leader which sessions this member has heard from or is withholding a reply
+//! from, and ends when the member has applied the log up to the leader's [read
+//! index](crate::cluster::read_index). Syncs and handshakes wait for a round in order to see all
+//! that was committed before they arrived. Pings wait for one to renew their
 //! [`lease`](super::lease).
 //!
 //! **Nothing ever joins a round that has begun.** That round's read index may be older than the
-//! arrival, so it would prove nothing. Joining and beginning take the same lock, and whatever joins gets
-//! the next round.
+//! arrival, so it would prove nothing. Joining and beginning take the same lock, and whatever joins
+//! gets the next round.
 //!
-//! A member whose rounds do not end is cut off. It then closes the connections that it has and refuses new handshakes, so that clients try others.
+//! A member whose rounds do not end is cut off. It then closes the connections that it has and
+//! refuses new handshakes, so that clients try others.
 
 use std::mem;
 use std::sync::Arc;
@@ -191,7 +193,8 @@ impl Rounds {
             return;
         }
         self.availability.send_replace(Availability::CutOff);
-        // A cluster that waits for an earlier cluster's leases has no clients yet, and logs why itself.
+        // A cluster that waits for an earlier cluster's leases has no clients yet, and logs why
+        // itself.
         if initialisation.lease_wait().is_none() {
             tracing::warn!(
                 "no leader for {GIVE_UP_AFTER:?}, so clients are turned away; \
@@ -203,7 +206,8 @@ impl Rounds {
     }
 }
 
-/// Renews a connection's lease, and wakes its task if a ping, a sync or a withheld reply waited for that.
+/// Renews a connection's lease, and wakes its task if a ping, a sync or a withheld reply waited for
+/// that.
 fn confirm(connection: &Connection, round: RoundNumber, began: Moment) {
     let mut locked = connection.lock();
     locked.lease.confirm(round, began);

@@ -16,7 +16,8 @@ const SEND_LAST_WITHIN: Duration = Duration::from_secs(12);
 /// How long it then has to close its own end.
 const CLOSE_WITHIN: Duration = Duration::from_secs(2);
 
-/// An idle connection reads the least at a time. One whose reads keep filling its buffer grows to the most.
+/// An idle connection reads the least at a time. One whose reads keep filling its buffer grows to
+/// the most.
 const LEAST_READ_BYTES: usize = 2 << 10;
 const MOST_READ_BYTES: usize = 128 << 10;
 
@@ -67,8 +68,8 @@ impl Socket {
         }
     }
 
-    /// Fails when the client leaves. Any requests that come meanwhile are kept, and if they fill the
-    /// buffer it stops watching and succeeds. Cancel safe.
+    /// Fails when the client leaves. Any requests that come meanwhile are kept, and if they fill
+    /// the buffer it stops watching and succeeds. Cancel safe.
     pub async fn watch_for_departure(&mut self) -> io::Result<()> {
         while self.input.bytes.len() < MOST_READ_BYTES {
             self.read().await?;
@@ -76,8 +77,8 @@ impl Socket {
         Ok(())
     }
 
-    /// Sends the last bytes. It then reads to the end, because closing a socket with unread input resets
-    /// the connection, and the client could lose those bytes.
+    /// Sends the last bytes. It then reads to the end, because closing a socket with unread input
+    /// resets the connection, and the client could lose those bytes.
     pub async fn finish(&mut self, last: &[u8]) -> io::Result<()> {
         let Stream { reader, writer, .. } = &mut self.stream;
         timeout(SEND_LAST_WITHIN, writer.write_all(last)).await??;

@@ -6,8 +6,8 @@ use std::time::Duration;
 use paddock_platform::Moment;
 use paddock_proto::{OpCode, Xid, Zxid};
 
-/// What one outbox holds. Arrival times are kept in such a way that one reading of the clock, when the
-/// outbox is released, gives the latency of all its replies.
+/// What one outbox holds. Arrival times are kept in such a way that one reading of the clock, when
+/// the outbox is released, gives the latency of all its replies.
 #[derive(Default)]
 pub struct Tally {
     events: u64,

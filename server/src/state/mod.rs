@@ -23,7 +23,9 @@
 //!
 //! # Where a new operation goes
 //!
-//! - **A write** is a variant of `paddock_proto::request::Write`, a function in [`writes`] with an arm in each of that module's three matches, and a story in `stories/`. It needs a [`ClusterVersion`] that has not been released. `CONTRIBUTING.md` has all the steps.
+//! - **A write** is a variant of `paddock_proto::request::Write`, a function in [`writes`] with an
+//!   arm in each of that module's three matches, and a story in `stories/`. It needs a
+//!   [`ClusterVersion`] that has not been released. `CONTRIBUTING.md` has all the steps.
 //! - **A read** changes nothing, so it needs no cluster version. It goes into `crate::service`, and
 //!   looks at the [`Tree`] from there.
 //! - **A decision of the leader's** is a new variant at the end of [`Command`] and an arm in

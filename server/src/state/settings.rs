@@ -24,8 +24,8 @@ pub struct ClusterSettings {
 pub struct Predecessors {
     /// Their ids, oldest first. A client of any of them may move to this cluster.
     pub clusters: Vec<ClusterId>,
-    /// Whether it is certain that no old lease is longer than [`ClusterSettings::old_leases_ms`]. A restore
-    /// cannot be certain, because sessions may have been opened after the backup was taken.
+    /// Whether it is certain that no old lease is longer than [`ClusterSettings::old_leases_ms`]. A
+    /// restore cannot be certain, because sessions may have been opened after the backup was taken.
     pub are_leases_known: bool,
 }
 

@@ -35,7 +35,8 @@ impl AsyncDir {
         self.thread.run(move || work(&dir)).await
     }
 
-    /// Reads the next piece of a file that is being sent. The piece is empty at the end of the file.
+    /// Reads the next piece of a file that is being sent. The piece is empty at the end of the
+    /// file.
     pub async fn read_chunk(&self, file: &OpenFile, offset: u64) -> io::Result<Vec<u8>> {
         let file = file.clone();
         let read = move || {

@@ -75,7 +75,8 @@ impl Folder {
         self.open_file(name).map(Some)
     }
 
-    /// Creates an empty temporary file, which [`Folder::fsync_and_rename`] can later rename to `name`.
+    /// Creates an empty temporary file, which [`Folder::fsync_and_rename`] can later rename to
+    /// `name`.
     pub fn create_temporary(&self, name: &str) -> Result<OpenFile, StorageError> {
         OpenFile::create(&*self.disk, self.path.join(temporary_name(name)))
     }

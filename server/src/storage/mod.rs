@@ -7,10 +7,10 @@
 //!
 //! There are two kinds of file, and both are made of checksummed [`record`]s:
 //!
-//! - An [`immutable`] file is written under a temporary name, fsynced and then renamed. A crash leaves
-//!   either the old file or the new one, so any flaw is corruption.
-//! - The [`wal`] is appended to in place, in [`segment`]s. A crash can leave a torn write at its end,
-//!   which [`recovery`] tells from corruption.
+//! - An [`immutable`] file is written under a temporary name, fsynced and then renamed. A crash
+//!   leaves either the old file or the new one, so any flaw is corruption.
+//! - The [`wal`] is appended to in place, in [`segment`]s. A crash can leave a torn write at its
+//!   end, which [`recovery`] tells from corruption.
 //!
 //! [`DataDir`] owns the locked directories. Its [`identity`] file ties them to one member, and
 //! [`incarnation`]s reveal a directory that has been replaced by an old copy of itself.

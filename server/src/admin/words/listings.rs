@@ -1,4 +1,5 @@
-//! The words that list connections, sessions and watches: `cons`, `dump`, `wchs`, `wchc` and `wchp`.
+//! The words that list connections, sessions and watches: `cons`, `dump`, `wchs`, `wchc` and
+//! `wchp`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -11,7 +12,8 @@ use paddock_proto::{OpCode, SessionId};
 use crate::service::{ConnectionReport, LatencyMs, Monitor};
 use crate::state::{Branches, State};
 
-/// The paths of ephemeral znodes can be far larger than the tree. `dump` leaves out those past this.
+/// The paths of ephemeral znodes can be far larger than the tree. `dump` leaves out those past
+/// this.
 const MAX_DUMP_BYTES: usize = 64 << 20;
 
 /// One line for each connection, as in `stat` and `dump`.

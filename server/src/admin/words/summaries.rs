@@ -8,8 +8,8 @@ use crate::service::{LatencyMs, Monitor};
 use crate::state::{CONFIG_NODE, Tree};
 use crate::{Config, Role, Status};
 
-/// Tools read the protocol's version from the front of this, and need a date after it. The build has no
-/// date, so that it can be reproduced.
+/// Tools read the protocol's version from the front of this, and need a date after it. The build
+/// has no date, so that it can be reproduced.
 const VERSION: &str =
     concat!("3.9.5-paddock-", env!("CARGO_PKG_VERSION"), ", built on 01/01/1970 00:00 UTC");
 
@@ -99,7 +99,8 @@ pub fn cluster_figures(role: Role, membership: &Membership, monitor: &Monitor) -
     figures
 }
 
-/// The start of `conf`. It leaves out the configured members, since the membership may have changed.
+/// The start of `conf`. It leaves out the configured members, since the membership may have
+/// changed.
 pub fn settings(config: &Config) -> String {
     let settings = config.settings().into_iter().filter(|(key, _)| !key.starts_with("server."));
     settings.map(|(key, value)| format!("{key}={value}\n")).collect()

@@ -1,13 +1,15 @@
 //! Which membership change to make, as pure functions of the leader's view.
 //!
-//! Raft keeps any change safe. These rules keep the cluster *available* too: no member gets a vote before
-//! it has caught up, and none is removed if the rest could not form a quorum. Errors are for operators.
+//! Raft keeps any change safe. These rules keep the cluster *available* too: no member gets a vote
+//! before it has caught up, and none is removed if the rest could not form a quorum. Errors are for
+//! operators.
 
 use crate::ServerId;
 use crate::raft::{MemberInfo, Membership, MembershipChange};
 use crate::storage::MemberId;
 
-/// Ends a joint consensus that an earlier leader began, or else gives a learner that has caught up its vote.
+/// Ends a joint consensus that an earlier leader began, or else gives a learner that has caught up
+/// its vote.
 pub fn next_change_of_voters(membership: &Membership) -> Option<MembershipChange> {
     if let Some(target) = membership.joint_target() {
         return Some(MembershipChange::SetVoters(target.clone()));
@@ -21,8 +23,8 @@ pub fn next_change_of_voters(membership: &Membership) -> Option<MembershipChange
     Some(MembershipChange::SetVoters(voters))
 }
 
-/// Adds a member that the leader has found at the address of a known server. If it replaces an old self,
-/// it takes over that one's info, and otherwise it gets the `configured` info.
+/// Adds a member that the leader has found at the address of a known server. If it replaces an old
+/// self, it takes over that one's info, and otherwise it gets the `configured` info.
 pub fn add_found(
     membership: &Membership,
     member: MemberId,
@@ -31,9 +33,11 @@ pub fn add_found(
 ) -> Result<MembershipChange, String> {
     assert!(!membership.contains(member));
     let info = match membership.members_of(member.server).first() {
-        // Its having a log is no obstacle here, since a leader that then fell may have added it once.
+        // Its having a log is no obstacle here, since a leader that then fell may have added it
+        // once.
         Some(old_self) => membership.members[old_self].clone(),
-        // It has been a member and has no old self, so it is taken for one that an operator removed.
+        // It has been a member and has no old self, so it is taken for one that an operator
+        // removed.
         None if has_log => {
             return Err("is listed but is no member; stop it and take it off the list, or use \
                         `paddock member add`"
@@ -60,7 +64,8 @@ pub fn add(
         }
         return Ok(MembershipChange::UpdateInfo { member, info });
     }
-    // As an observer it would never take over from its old self, whose vote would be missing for ever.
+    // As an observer it would never take over from its old self, whose vote would be missing for
+    // ever.
     if voters.iter().any(|voter| voter.server == member.server) {
         info.is_observer = false;
     }
@@ -103,7 +108,8 @@ pub fn remove(membership: &Membership, server: ServerId) -> Result<MembershipCha
     Ok(MembershipChange::Remove { members, remaining_voters })
 }
 
-/// Any earlier learner of the same server goes, so a server that keeps losing its disk leaves no trail.
+/// Any earlier learner of the same server goes, so a server that keeps losing its disk leaves no
+/// trail.
 fn add_learner(membership: &Membership, member: MemberId, info: MemberInfo) -> MembershipChange {
     let mut replaces = &membership.members_of(member.server) - &membership.voters();
     replaces.remove(&member);

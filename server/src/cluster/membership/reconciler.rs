@@ -71,8 +71,8 @@ impl Reconciler {
         None
     }
 
-    /// The change that adds the member at a server's address, unless it is a member already. The error
-    /// says what is wrong with the server.
+    /// The change that adds the member at a server's address, unless it is a member already. The
+    /// error says what is wrong with the server.
     async fn examine(
         &self,
         membership: &Membership,

@@ -17,8 +17,8 @@ pub fn known_servers(
     configured | &membership.servers()
 }
 
-/// Refuses a data directory whose cluster this member could not reach a quorum of. A few voters may have
-/// no address, since they may have been removed while this member was down.
+/// Refuses a data directory whose cluster this member could not reach a quorum of. A few voters may
+/// have no address, since they may have been removed while this member was down.
 pub fn check_stored_voters(
     config: &Config,
     stored: &Membership,
@@ -38,8 +38,8 @@ pub fn check_stored_voters(
     })
 }
 
-/// The members as `/zookeeper/config` lists them, which is nothing for a single server. The text names
-/// no client addresses, because Curator would replace its connect string with them.
+/// The members as `/zookeeper/config` lists them, which is nothing for a single server. The text
+/// names no client addresses, because Curator would replace its connect string with them.
 pub fn config_node_text(
     membership: &Membership,
     address_of: impl Fn(ServerId) -> Option<String>,

@@ -1,4 +1,5 @@
-//! What the WAL's records add up to: the vote, where each entry lies, and the newest entries themselves.
+//! What the WAL's records add up to: the vote, where each entry lies, and the newest entries
+//! themselves.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -13,7 +14,8 @@ use crate::storage::Position;
 /// Durable entries leave the cache once it holds more than this.
 const CACHE_BYTES: usize = 4 << 20;
 
-/// One record of the WAL. Truncating and purging append a record too, so files are only ever added to.
+/// One record of the WAL. Truncating and purging append a record too, so files are only ever added
+/// to.
 #[derive(Serialize, Deserialize)]
 pub enum Record {
     Entry(Entry),

@@ -3,12 +3,13 @@
 //! An entry or a vote is reported to Raft as stored only after its fsync. Recent entries are served
 //! from memory, and older ones are read back by their position.
 //!
-//! The commit index is recorded only now and then, behind the entries that it covers. A restarted member
-//! applies that much by itself, and hears of the rest from the leader. No client can see it lag, because
-//! every handshake waits for a ReadIndex.
+//! The commit index is recorded only now and then, behind the entries that it covers. A restarted
+//! member applies that much by itself, and hears of the rest from the leader. No client can see it
+//! lag, because every handshake waits for a ReadIndex.
 //!
-//! Corruption in the very last fsync would look like a torn write, and be cut off. So a checkpoint record
-//! soon follows it, in an fsync of its own. The checkpoint also stores the other members' watermarks.
+//! Corruption in the very last fsync would look like a torn write, and be cut off. So a checkpoint
+//! record soon follows it, in an fsync of its own. The checkpoint also stores the other members'
+//! watermarks.
 
 mod index;
 
@@ -34,7 +35,8 @@ const READ_BYTES: usize = 1 << 20;
 /// When the disk falls this far behind, appends wait for it.
 const MAX_PENDING_BYTES: usize = 64 << 20;
 
-/// The commit index is recorded with each checkpoint, and whenever it has moved by this many entries.
+/// The commit index is recorded with each checkpoint, and whenever it has moved by this many
+/// entries.
 const COMMIT_STRIDE: u64 = 64;
 
 /// Clones share the log.
@@ -96,7 +98,8 @@ impl LogStore {
 
     /// Appends a checkpoint and waits for its fsync, unless nothing has changed since the last one.
     pub async fn checkpoint(&self) -> io::Result<()> {
-        // The records up to here are durable, so the header of the next record will say that they were.
+        // The records up to here are durable, so the header of the next record will say that they
+        // were.
         let covered_offset = self.watermarks.log_offset();
         let due = std::mem::replace(
             &mut *self.next_checkpoint.lock(),
@@ -131,8 +134,8 @@ impl LogStore {
         self.index.lock().purged
     }
 
-    /// Closes the gap that a crash between installing a snapshot and purging the log leaves. openraft
-    /// closes it by itself only if the log's last term is not higher than the snapshot's.
+    /// Closes the gap that a crash between installing a snapshot and purging the log leaves.
+    /// openraft closes it by itself only if the log's last term is not higher than the snapshot's.
     pub(super) fn continue_from(&self, snapshot_end: LogId) -> io::Result<()> {
         if self.last().index() < Some(snapshot_end.index) {
             self.purge_through(snapshot_end)?;
@@ -140,7 +143,8 @@ impl LogStore {
         Ok(())
     }
 
-    /// Segments are removed only once the purge's record is durable, so a crash leaves no unexplained gap.
+    /// Segments are removed only once the purge's record is durable, so a crash leaves no
+    /// unexplained gap.
     fn purge_through(&self, purged: LogId) -> io::Result<()> {
         let purge_position = self.record(Record::Purge(purged, self.vote()))?;
         let first_kept = self.index.lock().first_position().unwrap_or(purge_position);
@@ -283,8 +287,8 @@ impl RaftLogStorage<Types> for LogStore {
         Ok(())
     }
 
-    /// This waits for the fsync, because a snapshot may be installed next, and a restart must not find
-    /// the old entries beside it.
+    /// This waits for the fsync, because a snapshot may be installed next, and a restart must not
+    /// find the old entries beside it.
     async fn truncate_after(&mut self, keep: Option<LogId>) -> io::Result<()> {
         self.record_durably(Record::TruncateAfter(keep)).await
     }

@@ -1,8 +1,8 @@
 //! Packs the commands of all this member's connections into batches. It keeps their order, and
 //! nothing else about it bears on safety.
 //!
-//! Commands gather while earlier batches are in flight, so batches grow with the load. A lone command
-//! leaves at once, unless it is one that may [`Linger`].
+//! Commands gather while earlier batches are in flight, so batches grow with the load. A lone
+//! command leaves at once, unless it is one that may [`Linger`].
 
 use std::collections::VecDeque;
 
@@ -33,7 +33,8 @@ pub struct Batcher {
 }
 
 impl Batcher {
-    /// Adds a command. Returns whether the sender has something new to do: send, or begin to linger.
+    /// Adds a command. Returns whether the sender has something new to do: send, or begin to
+    /// linger.
     #[must_use]
     pub fn push(&mut self, linger: Linger, command: &Command<'_>) -> bool {
         let becomes_due = linger == Linger::Never && !self.is_due;

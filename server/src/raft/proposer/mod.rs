@@ -2,10 +2,10 @@
 //!
 //! # Promise
 //!
-//! Commands are applied **exactly once, in the order in which they were submitted**, whatever happens
-//! to leaders and links. So an election is only a pause for this member's clients. If the member
-//! crashes or installs a snapshot, some first part of its commands is applied and the rest never are,
-//! and all its connections end.
+//! Commands are applied **exactly once, in the order in which they were submitted**, whatever
+//! happens to leaders and links. So an election is only a pause for this member's clients. If the
+//! member crashes or installs a snapshot, some first part of its commands is applied and the rest
+//! never are, and all its connections end.
 //!
 //! # States of a command
 //!
@@ -17,8 +17,8 @@
 //! ```
 //!
 //! The [`window`] bears on safety, and says why resending is safe. The [`batcher`] is only speed:
-//! any way to cut the commands into batches would be correct. Both are pure. This file adds the lock
-//! and the waiting, for three kinds of caller: connections submit, the
+//! any way to cut the commands into batches would be correct. Both are pure. This file adds the
+//! lock and the waiting, for three kinds of caller: connections submit, the
 //! [forwarder](super::forwarding) sends, and the apply loop removes what it applies.
 
 mod batcher;
@@ -110,8 +110,8 @@ impl Proposer {
         window.next_unsent()
     }
 
-    /// Lets the connections' tasks run for as long as that makes the next batch longer. It does so only
-    /// while another batch is in flight, so a lone writer never waits.
+    /// Lets the connections' tasks run for as long as that makes the next batch longer. It does so
+    /// only while another batch is in flight, so a lone writer never waits.
     async fn let_small_batch_grow(&self) {
         let mut seen_bytes = 0;
         while let Some(bytes) = self.small_batch_bytes()

@@ -1,17 +1,18 @@
-//! The resend window: it numbers this member's batches, and keeps each one until it has been applied.
+//! The resend window: it numbers this member's batches, and keeps each one until it has been
+//! applied.
 //!
 //! # Why resending is safe
 //!
-//! A batch that was sent may be lost with a link, dropped by a member that no longer leads, or cut from
-//! a deposed leader's log. It may also be committed, unknown to its sender. The sender does not try to
-//! tell these apart. It sends all its unapplied batches again, and apply sorts them out
+//! A batch that was sent may be lost with a link, dropped by a member that no longer leads, or cut
+//! from a deposed leader's log. It may also be committed, unknown to its sender. The sender does
+//! not try to tell these apart. It sends all its unapplied batches again, and apply sorts them out
 //! ([`Progress::accept_batch`](crate::raft::progress::Progress::accept_batch)):
 //!
-//! - A batch is applied only if its number follows that of its member's last applied batch. So a repeat
-//!   is skipped, and so is a batch whose predecessor was lost. The skipped batch is still in the window,
-//!   and is sent again behind that predecessor.
-//! - A member that forgets its window begins a higher epoch. Once the first batch of that epoch has been
-//!   applied, any delayed batch of an older epoch is skipped.
+//! - A batch is applied only if its number follows that of its member's last applied batch. So a
+//!   repeat is skipped, and so is a batch whose predecessor was lost. The skipped batch is still in
+//!   the window, and is sent again behind that predecessor.
+//! - A member that forgets its window begins a higher epoch. Once the first batch of that epoch has
+//!   been applied, any delayed batch of an older epoch is skipped.
 
 use std::collections::VecDeque;
 
@@ -35,8 +36,8 @@ pub struct ResendWindow {
 }
 
 impl ResendWindow {
-    /// The durable count of the member's `starts` is the high half of the epoch. That leaves the low half
-    /// for [`ResendWindow::begin_next_epoch`], which therefore needs no disk.
+    /// The durable count of the member's `starts` is the high half of the epoch. That leaves the
+    /// low half for [`ResendWindow::begin_next_epoch`], which therefore needs no disk.
     pub fn new(member: MemberId, starts: u32) -> Self {
         Self::in_epoch(member, u64::from(starts) << 32)
     }
@@ -77,8 +78,8 @@ impl ResendWindow {
         (!self.unapplied.is_empty()).then_some(self.first_id)
     }
 
-    /// Forgets a batch that is being applied. Returns whether it was in this window, which it is not if
-    /// it is another member's, or this member's from an earlier epoch.
+    /// Forgets a batch that is being applied. Returns whether it was in this window, which it is
+    /// not if it is another member's, or this member's from an earlier epoch.
     pub fn remove_applied(&mut self, origin: Origin) -> bool {
         let Origin::Member(member, id) = origin else { return false };
         if member != self.member || Some(id) != self.oldest() {
@@ -92,8 +93,8 @@ impl ResendWindow {
         true
     }
 
-    /// Forgets every batch. A member that installs a snapshot must do this, since it will never see the
-    /// batches that the snapshot covers being applied.
+    /// Forgets every batch. A member that installs a snapshot must do this, since it will never see
+    /// the batches that the snapshot covers being applied.
     pub fn begin_next_epoch(&mut self) {
         *self = Self::in_epoch(self.member, self.first_id.epoch + 1);
     }

@@ -42,8 +42,8 @@ impl AddressBook {
         self.addresses_of(server).into_iter().next()
     }
 
-    /// Either the configuration or the membership may be out of date, so the address that last worked
-    /// comes first.
+    /// Either the configuration or the membership may be out of date, so the address that last
+    /// worked comes first.
     pub(super) fn addresses_of(&self, server: ServerId) -> Vec<String> {
         let mut addresses = Vec::from_iter(self.configured.get(&server).cloned());
         for (member, address) in &*self.from_membership.lock() {

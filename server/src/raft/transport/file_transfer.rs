@@ -50,8 +50,8 @@ impl FileTransfer {
         }
     }
 
-    /// Fails once a file could not be stored. The member must then stop, as it does when Raft meets a
-    /// failure of the disk, or it would be sent the same snapshot for ever.
+    /// Fails once a file could not be stored. The member must then stop, as it does when Raft meets
+    /// a failure of the disk, or it would be sent the same snapshot for ever.
     pub async fn until_disk_fails(&self) -> io::Result<()> {
         Err(self.disk_failure.wait().await.clone().into())
     }

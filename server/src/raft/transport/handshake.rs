@@ -93,7 +93,8 @@ impl Handshake {
         }
     }
 
-    /// Takes in another server's report. It fails if this member turns out to have been rolled back.
+    /// Takes in another server's report. It fails if this member turns out to have been rolled
+    /// back.
     fn take_report(&self, server: ServerId, report: &SelfReport) -> Result<(), String> {
         if self.log.watermarks.is_rolled_back(&report.seen) {
             self.rollback_guard.disqualify(Disqualification::Reverted { witness: server });
@@ -174,7 +175,8 @@ impl Handshake {
 
 /// The callee's part.
 impl Handshake {
-    /// Returns the link and its caller, unless the caller is turned away or only wanted an introduction.
+    /// Returns the link and its caller, unless the caller is turned away or only wanted an
+    /// introduction.
     pub async fn accept(&self, stream: Stream) -> io::Result<Option<(Link, MemberId)>> {
         within(PROGRESS_WITHIN, self.accept_without_limit(stream)).await
     }
@@ -224,8 +226,8 @@ impl Handshake {
         hello: &Hello,
         certificate: Option<Certificate>,
     ) -> io::Result<HelloAnswer> {
-        // This comes before the proof, which must be of no use to someone who was dialled in another
-        // member's place and passes the hello on.
+        // This comes before the proof, which must be of no use to someone who was dialled in
+        // another member's place and passes the hello on.
         if let Err(reason) = self.check_hello(hello, certificate) {
             return Ok(Err(reason));
         }
@@ -237,8 +239,8 @@ impl Handshake {
         if let Err(reason) = self.take_report(hello.from.server, &hello.report) {
             return Ok(Err(reason));
         }
-        // Only a cluster that has added this member calls it by its whole id, so a member with no log
-        // joins the cluster that does.
+        // Only a cluster that has added this member calls it by its whole id, so a member with no
+        // log joins the cluster that does.
         if let (Some(_), Some(cluster)) = (hello.to_disk, hello.cluster)
             && Some(cluster) != self.dir.cluster()
         {

@@ -1,8 +1,8 @@
 //! How members on loopback prove themselves, with no setting.
 //!
 //! Every user of a machine can reach its loopback ports, but only a member's own user can read its
-//! directory. So each member writes a random key there when it starts. In the handshake each end names
-//! its directory, and shows with an HMAC that it could read the keys of both.
+//! directory. So each member writes a random key there when it starts. In the handshake each end
+//! names its directory, and shows with an HMAC that it could read the keys of both.
 
 use std::ffi::OsStr;
 use std::io;
@@ -73,8 +73,8 @@ impl PeerKey {
         KeyLocation { folder: self.folder.clone(), nonce: self.random.u128() }
     }
 
-    /// The caller's part, once it has sent `hello` on a link that it began at `dialled_at`. It fails with
-    /// [`io::ErrorKind::Interrupted`] if it should simply dial again.
+    /// The caller's part, once it has sent `hello` on a link that it began at `dialled_at`. It
+    /// fails with [`io::ErrorKind::Interrupted`] if it should simply dial again.
     pub async fn prove_as_caller(
         &self,
         link: &mut Link,
@@ -87,7 +87,8 @@ impl PeerKey {
         if hmac::verify(&key, &signed(Signer::Callee, hello, &challenge), &proof).is_err() {
             return Err(io::Error::other(format!("it could not read this member's key; {ADVICE}")));
         }
-        // Someone else may have had the port while that member was down, and be relaying its answers.
+        // Someone else may have had the port while that member was down, and be relaying its
+        // answers.
         if challenge.listening_for < dialled_at.elapsed() {
             return Err(io::Error::new(io::ErrorKind::Interrupted, "it has only just started"));
         }

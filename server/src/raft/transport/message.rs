@@ -25,7 +25,8 @@ use crate::storage::{MemberId, Watermark};
 /// of the release before it, so that upgrades can roll.
 pub const PROTOCOLS: RangeInclusive<u32> = 2..=2;
 
-/// The caller's first message. Later protocols only add fields at the end, so every release can read it.
+/// The caller's first message. Later protocols only add fields at the end, so every release can
+/// read it.
 #[derive(Serialize, Deserialize)]
 pub struct Hello {
     /// The newest protocol that the caller speaks. The callee chooses the highest that both have.
@@ -47,7 +48,8 @@ pub struct SelfReport {
     pub max_cluster_version: ClusterVersion,
     pub watermark: Watermark,
     pub seen: SeenWatermarks,
-    /// The longest lease that these servers may have granted, if the sender knows that they have served.
+    /// The longest lease that these servers may have granted, if the sender knows that they have
+    /// served.
     pub longest_lease: Option<Duration>,
 }
 
@@ -104,7 +106,8 @@ pub enum Request {
     InstallSnapshot(Vote, SnapshotMeta),
     /// The answer is the callee's bootstrap snapshot, as a file.
     FetchBootstrapSnapshot,
-    /// A batch for the leader to append. It has no answer: the sender sees it applied, or sends it again.
+    /// A batch for the leader to append. It has no answer: the sender sees it applied, or sends it
+    /// again.
     Propose(Batch),
     /// Asks the leader for a read index, and to renew the leases of these sessions.
     ReadIndex(Vec<SessionId>),
@@ -113,11 +116,13 @@ pub enum Request {
     Status,
     /// Asks for the hash of the state as of the command with this request id.
     StateHash(u64),
-    /// An operator's order for the leader, and the version of the membership under which it was taken.
+    /// An operator's order for the leader, and the version of the membership under which it was
+    /// taken.
     Manage(Order, Option<LogId>),
 }
 
-/// Tells a member that one of its clients' contenders has its turn, ahead of the commit that will show it.
+/// Tells a member that one of its clients' contenders has its turn, ahead of the commit that will
+/// show it.
 #[derive(Serialize, Deserialize)]
 pub struct HandOffHint {
     /// The contender's znode.

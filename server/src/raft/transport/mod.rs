@@ -1,7 +1,7 @@
 //! Links between members.
 //!
-//! After the [handshake], the member that dialled sends [`Request`]s, one at a time. Each use has a link
-//! to itself, so a heartbeat never waits behind entries or a snapshot.
+//! After the [handshake], the member that dialled sends [`Request`]s, one at a time. Each use has a
+//! link to itself, so a heartbeat never waits behind entries or a snapshot.
 
 // Imports point one way, down this list.
 mod network;

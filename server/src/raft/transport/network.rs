@@ -158,8 +158,8 @@ fn replicate(
         let mut chunks = requests.ready_chunks(APPEND_WINDOW / 4);
         while let Some(mut requests) = chunks.next().await {
             if requests.iter().all(|request| request.entries.is_empty()) {
-                // These only bring a new commit index. Replies to clients go first, and by then there
-                // may be entries to share the write.
+                // These only bring a new commit index. Replies to clients go first, and by then
+                // there may be entries to share the write.
                 tokio::task::yield_now().await;
                 requests.extend(chunks.next().now_or_never().flatten().unwrap_or_default());
             }
@@ -169,7 +169,8 @@ fn replicate(
             sender.send_all(&requests).await?;
         }
         drop(window);
-        // The sending half stays open, because some proxies would close the whole connection with it.
+        // The sending half stays open, because some proxies would close the whole connection with
+        // it.
         std::future::pending::<io::Result<Infallible>>().await
     };
 

@@ -28,7 +28,8 @@ impl PeerReports {
         }
     }
 
-    /// The highest cluster version that all these servers can follow, if every one of them has said.
+    /// The highest cluster version that all these servers can follow, if every one of them has
+    /// said.
     pub fn common_version(
         &self,
         servers: impl IntoIterator<Item = ServerId>,
@@ -38,7 +39,8 @@ impl PeerReports {
         reported.collect::<Option<Vec<_>>>()?.into_iter().min()
     }
 
-    /// The longest lease that any of the servers may have granted, if any is known to have served clients.
+    /// The longest lease that any of the servers may have granted, if any is known to have served
+    /// clients.
     pub fn longest_lease(&self) -> Option<Duration> {
         *self.longest_lease.lock()
     }

@@ -100,7 +100,8 @@ impl Peers {
                 }
                 Err(error) => {
                     self.idle.lock().remove(&member);
-                    // The member may have restarted while the link was idle, so a new link may work.
+                    // The member may have restarted while the link was idle, so a new link may
+                    // work.
                     let may_be_stale = was_idle && error.kind() != io::ErrorKind::TimedOut;
                     if !may_be_stale {
                         return Err(error);
@@ -124,7 +125,8 @@ impl Peers {
         }
     }
 
-    /// Tries each of the server's addresses. If none works, it reports the failure of the likeliest.
+    /// Tries each of the server's addresses. If none works, it reports the failure of the
+    /// likeliest.
     async fn dial(&self, server: ServerId, disk: Option<u64>) -> io::Result<(Link, Introduction)> {
         let mut first_failure = None;
         for address in self.addresses.addresses_of(server) {

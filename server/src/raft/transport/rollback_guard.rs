@@ -6,7 +6,8 @@ use tokio::sync::SetOnce;
 
 use crate::storage::Disqualification;
 
-/// A member starts unchecked, and is then cleared. It may be disqualified at any time, which is final.
+/// A member starts unchecked, and is then cleared. It may be disqualified at any time, which is
+/// final.
 #[derive(Default)]
 pub struct RollbackGuard {
     cleared: SetOnce<()>,

@@ -1,5 +1,5 @@
-//! The holder's side of an early hand-off: whether a release may be acted on before it commits, and who
-//! is next. The [parent module](super) has the argument that these conditions serve.
+//! The holder's side of an early hand-off: whether a release may be acted on before it commits, and
+//! who is next. The [parent module](super) has the argument that these conditions serve.
 //!
 //! Declining is always safe. The lock then passes on when the release commits, or the session ends.
 
@@ -13,7 +13,8 @@ use crate::ServerId;
 use crate::raft::{HandOffHint, Linger};
 use crate::state::{Caller, Kind, NodeId, State, Tree};
 
-/// With this many contenders waiting, more releases will follow soon, so each may linger to share a commit.
+/// With this many contenders waiting, more releases will follow soon, so each may linger to share a
+/// commit.
 const LONG_QUEUE: usize = 8;
 
 /// A numbered [`Write::HandOff`] that has arrived, and has not been proposed yet.
@@ -93,7 +94,8 @@ pub fn hand_off(
     Ok(HandOff { server: session.server(), hint, linger })
 }
 
-/// The release's znode, if the sender holds the lock with it, and all that it did as the holder is over.
+/// The release's znode, if the sender holds the lock with it, and all that it did as the holder is
+/// over.
 fn finished_holder(
     state: &State,
     releaser: &Releaser,
@@ -102,17 +104,19 @@ fn finished_holder(
     let tree = state.tree();
     let caller = releaser.caller;
 
-    // Otherwise the session could have requests under way on a newer connection, unseen from this one.
+    // Otherwise the session could have requests under way on a newer connection, unseen from this
+    // one.
     let session = state.session(caller.session).ok_or(Declined::OldConnection)?;
     require(session.connection() == caller.connection, Declined::OldConnection)?;
 
-    // Otherwise a write of the holder could be applied after the successor has read, or a read of the
-    // holder could see what the successor writes.
+    // Otherwise a write of the holder could be applied after the successor has read, or a read of
+    // the holder could see what the successor writes.
     let next_number = releaser.unanswered.next_number(session.next_number());
     planted_bug!(HandOffBeforeAnswers => let next_number = next_number.or(Some(release.number)));
     let next_number = next_number.ok_or(Declined::UnansweredRequests)?;
 
-    // Otherwise a write that the holder numbered earlier could still come, and would pass its fence.
+    // Otherwise a write that the holder numbered earlier could still come, and would pass its
+    // fence.
     let is_in_order = release.number == next_number;
     planted_bug!(HandOffOutOfOrder => let is_in_order = true);
     require(is_in_order, Declined::OutOfOrder)?;
@@ -150,8 +154,8 @@ fn successor_of(tree: &Tree, holder: NodeId) -> Result<Successor, Declined> {
     let from_holder_on = tree.queue_from(tree[holder].parent, place.number);
     let queue: Vec<_> = from_holder_on.take(1 + LONG_QUEUE).collect();
 
-    // Otherwise members could pick different successors. Hand-made znodes can share a number, and each
-    // of those waits for the other.
+    // Otherwise members could pick different successors. Hand-made znodes can share a number, and
+    // each of those waits for the other.
     let numbers_rise = queue.is_sorted_by(|(earlier, _), (later, _)| earlier < later);
     require(numbers_rise, Declined::TiedNumbers)?;
 

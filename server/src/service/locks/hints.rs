@@ -9,15 +9,15 @@ use crate::state::{Kind, State};
 /// Early hints beyond this many are dropped, which only leaves their grants to the commit.
 const MAX_EARLY_HINTS: usize = 4096;
 
-/// Whether this member has applied all that the holder's member had. Before that, the successor could
-/// read from this member and miss the last holder's writes.
+/// Whether this member has applied all that the holder's member had. Before that, the successor
+/// could read from this member and miss the last holder's writes.
 pub fn is_due(hint: &HandOffHint, state: &State) -> bool {
     planted_bug!(HandOffAheadOfState => return true);
     hint.as_of <= state.zxid()
 }
 
-/// The session whose contender a hint names, unless that znode has gone. A later znode at the same path
-/// has another czxid, and may be far from its turn.
+/// The session whose contender a hint names, unless that znode has gone. A later znode at the same
+/// path has another czxid, and may be far from its turn.
 pub fn recipient(hint: &HandOffHint, state: &State) -> Option<SessionId> {
     let tree = state.tree();
     let meta = tree[tree.find(&hint.path)?].meta;

@@ -1,15 +1,18 @@
-//! What locks need to know about a connection's writes while those are on their way through the log.
+//! What locks need to know about a connection's writes while those are on their way through the
+//! log.
 //!
-//! A *queueing write* is a numbered write that only joins a lock's queue or hands a lock off. Many tasks
-//! share one session, so a busy connection nearly always has some of these unanswered. They are not work
-//! that was done under a lock, so they need not stop a hand-off, as any other unanswered request does.
+//! A *queueing write* is a numbered write that only joins a lock's queue or hands a lock off. Many
+//! tasks share one session, so a busy connection nearly always has some of these unanswered. They
+//! are not work that was done under a lock, so they need not stop a hand-off, as any other
+//! unanswered request does.
 
 use std::borrow::Cow;
 
 use paddock_proto::request::{Envelope, Owned, WatchTurn, Write};
 use paddock_proto::{Decode, ErrorCode, OpCode, Stat};
 
-/// A hand-off looks through at most this many unanswered requests, and is declined if there are more.
+/// A hand-off looks through at most this many unanswered requests, and is declined if there are
+/// more.
 const MAX_QUEUEING_WRITES: usize = 256;
 
 /// What one write means for locks. Most writes mean nothing, which is the default.
@@ -46,8 +49,8 @@ impl LockWrite {
         self.queueing_number.is_some()
     }
 
-    /// The turn watch to set, if this write made a contender. `answer` is what applying the write gave.
-    /// Setting the watch along with the reply saves the client a round trip.
+    /// The turn watch to set, if this write made a contender. `answer` is what applying the write
+    /// gave. Setting the watch along with the reply saves the client a round trip.
     pub fn turn_watch<'a>(&self, mut answer: &'a [u8]) -> Option<WatchTurn<'a>> {
         let permits = self.permits?;
         ErrorCode::check(i32::decode(&mut answer).ok()?).ok()?;
@@ -91,8 +94,8 @@ impl Unanswered {
         so_far
     }
 
-    /// The number that the session's next write must have, given the next that the state expects. It is
-    /// `None` unless these requests account for every number in between, and are harmless.
+    /// The number that the session's next write must have, given the next that the state expects.
+    /// It is `None` unless these requests account for every number in between, and are harmless.
     pub fn next_number(self, next_to_apply: u64) -> Option<u64> {
         match self {
             Self::Nothing => Some(next_to_apply),

@@ -1,10 +1,10 @@
-//! The contenders on this member that wait for their turn, so that a deletion wakes only those whom it
-//! lets in.
+//! The contenders on this member that wait for their turn, so that a deletion wakes only those whom
+//! it lets in.
 //!
-//! The tree decides who has its turn. This is only an index of whom to ask it about. A lock's waiters
-//! stand in one line for each number of permits, which is nearly always one line in all. Within a line,
-//! a waiter that is blocked has only blocked waiters behind it. So a deletion looks only at the head of
-//! each line, and costs the same however many wait.
+//! The tree decides who has its turn. This is only an index of whom to ask it about. A lock's
+//! waiters stand in one line for each number of permits, which is nearly always one line in all.
+//! Within a line, a waiter that is blocked has only blocked waiters behind it. So a deletion looks
+//! only at the head of each line, and costs the same however many wait.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -28,7 +28,8 @@ pub struct Waiters {
 struct Lock {
     /// The lines by their permits. No line is empty.
     lines: BTreeMap<u32, BTreeSet<Waiter>>,
-    /// The last command after which the lines were advanced. Once is enough, however many it deleted.
+    /// The last command after which the lines were advanced. Once is enough, however many it
+    /// deleted.
     advanced_at: Zxid,
 }
 
@@ -70,8 +71,9 @@ impl Waiters {
         }
     }
 
-    /// Gives a waiter its turn by an early hand-off. Returns whether it did wait, and for a lock with one
-    /// permit. With more permits, one holder's release does not show that there is a permit to spare.
+    /// Gives a waiter its turn by an early hand-off. Returns whether it did wait, and for a lock
+    /// with one permit. With more permits, one holder's release does not show that there is a
+    /// permit to spare.
     pub fn hand_lock_to(&mut self, caller: Caller, path: &Arc<str>) -> bool {
         match self.statuses.get_mut(&(path.clone(), caller)) {
             Some(status @ Status::Waiting { permits: 1 }) => *status = Status::HandedLock,
@@ -85,10 +87,11 @@ impl Waiters {
         self.statuses.get(&(path.clone(), caller)) == Some(&Status::HandedLock)
     }
 
-    /// Calls `give_turn` for each waiter whose turn has come now that the znode at `deleted` is gone.
+    /// Calls `give_turn` for each waiter whose turn has come now that the znode at `deleted` is
+    /// gone.
     ///
-    /// `state` is as the whole command left it, so a multi can replace a holder's znode without letting
-    /// anyone in. The waiters whose own znodes the command deleted must have been removed.
+    /// `state` is as the whole command left it, so a multi can replace a holder's znode without
+    /// letting anyone in. The waiters whose own znodes the command deleted must have been removed.
     pub fn advance(
         &mut self,
         state: &State,
@@ -105,7 +108,8 @@ impl Waiters {
         let most_permits = *lock.lines.keys().next_back().expect("a known lock has a line");
         planted_bug!(GrantWhenWaiterLeaves => let most_permits = most_permits + 1);
         let tree = state.tree();
-        // Just after a snapshot is installed, a closed connection's waiters can outlast their znodes.
+        // Just after a snapshot is installed, a closed connection's waiters can outlast their
+        // znodes.
         let Some(front) = tree.find(lock_path).and_then(|id| tree.queue_front(id, most_permits))
         else {
             return;

@@ -1,8 +1,9 @@
 //! The two reads whose replies can be far larger than the tree.
 //!
-//! A multiRead can name one large znode many times, and a list of ephemeral znodes can repeat one long
-//! parent. Both are limited in size. Both can also do much work for a short reply, and they add that to
-//! `hidden_work`, in bytes, so that the client meets backpressure as if it had been sent as much.
+//! A multiRead can name one large znode many times, and a list of ephemeral znodes can repeat one
+//! long parent. Both are limited in size. Both can also do much work for a short reply, and they
+//! add that to `hidden_work`, in bytes, so that the client meets backpressure as if it had been
+//! sent as much.
 
 use paddock_proto::reply::{Found, MultiReadReply};
 use paddock_proto::request::Read;
@@ -48,7 +49,8 @@ pub fn put_ephemerals(
     Ok(())
 }
 
-/// Makes each read of a multiRead. They set no watches, and one that fails does not stop the others.
+/// Makes each read of a multiRead. They set no watches, and one that fails does not stop the
+/// others.
 pub fn multi_read<'a>(
     view: &mut View<'a>,
     steps: &[Read<'_>],

@@ -1,4 +1,5 @@
-//! Reads, answered from this member's tree. A new kind of read gets its arm in [`Reader::put_body`].
+//! Reads, answered from this member's tree. A new kind of read gets its arm in
+//! [`Reader::put_body`].
 //!
 //! The caller holds the state's lock, so reading a znode and setting a watch on it are one step.
 
@@ -33,9 +34,9 @@ impl<'a> Reader<'a> {
 
     /// Queues the reply to a read, whose opcode and body are in `request`.
     ///
-    /// It fails, and queues no reply, if a request that restores watches or sets a turn watch passes a
-    /// limit. Clients ignore an error in those replies and would wait for their events for ever, so the
-    /// connection must end instead.
+    /// It fails, and queues no reply, if a request that restores watches or sets a turn watch
+    /// passes a limit. Clients ignore an error in those replies and would wait for their events for
+    /// ever, so the connection must end instead.
     pub fn answer(
         &mut self,
         xid: Xid,

@@ -1,8 +1,8 @@
 //! Restores the watches that a client had on its last connection.
 //!
-//! The client says which zxid it has seen. A one-shot watch whose znode has changed since then fires at
-//! once, and the others are set again. As in ZooKeeper, a persistent watch is only set again, and does
-//! not report what it missed.
+//! The client says which zxid it has seen. A one-shot watch whose znode has changed since then
+//! fires at once, and the others are set again. As in ZooKeeper, a persistent watch is only set
+//! again, and does not report what it missed.
 
 use paddock_proto::request::{SetWatches, SetWatches2};
 use paddock_proto::{ErrorCode, EventKind, Permissions, Stat};

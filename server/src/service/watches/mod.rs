@@ -1,8 +1,8 @@
 //! Watches: which of this member's connections are told of which changes.
 //!
-//! Watches belong to a connection and are not replicated, so a client that reconnects sets them again.
-//! Every caller that sets or fires a watch also holds the state's lock. So no change can fall between a
-//! read and the watch that it sets.
+//! Watches belong to a connection and are not replicated, so a client that reconnects sets them
+//! again. Every caller that sets or fires a watch also holds the state's lock. So no change can
+//! fall between a read and the watch that it sets.
 
 mod recursive;
 mod table;
@@ -34,8 +34,8 @@ pub struct Event {
     pub path: Arc<str>,
 }
 
-/// What the earlier changes of one command have found out. A session's end can make millions of changes,
-/// with long paths and ACLs that are mostly the same.
+/// What the earlier changes of one command have found out. A session's end can make millions of
+/// changes, with long paths and ACLs that are mostly the same.
 #[derive(Default)]
 pub struct FiringCache {
     acls: AclCache,
@@ -104,8 +104,8 @@ impl Watches {
         let Some(id) = found.filter(|id| tree[*id].is_owned(caller.session, node.czxid)) else {
             return Ok(Standing::Gone);
         };
-        // Each turn watch needs a znode, so the limit on the tree bounds their number. It does not bound
-        // their paths, because a znode is charged only for its own name.
+        // Each turn watch needs a znode, so the limit on the tree bounds their number. It does not
+        // bound their paths, because a znode is charged only for its own name.
         if table::is_long(&node.path) {
             self.table.check_limits(caller, &node.path, WatchKind::Turn)?;
         }
@@ -124,12 +124,14 @@ impl Watches {
         self.table.watched_path(path).is_some_and(|path| self.waiters.hand_lock_to(caller, path))
     }
 
-    /// Whether this connection was handed the lock with the znode at `path`, and that znode is still there.
+    /// Whether this connection was handed the lock with the znode at `path`, and that znode is
+    /// still there.
     pub fn was_handed_lock(&self, caller: Caller, path: &str) -> bool {
         self.table.watched_path(path).is_some_and(|path| self.waiters.was_handed_lock(caller, path))
     }
 
-    /// Adds the events that a change causes to `events`, and removes the one-shot watches that fire.
+    /// Adds the events that a change causes to `events`, and removes the one-shot watches that
+    /// fire.
     pub fn fire(
         &mut self,
         state: &State,
@@ -155,7 +157,8 @@ impl Watches {
                 cache.acls.check(acl, watcher.session, identities, Permissions::READ).is_ok()
             });
         }
-        // A contender is told of its own znode's deletion whatever the ACL, since it has lost its lock.
+        // A contender is told of its own znode's deletion whatever the ACL, since it has lost its
+        // lock.
         let evicted = if is_watched && kind == EventKind::Deleted {
             self.take_watchers(path, WatchKind::Turn)
         } else {
@@ -171,8 +174,8 @@ impl Watches {
         events.extend(evicted.into_iter().map(|to| event(to, EventKind::Evicted)));
     }
 
-    /// Adds an event for each waiter whose turn has come now that the znode at `deleted` is gone. Call it
-    /// after [`Watches::fire`] has seen all of the command's changes.
+    /// Adds an event for each waiter whose turn has come now that the znode at `deleted` is gone.
+    /// Call it after [`Watches::fire`] has seen all of the command's changes.
     pub fn fire_turns(&mut self, state: &State, deleted: &str, events: &mut Vec<Event>) {
         self.waiters.advance(state, deleted, |to, path| {
             events.push(Event { to, kind: EventKind::Turn, path });

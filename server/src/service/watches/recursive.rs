@@ -1,15 +1,16 @@
 //! Finds the recursive watchers of one changed path after another.
 //!
 //! A recursive watch on any ancestor counts, and looking up every ancestor of a deep path hashes
-//! megabytes. A session's end can change millions of paths that mostly begin alike. So the ancestors
-//! that a path shares with the one before it are not looked up again.
+//! megabytes. A session's end can change millions of paths that mostly begin alike. So the
+//! ancestors that a path shares with the one before it are not looked up again.
 
 use std::collections::BTreeMap;
 
 use super::table::{WatchKind, WatchTable};
 use crate::state::Caller;
 
-/// The result of the last search. It is valid for as long as no recursive watch is added or removed.
+/// The result of the last search. It is valid for as long as no recursive watch is added or
+/// removed.
 #[derive(Default)]
 pub struct RecursiveWatchers {
     path: String,
@@ -20,8 +21,8 @@ pub struct RecursiveWatchers {
 impl RecursiveWatchers {
     /// The connections that have a recursive watch on `path` or on one of its ancestors.
     pub fn of(&mut self, path: &str, table: &WatchTable) -> impl Iterator<Item = Caller> {
-        // An ancestor is the start of a path, so its length stands for it. The last path had the same
-        // ancestor if the two also agree on the slash that follows it.
+        // An ancestor is the start of a path, so its length stands for it. The last path had the
+        // same ancestor if the two also agree on the slash that follows it.
         let shared_bytes = common_prefix_bytes(path.as_bytes(), self.path.as_bytes());
         self.watchers.retain(|_, length| *length < shared_bytes);
 
@@ -58,7 +59,8 @@ mod tests {
 
     use super::*;
 
-    /// Names that begin alike, that differ inside a character, and that are longer than one compared run.
+    /// Names that begin alike, that differ inside a character, and that are longer than one
+    /// compared run.
     fn any_path() -> impl Strategy<Value = String> {
         let names = vec!["a".into(), "ab".into(), "é".into(), "è".into(), "a".repeat(200)];
         let names = vec(proptest::sample::select(names), 0..4);

@@ -11,7 +11,8 @@ use strum::EnumCount;
 use crate::Config;
 use crate::state::Caller;
 
-/// Towards the limits, a watch weighs one, and one more for each run of this many bytes in its path.
+/// Towards the limits, a watch weighs one, and one more for each run of this many bytes in its
+/// path.
 const BYTES_PER_WEIGHT: usize = 256;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, EnumCount)]
@@ -54,7 +55,8 @@ impl From<TooManyWatches> for ErrorCode {
 /// Every watch is in both maps. They share one copy of each path.
 #[derive(Default)]
 pub struct WatchTable {
-    /// The watchers of each path, indexed by [`WatchKind`]. A path that nobody watches has no entry.
+    /// The watchers of each path, indexed by [`WatchKind`]. A path that nobody watches has no
+    /// entry.
     by_path: HashMap<Arc<str>, [BTreeSet<Caller>; WatchKind::COUNT]>,
     by_caller: HashMap<Caller, OwnWatches>,
     total_weight: usize,
@@ -74,7 +76,8 @@ struct OwnWatches {
 struct Limits {
     per_member: usize,
     per_connection: usize,
-    /// What a connection may have even at the member's limit, so that greedy ones break nobody's locks.
+    /// What a connection may have even at the member's limit, so that greedy ones break nobody's
+    /// locks.
     assured: usize,
 }
 

@@ -3,7 +3,9 @@
 //! A write takes effect as a whole or not at all. The first check that fails decides the error
 //! code, so the checks come in ZooKeeper's order; `stories/order_of_checks` pins that order.
 //!
-//! Each operation is a function of a [`Transaction`] and a request. [`step`] chooses the function, [`run`] decides whether it needs a rollback, and [`first_version_with`] keeps it out of clusters that still have older members.
+//! Each operation is a function of a [`Transaction`] and a request. [`step`] chooses the function,
+//! [`run`] decides whether it needs a rollback, and [`first_version_with`] keeps it out of clusters
+//! that still have older members.
 
 mod checks;
 mod contend;
@@ -24,8 +26,8 @@ use transaction::Transaction;
 
 /// Applies a write to the tree, and puts its reply and its changes in `outcome`.
 pub fn apply(write: &Write<'_>, context: Context<'_>, tree: &mut Tree, outcome: &mut Outcome) {
-    // An older build cannot decode a request that has a newer write in it, and every member must give
-    // the answer that such a build gives.
+    // An older build cannot decode a request that has a newer write in it, and every member must
+    // give the answer that such a build gives.
     if first_version_with(write) > context.cluster_version {
         return outcome.answer::<()>(Err(ErrorCode::from(Malformed)));
     }

@@ -96,7 +96,7 @@ impl Command {
 
     /// Takes the lock, runs the command, and releases the lock. Returns the exit code.
     async fn run_under_lock(&self, client: &Client, signals: &mut Signals) -> Result<u8> {
-        let mut job = Job::prepare().await?;
+        let mut job = Job::prepare(&self.command).await?;
         let guard = tokio::select! {
             guard = self.acquire(self.lock(client)) => guard?,
             signal = signals.next_fatal() => return Ok(killed_by(signal as i32)),
@@ -104,10 +104,7 @@ impl Command {
         // The client reports a lock as lost a fifth of the session timeout before the lock can pass
         // on. The command gets half of that margin in which to end.
         let grace = client.session_timeout() / 10;
-        let allowed = guard.time_left() + grace;
-        if let Err(code) = job.start(&self.command, guard.fencing_token(), allowed).await {
-            return Ok(code);
-        }
+        job.start(guard.fencing_token(), guard.time_left() + grace).await?;
         let mut ticks = tokio::time::interval(TICK);
         let code = loop {
             tokio::select! {

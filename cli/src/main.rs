@@ -12,6 +12,7 @@ mod copy;
 mod exit;
 mod import;
 mod job;
+mod launcher;
 mod lock;
 mod locks;
 mod members;
@@ -86,6 +87,8 @@ enum Command {
     },
     #[command(name = watchdog::NAME, hide = true)]
     Watchdog,
+    #[command(name = launcher::NAME, hide = true)]
+    Launcher(launcher::Command),
 }
 
 // These subcommands need only a client with an open session.
@@ -106,6 +109,7 @@ fn main() -> ExitCode {
     let result = match arguments.command {
         // The watchdog must run before any other thread exists, so it gets no runtime.
         Command::Watchdog => watchdog::run().map(|()| ExitCode::SUCCESS),
+        Command::Launcher(launcher) => Ok(launcher.run()),
         _ => runtime(&arguments.command).and_then(|runtime| runtime.block_on(run(arguments))),
     };
     result.unwrap_or_else(|error| exit::report(&error))
@@ -139,7 +143,7 @@ async fn run(Arguments { command, connection, json }: Arguments) -> Result<ExitC
             clap_complete::generate(shell, &mut Arguments::command(), "paddock", &mut script);
             std::io::stdout().write_all(&script)?;
         }
-        Command::Watchdog => unreachable!("`main` runs the watchdog itself"),
+        Command::Watchdog | Command::Launcher(_) => unreachable!("`main` runs these itself"),
     }
     Ok(ExitCode::SUCCESS)
 }

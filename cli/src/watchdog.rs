@@ -8,6 +8,9 @@
 //! The wrapper keeps sending [`Allowance`]s through a pipe, and each says how much longer the
 //! command may run. If the wrapper is killed, the pipe closes. If it is stopped, the last allowance
 //! runs out. In both cases the watchdog kills the whole group, itself included.
+//!
+//! An allowance also names the command, which may move to a process group of its own. The
+//! [launcher](crate::launcher) holds the command back until the first allowance is in the pipe.
 
 use std::io;
 use std::process::Stdio;
@@ -15,10 +18,10 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use nix::sys::signal::{SigSet, Signal, killpg};
+use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::unistd::{Pid, getpgrp};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::process::{ChildStdin, Command};
+use tokio::process::{Child, ChildStdin, Command};
 
 /// The watchdog's hidden subcommand. This is also the name of its process, so that
 /// `killall paddock` spares it.
@@ -53,12 +56,12 @@ pub struct Watchdog {
     /// The process group that the watchdog leads.
     pub group: Pid,
     pipe: ChildStdin,
-    _process: tokio::process::Child,
+    process: Child,
 }
 
 impl Watchdog {
-    /// Starts a watchdog in a new process group, and waits until it is ready.
-    pub async fn start() -> Result<Self> {
+    /// Starts a watchdog in a new process group.
+    pub fn start() -> Result<Self> {
         let mut command = Command::new(std::env::current_exe()?);
         command
             .arg0(NAME)
@@ -70,10 +73,21 @@ impl Watchdog {
         let mut process =
             command.spawn().context("cannot start the process that watches the command")?;
         let pipe = process.stdin.take().expect("standard input was piped");
-        let mut ready = process.stdout.take().expect("standard output was piped");
         let id = process.id().expect("a child has an id until it is waited for");
-        ready.read_u8().await?;
-        Ok(Self { group: Pid::from_raw(id as i32), pipe, _process: process })
+        Ok(Self { group: Pid::from_raw(id as i32), pipe, process })
+    }
+
+    /// Waits until the watchdog can survive the signals that are sent to its group.
+    pub async fn until_ready(&mut self) -> Result<()> {
+        self.process.stdout.as_mut().expect("standard output was piped").read_u8().await?;
+        Ok(())
+    }
+
+    /// Sends the first allowance. Once that is in the pipe, the watchdog reads it whatever becomes
+    /// of the wrapper. The pipe is still empty, so this needs no timeout.
+    pub async fn arm(&mut self, allowance: Allowance) -> Result<()> {
+        let written = self.pipe.write_all(allowance.to_line().as_bytes()).await;
+        written.context("the process that watches the command has ended")
     }
 
     /// Replaces the last allowance. If the write fails, the last allowance stays in force.
@@ -112,7 +126,9 @@ pub fn run() -> Result<()> {
         time = allowance.time;
     }
     // The command may have moved to a process group of its own, which then has the command's id.
+    // The command is killed first, so that it cannot dodge by moving between the two groups.
     if let Some(command) = command {
+        kill(command, Signal::SIGKILL).ok();
         killpg(command, Signal::SIGKILL).ok();
     }
     Ok(killpg(getpgrp(), Signal::SIGKILL)?)

@@ -2,6 +2,10 @@
 //!
 //! "The wrapper" is the `paddock lock` process, and "the command" is the program that it runs.
 
+use std::ffi::OsStr;
+use std::fs::{self, Permissions};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::ExitStatusExt;
 
 use futures_util::future::try_join_all;
@@ -15,6 +19,7 @@ use crate::support::*;
 const LOST: i32 = 123;
 const TIMED_OUT: i32 = 124;
 const FAILED: i32 = 125;
+const NOT_EXECUTABLE: i32 = 126;
 const NOT_FOUND: i32 = 127;
 
 /// A script that ignores SIGTERM, as does the child that it starts. It prints both process ids.
@@ -75,6 +80,46 @@ async fn the_exit_code_is_the_commands_or_says_why_it_did_not_run() -> Result<()
     let missing = run_at(&hosts, "lock /a -- no-such-program").await?;
     missing.assert_failed(NOT_FOUND, "cannot run \"no-such-program\"");
     assert_eq!(cluster.server(1)?.status().sessions, 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_path_is_searched_for_a_file_that_can_be_run() -> Result<()> {
+    let cluster = LocalCluster::start(1).await?;
+    let folder = tempfile::tempdir()?;
+    for (name, mode) in [("true", 0o644), ("forbidden", 0o644), ("no-format", 0o755)] {
+        fs::write(folder.path().join(name), "exit 9")?;
+        fs::set_permissions(folder.path().join(name), Permissions::from_mode(mode))?;
+    }
+    let path = format!("{}:{}", folder.path().display(), std::env::var("PATH")?);
+    for (program, code, message) in [
+        ("true", 0, ""),
+        ("forbidden", NOT_EXECUTABLE, "cannot run \"forbidden\": Permission denied"),
+        ("no-format", NOT_EXECUTABLE, "cannot run \"no-format\": Exec format error"),
+        ("./true", NOT_FOUND, "cannot run \"./true\": No such file"),
+        ("", NOT_FOUND, "cannot run \"\": No such file"),
+    ] {
+        let mut wrapper = paddock(&format!("lock --server {} /a --", cluster.connect_string()));
+        run(wrapper.arg(program).env("PATH", &path)).await?.assert_failed(code, message);
+    }
+    Ok(())
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn the_command_inherits_what_it_would_without_a_wrapper() -> Result<()> {
+    let cluster = LocalCluster::start(1).await?;
+    let not_utf8 = OsStr::from_bytes(b"\xff");
+    // `yes` complains of a broken pipe if SIGPIPE is ignored.
+    let script = r#"echo "$@" "$ODD"; ls /proc/self/fd; { yes | true; } 2>&1"#;
+    let mut outputs = Vec::new();
+    for mut command in [shell(script), lock(&cluster.connect_string(), "/a", script)] {
+        command.args(["sh", "--", "--help", ""]).arg(not_utf8).env("ODD", not_utf8);
+        let finished = run(&mut command).await?;
+        finished.assert_succeeded();
+        outputs.push(finished.stdout.escape_ascii().to_string());
+    }
+    assert_eq!(outputs[0], outputs[1]);
     Ok(())
 }
 
@@ -205,10 +250,9 @@ async fn a_command_is_killed_even_if_its_wrapper_is_stopped_the_moment_that_it_s
     Ok(())
 }
 
-/// The watchdog learns the command's id only at the wrapper's first tick. If the wrapper is stopped
-/// before that, the watchdog cannot find a command that has left its process group.
+/// The watchdog can find a command that has left its process group only by the command's id, so it
+/// must have that id before the command runs.
 #[tokio::test]
-#[ignore = "this race is a known defect of `paddock lock`"]
 async fn a_command_that_leaves_its_group_is_killed_even_if_its_wrapper_is_stopped_at_once()
 -> Result<()> {
     let cluster = LocalCluster::start(1).await?;
@@ -216,7 +260,7 @@ async fn a_command_that_leaves_its_group_is_killed_even_if_its_wrapper_is_stoppe
     let client = Client::connect(&hosts).await?;
     let script = "kill -STOP $PPID; exec timeout 600 sh -c 'echo started $PPID $$; exec sleep 600'";
 
-    // The script does not always win the race with the tick, so several wrappers try.
+    // A wrapper that sent the id too late would not always lose the race, so several try.
     let attempts = (0..8).map(async |attempt| {
         let path = format!("/{attempt}");
         let Holder { mut wrapper, printed: pids } =

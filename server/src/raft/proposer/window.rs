@@ -163,13 +163,16 @@ mod tests {
     #[test]
     fn a_batch_does_not_overtake_one_that_was_lost() {
         let mut story = Story::new();
-        let _lost = story.send_new(b'a');
-        let second = story.send_new(b'b');
-        assert!(!story.commit(&second));
-        for batch in story.resend_all() {
-            assert!(story.commit(&batch));
+        // The first batch to be lost is the first of its epoch, and the second is not.
+        for [lost, next] in [*b"ab", *b"cd"] {
+            story.send_new(lost);
+            let next = story.send_new(next);
+            story.commit(&next);
+            for batch in story.resend_all() {
+                assert!(story.commit(&batch));
+            }
         }
-        assert_eq!(story.applied, b"ab");
+        assert_eq!(story.applied, b"abcd");
     }
 
     #[test]

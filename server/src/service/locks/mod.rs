@@ -59,14 +59,17 @@
 //!
 //! ## When things go wrong
 //!
-//! | what happens | what follows |
-//! |---|---|
-//! | The release never commits. | The grant stands, since it rests on the promise. The old znode stays in listings until the client's resent release or the end of its session deletes it. |
-//! | The holder's member dies. | Before it sent the hint, there was no hand-off. Afterwards, it is the case above. |
-//! | The successor's member dies, or the successor reconnects. | A client that was told keeps the lock, and can hand it off only once the tree shows nobody ahead of it. One that was not told sets its turn watch again, and waits for the tree. |
-//! | The hint is lost or dropped. | The successor gets its turn when the release commits. |
-//! | The hint is early: it comes before its zxid is applied. | It is kept until then. |
-//! | The hint is late, or comes twice. | The successor has its turn or is gone, so nothing happens. The hint names the czxid, so it cannot reach a later znode at the same path. |
+//! - *The release never commits.* The grant stands, since it rests on the promise. The old znode
+//!   stays in listings until the client's resent release or the end of its session deletes it.
+//! - *The holder's member dies.* Before it sent the hint, there was no hand-off. Afterwards, it is
+//!   the case above.
+//! - *The successor's member dies, or the successor reconnects.* A client that was told keeps the
+//!   lock, and can hand it off only once the tree shows nobody ahead of it. One that was not told
+//!   sets its turn watch again, and waits for the tree.
+//! - *The hint is lost or dropped.* The successor gets its turn when the release commits.
+//! - *The hint is early: it comes before its zxid is applied.* It is kept until then.
+//! - *The hint is late, or comes twice.* The successor has its turn or is gone, so nothing happens.
+//!   The hint names the czxid, so it cannot reach a later znode at the same path.
 
 mod hand_off;
 mod hints;

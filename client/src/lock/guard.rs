@@ -144,7 +144,7 @@ impl LockGuard {
     ///
     /// # Errors
     /// [`LockError::Lost`] if the lock had been lost. After
-    /// [`Error::Deadline`](crate::Error::Deadline), the release goes on in the background.
+    /// [`Error::Deadline`], the release goes on in the background.
     ///
     /// # Cancel safety
     /// If this future is dropped, the release goes on in the background.

@@ -1,5 +1,5 @@
 //! Carries out early hand-offs. The rules, and the argument that they are safe, are in
-//! [`locks`](super::locks). This module gathers what those rules need to know, and sends what they
+//! [`locks`]. This module gathers what those rules need to know, and sends what they
 //! decide.
 
 use std::sync::Arc;

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use paddock_client::{ConnectionState, CreateMode, Error, Outcome, SessionEvent};
-use paddock_proto::ConnectRequest;
 use paddock_proto::request::{CreateFlags, Read};
 use paddock_testkit::RawClient;
 use paddock_testkit::requests::{create, lookup};
@@ -59,9 +58,7 @@ async fn a_session_expires_no_sooner_than_its_timeout_after_its_last_request() -
     let cluster = start(3).await?;
     let [leader, follower, _] = roles(&cluster).await;
     let witness = connect_to(&cluster, leader).await?;
-    let request =
-        ConnectRequest { timeout_ms: SHORT_SESSION.as_millis() as i32, ..Default::default() };
-    let mut raw = RawClient::connect(&address_of(&cluster, follower), &request).await?;
+    let mut raw = raw_with_short_session(&cluster, follower).await?;
     for path in ["/a", "/b"] {
         raw.call(create(path, CreateFlags::EPHEMERAL)).await?;
     }

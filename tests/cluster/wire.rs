@@ -226,9 +226,7 @@ async fn a_member_that_is_cut_off_stops_answering_reads_before_the_session_expir
     let cluster = start(3).await?;
     let [leader, follower, _] = roles(&cluster).await;
     let witness = connect_to(&cluster, leader).await?;
-    let request =
-        ConnectRequest { timeout_ms: SHORT_SESSION.as_millis() as i32, ..Default::default() };
-    let mut raw = RawClient::connect(&address_of(&cluster, follower), &request).await?;
+    let mut raw = raw_with_short_session(&cluster, follower).await?;
     raw.call(create("/mine", CreateFlags::EPHEMERAL)).await?;
 
     cluster.isolate(follower)?;

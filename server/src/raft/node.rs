@@ -74,12 +74,7 @@ impl RaftNode {
     pub async fn stored_membership(&self) -> io::Result<Membership> {
         let stored = self.raft.with_raft_state(|state| state.membership_state.effective().clone());
         let stored = stored.await.map_err(io::Error::other)?;
-        Ok(Membership {
-            own_id: self.id,
-            members: stored.nodes().map(|(member, info)| (*member, info.clone())).collect(),
-            voter_sets: stored.membership().get_joint_config().clone(),
-            ..Membership::default()
-        })
+        Ok(self.view_of(stored.membership()))
     }
 
     /// Gives an empty member its first membership, and starts an election. It fails if the member
@@ -284,14 +279,22 @@ impl RaftNode {
         self.read_metrics(|metrics| {
             let stored = &metrics.membership_config;
             Membership {
-                own_id: self.id,
                 version: *stored.log_id(),
                 is_applied: *stored.log_id() <= metrics.last_applied,
-                members: stored.nodes().map(|(member, info)| (*member, info.clone())).collect(),
-                voter_sets: stored.get_joint_config().clone(),
                 replication: replication_in(metrics),
+                ..self.view_of(stored.membership())
             }
         })
+    }
+
+    /// The members and voters alone, with nothing about the log.
+    fn view_of(&self, membership: &openraft::Membership<MemberId, MemberInfo>) -> Membership {
+        Membership {
+            own_id: self.id,
+            members: membership.nodes().map(|(member, info)| (*member, info.clone())).collect(),
+            voter_sets: membership.get_joint_config().clone(),
+            ..Membership::default()
+        }
     }
 
     /// Whether a committed membership makes this member a voter, or an observer that needs no vote.

@@ -16,7 +16,9 @@ use futures_util::FutureExt;
 use paddock_client::{
     Acl, Admin, Client, CreateMode, Error, ErrorCode, Identity, Lock, Permissions,
 };
+use paddock_proto::ConnectRequest;
 use paddock_server::{ClientLink, Config, LocalCluster, ServerId, Status};
+use paddock_testkit::RawClient;
 pub use paddock_testkit::{soon, until};
 use tracing_subscriber::EnvFilter;
 
@@ -106,6 +108,13 @@ pub async fn connect(cluster: &LocalCluster) -> Result<Client> {
 /// A client that knows only one member.
 pub async fn connect_to(cluster: &LocalCluster, member: ServerId) -> Result<Client> {
     Ok(Client::connect(&address_of(cluster, member)).await?)
+}
+
+/// A raw client of one member, whose session times out after [`SHORT_SESSION`].
+pub async fn raw_with_short_session(cluster: &LocalCluster, member: ServerId) -> Result<RawClient> {
+    let timeout_ms = SHORT_SESSION.as_millis() as i32;
+    let request = ConnectRequest { timeout_ms, ..Default::default() };
+    Ok(RawClient::connect(&address_of(cluster, member), &request).await?)
 }
 
 /// A client whose link the test can cut.

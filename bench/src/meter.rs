@@ -37,6 +37,11 @@ impl Measurement {
         Self::of(time.as_secs_f64() * 1000.0)
     }
 
+    /// A bystander's wait, in milliseconds. It is infinite if the bystander gave up.
+    pub fn of_wait(wait: Option<Duration>) -> Self {
+        wait.map_or(Self::of(f64::INFINITY), Self::of_time)
+    }
+
     /// Makes the median latency the figure, in place of the rate.
     pub fn by_median_latency(self) -> Self {
         Self { value: self.metered_latencies().median, ..self }

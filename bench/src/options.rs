@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,7 +11,8 @@ use clap::Parser;
 /// Measures Paddock beside ZooKeeper, etcd and Redis, all on loopback.
 #[derive(Parser)]
 pub struct Options {
-    /// Run only the rows whose names contain one of these. `lifetime` and `scale` each name a group
+    /// Run only the rows whose names contain one of these. `lifetime`, `scale` and `outage` each
+    /// name a group
     pub filters: Vec<String>,
     /// How long one measurement lasts
     #[arg(long, default_value = "2s", value_parser = humantime::parse_duration)]
@@ -21,6 +23,9 @@ pub struct Options {
     /// How long ZooKeeper works before it is measured, so that its JVM is warm
     #[arg(long, default_value = "48s", value_parser = humantime::parse_duration)]
     pub warm_up: Duration,
+    /// How long a bystander waits for one write before it gives up
+    #[arg(long, default_value = "60s", value_parser = humantime::parse_duration)]
+    pub max_wait: Duration,
     /// Measure Paddock alone
     #[arg(long)]
     pub no_peers: bool,
@@ -31,6 +36,9 @@ pub struct Options {
     /// The `paddock` binary. The default is the one beside this program
     #[arg(long, value_name = "PATH")]
     paddock: Option<PathBuf>,
+    /// How many worker threads each Paddock member has. The default is Paddock's own
+    #[arg(long, value_name = "N", conflicts_with = "servers")]
+    pub threads: Option<NonZeroUsize>,
     /// Print JSON instead of a table
     #[arg(long)]
     pub json: bool,

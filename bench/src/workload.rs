@@ -113,8 +113,8 @@ impl Workload {
             }
             (System::Paddock(_), Load::AgainstCurator(call) | Load::Recipe(call))
             | (_, Load::RustClient(call)) => loads::rust_client::run(call, round).await,
-            (System::Paddock(binary), Load::Command(arguments)) => {
-                loads::command::run(binary, arguments, round).await
+            (System::Paddock(paddock), Load::Command(arguments)) => {
+                loads::command::run(&paddock.binary, arguments, round).await
             }
             (_, Load::Throughput(steps)) => loads::requests::run(steps, round).await,
             (_, Load::Latency(steps)) => {

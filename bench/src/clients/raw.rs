@@ -6,20 +6,20 @@
 
 use std::collections::VecDeque;
 use std::net::SocketAddr;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use bytes::BytesMut;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use paddock_platform::{Network, SystemNetwork};
 use paddock_proto::request::Write;
-use paddock_proto::{ConnectRequest, Encode, ErrorCode, Xid};
+use paddock_proto::{ConnectRequest, ConnectResponse, Encode, ErrorCode, Xid};
 use paddock_testkit::{Encoded, RawClient};
 
 use crate::meter::{Meter, run_all};
 
 /// The longest timeout that ZooKeeper's sample settings allow. The client never pings.
-const SESSION_TIMEOUT_MS: i32 = 40_000;
+pub const SESSION_TIMEOUT: Duration = Duration::from_secs(40);
 
 /// More connection attempts at once could overflow the backlog of a server's listening socket.
 const CONCURRENT_CONNECTS: usize = 32;
@@ -40,11 +40,26 @@ pub struct Connection {
 
 impl Connection {
     pub async fn open(address: SocketAddr) -> Result<Self> {
+        let timeout_ms = SESSION_TIMEOUT.as_millis().try_into()?;
+        Self::connect(address, &ConnectRequest { timeout_ms, ..ConnectRequest::default() }).await
+    }
+
+    /// Returns `None` if the session has expired.
+    pub async fn resume(address: SocketAddr, session: &ConnectResponse) -> Result<Option<Self>> {
+        let ConnectResponse { timeout_ms, session, password, .. } = *session;
+        let request = ConnectRequest { timeout_ms, session, password, ..ConnectRequest::default() };
+        let connection = Self::connect(address, &request).await?;
+        Ok((connection.session().timeout_ms > 0).then_some(connection))
+    }
+
+    async fn connect(address: SocketAddr, request: &ConnectRequest) -> Result<Self> {
         let stream = SystemNetwork.connect(address).await?;
-        let request =
-            ConnectRequest { timeout_ms: SESSION_TIMEOUT_MS, ..ConnectRequest::default() };
-        let client = RawClient::handshake(stream, &request).await?;
+        let client = RawClient::handshake(stream, request).await?;
         Ok(Self { client, last_answered: Xid(0), unclaimed_events: 0 })
+    }
+
+    pub fn session(&self) -> &ConnectResponse {
+        &self.client.session
     }
 
     /// Opens `count` connections, spread evenly over the addresses.

@@ -1,7 +1,8 @@
 //! The load generators. Each takes a [`Round`], sets up its znodes or keys, runs for the round's
 //! time, and returns a [`Measurement`](crate::meter::Measurement). Setting up and cleaning up are
-//! not measured.
+//! not measured. The [`bystander`] instead measures what others do to it.
 
+pub mod bystander;
 pub mod classic_lock;
 pub mod command;
 pub mod etcd;

@@ -45,10 +45,12 @@ impl Row {
         }
     }
 
-    /// How many times better Paddock's median is than the peer's, if the peer was run.
+    /// How many times better Paddock's median is than the peer's, if the peer was run and no
+    /// bystander gave up.
     pub fn ratio(&self) -> Option<f64> {
-        let ours = Summary::of(&self.ours)?.median;
-        let theirs = Summary::of(&self.theirs)?.median;
+        let median = |rounds| Some(Summary::of(rounds).filter(|it| it.gave_up == 0)?.median);
+        let ours = median(&self.ours)?;
+        let theirs = median(&self.theirs)?;
         Some(if self.unit == Unit::PerSecond { ours / theirs } else { theirs / ours })
     }
 }
@@ -56,6 +58,8 @@ impl Row {
 /// One system's rounds, summed up.
 pub struct Summary {
     pub median: f64,
+    /// The number of rounds in which a bystander gave up.
+    pub gave_up: usize,
     /// The range of the rounds, as a share of the median.
     pub spread: f64,
     /// The median, 99th-percentile and longest latencies of the median round.
@@ -71,6 +75,7 @@ impl Summary {
         let middle = rounds[rounds.len() / 2];
         Some(Self {
             median: middle.value,
+            gave_up: rounds.iter().filter(|round| round.value.is_infinite()).count(),
             spread: range / middle.value,
             latencies_ms: middle
                 .latencies

@@ -33,9 +33,15 @@ pub fn table(rows: &[Row]) -> String {
     table
 }
 
-/// The median of the rounds, plus or minus half their range.
+/// The median of the rounds, plus or minus half their range. A round in which a bystander gave up
+/// must not hide behind the median.
 fn figure_cell(rounds: &[Measurement], unit: Unit) -> String {
-    let Some(Summary { median, spread, .. }) = Summary::of(rounds) else { return String::new() };
+    let Some(Summary { median, gave_up, spread, .. }) = Summary::of(rounds) else {
+        return String::new();
+    };
+    if gave_up > 0 {
+        return format!("gave up in {gave_up} of {}", rounds.len());
+    }
     let mut cell = format!("{}{unit}", three_figures(median));
     if rounds.len() > 1 {
         cell += &format!(" ±{:.0}%", 100.0 * spread / 2.0);
@@ -106,6 +112,19 @@ mod tests {
         };
         let line =
             "| restart | 10.0 ms ±10% |  | ZooKeeper | 20.0 ms |  | 2.00× | 2.5×, missed |\n";
+        assert_eq!(table(&[row]), format!("{HEADER}{line}"));
+    }
+
+    #[test]
+    fn a_row_says_in_how_many_rounds_the_bystander_gave_up() {
+        let second = Some(std::time::Duration::from_secs(1));
+        let row = Row {
+            peer: Some("ZooKeeper".into()),
+            ours: [second, None, second].map(Measurement::of_wait).into(),
+            theirs: [second; 3].map(Measurement::of_wait).into(),
+            ..Row::new("kill", Unit::Millis)
+        };
+        let line = "| kill | gave up in 1 of 3 |  | ZooKeeper | 1,000 ms ±0% |  |  |  |\n";
         assert_eq!(table(&[row]), format!("{HEADER}{line}"));
     }
 }

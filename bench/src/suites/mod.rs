@@ -1,19 +1,21 @@
-//! The three groups of rows. Each appends to the rows as it goes, so an interrupted run keeps what
+//! The groups of rows. Each appends to the rows as it goes, so an interrupted run keeps what
 //! it has.
 
 mod compare;
 mod fill;
 mod lifetime;
+mod outage;
 mod scale;
 
 use anyhow::{Result, ensure};
 
 use crate::options::Options;
 use crate::report::Row;
-use crate::systems::System;
+use crate::systems::{Paddock, System};
 
 pub async fn run(options: &Options, rows: &mut Vec<Row>) -> Result<()> {
-    let paddock = System::Paddock(options.paddock_binary()?);
+    let paddock =
+        System::Paddock(Paddock { binary: options.paddock_binary()?, threads: options.threads });
     if options.servers.is_empty() {
         compare::run(&paddock, options, rows).await?;
         if options.selects("lifetime") {
@@ -22,6 +24,7 @@ pub async fn run(options: &Options, rows: &mut Vec<Row>) -> Result<()> {
         if options.selects("scale") {
             scale::run(&paddock, rows).await?;
         }
+        outage::run(&paddock, options, rows).await?;
     } else {
         compare::run_on_given_servers(&paddock, options, rows).await?;
     }

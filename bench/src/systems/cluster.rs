@@ -1,22 +1,25 @@
 //! A running cluster of one system. Members are named by their indexes in [`Cluster::addresses`].
 
+use std::fs;
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use nix::sys::signal::Signal;
-use paddock_client::Client;
+use paddock_client::{Admin, Client};
 use paddock_proto::admin::Status;
 use paddock_testkit::{Ensemble, Process, words};
-use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 
-use super::launch::prepare_member;
-use super::procfs;
+use super::slow_link::SlowLinks;
 use super::system::{Environment, System};
+use super::{launch, procfs, strace};
 use crate::clients::etcd::Etcd;
 use crate::clients::raw::Connection;
 use crate::clients::redis::Redis;
+
+const SLOW_DISK_FSYNC_DELAY: Duration = Duration::from_millis(2);
+const SLOW_LINKS_ROUND_TRIP: Duration = Duration::from_millis(1);
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -31,20 +34,24 @@ pub struct Cluster {
     pub system: System,
     pub addresses: Vec<SocketAddr>,
     members: Vec<MemberProcess>,
-    _ensemble: Option<Ensemble>,
+    links: Option<SlowLinks>,
+    ensemble: Option<Ensemble>,
 }
 
 struct MemberProcess {
-    command: Command,
     /// The leader of a process group, so that signals also reach a server that runs under strace.
     process: Process,
+    /// The strace that was attached to the running member, if any.
+    tracer: Option<Process>,
+    fsync_delay: Option<Duration>,
 }
 
 impl Cluster {
     /// Servers that were started elsewhere. They can be loaded, but not signalled or observed in
     /// `/proc`.
     pub fn external(system: System, addresses: &[SocketAddr]) -> Self {
-        Self { system, addresses: addresses.into(), members: Vec::new(), _ensemble: None }
+        let addresses = addresses.into();
+        Self { system, addresses, members: Vec::new(), links: None, ensemble: None }
     }
 
     /// Starts a new cluster, and waits until every member serves.
@@ -55,50 +62,112 @@ impl Cluster {
             _ => 3,
         };
         let ensemble = Ensemble::new(size)?;
-        let mut members = Vec::new();
-        for index in 0..size {
-            let mut command = prepare_member(system, environment, &ensemble, index)?;
-            let process = Process::spawn_group(&mut command)
-                .with_context(|| format!("cannot start {system}; is it built?"))?;
-            members.push(MemberProcess { command, process });
+        let mut cluster = Self::external(system.clone(), &ensemble.client_addresses());
+        if environment == Environment::SlowLinks {
+            cluster.links = Some(SlowLinks::start(&ensemble, SLOW_LINKS_ROUND_TRIP).await?);
         }
-        let addresses = ensemble.client_addresses();
-        let cluster =
-            Self { system: system.clone(), addresses, members, _ensemble: Some(ensemble) };
+        for index in 0..size {
+            launch::write_zoo_cfg(&ensemble, index, environment)?;
+        }
+        cluster.ensemble = Some(ensemble);
+
+        let fsync_delay = (environment == Environment::SlowDisk).then_some(SLOW_DISK_FSYNC_DELAY);
+        for index in 0..size {
+            cluster.members.push(cluster.spawn(index, fsync_delay)?);
+        }
         for index in 0..size {
             cluster.wait_until_serving(index).await?;
         }
         Ok(cluster)
     }
 
+    /// Adds `delay` to each fsync of a running member, also after a restart.
+    pub async fn slow_fsyncs(&mut self, index: usize, delay: Duration) -> Result<()> {
+        let pid = self.pid(index)?;
+        let mut tracer = Process::spawn(&mut strace::attach(pid, delay))?;
+        while !procfs::is_traced(pid)? {
+            ensure!(tracer.try_wait()?.is_none(), "strace cannot attach to a running process");
+            sleep(PROBE_INTERVAL).await;
+        }
+        self.members[index].tracer = Some(tracer);
+        self.members[index].fsync_delay = Some(delay);
+        Ok(())
+    }
+
+    /// Changes the delay between the members of a cluster that was started with slow links.
+    pub fn set_round_trip(&self, round_trip: Duration) -> Result<()> {
+        self.links.as_ref().context("the cluster has no proxies")?.set_round_trip(round_trip);
+        Ok(())
+    }
+
     pub fn signal(&self, index: usize, signal: Signal) -> Result<()> {
         self.members[index].process.signal(signal)
     }
 
+    /// Kills a member, if it still runs, and waits until it is gone.
+    pub async fn kill(&mut self, index: usize) -> Result<()> {
+        let member = &mut self.members[index];
+        // The tracer could keep a dying thread, and so the member's sockets, until a delay ends.
+        // It is killed second, so that no fsync returns early.
+        member.process.signal(Signal::SIGKILL).ok();
+        member.tracer = None;
+        member.process.kill().await
+    }
+
     /// Kills a member and starts it again. Returns the time from that start until it serves.
     pub async fn restart(&mut self, index: usize) -> Result<Duration> {
-        let member = &mut self.members[index];
-        member.process.kill().await?;
+        self.kill(index).await?;
         let began = Instant::now();
-        member.process = Process::spawn_group(&mut member.command)?;
+        self.members[index] = self.spawn(index, self.members[index].fsync_delay)?;
         self.wait_until_serving(index).await?;
         Ok(began.elapsed())
     }
 
+    /// Kills all members at once and starts them again, but does not wait until they serve.
+    pub async fn restart_all(&mut self) -> Result<()> {
+        let indexes = 0..self.members.len();
+        for index in indexes.clone() {
+            self.signal(index, Signal::SIGKILL)?;
+        }
+        for index in indexes.clone() {
+            self.kill(index).await?;
+        }
+        for index in indexes {
+            self.members[index] = self.spawn(index, self.members[index].fsync_delay)?;
+        }
+        Ok(())
+    }
+
     /// The leader of a Paddock or ZooKeeper cluster.
     pub async fn leader(&self) -> Result<usize> {
-        for (index, address) in self.addresses.iter().enumerate() {
-            let answer = words::ask(&address.to_string(), "srvr").await;
-            if answer.is_ok_and(|answer| answer.contains("Mode: leader")) {
+        for index in 0..self.addresses.len() {
+            if self.is_leader(index).await {
                 return Ok(index);
             }
         }
         bail!("no leader")
     }
 
+    pub async fn is_leader(&self, index: usize) -> bool {
+        words::mode(&self.addresses[index].to_string()).await.is_some_and(|mode| mode == "leader")
+    }
+
     /// The member after `leader`, which is a follower.
     pub fn follower_of(&self, leader: usize) -> usize {
         (leader + 1) % self.addresses.len()
+    }
+
+    /// The client address of the follower whose fsyncs are delayed least.
+    pub fn healthiest_follower_of(&self, leader: usize) -> SocketAddr {
+        let followers = (0..self.members.len()).filter(|index| *index != leader);
+        let healthiest = followers.min_by_key(|index| self.members[*index].fsync_delay);
+        self.addresses[healthiest.expect("a replicated cluster has followers")]
+    }
+
+    /// The administrator's handle on one member of a Paddock cluster.
+    pub fn admin(&self, index: usize) -> Result<Admin> {
+        let token = fs::read_to_string(self.ensemble()?.dir(index).join("paddock/admin-token"))?;
+        Ok(Client::builder().admin(&self.addresses[index].to_string())?.token(&token))
     }
 
     /// The status of each member of a Paddock cluster, if it answers.
@@ -128,7 +197,22 @@ impl Cluster {
     }
 
     fn pids(&self) -> Result<Vec<u32>> {
-        self.members.iter().map(|member| member.process.id().context("a member is down")).collect()
+        (0..self.members.len()).map(|index| self.pid(index)).collect()
+    }
+
+    fn pid(&self, index: usize) -> Result<u32> {
+        self.members[index].process.id().context("a member is down")
+    }
+
+    fn ensemble(&self) -> Result<&Ensemble> {
+        self.ensemble.as_ref().context("the cluster was started elsewhere")
+    }
+
+    fn spawn(&self, index: usize, fsync_delay: Option<Duration>) -> Result<MemberProcess> {
+        let mut command = launch::command(&self.system, self.ensemble()?, index, fsync_delay)?;
+        let process = Process::spawn_group(&mut command)
+            .with_context(|| format!("cannot start {}; is it built?", self.system))?;
+        Ok(MemberProcess { process, tracer: None, fsync_delay })
     }
 
     async fn wait_until_serving(&self, index: usize) -> Result<()> {

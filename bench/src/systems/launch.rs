@@ -1,13 +1,15 @@
 //! The command line and the files of each member. Paddock and ZooKeeper get the same `zoo.cfg`.
 
 use std::fs::File;
+use std::time::Duration;
 
 use anyhow::Result;
-use paddock_testkit::{Ensemble, loopback, zookeeper};
+use paddock_testkit::{Ensemble, PeerPorts, loopback, zookeeper};
 use tokio::process::Command;
 
-use super::slow_link;
-use super::system::{ETCD, Environment, REDIS, STRACE, System};
+use super::slow_link::{MEMBER_IP, PROXY_IP};
+use super::strace;
+use super::system::{ETCD, Environment, REDIS, System};
 
 /// ZooKeeper's sample settings, with TTL znodes and with no limit on connections from one address.
 const ZOO_CFG_SETTINGS: &str =
@@ -15,45 +17,46 @@ const ZOO_CFG_SETTINGS: &str =
 
 const JVM_OPTIONS: [&str; 2] = ["-Xmx2g", "-XX:+UseParallelGC"];
 
-/// Writes a member's files, and returns the command that runs it. The member's output goes to the
-/// file `log` in its directory.
-pub fn prepare_member(
+/// Writes a member's `myid` and `zoo.cfg`. With slow links, it reaches the others through their
+/// proxies.
+pub fn write_zoo_cfg(ensemble: &Ensemble, index: usize, environment: Environment) -> Result<()> {
+    let mut settings = ZOO_CFG_SETTINGS.to_owned();
+    for (peer, PeerPorts { quorum, election }) in ensemble.peer_ports().into_iter().enumerate() {
+        let is_proxied = environment == Environment::SlowLinks && peer != index;
+        let ip = if is_proxied { PROXY_IP } else { MEMBER_IP };
+        settings += &format!("server.{}={ip}:{quorum}:{election}\n", peer + 1);
+    }
+    Ok(ensemble.write_config_with_peers(index, &settings, &[])?)
+}
+
+/// The command that runs a member, with `fsync_delay` added to each fsync. The member's output is
+/// appended to the file `log` in its directory.
+pub fn command(
     system: &System,
-    environment: Environment,
     ensemble: &Ensemble,
     index: usize,
+    fsync_delay: Option<Duration>,
 ) -> Result<Command> {
+    let dir = ensemble.dir(index);
     let mut command = match system {
-        System::Paddock(binary) => {
-            write_zoo_cfg(ensemble, index, environment)?;
-            let mut paddock = Command::new(std::path::absolute(binary)?);
-            paddock.arg("serve").arg("--config").arg(ensemble.config_path(index));
-            paddock
+        System::Paddock(paddock) => {
+            let mut serve = Command::new(std::path::absolute(&paddock.binary)?);
+            serve.arg("serve").arg("--config").arg(ensemble.config_path(index));
+            if let Some(threads) = paddock.threads {
+                serve.args(["--threads", &threads.to_string()]);
+            }
+            serve
         }
-        System::ZooKeeper => {
-            write_zoo_cfg(ensemble, index, environment)?;
-            zookeeper::command(&JVM_OPTIONS, &ensemble.config_path(index))?
-        }
+        System::ZooKeeper => zookeeper::command(&JVM_OPTIONS, &ensemble.config_path(index))?,
         System::Etcd => etcd_command(ensemble, index),
         System::Redis => redis_command(ensemble, index),
     };
-    if environment == Environment::SlowDisk {
-        command = with_slow_fsyncs(&command);
+    if let Some(delay) = fsync_delay {
+        command = strace::wrap(&command, delay);
     }
-    let dir = ensemble.dir(index);
-    let log = File::create(dir.join("log"))?;
+    let log = File::options().create(true).append(true).open(dir.join("log"))?;
     command.current_dir(dir).stdout(log.try_clone()?).stderr(log);
     Ok(command)
-}
-
-fn write_zoo_cfg(ensemble: &Ensemble, index: usize, environment: Environment) -> Result<()> {
-    let mut peers = ensemble.peer_ports();
-    for (peer, ports) in peers.iter_mut().enumerate() {
-        if environment == Environment::SlowLinks && peer != index {
-            ports.quorum = slow_link::start_proxy(loopback(ports.quorum))?;
-        }
-    }
-    Ok(ensemble.write_config_with_peers(index, ZOO_CFG_SETTINGS, &peers)?)
 }
 
 fn etcd_command(ensemble: &Ensemble, index: usize) -> Command {
@@ -80,17 +83,4 @@ fn redis_command(ensemble: &Ensemble, index: usize) -> Command {
     let mut redis = Command::new(REDIS);
     redis.args(["--bind", "127.0.0.1", "--port", &port, "--save", ""]);
     redis
-}
-
-/// Runs a command under strace, which delays the return of each fsync by 2,000 µs. The seccomp
-/// filter keeps all other system calls at full speed.
-fn with_slow_fsyncs(command: &Command) -> Command {
-    let mut strace = Command::new(STRACE);
-    strace
-        .args(["-f", "-o", "/dev/null", "--seccomp-bpf"])
-        .args(["-e", "trace=fsync,fdatasync"])
-        .args(["-e", "inject=fsync,fdatasync:delay_exit=2000"])
-        .arg(command.as_std().get_program())
-        .args(command.as_std().get_args());
-    strace
 }

@@ -11,10 +11,18 @@ const TICKS_PER_SECOND: f64 = 100.0;
 const UTIME_FIELD: usize = 11;
 
 pub fn resident_mb(pid: u32) -> Result<f64> {
+    Ok(status_number(pid, "VmRSS:")? * 1024.0 / 1e6)
+}
+
+pub fn is_traced(pid: u32) -> Result<bool> {
+    Ok(status_number(pid, "TracerPid:")? != 0.0)
+}
+
+fn status_number(pid: u32, label: &str) -> Result<f64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let value = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
-    let kib: f64 = value.context("/proc has no VmRSS")?.trim_end_matches("kB").trim().parse()?;
-    Ok(kib * 1024.0 / 1e6)
+    let value = status.lines().find_map(|line| line.strip_prefix(label));
+    let value = value.with_context(|| format!("/proc has no {label}"))?;
+    Ok(value.trim_end_matches("kB").trim().parse()?)
 }
 
 /// The time that the process has spent on a processor, in user mode and in the kernel.

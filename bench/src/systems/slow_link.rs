@@ -1,18 +1,27 @@
-//! A TCP proxy that adds latency, but does not limit throughput.
+//! TCP proxies that add latency between members, but do not limit throughput.
 //!
-//! The proxy uses threads of its own, because tokio's timers count whole milliseconds. Each
+//! Each port on which a member listens for the others has a proxy at the same port of [`PROXY_IP`].
+//! The proxies use threads of their own, because tokio's timers count whole milliseconds. Each
 //! direction of a connection has one thread that reads and one that writes, so a delay never holds
 //! up the next read.
 
 use std::io::{self, Read, Write};
-use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::net::{Shutdown, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use paddock_testkit::loopback;
+use paddock_testkit::{Ensemble, PeerPorts};
+use tokio::net::TcpListener;
+use tokio::task::JoinSet;
 
-const ONE_WAY_DELAY: Duration = Duration::from_micros(500);
+pub const MEMBER_IP: &str = "127.0.0.1";
+pub const PROXY_IP: &str = "127.0.0.2";
+
+/// Where the sender's address begins, in the first message to ZooKeeper's election port.
+const ELECTION_ADDRESS_OFFSET: usize = 20;
 
 const MAX_CHUNK_BYTES: usize = 256 << 10;
 
@@ -24,41 +33,101 @@ struct Chunk {
     bytes: Vec<u8>,
 }
 
-/// Starts a proxy to `target`, which runs until the benchmark exits. Returns its port on loopback.
-pub fn start_proxy(target: SocketAddr) -> io::Result<u16> {
-    let listener = TcpListener::bind(loopback(0))?;
-    let port = listener.local_addr()?.port();
-    thread::spawn(move || {
-        for dialler in listener.incoming().flatten() {
-            // If the target is down, the dialler sees its connection closed, and tries again.
-            relay(&dialler, target).ok();
+/// The proxies of one cluster. Dropping them closes their ports.
+pub struct SlowLinks {
+    round_trip: RoundTrip,
+    acceptors: JoinSet<io::Result<()>>,
+}
+
+/// The round trip in microseconds, which all the threads of a cluster's proxies share.
+type RoundTrip = Arc<AtomicU64>;
+
+/// The proxy of one port.
+#[derive(Clone)]
+struct Proxy {
+    port: u16,
+    is_for_elections: bool,
+    round_trip: RoundTrip,
+}
+
+impl SlowLinks {
+    pub async fn start(ensemble: &Ensemble, round_trip: Duration) -> io::Result<Self> {
+        let mut links = Self { round_trip: RoundTrip::default(), acceptors: JoinSet::new() };
+        links.set_round_trip(round_trip);
+        for PeerPorts { quorum, election } in ensemble.peer_ports() {
+            for port in [quorum, election] {
+                let listener = TcpListener::bind((PROXY_IP, port)).await?;
+                let round_trip = links.round_trip.clone();
+                let proxy = Proxy { port, is_for_elections: port == election, round_trip };
+                links.acceptors.spawn(proxy.accept(listener));
+            }
         }
-    });
-    Ok(port)
+        Ok(links)
+    }
+
+    /// This applies to open connections too.
+    pub fn set_round_trip(&self, round_trip: Duration) {
+        self.round_trip.store(round_trip.as_micros() as u64, Ordering::Relaxed);
+    }
 }
 
-fn relay(dialler: &TcpStream, target: SocketAddr) -> io::Result<()> {
-    let acceptor = TcpStream::connect(target)?;
-    carry(dialler.try_clone()?, acceptor.try_clone()?)?;
-    carry(acceptor, dialler.try_clone()?)
-}
-
-/// Starts the two threads for one direction.
-fn carry(from: TcpStream, to: TcpStream) -> io::Result<()> {
-    to.set_nodelay(true)?;
-    let (sender, receiver) = sync_channel(MAX_CHUNKS_IN_FLIGHT);
-    thread::spawn(move || read_chunks(from, &sender));
-    thread::spawn(move || write_chunks_when_due(receiver, to));
-    Ok(())
-}
-
-fn read_chunks(mut from: TcpStream, chunks: &SyncSender<Chunk>) {
-    let mut buffer = vec![0; MAX_CHUNK_BYTES];
-    while let Ok(length @ 1..) = from.read(&mut buffer) {
-        let chunk = Chunk { due: Instant::now() + ONE_WAY_DELAY, bytes: buffer[..length].to_vec() };
-        if chunks.send(chunk).is_err() {
-            return;
+impl Proxy {
+    async fn accept(self, listener: TcpListener) -> io::Result<()> {
+        loop {
+            let dialler = listener.accept().await?.0.into_std()?;
+            dialler.set_nonblocking(false)?;
+            let proxy = self.clone();
+            // If the member is down, the dialler sees its connection closed, and tries again.
+            thread::spawn(move || proxy.relay(dialler).ok());
         }
+    }
+
+    fn relay(self, dialler: TcpStream) -> io::Result<()> {
+        // TCP's handshake takes a round trip, and so does a refusal.
+        thread::sleep(self.round_trip());
+        let acceptor = TcpStream::connect((MEMBER_IP, self.port))?;
+        self.clone().carry(dialler.try_clone()?, acceptor.try_clone()?)?;
+        self.carry(acceptor, dialler)
+    }
+
+    /// Starts the two threads for one direction.
+    fn carry(self, from: TcpStream, to: TcpStream) -> io::Result<()> {
+        to.set_nodelay(true)?;
+        let (sender, receiver) = sync_channel(MAX_CHUNKS_IN_FLIGHT);
+        thread::spawn(move || self.read_chunks(from, &sender));
+        thread::spawn(move || write_chunks_when_due(receiver, to));
+        Ok(())
+    }
+
+    /// The last chunk is empty, so that the end of the connection is delayed too.
+    fn read_chunks(&self, mut from: TcpStream, chunks: &SyncSender<Chunk>) {
+        let mut buffer = vec![0; MAX_CHUNK_BYTES];
+        loop {
+            let length = from.read(&mut buffer).unwrap_or(0);
+            let due = Instant::now() + self.round_trip() / 2;
+            let mut bytes = buffer[..length].to_vec();
+            if self.is_for_elections {
+                translate_election_address(&mut bytes);
+            }
+            if chunks.send(Chunk { due, bytes }).is_err() || length == 0 {
+                return;
+            }
+        }
+    }
+
+    fn round_trip(&self) -> Duration {
+        Duration::from_micros(self.round_trip.load(Ordering::Relaxed))
+    }
+}
+
+/// A ZooKeeper that is dialled by a lower id hangs up, and dials the address that the caller gave
+/// for itself. That connection would bypass the proxies, so the address is replaced, as by a NAT.
+fn translate_election_address(message: &mut [u8]) {
+    let ip = message.get_mut(ELECTION_ADDRESS_OFFSET..ELECTION_ADDRESS_OFFSET + PROXY_IP.len());
+    if let Some(ip) = ip
+        && ip == MEMBER_IP.as_bytes()
+    {
+        ip.copy_from_slice(PROXY_IP.as_bytes());
     }
 }
 

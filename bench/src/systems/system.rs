@@ -1,5 +1,6 @@
 //! Which systems can be measured, and in which environments.
 
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use crate::loads::java;
@@ -11,13 +12,19 @@ pub const STRACE: &str = "/usr/bin/strace";
 
 #[derive(Clone, PartialEq, Eq, strum::Display)]
 pub enum System {
-    /// Paddock, with the path of its binary.
     #[strum(to_string = "Paddock")]
-    Paddock(PathBuf),
+    Paddock(Paddock),
     ZooKeeper,
     #[strum(to_string = "etcd")]
     Etcd,
     Redis,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Paddock {
+    pub binary: PathBuf,
+    /// The worker threads of each member, if Paddock is not to choose.
+    pub threads: Option<NonZeroUsize>,
 }
 
 impl System {
@@ -39,7 +46,7 @@ pub enum Environment {
     FiveMembers,
     /// Each fsync takes 2 ms longer.
     SlowDisk,
-    /// A round trip between members takes 1 ms longer.
+    /// A round trip between members takes 1 ms longer, until the cluster is given another delay.
     SlowLinks,
 }
 

@@ -18,6 +18,7 @@ mod locks;
 mod members;
 mod output;
 mod run;
+mod runtime;
 mod signals;
 mod status;
 mod subtree;
@@ -27,12 +28,10 @@ mod watchdog;
 
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 use paddock_client::Client;
-use tokio::runtime::{Builder, Runtime};
 use tracing_subscriber::EnvFilter;
 
 #[global_allocator]
@@ -41,8 +40,6 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 // The default log filters. The variable `PADDOCK_LOG` replaces them.
 const SERVER_LOG_FILTER: &str = "warn,paddock=info,openraft=off";
 const CLIENT_LOG_FILTER: &str = "warn";
-
-const RETURN_MEMORY_EVERY: Duration = Duration::from_secs(1);
 
 /// A ZooKeeper-compatible coordination service, with locks that are safe in production.
 #[derive(Parser)]
@@ -105,27 +102,34 @@ enum InSession {
 }
 
 fn main() -> ExitCode {
-    let arguments = Arguments::parse();
-    let result = match arguments.command {
+    let Arguments { command, connection, json } = Arguments::parse();
+    let printer = output::Printer { json };
+    let result = match command {
         // The watchdog must run before any other thread exists, so it gets no runtime.
         Command::Watchdog => watchdog::run().map(|()| ExitCode::SUCCESS),
         Command::Launcher(launcher) => Ok(launcher.run()),
-        _ => runtime(&arguments.command).and_then(|runtime| runtime.block_on(run(arguments))),
+        Command::Cluster(cluster) => {
+            log_to_stderr(SERVER_LOG_FILTER, printer);
+            cluster.run(printer).map(|()| ExitCode::SUCCESS)
+        }
+        Command::Serve(serve) => {
+            log_to_stderr(SERVER_LOG_FILTER, printer);
+            serve.run(printer).map(|()| ExitCode::SUCCESS)
+        }
+        _ => {
+            log_to_stderr(CLIENT_LOG_FILTER, printer);
+            runtime::run_client(run_client(command, connection, printer))
+        }
     };
     result.unwrap_or_else(|error| exit::report(&error))
 }
 
-async fn run(Arguments { command, connection, json }: Arguments) -> Result<ExitCode> {
-    let printer = output::Printer { json };
-    if command.is_server() {
-        log_to_stderr(SERVER_LOG_FILTER, printer);
-        std::thread::spawn(return_freed_memory);
-    } else {
-        log_to_stderr(CLIENT_LOG_FILTER, printer);
-    }
+async fn run_client(
+    command: Command,
+    connection: connect::Options,
+    printer: output::Printer,
+) -> Result<ExitCode> {
     match command {
-        Command::Cluster(cluster) => cluster.run(printer).await?,
-        Command::Serve(serve) => serve.run(printer).await?,
         Command::InSession(command) => {
             let work = async |client: &Client| command.run(client, printer).await;
             connection.in_session(connection.builder()?, work).await?
@@ -143,15 +147,11 @@ async fn run(Arguments { command, connection, json }: Arguments) -> Result<ExitC
             clap_complete::generate(shell, &mut Arguments::command(), "paddock", &mut script);
             std::io::stdout().write_all(&script)?;
         }
-        Command::Watchdog | Command::Launcher(_) => unreachable!("`main` runs these itself"),
+        Command::Cluster(_) | Command::Serve(_) | Command::Watchdog | Command::Launcher(_) => {
+            unreachable!("`main` runs these itself")
+        }
     }
     Ok(ExitCode::SUCCESS)
-}
-
-impl Command {
-    fn is_server(&self) -> bool {
-        matches!(self, Self::Cluster(_) | Self::Serve(_))
-    }
 }
 
 impl InSession {
@@ -162,15 +162,6 @@ impl InSession {
             Self::Acl(command) => command.run(client, printer).await,
             Self::Locks(command) => command.run(client, printer).await,
         }
-    }
-}
-
-/// Keeps giving freed memory back to the operating system. By itself the allocator does that only
-/// while it is busy, so an idle member would stay at its peak size.
-fn return_freed_memory() {
-    loop {
-        std::thread::sleep(RETURN_MEMORY_EVERY);
-        mimalloc::collect(false);
     }
 }
 
@@ -185,15 +176,4 @@ fn log_to_stderr(default_filter: &str, printer: output::Printer) {
     } else {
         logger.with_ansi(std::io::stderr().is_terminal()).init();
     }
-}
-
-/// Builds the async runtime. A server gets half the cores, because its I/O threads and the kernel's
-/// network work need the rest. A client command gets one thread.
-fn runtime(command: &Command) -> Result<Runtime> {
-    let workers = std::thread::available_parallelism()?.get() / 2;
-    Ok(if command.is_server() && workers > 1 {
-        Builder::new_multi_thread().worker_threads(workers).enable_all().build()?
-    } else {
-        Builder::new_current_thread().enable_all().build()?
-    })
 }

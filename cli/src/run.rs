@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::output::Printer;
+use crate::runtime::{self, Threads};
 
 const DEFAULT_PORT: u16 = 2181;
 const DEFAULT_HTTP_PORT: u16 = 7181;
@@ -39,10 +40,16 @@ pub struct Cluster {
     /// The directory in which the members keep their data
     #[arg(long, value_name = "DIR", default_value = "paddock-data/cluster")]
     data_dir: PathBuf,
+    #[command(flatten)]
+    threads: Threads,
 }
 
 impl Cluster {
-    pub async fn run(self, printer: Printer) -> Result<()> {
+    pub fn run(self, printer: Printer) -> Result<()> {
+        runtime::run_server(self.threads.count(None), self.serve(printer))
+    }
+
+    async fn serve(self, printer: Printer) -> Result<()> {
         let mut stop = Stop::listen()?;
         allow_many_connections();
         let first_http =
@@ -127,6 +134,8 @@ pub struct Serve {
         conflicts_with = "config"
     )]
     data_dir: PathBuf,
+    #[command(flatten)]
+    threads: Threads,
     /// Check the configuration and the data directory, print the settings that are in effect, and
     /// exit
     #[arg(long)]
@@ -134,14 +143,20 @@ pub struct Serve {
 }
 
 impl Serve {
-    pub async fn run(self, printer: Printer) -> Result<()> {
+    pub fn run(self, printer: Printer) -> Result<()> {
         let config = self.configuration();
         if self.check {
-            return check(config, printer).await;
+            return runtime::run_client(check(config, printer));
         }
+        let config = config?;
+        let threads = self.threads.count(config.requested_worker_threads());
+        runtime::run_server(threads, Self::serve(config, printer))
+    }
+
+    async fn serve(config: Config, printer: Printer) -> Result<()> {
         let mut stop = Stop::listen()?;
         allow_many_connections();
-        let server = Server::start(config?).await?;
+        let server = Server::start(config).await?;
         let serving = async {
             server.ready().await?;
             let address = server.connect_string();
@@ -175,7 +190,9 @@ impl Serve {
         if let Some(address) = &self.http {
             config = config.http_address(address);
         }
-        Ok(config)
+        // The count is set even if it is the default, so that `--check` and `conf` show it.
+        let threads = self.threads.count(config.requested_worker_threads());
+        Ok(config.worker_threads(threads))
     }
 }
 

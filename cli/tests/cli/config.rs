@@ -61,6 +61,8 @@ async fn a_bad_file_is_refused_with_its_cause_and_nothing_is_written() -> Result
         ("adminTokenFile=/dev/null", None, "everyone may read the credential"),
         ("zookeeper.enforce.auth.enabled=true", None, "will not run less safely"),
         ("maxTreeBytes=5", None, "from 1 MiB to 16 GiB"),
+        ("workerThreads=0", None, "workerThreads must be from 1 to 1024, not 0"),
+        ("workerThreads=all", None, "as \"all\", but it must be a number of threads"),
         ("ssl.keyStore.location=/keys.jks", None, "will not run less safely"),
         ("authProvider.1=SASLAuthenticationProvider", None, "will not run less safely"),
         ("quorum.auth.enableSasl=TRUE", None, "will not run less safely"),
@@ -78,6 +80,34 @@ async fn a_bad_file_is_refused_with_its_cause_and_nothing_is_written() -> Result
         }
         run(&mut serve(config)).await?.assert_failed(1, cause);
         assert!(!dir.path().join("paddock").exists());
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_thread_count_comes_from_the_option_or_else_from_the_file() -> Result<()> {
+    let dir = TempDir::new()?;
+    let config = dir.path().join("zoo.cfg");
+    fs::write(&config, "dataDir=.\nclientPort=0\nclientPortAddress=127.0.0.1\nworkerThreads=3")?;
+    for (option, threads) in [(None, 3), (Some("--threads=5"), 5)] {
+        let checked = run(serve(&config).args(option).arg("--check").current_dir(&dir)).await?;
+        assert_contains(checked.text(), &format!("\nworkerThreads={threads}\n"));
+
+        let mut server = spawn(serve(&config).args(option).current_dir(&dir))?;
+        until_serving(&mut server).await?;
+        let tasks = format!("/proc/{}/task", server.id().unwrap());
+        // A thread takes its name only once it runs.
+        until(async || {
+            let names =
+                fs::read_dir(&tasks).unwrap().flatten().map(|task| task.path().join("comm"));
+            let names = names.flat_map(fs::read_to_string);
+            names.filter(|name| name == "paddock-worker\n").count() == threads
+        })
+        .await;
+        server.kill().await?;
+    }
+    for line in ["serve --threads 0", "cluster --threads 1025"] {
+        run(&mut paddock(line)).await?.assert_failed(2, "is not in 1..=1024");
     }
     Ok(())
 }

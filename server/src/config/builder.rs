@@ -66,6 +66,8 @@ pub struct Config {
     pub(crate) max_watches: usize,
     pub(crate) max_watches_per_connection: usize,
     pub(crate) max_buffered_bytes: usize,
+    /// How many threads the runtime should have. The library only checks and prints this.
+    pub(crate) worker_threads: Option<usize>,
     pub(crate) http_address: Option<String>,
     /// Further host names under which the dashboard answers.
     pub(crate) http_hosts: BTreeSet<String>,
@@ -87,6 +89,9 @@ pub struct Config {
 }
 
 impl Config {
+    /// The most worker threads that a configuration may ask for.
+    pub const MAX_WORKER_THREADS: usize = 1024;
+
     /// Makes the configuration of a single server that keeps its data in `data_dir`. The server has
     /// the number 1, and listens for clients on `127.0.0.1:2181`.
     pub fn new(data_dir: impl Into<PathBuf>) -> Self {
@@ -109,6 +114,7 @@ impl Config {
             max_watches: 8_000_000,
             max_watches_per_connection: 2_000_000,
             max_buffered_bytes: 1 << 30,
+            worker_threads: None,
             http_address: None,
             http_hosts: BTreeSet::new(),
             client_tls: None,
@@ -213,6 +219,20 @@ impl Config {
     /// member closes the connections with the largest buffers. The default is 1 GiB.
     pub fn max_buffered_bytes(self, max_buffered_bytes: usize) -> Self {
         Self { max_buffered_bytes, ..self }
+    }
+
+    /// Sets how many worker threads the member's tokio runtime should have, from 1 to
+    /// [`Config::MAX_WORKER_THREADS`].
+    ///
+    /// The library builds no runtime, so this takes effect only in a program that builds its own
+    /// from [`Config::requested_worker_threads`], as `paddock serve` does.
+    pub fn worker_threads(self, threads: usize) -> Self {
+        Self { worker_threads: Some(threads), ..self }
+    }
+
+    /// The number of threads that [`Config::worker_threads`] or the key `workerThreads` asks for.
+    pub fn requested_worker_threads(&self) -> Option<usize> {
+        self.worker_threads
     }
 
     /// Sets the `host:port` on which the member serves probes, metrics and the dashboard over HTTP.

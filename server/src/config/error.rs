@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use paddock_platform::TlsError;
 
-use super::builder::ServerId;
+use super::builder::{Config, ServerId};
 
 /// Why a configuration cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -50,4 +50,6 @@ pub enum ConfigError {
     SessionTimeouts(RangeInclusive<Duration>),
     #[error("a local cluster needs at least one member, and a free port number for each")]
     ClusterSize,
+    #[error("workerThreads must be from 1 to {most}, not {0}", most = Config::MAX_WORKER_THREADS)]
+    WorkerThreads(usize),
 }

@@ -26,6 +26,11 @@ impl Config {
         if !TREE_LIMITS.contains(&self.max_tree_bytes) {
             return Err(ConfigError::TreeLimit(self.max_tree_bytes));
         }
+        if let Some(threads) = self.worker_threads
+            && !(1..=Self::MAX_WORKER_THREADS).contains(&threads)
+        {
+            return Err(ConfigError::WorkerThreads(threads));
+        }
         if self.admin_token.as_ref().is_some_and(|token| !TOKEN_LENGTHS.contains(&token.0.len())) {
             return Err(ConfigError::WeakToken);
         }

@@ -43,6 +43,8 @@ pub enum Key {
     MaxWatchesPerConnection,
     #[strum(to_string = "maxBufferedBytes")]
     MaxBufferedBytes,
+    #[strum(to_string = "workerThreads")]
+    WorkerThreads,
     #[strum(to_string = "4lw.commands.whitelist")]
     FourLetterWords,
     #[strum(to_string = "enforce.auth.enabled")]

@@ -50,6 +50,7 @@ fn value_of(key: Key, config: &Config) -> Option<String> {
         Key::MaxWatches => config.max_watches.to_string(),
         Key::MaxWatchesPerConnection => config.max_watches_per_connection.to_string(),
         Key::MaxBufferedBytes => config.max_buffered_bytes.to_string(),
+        Key::WorkerThreads => config.worker_threads?.to_string(),
         Key::FourLetterWords => list(&config.words)?,
         Key::EnforceAuth => config.requires_certificate.to_string(),
         Key::EnforceAuthSchemes => config.requires_certificate.then_some(X509_SCHEME)?.into(),

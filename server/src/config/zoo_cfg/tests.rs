@@ -30,6 +30,7 @@ maxTreeBytes=13000000
 maxWatches=14
 maxWatchesPerConnection=15
 maxBufferedBytes=16
+workerThreads=17
 4lw.commands.whitelist=conf,srvr
 enforce.auth.enabled=true
 enforce.auth.schemes=x509

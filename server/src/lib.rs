@@ -44,6 +44,7 @@ mod error;
 #[doc(hidden)]
 pub mod fuzz;
 mod listeners;
+mod throttle;
 
 pub use config::{Config, ConfigError, ServerId};
 pub use error::ServerError;

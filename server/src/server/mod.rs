@@ -115,6 +115,7 @@ impl Server {
         let http_address = listeners.http.as_ref().map(local_address);
         let Layers { store, cluster, service, admin, .. } = &layers;
 
+        tasks.spawn(service.throttle.clone().run());
         let rounds = service.rounds.clone();
         tasks.spawn(rounds.run(cluster.read_index.clone(), cluster.initialisation.clone()));
         let client_port = Arc::new(layers.client_port());

@@ -24,6 +24,7 @@ use super::traffic::Traffic;
 use super::watches::Watches;
 use crate::cluster::HintSender;
 use crate::raft::Replicated;
+use crate::throttle::{SLICE, Throttle};
 
 /// What the tasks of all connections share.
 pub struct Driver {
@@ -34,6 +35,7 @@ pub struct Driver {
     pub(super) watches: Arc<Mutex<Watches>>,
     pub(super) rounds: Arc<Rounds>,
     pub(super) buffers: Arc<BufferBudget>,
+    pub(super) throttle: Arc<Throttle>,
     pub(super) traffic: Arc<Mutex<Traffic>>,
     pub(super) clock: Arc<dyn Clock>,
 }
@@ -52,7 +54,7 @@ impl Driver {
             let may_take_more = self.answer_what_is_ready(connection, backpressure);
             // A full outbox took long to fill, so other connections on this thread go first.
             if connection.lock().outbox.is_full() && !output.has_remaining() {
-                tokio::task::yield_now().await;
+                self.throttle.admit(SLICE).await;
             }
             let phase = self.release_output(connection, &mut output);
             self.record_buffers(connection, input.capacity() + output.get_ref().capacity());

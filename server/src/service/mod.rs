@@ -59,6 +59,7 @@ use crate::Config;
 use crate::cluster::{HintSender, Initialisation};
 use crate::raft::Replicated;
 use crate::storage::DataDir;
+use crate::throttle::Throttle;
 pub use attachments::Attached;
 use attachments::Attachments;
 use buffers::BufferBudget;
@@ -88,10 +89,12 @@ pub struct Service {
     attachments: Arc<Attachments>,
     pub rounds: Arc<Rounds>,
     pub hand_offs: Arc<HandOffs>,
+    pub throttle: Arc<Throttle>,
 }
 
 impl Service {
     pub fn new(config: Arc<Config>, replicated: Arc<Replicated>) -> Self {
+        let throttle = Arc::new(Throttle::default());
         let connections = Arc::new(Connections::default());
         let watches = Arc::new(Mutex::new(Watches::new(&config)));
         let buffers = Arc::new(BufferBudget::new(config.max_buffered_bytes, connections.clone()));
@@ -109,6 +112,7 @@ impl Service {
             attachments: Arc::new(attachments),
             rounds: Arc::new(rounds),
             hand_offs: Arc::new(hand_offs),
+            throttle,
         }
     }
 
@@ -145,6 +149,7 @@ impl Service {
             watches: self.watches.clone(),
             rounds: self.rounds.clone(),
             buffers: self.buffers.clone(),
+            throttle: self.throttle.clone(),
             traffic: self.traffic.clone(),
             clock: self.config.platform.clock.clone(),
         }

@@ -1,0 +1,145 @@
+//! The throttle, which keeps clients' and operators' work from crowding out Raft or each other.
+//!
+//! # The promise
+//!
+//! However much work waits, the runtime's queue holds only a few milliseconds of it. Yielding alone
+//! cannot do that: the queue is first in, first out, so 500 tasks that each work for 10 ms and then
+//! yield still delay a heartbeat by 5 s.
+//!
+//! # How it is kept
+//!
+//! A task says what a piece of work will cost, and waits until it is [admitted](Throttle::admit).
+//! Pieces of about the same cost share a queue, and each queue admits one [`SLICE`] of work for
+//! each worker thread. [`Throttle::run`] then allows the next slice, but only after the runtime has
+//! run its other tasks and polled its sockets and timers. So the queues share the time equally, and
+//! a small piece never waits behind a crowd of large ones. No work waits while the runtime is idle.
+//!
+//! Work is counted and not timed, so that a simulated run can be replayed. Its unit is the copying
+//! of one byte, which takes about a nanosecond.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::Poll;
+
+use futures_util::poll;
+use tokio::runtime::Handle;
+use tokio::sync::{Notify, Semaphore};
+use tokio::task::coop::unconstrained;
+
+/// About a millisecond of work. Longer work should be cut into pieces of this size, because nothing
+/// interrupts a piece that has been admitted.
+pub const SLICE: usize = 1 << 20;
+
+/// The most that a piece may cost in each queue.
+const QUEUE_LIMITS: [usize; 5] = [SLICE / 32, SLICE / 8, SLICE / 2, 2 * SLICE, usize::MAX];
+
+/// A member has one of these.
+pub struct Throttle {
+    /// The permits of each queue are the work that it may still admit.
+    queues: [Semaphore; QUEUE_LIMITS.len()],
+    /// Notified when a piece has begun to wait.
+    wanted: Notify,
+}
+
+impl Default for Throttle {
+    fn default() -> Self {
+        Self { queues: QUEUE_LIMITS.map(|_| Semaphore::new(SLICE)), wanted: Notify::new() }
+    }
+}
+
+impl Throttle {
+    /// Waits until the caller may do this much work, which it should then do without awaiting
+    /// anything else. It takes no lock unless it has to wait. Cancel safe.
+    pub async fn admit(&self, work: usize) {
+        let queue = &self.queues[QUEUE_LIMITS.partition_point(|limit| *limit < work)];
+        let work = u32::try_from(work).unwrap_or(u32::MAX);
+        match queue.try_acquire_many(work) {
+            Ok(permits) => permits.forget(),
+            // The box keeps the futures of idle connections small.
+            Err(_) => Box::pin(self.wait_in(queue, work)).await,
+        }
+    }
+
+    async fn wait_in(&self, queue: &Semaphore, work: u32) {
+        // The piece must be in its queue before `run` looks, and tokio's own budget could otherwise
+        // keep the first poll from putting it there.
+        let mut acquiring = pin!(unconstrained(queue.acquire_many(work)));
+        let acquired = match poll!(&mut acquiring) {
+            Poll::Ready(acquired) => acquired,
+            Poll::Pending => {
+                self.wanted.notify_one();
+                acquiring.await
+            }
+        };
+        acquired.expect("the queues are never closed").forget();
+    }
+
+    /// Admits the work that waits, for as long as the member lives.
+    pub async fn run(self: Arc<Self>) {
+        let allowed = SLICE * Handle::current().metrics().num_workers();
+        loop {
+            // A queue in which anything waits has no permits left.
+            if self.queues.iter().all(|queue| queue.available_permits() > 0) {
+                self.wanted.notified().await;
+            }
+            tokio::task::yield_now().await;
+            for queue in &self.queues {
+                queue.add_permits(allowed.saturating_sub(queue.available_permits()));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicUsize;
+    use std::sync::atomic::Ordering::Relaxed;
+
+    use tokio::task::yield_now;
+
+    use super::*;
+
+    const CROWD: usize = 500;
+
+    /// Starts a crowd of tasks that each do one piece of work, and counts those that have.
+    fn start_crowd(work: usize) -> (Arc<Throttle>, Arc<AtomicUsize>) {
+        let throttle = Arc::new(Throttle::default());
+        tokio::spawn(throttle.clone().run());
+        let done = Arc::new(AtomicUsize::new(0));
+        for _ in 0..CROWD {
+            let throttle = throttle.clone();
+            let done = done.clone();
+            tokio::spawn(async move {
+                throttle.admit(work).await;
+                done.fetch_add(1, Relaxed);
+            });
+        }
+        (throttle, done)
+    }
+
+    #[tokio::test]
+    async fn another_task_runs_between_any_few_slices_of_a_crowds_work() {
+        for work in [SLICE / 4, SLICE, 3 * SLICE] {
+            let (_, done) = start_crowd(work);
+            let mut seen = 0;
+            while seen < CROWD {
+                yield_now().await;
+                let now = done.load(Relaxed);
+                assert!((now - seen) * work <= 3 * SLICE, "{} pieces ran at once", now - seen);
+                seen = now;
+            }
+        }
+    }
+
+    #[tokio::test]
+    async fn small_pieces_do_not_wait_behind_a_crowd_of_large_ones() {
+        let (throttle, done) = start_crowd(SLICE);
+        while done.load(Relaxed) < 10 {
+            yield_now().await;
+        }
+        for _ in 0..40 {
+            throttle.admit(SLICE / 8).await;
+        }
+        assert!(done.load(Relaxed) < 30);
+    }
+}

@@ -44,6 +44,7 @@ mod error;
 #[doc(hidden)]
 pub mod fuzz;
 mod listeners;
+mod recent;
 mod throttle;
 
 pub use config::{Config, ConfigError, ServerId};

@@ -90,7 +90,7 @@ async fn a_large_snapshot_goes_to_a_follower_on_slow_disks_with_no_election_or_e
         creates.commit().await?;
     }
 
-    machine.set_fsyncs(Fsyncs::Slow);
+    machine.set_fsyncs(Fsyncs::Take(Duration::from_millis(20)));
     let term = status_of(&cluster, leader).term;
     let session = client.session_id();
 

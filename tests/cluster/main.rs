@@ -21,6 +21,7 @@ mod outages;
 mod recipes;
 mod replacement;
 mod sessions;
+mod slow_members;
 mod support;
 mod tree;
 mod versions;

@@ -47,6 +47,8 @@ macro_rules! planted_bug {
 pub enum Bug {
     /// A member acknowledges log entries before it has fsynced them to its WAL.
     AckBeforeSync,
+    /// Timeouts take no account of slow disks or far links.
+    ConstantTimeouts,
     /// A member answers a `sync` request without waiting for a ReadIndex round.
     ReadWithoutBarrier,
     /// A member answers pings without the leader's confirmation that the session is alive.

@@ -53,7 +53,8 @@ impl Orders {
                 self.carry_out(order.clone(), seen_version).await
             } else {
                 let request = Request::Manage(order.clone(), seen_version);
-                let answer = self.peers.call(leader, &request, ANSWER_WITHIN).await;
+                let limit = ANSWER_WITHIN + self.node.timing.slowest_election_time();
+                let answer = self.peers.call(leader, &request, limit).await;
                 answer.map_err(|error| Refusal::Unconfirmed(error.to_string()))?
             };
             match answer {

@@ -14,8 +14,14 @@ use paddock_platform::planted_bug;
 use crate::raft::{LogStore, RaftNode};
 use crate::storage::AsyncDir;
 
-/// After a crash, only corruption in a write more recent than this can be taken for a torn write.
+/// After a crash, only corruption in a write more recent than this and the linger can be taken for a
+/// torn write.
 const CHECKPOINT_EVERY: Duration = Duration::from_millis(500);
+
+/// On a slow disk, an fsync for a checkpoint alone would delay the next write or vote. So the
+/// checkpoint waits for company, for the time of this many fsyncs, which outlasts an election.
+const LINGER_FSYNCS: u32 = 8;
+const MAX_LINGER: Duration = Duration::from_secs(20);
 
 pub struct Checkpoints {
     pub node: Arc<RaftNode>,
@@ -31,7 +37,8 @@ impl Checkpoints {
             let membership = self.node.membership();
             self.log.watermarks.retain(|member| membership.contains(member));
             planted_bug!(DamageCutAsTornWrite => continue);
-            self.log.checkpoint().await?;
+            let linger = LINGER_FSYNCS * self.log.timing.fsync_time();
+            self.log.checkpoint(linger.min(MAX_LINGER)).await?;
         }
     }
 
@@ -39,7 +46,7 @@ impl Checkpoints {
     pub async fn note_clean_stop(&self) -> io::Result<()> {
         planted_bug!(DamageCutAsTornWrite => return Ok(()));
         self.log.fsync().await?;
-        self.log.checkpoint().await?;
+        self.log.checkpoint(Duration::ZERO).await?;
         let log_offset = self.log.durable_offset();
         Ok(self.files.run(move |dir| dir.note_clean_stop(log_offset)).await??)
     }

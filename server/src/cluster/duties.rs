@@ -18,7 +18,8 @@ use super::reaper::Reaper;
 use super::rollback::RollbackCheck;
 use super::tick::Ticker;
 use crate::raft::{
-    ApplyListener, FailOver, Forwarder, Handshake, Inbound, Peers, RaftNode, Scope, Store,
+    ApplyListener, Elections, FailOver, Forwarder, Handshake, Inbound, Peers, Prober, RaftNode,
+    Scope, Store,
 };
 use crate::{Config, ServerError};
 
@@ -48,7 +49,7 @@ impl Parts {
         let clock = &config.platform.clock;
         let scope = Scope { tasks, random: config.platform.random.clone() };
         let handshake = Arc::new(Handshake::new(config, store).await?);
-        let peers = Arc::new(Peers::new(handshake.clone(), files.clone()));
+        let peers = Arc::new(Peers::new(handshake.clone(), files.clone(), log.timing.clone()));
         let node = RaftNode::start(store, peers.clone(), listener, clock.clone(), &scope);
         let node = Arc::new(node.await.map_err(ServerError::failed)?);
 
@@ -63,7 +64,7 @@ impl Parts {
         Ok(Self {
             inbound: Inbound {
                 node: node.clone(),
-                fail_over: Arc::new(FailOver::new(node.clone(), peers.clone(), scope.clone())),
+                elections: Arc::new(Elections { node: node.clone(), random: scope.random.clone() }),
                 replicated: replicated.clone(),
                 log: log.clone(),
                 snapshots: snapshots.clone(),
@@ -105,6 +106,8 @@ pub struct Duties {
     peers: Arc<Peers>,
     rollback_check: RollbackCheck,
     forwarder: Forwarder,
+    prober: Prober,
+    elections: Arc<Elections>,
     bootstrap: Bootstrap,
     initialisation: Arc<Initialisation>,
     reconciler: Reconciler,
@@ -131,8 +134,15 @@ impl Duties {
                 node: node.clone(),
                 replicated: replicated.clone(),
                 peers: peers.clone(),
-                fail_over: parts.inbound.fail_over.clone(),
+                fail_over: FailOver {
+                    node: node.clone(),
+                    elections: parts.inbound.elections.clone(),
+                    peers: peers.clone(),
+                    scope: parts.scope.clone(),
+                },
             },
+            prober: Prober { node: node.clone(), peers: peers.clone(), scope: parts.scope.clone() },
+            elections: parts.inbound.elections.clone(),
             bootstrap: Bootstrap {
                 node: node.clone(),
                 log: log.clone(),
@@ -188,6 +198,8 @@ impl Duties {
                 self.peers.files.until_disk_fails(),
                 self.rollback_check.run(),
                 forwarding,
+                self.elections.run(),
+                self.prober.run(),
                 self.bootstrap.run(),
                 self.initialisation.run(),
                 self.reconciler.run(),

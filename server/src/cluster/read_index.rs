@@ -52,8 +52,8 @@ use crate::storage::MemberId;
 
 const RETRY_AFTER: Duration = Duration::from_millis(20);
 
-/// This is longer than the leader takes to give up on its quorum.
-const ANSWER_WITHIN: Duration = Duration::from_secs(1);
+/// A leader that takes longer to apply its log gives no confirmation, and is asked again.
+const APPLIED_WITHIN: Duration = Duration::from_secs(1);
 
 pub struct ReadIndex {
     pub node: Arc<RaftNode>,
@@ -99,7 +99,8 @@ impl ReadIndex {
                 self.confirm(alive).await
             } else {
                 let request = Request::ReadIndex(alive.to_vec());
-                self.peers.call(leader, &request, ANSWER_WITHIN).await.unwrap_or(None)
+                let limit = self.node.timing.answer_limit();
+                self.peers.call(leader, &request, limit).await.unwrap_or(None)
             };
             match answer {
                 Some(confirmation) => return confirmation,
@@ -118,7 +119,7 @@ impl ReadIndex {
         let read_index = self.node.read_index().await?;
         // Until the leader has applied this far, it may miss an earlier leader's expiry, or judge a
         // resumed session by its old timeout.
-        timeout(ANSWER_WITHIN, self.replicated.until_applied(read_index)).await.ok()?;
+        timeout(APPLIED_WITHIN, self.replicated.until_applied(read_index)).await.ok()?;
         assert!(self.replicated.last_applied() >= Some(read_index));
 
         let state = self.replicated.state.read();

@@ -57,7 +57,9 @@ impl PeerPort {
             match link.receiver.next_request().await? {
                 Request::Vote(request) => self.raft.vote(&mut link, request).await?,
                 Request::PreVote(request) => self.raft.pre_vote(&mut link, request).await?,
-                Request::Heartbeat(request) => self.raft.heartbeat(&mut link, request).await?,
+                Request::Heartbeat { request, can_lead } => {
+                    self.raft.heartbeat(&mut link, request, can_lead).await?;
+                }
                 Request::TransferLeader(request) => {
                     self.raft.transfer_leader(&mut link, request).await?;
                 }
@@ -78,6 +80,7 @@ impl PeerPort {
                 Request::ReadIndex(alive) => {
                     link.sender.send(&self.read_index.confirm(&alive).await).await?;
                 }
+                Request::Probe => self.raft.probe(&mut link).await?,
                 Request::HandOff(hint) => self.hand_offs.receive_hint(hint),
                 Request::Status => link.sender.send(&self.own_status.read()).await?,
                 Request::StateHash(request_id) => {

@@ -17,9 +17,11 @@ use super::fail_over::{FailOver, suggests_member_is_gone};
 use super::node::RaftNode;
 use super::proposer::Proposer;
 use super::replicated::Replicated;
+use super::timing::Timing;
 use super::transport::{Link, Peers, Request};
 
-/// A batch that is not applied within one or two of these is sent again.
+/// A batch that is not applied within one or two of these, each with the measured time of a commit
+/// added, is sent again.
 const FIRST_RESEND_AFTER: Duration = Duration::from_millis(200);
 
 /// The wait doubles up to this while one batch is stuck, so that a slow cluster is not buried in
@@ -32,7 +34,7 @@ pub struct Forwarder {
     pub node: Arc<RaftNode>,
     pub replicated: Arc<Replicated>,
     pub peers: Arc<Peers>,
-    pub fail_over: Arc<FailOver>,
+    pub fail_over: FailOver,
 }
 
 impl Forwarder {
@@ -45,7 +47,7 @@ impl Forwarder {
             tokio::select! {
                 biased;
                 () = self.node.until_leader_changes(leader) => resend_timer = ResendTimer::default(),
-                () = resend_timer.until_stuck(proposer) => {}
+                () = resend_timer.until_stuck(proposer, &self.node.timing) => {}
                 () = self.send_until_cut_off(leader) => {}
             }
         }
@@ -60,6 +62,7 @@ impl Forwarder {
         let dialled_at = Instant::now();
         let Err(error) = self.send_to_other_member(leader).await;
         tracing::debug!("cannot forward writes to {}: {error}", leader.node_id);
+        self.peers.close_idle_links(leader.node_id);
         // A link that has lasted is dialled again at once, to find out whether the leader is gone.
         sleep_until(dialled_at + REDIAL_AFTER).await;
     }
@@ -104,9 +107,9 @@ impl Default for ResendTimer {
 
 impl ResendTimer {
     /// Returns once one batch has stayed the oldest for a whole wait.
-    async fn until_stuck(&mut self, proposer: &Proposer) {
+    async fn until_stuck(&mut self, proposer: &Proposer, timing: &Timing) {
         loop {
-            sleep(self.wait).await;
+            sleep(self.wait + timing.commit_time()).await;
             let oldest = proposer.oldest_unapplied();
             if oldest.is_some() && oldest == self.oldest {
                 self.wait = (self.wait * 2).min(MAX_RESEND_AFTER);

@@ -12,13 +12,13 @@ use serde::Serialize;
 use tokio::time::{sleep, timeout};
 
 use super::batch::Batch;
-use super::fail_over::FailOver;
+use super::elections::Elections;
 use super::log_store::LogStore;
 use super::node::RaftNode;
 use super::replicated::Replicated;
 use super::snapshots::Snapshots;
 use super::transport::{
-    APPEND_WINDOW, AppendAnswer, Link, PROGRESS_WITHIN, Peers, RollbackGuard, within,
+    APPEND_WINDOW, AppendAnswer, Link, PROGRESS_WITHIN, Peers, RollbackGuard, VOTE_WITHIN, within,
 };
 use super::types::{LogId, SnapshotMeta, Types, Vote};
 use crate::storage::{Disqualification, MemberId};
@@ -35,7 +35,7 @@ const CLOSE_AFTER: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub struct Inbound {
     pub node: Arc<RaftNode>,
-    pub fail_over: Arc<FailOver>,
+    pub elections: Arc<Elections>,
     pub replicated: Arc<Replicated>,
     pub log: LogStore,
     pub snapshots: Arc<Snapshots>,
@@ -45,19 +45,22 @@ pub struct Inbound {
 
 impl Inbound {
     pub async fn vote(&self, link: &mut Link, request: VoteRequest<Types>) -> io::Result<()> {
-        answer(link, self.node.raft.vote(request)).await
+        answer(link, VOTE_WITHIN, self.elections.vote(request)).await
     }
 
     pub async fn pre_vote(&self, link: &mut Link, request: VoteRequest<Types>) -> io::Result<()> {
-        answer(link, self.fail_over.pre_vote(request)).await
+        answer(link, PROGRESS_WITHIN, self.elections.pre_vote(request)).await
     }
 
     pub async fn heartbeat(
         &self,
         link: &mut Link,
         request: AppendEntriesRequest<Types>,
+        can_lead: bool,
     ) -> io::Result<()> {
-        answer(link, self.node.raft.append_entries(request).map_ok(AppendAnswer::from)).await
+        self.node.election_timer().note_heartbeat(request.vote, can_lead);
+        let appending = self.node.raft.append_entries(request).map_err(io::Error::other);
+        answer(link, PROGRESS_WITHIN, appending.map_ok(AppendAnswer::from)).await
     }
 
     pub async fn transfer_leader(
@@ -65,7 +68,11 @@ impl Inbound {
         link: &mut Link,
         request: TransferLeaderRequest<Types>,
     ) -> io::Result<()> {
-        answer(link, self.node.raft.handle_transfer_leader(request)).await
+        answer(link, VOTE_WITHIN, self.elections.transfer_leader(request)).await
+    }
+
+    pub async fn probe(&self, link: &mut Link) -> io::Result<()> {
+        link.sender.send(&self.peers.timing.typical_fsync_time()).await
     }
 
     pub async fn install_snapshot(
@@ -161,13 +168,10 @@ impl Inbound {
 
 /// Sends Raft's answer. The caller soon gives up and dials again, so if Raft is held up, waiting
 /// without a limit would pile up links.
-async fn answer<T: Serialize, E>(
+async fn answer(
     link: &mut Link,
-    result: impl Future<Output = Result<T, E>>,
-) -> io::Result<()>
-where
-    E: std::error::Error + Send + Sync + 'static,
-{
-    let answer = within(PROGRESS_WITHIN, result.map_err(io::Error::other)).await?;
-    link.sender.send(&answer).await
+    limit: Duration,
+    result: impl Future<Output = io::Result<impl Serialize>>,
+) -> io::Result<()> {
+    link.sender.send(&within(limit, result).await?).await
 }

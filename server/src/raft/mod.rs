@@ -8,12 +8,17 @@
 // Imports point one way, down this list.
 mod forwarding;
 mod inbound;
+mod prober;
 
 mod fail_over;
 
+mod elections;
+
 mod node;
 
+mod election_timer;
 mod membership;
+mod openraft_config;
 mod replay;
 mod store;
 mod transport;
@@ -28,6 +33,7 @@ mod snapshots;
 mod pending_hashes;
 mod proposer;
 pub mod state_file;
+mod timing;
 mod watermarks;
 
 mod progress;
@@ -42,6 +48,7 @@ mod storage_tests;
 pub use batch::Leadership;
 #[cfg(test)]
 pub use batch::{Batch, BatchId, Origin};
+pub use elections::Elections;
 pub use fail_over::FailOver;
 pub use forwarding::Forwarder;
 pub use inbound::Inbound;
@@ -49,6 +56,7 @@ pub use listener::ApplyListener;
 pub use log_store::LogStore;
 pub use membership::{Membership, MembershipChange};
 pub use node::RaftNode;
+pub use prober::Prober;
 pub use proposer::Linger;
 pub use replay::{Replayed, replay_whole_log};
 pub use replicated::Replicated;

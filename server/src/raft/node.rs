@@ -6,37 +6,37 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
 use openraft::{
-    ChangeMembers, Instant, LogIdOptionExt, Precondition, RaftMetrics, ReadPolicy, ServerState,
-    Snapshot, SnapshotPolicy, StoredMembership,
+    ChangeMembers, Instant as _, LogIdOptionExt, Precondition, RaftMetrics, ReadPolicy,
+    ServerState, Snapshot, StoredMembership,
 };
 use paddock_platform::{Clock, planted_bug};
 use paddock_proto::admin::Role;
-use tokio::time::timeout;
+use parking_lot::{Mutex, MutexGuard};
+use tokio::time::{Instant, timeout};
 
 use super::batch::{Batch, Leadership, Origin, Proposal};
+use super::election_timer::{ElectionTimer, LEADER_LEASE, Slowness};
 use super::listener::ApplyListener;
+use super::log_store::LogStore;
 use super::membership::{CAUGHT_UP_WITHIN_ENTRIES, Membership, MembershipChange, Replication};
-use super::replicated::Replicated;
+use super::openraft_config::openraft_config;
 use super::runtime::Scope;
 use super::state_machine::StateMachine;
 use super::store::Store;
+use super::timing::Timing;
 use super::transport::{Network, Peers};
 use super::types::{LogId, MemberInfo, SnapshotMeta, Types, Vote};
 use crate::state::Command;
 use crate::storage::{MemberId, OpenFile};
 
-/// A follower honours its leader lease for the maximum, and campaigns after a further random time
-/// between the two.
-pub(super) const ELECTION_TIMEOUT_MIN: Duration = Duration::from_millis(250);
-pub(super) const ELECTION_TIMEOUT_MAX: Duration = Duration::from_millis(400);
+// These limits are for a fast cluster. Each use adds the time that `Timing` has measured.
 
-const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(100);
-
-/// How long a proposal is held back for a new leader to commit its first entry.
+/// How long a proposal is held back for a quorum to answer a new leader.
 const ESTABLISHED_WITHIN: Duration = Duration::from_millis(200);
 
 /// How long a leader waits for its successor to take over.
@@ -48,8 +48,12 @@ const CHANGE_WITHIN: Duration = Duration::from_secs(5);
 pub struct RaftNode {
     id: MemberId,
     pub(super) raft: openraft::Raft<Types, StateMachine>,
-    replicated: Arc<Replicated>,
     clock: Arc<dyn Clock>,
+    pub timing: Arc<Timing>,
+    log: LogStore,
+    election_timer: Mutex<ElectionTimer>,
+    /// What this member's heartbeats say of it.
+    pub(super) can_lead: Arc<AtomicBool>,
 }
 
 /// Starting and stopping.
@@ -62,12 +66,17 @@ impl RaftNode {
         scope: &Scope,
     ) -> io::Result<Self> {
         let id = store.files.dir.member();
-        let replicated = store.replicated.clone();
-        let machine = StateMachine::new(replicated.clone(), store.snapshots.clone(), listener);
+        let machine =
+            StateMachine::new(store.replicated.clone(), store.snapshots.clone(), listener);
         let config = Arc::new(openraft_config());
-        let raft = openraft::Raft::new(id, config, Network(peers), store.log.clone(), machine);
+        let can_lead = Arc::new(AtomicBool::new(true));
+        let network = Network { peers, can_lead: can_lead.clone() };
+        let raft = openraft::Raft::new(id, config, network, store.log.clone(), machine);
         let raft = scope.enter(raft).await.map_err(io::Error::other)?;
-        Ok(Self { id, raft, replicated, clock })
+        let log = store.log.clone();
+        let timing = log.timing.clone();
+        let election_timer = ElectionTimer::new(log.vote(), Instant::now()).into();
+        Ok(Self { id, raft, clock, timing, log, election_timer, can_lead })
     }
 
     /// The membership that the log held at the start. [`RaftNode::membership`] may not show it yet.
@@ -137,7 +146,11 @@ impl RaftNode {
             let members = self.read_metrics(|metrics| metrics.membership_config.nodes().count());
             return Some(if members == 1 { Role::Standalone } else { Role::Leader });
         }
-        if !self.has_heard_leader_within(2 * ELECTION_TIMEOUT_MAX) {
+        // A member whose own disk holds it back has no more time than any other.
+        let limit = 2 * (LEADER_LEASE + self.timing.commit_time());
+        let has_leader =
+            self.election_timer().leader_heard_at().is_some_and(|at| at.elapsed() < limit);
+        if !has_leader || self.followed_vote().is_none() {
             return None;
         }
         let votes = self.raft.voter_ids().any(|voter| voter == self.id);
@@ -147,18 +160,39 @@ impl RaftNode {
     /// This member's leadership, if it leads and a quorum has answered it lately. A leader that is
     /// cut off never steps down, so only its followers' answers can tell.
     pub fn leadership_with_quorum(&self) -> Option<Leadership> {
+        let limit = LEADER_LEASE + self.timing.commit_time();
         self.read_metrics(|metrics| {
             let is_only_voter = metrics.membership_config.voter_ids().eq([self.id]);
-            let has_quorum = is_only_voter
-                || metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < ELECTION_TIMEOUT_MAX);
+            let has_quorum =
+                is_only_voter || metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < limit);
             planted_bug!(OldLeadersExpiry => let has_quorum = true);
             (metrics.state == ServerState::Leader && has_quorum).then_some(metrics.vote.leader_id)
         })
     }
 
-    pub(super) fn has_heard_leader_within(&self, time: Duration) -> bool {
-        let last_contact = self.read_metrics(|metrics| metrics.last_leader_contact);
-        last_contact.is_some_and(|at| at.elapsed() < time)
+    /// The vote of this member's leader, unless that is this member itself.
+    pub(super) fn followed_vote(&self) -> Option<Vote> {
+        self.log.vote().filter(|vote| vote.committed && vote.leader_id.node_id != self.id)
+    }
+
+    /// The timer, brought up to date.
+    pub(super) fn election_timer(&self) -> MutexGuard<'_, ElectionTimer> {
+        let mut timer = self.election_timer.lock();
+        let now = Instant::now();
+        // The log shows a vote during its fsync, which the metrics do only afterwards.
+        if let Some(vote) = self.log.vote() {
+            timer.see_vote(vote, now);
+        }
+        let contact =
+            self.read_metrics(|metrics| metrics.last_leader_contact.or(metrics.last_quorum_acked));
+        if let Some(at) = contact {
+            timer.hear_leader(now - at.elapsed());
+        }
+        timer
+    }
+
+    pub(super) fn slowness(&self) -> Slowness {
+        Slowness { round_trip: self.timing.exchange_time(), election: self.timing.election_time() }
     }
 
     /// Waits until some leader is known.
@@ -171,25 +205,21 @@ impl RaftNode {
         self.until_vote(|vote| *vote != Vote { leader_id: leader, committed: true }).await;
     }
 
-    /// Waits, for a short while at most, until an entry of the present leader has been applied. A
-    /// new leader drops proposals until a quorum has answered it, and only a timeout would show
-    /// their sender.
+    /// Waits, for a short while at most, until a quorum has answered the present leader. A new
+    /// leader drops proposals until then, and only a timeout would show their sender.
     pub(super) async fn until_leader_is_established(&self) {
-        let established = async {
-            let leader = self.known_leader().await;
-            self.replicated.until_applied(LogId::new(leader, 0)).await;
+        let is_established = |metrics: &RaftMetrics<Types>| {
+            let first_entry = LogId::new(metrics.vote.leader_id, 0);
+            metrics.last_quorum_acked.is_some() || metrics.last_applied >= Some(first_entry)
         };
-        timeout(ESTABLISHED_WITHIN, established).await.ok();
+        let mut metrics = self.raft.metrics();
+        let limit = ESTABLISHED_WITHIN + self.timing.commit_time();
+        timeout(limit, async { metrics.wait_until(is_established).await.is_ok() }).await.ok();
     }
 
     /// Starts an election at once, in a new term.
     pub async fn campaign(&self) -> io::Result<()> {
         self.raft.trigger().elect(false).await.map_err(io::Error::other)
-    }
-
-    /// Starts an election if a pre-vote shows that this member can win it.
-    pub(super) async fn campaign_with_pre_vote(&self) -> io::Result<()> {
-        self.raft.trigger().elect(true).await.map_err(io::Error::other)
     }
 
     /// If this member leads, makes the most up-to-date voter that it can reach the leader. Returns
@@ -207,7 +237,7 @@ impl RaftNode {
             return false;
         }
         let succeeded = self.until_vote(|vote| vote.committed && vote.leader_id > own);
-        timeout(TRANSFER_WITHIN, succeeded).await.is_ok()
+        timeout(TRANSFER_WITHIN + self.timing.slowest_election_time(), succeeded).await.is_ok()
     }
 
     async fn until_vote(&self, is_wanted: impl Fn(&Vote) -> bool + Send) -> Vote {
@@ -228,6 +258,11 @@ impl RaftNode {
 impl RaftNode {
     /// Stamps a batch with the time and gives it to Raft, which drops it unless this member leads.
     pub(super) async fn append(&self, batch: Batch) -> io::Result<()> {
+        // A leader whose disk hangs is about to be replaced, and no follower wins a pre-vote while
+        // the others' logs keep growing.
+        if self.timing.is_disk_hung() {
+            return Ok(());
+        }
         let proposal = Proposal { time_ms: self.clock.unix_millis(), batch };
         self.raft.client_write_ff(proposal, None).await.map_err(io::Error::other)
     }
@@ -281,7 +316,7 @@ impl RaftNode {
             Membership {
                 version: *stored.log_id(),
                 is_applied: *stored.log_id() <= metrics.last_applied,
-                replication: replication_in(metrics),
+                replication: replication_in(metrics, &self.timing),
                 ..self.view_of(stored.membership())
             }
         })
@@ -319,7 +354,10 @@ impl RaftNode {
         let change = ChangeMembers::from(change);
         let changing =
             self.raft.change_membership_if(change, keeps_old_voters_as_learners, [unchanged]);
-        timeout(CHANGE_WITHIN, changing).await?.map_err(io::Error::other)?;
+        // Joint consensus takes two commits.
+        timeout(CHANGE_WITHIN + 2 * self.timing.commit_time(), changing)
+            .await?
+            .map_err(io::Error::other)?;
 
         let membership = self.membership();
         let voters = membership.voters();
@@ -336,37 +374,17 @@ impl RaftNode {
     }
 }
 
-fn replication_in(metrics: &RaftMetrics<Types>) -> Replication {
+fn replication_in(metrics: &RaftMetrics<Types>, timing: &Timing) -> Replication {
+    // The time is that of the request, and the next one leaves only when the answer has come.
+    let limit_for = |member| LEADER_LEASE + 2 * timing.round_trip(member).unwrap_or_default();
     let matched = metrics.replication.iter().flatten();
     let answers = metrics.heartbeat.iter().flatten();
     Replication {
         log_length: metrics.last_log_index.map_or(0, |last| last + 1),
         matched_lengths: matched.map(|(member, last)| (*member, last.next_index())).collect(),
         in_touch: answers
-            .filter(|(_, answered)| answered.is_some_and(|at| at.elapsed() < ELECTION_TIMEOUT_MAX))
+            .filter(|(member, asked)| asked.is_some_and(|at| at.elapsed() < limit_for(**member)))
             .map(|(member, _)| *member)
             .collect(),
-    }
-}
-
-fn openraft_config() -> openraft::Config {
-    let millis = |duration: Duration| duration.as_millis() as u64;
-    openraft::Config {
-        heartbeat_interval: millis(HEARTBEAT_INTERVAL),
-        election_timeout_min: millis(ELECTION_TIMEOUT_MIN),
-        election_timeout_max: millis(ELECTION_TIMEOUT_MAX),
-        // Without pre-vote, a member that returns from a partition deposes a healthy leader.
-        enable_pre_vote: Some(true),
-        // Without this, a leader that can send but not hear keeps anyone else from being elected.
-        quorum_loss_probe_interval: Some(2 * millis(ELECTION_TIMEOUT_MAX)),
-        // A leader that restarts waits for an election timeout, as any other member does.
-        enable_leader_restore: Some(false),
-        // Replication hears of new entries at once, which shortens a write.
-        broadcast_submitted_on_append: Some(true),
-        backoff: Some("10ms 20ms ...100ms".into()),
-        // `cluster::compaction` decides on snapshots and purges, by bytes instead of entries.
-        snapshot_policy: SnapshotPolicy::Never,
-        max_in_snapshot_log_to_keep: u64::MAX / 2,
-        ..openraft::Config::default()
     }
 }

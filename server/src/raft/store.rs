@@ -105,7 +105,8 @@ impl Loaded {
         let opening_log = workers.segments.run({
             let dir = dir.clone();
             let workers = workers.clone();
-            move || LogStore::open(&dir, workers.fsync, workers.segments)
+            let clock = config.platform.clock.clone();
+            move || LogStore::open(&dir, workers.fsync, workers.segments, clock)
         });
         let opened_snapshots = opening_snapshots.await.doing("open", path)?;
         let opened_log = opening_log.await.doing("open", path)?;

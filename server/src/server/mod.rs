@@ -216,8 +216,9 @@ impl Server {
         }
     }
 
-    /// If this member leads, transfers leadership to the most up-to-date other member. It waits at
-    /// most a second for that member to take over, and returns whether it has.
+    /// If this member leads, transfers leadership to the most up-to-date other member. It waits
+    /// for that member to take over, and returns whether it has. The wait is at most a second,
+    /// unless the cluster's disks or links are slow.
     pub async fn hand_over(&self) -> bool {
         self.node.transfer_leadership().await
     }

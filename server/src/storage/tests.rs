@@ -39,10 +39,16 @@ impl TestWal {
         let dir = Arc::new(DataDir::open(&config)?);
         let workers = ["fsync", "io"].map(|name| config.platform.disk.worker(name).unwrap());
         let mut replayed = Vec::new();
-        let log = Wal::open(dir.clone(), workers[0].clone(), workers[1].clone(), |_, payload| {
-            replayed.push(encoding::decode(payload).map_err(|error| error.to_string())?);
-            Ok(())
-        })?;
+        let log = Wal::open(
+            dir.clone(),
+            workers[0].clone(),
+            workers[1].clone(),
+            Arc::new(paddock_platform::SystemClock),
+            |_, payload| {
+                replayed.push(encoding::decode(payload).map_err(|error| error.to_string())?);
+                Ok(())
+            },
+        )?;
         dir.count_start(0, log.durable_before().log_offset())?;
         let mut positions = Vec::new();
         let mut first_kept = 0;

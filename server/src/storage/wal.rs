@@ -12,7 +12,7 @@
 use std::sync::Arc;
 use std::{io, mem};
 
-use paddock_platform::Worker;
+use paddock_platform::{Clock, Worker};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -21,6 +21,7 @@ use tokio::sync::oneshot;
 use super::data_dir::DataDir;
 use super::error::{Doing, StorageError};
 use super::file::OpenFile;
+use super::fsync_timer::FsyncTimer;
 use super::identity::MemberId;
 use super::recovery::{Tail, recover};
 use super::segment::{self, FIRST_RECORD, Position, Writer};
@@ -50,6 +51,7 @@ pub struct Wal {
     fsync_thread: Arc<dyn Worker>,
     /// Creates, reads and discards segments.
     io_thread: Arc<dyn Worker>,
+    pub fsync_timer: Arc<FsyncTimer>,
 }
 
 /// The records that the next group commit will write, and the callers who wait for it.
@@ -100,6 +102,7 @@ impl Wal {
         dir: Arc<DataDir>,
         fsync_thread: Arc<dyn Worker>,
         io_thread: Arc<dyn Worker>,
+        clock: Arc<dyn Clock>,
         replay: impl FnMut(Position, &[u8]) -> Result<(), String>,
     ) -> Result<Arc<Self>, StorageError> {
         let Tail { end, file } = recover(&dir, replay)?;
@@ -121,6 +124,7 @@ impl Wal {
             recycled: Mutex::default(),
             fsync_thread,
             io_thread,
+            fsync_timer: Arc::new(FsyncTimer::new(clock)),
         });
         wal.create_in_background(end.segment + 1);
         Ok(wal)
@@ -152,6 +156,7 @@ impl Wal {
             return;
         }
         queue.is_scheduled = true;
+        self.fsync_timer.begin();
         drop(queue);
         let wal = self.clone();
         self.fsync_thread.submit(Box::new(move || while wal.group_commit() {}));
@@ -245,6 +250,10 @@ impl Wal {
         }
         let has_more = !queue.waiting.is_empty();
         queue.is_scheduled = has_more;
+        self.fsync_timer.finish(taken_bytes > 0);
+        if has_more {
+            self.fsync_timer.begin();
+        }
         drop(queue);
 
         for done in waiting {

@@ -20,8 +20,6 @@ use tokio_util::io::{InspectReader, InspectWriter};
 
 use super::{Result, config_in};
 
-const SLOW_FSYNC: Duration = Duration::from_millis(20);
-
 /// One machine's clock, network and disk. Clones share their faults.
 ///
 /// Until told otherwise these are the real ones, with two differences. Only the names given to
@@ -63,7 +61,7 @@ struct Capacity {
 pub enum Fsyncs {
     #[default]
     Work,
-    Slow,
+    Take(Duration),
     Stall,
     Fail,
 }
@@ -252,8 +250,8 @@ impl File for FaultyFile {
         let changed = &self.machine.fsyncs_changed;
         let mut fsyncs = self.machine.fsyncs.lock();
         changed.wait_while(&mut fsyncs, |fsyncs| *fsyncs == Fsyncs::Stall);
-        if *fsyncs == Fsyncs::Slow {
-            changed.wait_for(&mut fsyncs, SLOW_FSYNC);
+        if let Fsyncs::Take(time) = *fsyncs {
+            changed.wait_for(&mut fsyncs, time);
         }
         if *fsyncs == Fsyncs::Fail {
             return Err(io::Error::other("the disk is broken"));

@@ -1,6 +1,6 @@
 //! Raft's log and vote, kept as records in the WAL.
 //!
-//! An entry or a vote is reported to Raft as stored only after its fsync. Recent entries are served
+//! No member is told that an entry or a vote is stored before its fsync. Recent entries are served
 //! from memory, and older ones are read back by their position.
 //!
 //! The commit index is recorded only now and then, behind the entries that it covers. A restarted
@@ -8,7 +8,7 @@
 //! lag, because every handshake waits for a ReadIndex.
 //!
 //! Corruption in the very last fsync would look like a torn write, and be cut off. So a checkpoint
-//! record soon follows it, in an fsync of its own. The checkpoint also stores the other members'
+//! record soon follows it, in a later fsync. The checkpoint also stores the other members'
 //! watermarks.
 
 mod index;
@@ -17,16 +17,19 @@ use std::fmt::Debug;
 use std::io;
 use std::ops::{Bound, Range, RangeBounds};
 use std::sync::Arc;
+use std::time::Duration;
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogIdOptionExt, LogState, OptionalSend, RaftLogReader};
-use paddock_platform::{Worker, planted_bug};
+use paddock_platform::{Clock, Worker, planted_bug};
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
+use super::timing::Timing;
 use super::types::{Entry, LogId, Types, Vote};
 use super::watermarks::Watermarks;
 use crate::encoding;
-use crate::storage::{DataDir, Position, StorageError, Wal};
+use crate::storage::{DataDir, MemberId, Position, StorageError, Wal};
 use index::{Index, Record};
 
 /// One read for replication stops after this many bytes.
@@ -42,10 +45,14 @@ const COMMIT_STRIDE: u64 = 64;
 /// Clones share the log.
 #[derive(Clone)]
 pub struct LogStore {
+    own_id: MemberId,
     wal: Arc<Wal>,
     index: Arc<Mutex<Index>>,
     next_checkpoint: Arc<Mutex<NextCheckpoint>>,
+    /// Tells when this member's last vote for itself is durable.
+    candidacy: Arc<Mutex<Option<oneshot::Receiver<io::Result<()>>>>>,
     pub watermarks: Arc<Watermarks>,
+    pub timing: Arc<Timing>,
 }
 
 /// What tells whether another checkpoint is needed.
@@ -63,15 +70,17 @@ impl LogStore {
         dir: &Arc<DataDir>,
         fsync_thread: Arc<dyn Worker>,
         segments_thread: Arc<dyn Worker>,
+        clock: Arc<dyn Clock>,
     ) -> Result<Self, StorageError> {
         let mut index = Index::default();
-        let wal = Wal::open(dir.clone(), fsync_thread, segments_thread, |position, payload| {
-            index.trim_cache(position);
-            let record = encoding::decode(payload).map_err(|error| error.to_string())?;
-            index.check(&record)?;
-            index.add(record, position);
-            Ok(())
-        })?;
+        let wal =
+            Wal::open(dir.clone(), fsync_thread, segments_thread, clock, |position, payload| {
+                index.trim_cache(position);
+                let record = encoding::decode(payload).map_err(|error| error.to_string())?;
+                index.check(&record)?;
+                index.add(record, position);
+                Ok(())
+            })?;
         let first = index.indexes().start;
         let expected = index.purged.next_index();
         if first != expected {
@@ -79,7 +88,10 @@ impl LogStore {
             return Err(StorageError::damaged(dir.wal.path(), problem));
         }
         Ok(Self {
+            timing: Arc::new(Timing::new(dir.member(), wal.fsync_timer.clone())),
+            own_id: dir.member(),
             wal,
+            candidacy: Arc::default(),
             watermarks: Arc::new(Watermarks::new(dir.clone(), index.seen.clone())),
             index: Arc::new(Mutex::new(index)),
             next_checkpoint: Arc::default(),
@@ -97,7 +109,8 @@ impl LogStore {
     }
 
     /// Appends a checkpoint and waits for its fsync, unless nothing has changed since the last one.
-    pub async fn checkpoint(&self) -> io::Result<()> {
+    /// It first lingers for `linger`, in which an entry's fsync may take it along.
+    pub async fn checkpoint(&self, linger: Duration) -> io::Result<()> {
         // The records up to here are durable, so the header of the next record will say that they
         // were.
         let covered_offset = self.watermarks.log_offset();
@@ -111,8 +124,11 @@ impl LogStore {
         }
         let has_grown = due.covered_offset < covered_offset;
         if has_grown || due.committed.is_some() || seen != self.index.lock().seen {
-            self.record(Record::Checkpoint(seen))?;
-            self.fsync().await?;
+            let position = self.record(Record::Checkpoint(seen))?;
+            tokio::time::sleep(linger).await;
+            if self.wal.durable_before() <= position {
+                self.fsync().await?;
+            }
         }
         Ok(())
     }
@@ -167,6 +183,26 @@ impl LogStore {
         self.fsync().await?;
         self.watermarks.advance(position);
         Ok(())
+    }
+
+    /// Asks for an fsync. The watermark moves to `last` before `done` can tell anyone of it.
+    fn after_fsync(
+        &self,
+        last: Option<Position>,
+        done: impl FnOnce(io::Result<()>) + Send + 'static,
+    ) {
+        let watermarks = self.watermarks.clone();
+        self.wal.on_durable(move |fsynced| {
+            if let (Ok(()), Some(position)) = (&fsynced, last) {
+                watermarks.advance(position);
+            }
+            done(fsynced.map_err(Into::into));
+        });
+    }
+
+    async fn until_candidacy_is_durable(&self) -> io::Result<()> {
+        let Some(durable) = self.candidacy.lock().take() else { return Ok(()) };
+        durable.await.map_err(io::Error::other)?
     }
 
     /// Queues a record for the next fsync.
@@ -243,8 +279,28 @@ impl RaftLogStorage<Types> for LogStore {
         self.clone()
     }
 
+    /// openraft saves four votes in a row in one election, and each fsync would add to the outage.
+    /// Only a vote for another member has to be waited for.
+    ///
+    /// - A candidate asks for votes during the fsync of its own. It waits for that before it leads.
+    ///   If it crashes first, nothing rests on the vote that it forgets.
+    /// - The mark that a candidate has won goes with the next fsync. It promises nothing more than
+    ///   the vote for that candidate did, because no other leadership lies between the two.
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        self.record_durably(Record::Vote(*vote)).await
+        let is_own_candidacy = !vote.committed && vote.leader_id.node_id == self.own_id;
+        let only_commits = self.vote().is_some_and(|old| old.leader_id == vote.leader_id);
+        if only_commits {
+            self.until_candidacy_is_durable().await?;
+            self.record(Record::Vote(*vote))?;
+        } else if is_own_candidacy {
+            let (done, durable) = oneshot::channel();
+            *self.candidacy.lock() = Some(durable);
+            let position = self.record(Record::Vote(*vote))?;
+            self.after_fsync(Some(position), |fsynced| drop(done.send(fsynced)));
+        } else {
+            self.record_durably(Record::Vote(*vote)).await?;
+        }
+        Ok(())
     }
 
     /// The record causes no fsync of its own, since losing it does no harm.
@@ -273,13 +329,7 @@ impl RaftLogStorage<Types> for LogStore {
             last_position = Some(self.record(Record::Entry(entry))?);
         }
         planted_bug!(AckBeforeSync => let flushed = { flushed.io_completed(Ok(())); IOFlushed::noop() });
-        let watermarks = self.watermarks.clone();
-        self.wal.on_durable(move |fsynced| {
-            if let (Ok(()), Some(position)) = (&fsynced, last_position) {
-                watermarks.advance(position);
-            }
-            flushed.io_completed(fsynced.map_err(Into::into));
-        });
+        self.after_fsync(last_position, |fsynced| flushed.io_completed(fsynced));
         self.index.lock().trim_cache(self.wal.durable_before());
         if self.wal.pending_bytes() > MAX_PENDING_BYTES {
             self.fsync().await?;

@@ -27,7 +27,9 @@ use crate::raft::store::Store;
 use crate::storage::{DataDir, Disqualification, Doing, MemberId};
 use crate::{Config, ServerError, ServerId};
 
-const CONNECT_WITHIN: Duration = Duration::from_secs(1);
+/// The limit on each round trip of a dial. So a far member is reached before anything has been
+/// measured, and a silent one is soon given up.
+const STEP_WITHIN: Duration = Duration::from_secs(1);
 
 /// Both ends' parts of the handshake, and what they learn.
 pub struct Handshake {
@@ -117,7 +119,7 @@ impl Handshake {
         server: ServerId,
         disk: Option<u64>,
     ) -> io::Result<(Link, Introduction)> {
-        let dialled = within(CONNECT_WITHIN, async {
+        let dialled = within(PROGRESS_WITHIN, async {
             loop {
                 match self.dial_once(address, server, disk).await {
                     Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
@@ -135,9 +137,9 @@ impl Handshake {
         disk: Option<u64>,
     ) -> io::Result<(Link, Introduction)> {
         let dialled_at = Instant::now();
-        let stream = self.network.dial(address).await?;
+        let stream = within(STEP_WITHIN, self.network.dial(address)).await?;
         let mut link = Link::new(match &self.tls {
-            Some((tls, _)) => tls.connect(stream, address).await?,
+            Some((tls, _)) => within(STEP_WITHIN, tls.connect(stream, address)).await?,
             None => stream,
         });
         let hello = Hello {
@@ -152,10 +154,10 @@ impl Handshake {
         };
         link.sender.send(&hello).await?;
         if let Some(key) = &self.key {
-            key.prove_as_caller(&mut link, &hello, dialled_at).await?;
+            within(STEP_WITHIN, key.prove_as_caller(&mut link, &hello, dialled_at)).await?;
         }
 
-        let answer: HelloAnswer = link.receiver.receive().await?;
+        let answer: HelloAnswer = within(STEP_WITHIN, link.receiver.receive()).await?;
         let introduction = answer.map_err(io::Error::other)?;
         let Introduction { protocol, member, report, .. } = &introduction;
         if !PROTOCOLS.contains(protocol) {

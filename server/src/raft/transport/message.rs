@@ -98,7 +98,11 @@ impl Introduction {
 pub enum Request {
     Vote(VoteRequest<Types>),
     PreVote(VoteRequest<Types>),
-    Heartbeat(AppendEntriesRequest<Types>),
+    Heartbeat {
+        request: AppendEntriesRequest<Types>,
+        /// It is false if the sender has lost its quorum, or its disk hangs.
+        can_lead: bool,
+    },
     TransferLeader(TransferLeaderRequest<Types>),
     /// From here on, the link carries a stream of AppendEntries, and an [`AppendAnswer`] for each.
     Replicate,
@@ -119,6 +123,8 @@ pub enum Request {
     /// An operator's order for the leader, and the version of the membership under which it was
     /// taken.
     Manage(Order, Option<LogId>),
+    /// The callee answers at once, with the time that its fsyncs take.
+    Probe,
 }
 
 /// Tells a member that one of its clients' contenders has its turn, ahead of the commit that will

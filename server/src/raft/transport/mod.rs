@@ -16,6 +16,7 @@ mod peer_reports;
 mod message;
 
 mod address_book;
+mod idle_links;
 mod key;
 mod rollback_guard;
 
@@ -25,7 +26,7 @@ pub use address_book::AddressBook;
 pub use handshake::Handshake;
 pub use link::{Link, PROGRESS_WITHIN, within};
 pub use message::{AppendAnswer, HandOffHint, Introduction, Request};
-pub use network::{APPEND_WINDOW, Network};
+pub use network::{APPEND_WINDOW, Network, VOTE_WITHIN};
 pub use peer_reports::PeerReports;
 pub use peers::Peers;
 pub use rollback_guard::RollbackGuard;

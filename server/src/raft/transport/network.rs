@@ -3,6 +3,8 @@
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -25,8 +27,9 @@ use super::peers::Peers;
 use crate::raft::types::{MemberInfo, Types, Vote};
 use crate::storage::{MemberId, OpenFile};
 
-/// The limit for votes and heartbeats, whose answers may wait for an fsync.
-const ANSWER_WITHIN: Duration = Duration::from_secs(1);
+/// The limit for a vote or a transfer, whose answer waits for fsyncs. A late vote is still of use,
+/// and the election timer starts another election meanwhile if need be.
+pub const VOTE_WITHIN: Duration = Duration::from_secs(30);
 
 /// The receiver loads and saves the whole snapshot before it answers.
 const INSTALL_WITHIN: Duration = Duration::from_secs(120);
@@ -36,11 +39,16 @@ pub const APPEND_WINDOW: usize = 16;
 
 type Rpc<T> = Result<T, RPCError<Types>>;
 
-pub struct Network(pub Arc<Peers>);
+pub struct Network {
+    pub peers: Arc<Peers>,
+    /// What this member's heartbeats say of it.
+    pub can_lead: Arc<AtomicBool>,
+}
 
 /// openraft's client for one other member.
 pub struct Peer {
     peers: Arc<Peers>,
+    can_lead: Arc<AtomicBool>,
     member: MemberId,
     /// Entries are pipelined on a link of their own. Heartbeats are single calls on idle links.
     pipelined: bool,
@@ -50,12 +58,17 @@ impl RaftNetworkFactory<Types> for Network {
     type Network = Peer;
 
     async fn new_client(&mut self, member: MemberId, info: &MemberInfo) -> Peer {
-        self.0.addresses.learn_member(member, info);
-        Peer { peers: self.0.clone(), member, pipelined: true }
+        self.peers.addresses.learn_member(member, info);
+        Peer { peers: self.peers.clone(), can_lead: self.can_lead.clone(), member, pipelined: true }
     }
 
     async fn new_heartbeat_client(&mut self, member: MemberId, _: &MemberInfo) -> Peer {
-        Peer { peers: self.0.clone(), member, pipelined: false }
+        Peer {
+            peers: self.peers.clone(),
+            can_lead: self.can_lead.clone(),
+            member,
+            pipelined: false,
+        }
     }
 }
 
@@ -67,7 +80,7 @@ impl RaftNetworkV2<Types> for Peer {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Rpc<VoteResponse<Types>> {
-        self.call(Request::Vote(request)).await
+        self.call(Request::Vote(request), VOTE_WITHIN).await
     }
 
     async fn pre_vote(
@@ -75,7 +88,7 @@ impl RaftNetworkV2<Types> for Peer {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Rpc<VoteResponse<Types>> {
-        self.call(Request::PreVote(request)).await
+        self.call(Request::PreVote(request), self.peers.timing.answer_limit()).await
     }
 
     async fn transfer_leader(
@@ -83,7 +96,7 @@ impl RaftNetworkV2<Types> for Peer {
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> Rpc<TransferLeaderResponse<Types>> {
-        self.call(Request::TransferLeader(request)).await
+        self.call(Request::TransferLeader(request), VOTE_WITHIN).await
     }
 
     async fn append_entries(
@@ -91,7 +104,8 @@ impl RaftNetworkV2<Types> for Peer {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Rpc<AppendResult<Types>> {
-        self.call::<AppendAnswer>(Request::Heartbeat(request)).await.map(Into::into)
+        let heartbeat = Request::Heartbeat { request, can_lead: self.can_lead.load(Relaxed) };
+        self.call::<AppendAnswer>(heartbeat, self.peers.timing.answer_limit()).await.map(Into::into)
     }
 
     fn stream_append<'s, S>(
@@ -128,8 +142,8 @@ impl RaftNetworkV2<Types> for Peer {
 }
 
 impl Peer {
-    async fn call<T: DeserializeOwned>(&self, request: Request) -> Rpc<T> {
-        Ok(self.peers.call(self.member, &request, ANSWER_WITHIN).await.map_err(unreachable)?)
+    async fn call<T: DeserializeOwned>(&self, request: Request, limit: Duration) -> Rpc<T> {
+        Ok(self.peers.call(self.member, &request, limit).await.map_err(unreachable)?)
     }
 
     async fn send_snapshot(

@@ -1,44 +1,51 @@
 //! Reaches the other members: it dials them, and keeps idle links for the next call.
 
-use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use futures_util::future::join_all;
 use serde::de::DeserializeOwned;
+use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
 use super::address_book::AddressBook;
 use super::file_transfer::FileTransfer;
 use super::handshake::Handshake;
-use super::link::{Link, within};
+use super::idle_links::{IdleLinks, MAX_IDLE_LINKS};
+use super::link::{Link, PROGRESS_WITHIN, within};
 use super::message::{Introduction, Request};
 use super::rollback_guard::RollbackGuard;
 use crate::ServerId;
+use crate::raft::timing::Timing;
 use crate::storage::{AsyncDir, MemberId, OpenFile};
 
-/// More idle links to one member than this are closed.
-const MAX_IDLE_LINKS: usize = 4;
+pub struct Probe {
+    pub round_trip: Duration,
+    /// What the member has said of its own disk.
+    pub fsync_time: Duration,
+}
 
 pub struct Peers {
     pub addresses: Arc<AddressBook>,
     pub files: FileTransfer,
+    pub timing: Arc<Timing>,
     handshake: Arc<Handshake>,
     rollback_guard: Arc<RollbackGuard>,
-    idle: Mutex<BTreeMap<MemberId, Vec<Link>>>,
+    idle: IdleLinks,
     /// Holds a token for each snapshot that is being sent.
     pub(super) snapshots_in_transit: TaskTracker,
 }
 
 impl Peers {
-    pub fn new(handshake: Arc<Handshake>, files: AsyncDir) -> Self {
+    pub fn new(handshake: Arc<Handshake>, files: AsyncDir, timing: Arc<Timing>) -> Self {
         Self {
             addresses: handshake.addresses.clone(),
             files: FileTransfer::new(files),
             rollback_guard: handshake.rollback_guard.clone(),
             handshake,
-            idle: Mutex::default(),
+            timing,
+            idle: IdleLinks::default(),
             snapshots_in_transit: TaskTracker::new(),
         }
     }
@@ -63,20 +70,32 @@ impl Peers {
         Ok(introduction)
     }
 
-    /// Opens a link for requests. A member that may have been rolled back opens none.
+    /// Takes an idle link, or else opens one.
     pub async fn connect(&self, member: MemberId) -> io::Result<Link> {
-        self.rollback_guard.until_cleared().await;
-        let (link, _) = self.dial(member.server, Some(member.disk)).await?;
-        Ok(link)
+        match self.idle.take_newest(member) {
+            Some(link) => Ok(link),
+            None => self.open_link(member).await,
+        }
     }
 
     /// Connects to a member ahead of a [`Peers::call`], unless there is an idle link already.
     pub async fn open_idle_link(&self, member: MemberId) -> io::Result<()> {
-        if self.idle.lock().get(&member).is_none_or(Vec::is_empty) {
-            let link = self.connect(member).await?;
-            self.keep_idle(member, link);
-        }
+        let link = self.connect(member).await?;
+        self.idle.keep(member, link);
         Ok(())
+    }
+
+    /// Opens as many idle links to a member as are kept, side by side.
+    pub async fn open_spare_links(&self, member: MemberId) {
+        let opening = (self.idle.count(member)..MAX_IDLE_LINKS).map(|_| self.open_link(member));
+        for link in join_all(opening).await.into_iter().flatten() {
+            self.idle.keep(member, link);
+        }
+    }
+
+    /// Call it when a link to the member has failed, since the others have probably failed too.
+    pub fn close_idle_links(&self, member: MemberId) {
+        self.idle.close_all(member);
     }
 
     /// Sends a request that is safe to repeat, and waits up to `limit` for its answer.
@@ -86,29 +105,30 @@ impl Peers {
         request: &Request,
         limit: Duration,
     ) -> io::Result<T> {
-        loop {
-            let idle_link = self.idle.lock().get_mut(&member).and_then(Vec::pop);
-            let was_idle = idle_link.is_some();
-            let mut link = match idle_link {
-                Some(link) => link,
-                None => self.connect(member).await?,
-            };
-            match within(limit, link.exchange(request)).await {
-                Ok(answer) => {
-                    self.keep_idle(member, link);
-                    return Ok(answer);
-                }
-                Err(error) => {
-                    self.idle.lock().remove(&member);
-                    // The member may have restarted while the link was idle, so a new link may
-                    // work.
-                    let may_be_stale = was_idle && error.kind() != io::ErrorKind::TimedOut;
-                    if !may_be_stale {
-                        return Err(error);
-                    }
-                }
+        if let Some(link) = self.idle.take_newest(member) {
+            match self.exchange(member, link, request, limit).await {
+                // The member may have restarted while the link was idle, so a new link may work.
+                Err(error) if error.kind() != io::ErrorKind::TimedOut => {}
+                answer => return answer,
             }
         }
+        self.exchange(member, self.open_link(member).await?, request, limit).await
+    }
+
+    /// Times one exchange. Probes use the idle links in rotation, and so find any that are dead.
+    pub async fn probe(&self, member: MemberId) -> io::Result<Probe> {
+        let link = match self.idle.take_oldest(member) {
+            Some(link) => link,
+            None => {
+                let mut link = self.open_link(member).await?;
+                // A member that has just started holds back its first answer, so that is not timed.
+                within(PROGRESS_WITHIN, link.exchange::<Duration>(&Request::Probe)).await?;
+                link
+            }
+        };
+        let sent_at = Instant::now();
+        let fsync_time = self.exchange(member, link, &Request::Probe, PROGRESS_WITHIN).await?;
+        Ok(Probe { round_trip: sent_at.elapsed(), fsync_time })
     }
 
     pub async fn fetch_bootstrap_snapshot(&self, holder: MemberId) -> io::Result<OpenFile> {
@@ -117,12 +137,26 @@ impl Peers {
         self.files.receive(&mut link).await
     }
 
-    fn keep_idle(&self, member: MemberId, link: Link) {
-        let mut idle = self.idle.lock();
-        let links = idle.entry(member).or_default();
-        if links.len() < MAX_IDLE_LINKS {
-            links.push(link);
+    async fn exchange<T: DeserializeOwned>(
+        &self,
+        member: MemberId,
+        mut link: Link,
+        request: &Request,
+        limit: Duration,
+    ) -> io::Result<T> {
+        let answer = within(limit, link.exchange(request)).await;
+        match answer {
+            Ok(_) => self.idle.keep(member, link),
+            Err(_) => self.close_idle_links(member),
         }
+        answer
+    }
+
+    /// Opens a link for requests. A member that may have been rolled back opens none.
+    async fn open_link(&self, member: MemberId) -> io::Result<Link> {
+        self.rollback_guard.until_cleared().await;
+        let (link, _) = self.dial(member.server, Some(member.disk)).await?;
+        Ok(link)
     }
 
     /// Tries each of the server's addresses. If none works, it reports the failure of the

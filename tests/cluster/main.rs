@@ -5,6 +5,7 @@ mod backups;
 mod bad_input;
 mod disks;
 mod durability;
+mod expiry;
 mod hand_off;
 mod http;
 mod implicit_parents;

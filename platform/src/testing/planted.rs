@@ -94,6 +94,9 @@ pub enum Bug {
     HandOffByWaiter,
     /// A member grants a handed-off lock before it has applied the previous holder's writes.
     HandOffAheadOfState,
+    /// A new leader goes on from the sessions' idle times of an earlier leader, although another
+    /// has led since.
+    StaleIdleTimes,
 }
 
 #[cfg(feature = "planted-bugs")]

@@ -10,6 +10,7 @@ use super::bootstrap::Bootstrap;
 use super::checkpoints::Checkpoints;
 use super::compaction::Compaction;
 use super::hints::HintSender;
+use super::idle_times::IdleTimeSender;
 use super::initialisation::Initialisation;
 use super::leader::LeaderDuties;
 use super::membership::{Reconciler, check_stored_voters};
@@ -50,7 +51,13 @@ impl Parts {
         let scope = Scope { tasks, random: config.platform.random.clone() };
         let handshake = Arc::new(Handshake::new(config, store).await?);
         let peers = Arc::new(Peers::new(handshake.clone(), files.clone(), log.timing.clone()));
-        let node = RaftNode::start(store, peers.clone(), listener, clock.clone(), &scope);
+        let session_tracker = Arc::default();
+        let sender = Box::new(IdleTimeSender {
+            session_tracker: Arc::clone(&session_tracker),
+            peers: peers.clone(),
+            clock: clock.clone(),
+        });
+        let node = RaftNode::start(store, peers.clone(), listener, sender, clock.clone(), &scope);
         let node = Arc::new(node.await.map_err(ServerError::failed)?);
 
         let stored = node.stored_membership().await.map_err(ServerError::failed)?;
@@ -76,7 +83,7 @@ impl Parts {
                 replicated: replicated.clone(),
                 peers: peers.clone(),
                 rollback_guard: handshake.rollback_guard.clone(),
-                session_tracker: Arc::default(),
+                session_tracker,
                 clock: clock.clone(),
             }),
             initialisation: Arc::new(Initialisation::new(

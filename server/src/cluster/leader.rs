@@ -13,9 +13,12 @@ use parking_lot::Mutex;
 use super::initialisation::Initialisation;
 use super::membership::config_node_text;
 use super::reaper::Reaper;
-use super::session_tracker::SessionTracker;
-use crate::raft::{AddressBook, Leadership, Membership, PeerReports, RaftNode, Replicated};
+use super::session_tracker::{Overdue, SessionTracker};
+use crate::raft::{AddressBook, Membership, PeerReports, RaftNode, Replicated, Succession};
 use crate::state::{CONFIG_NODE, Command};
+
+/// The log names at most this many of the sessions that expire in one tick.
+const MAX_SESSIONS_NAMED: usize = 10;
 
 pub struct LeaderDuties {
     pub node: Arc<RaftNode>,
@@ -32,15 +35,11 @@ impl LeaderDuties {
     /// Does nothing unless this member leads a quorum.
     pub async fn tick(&mut self) -> io::Result<()> {
         let Some(leadership) = self.node.leadership_with_quorum() else { return Ok(()) };
-        // Until then an expiry from an earlier term may still be committed, so the session tracker
-        // must keep its marks (its invariant 2). Such a leader serves nobody yet, either.
-        let has_applied_own_entry =
-            self.replicated.last_applied().is_some_and(|entry| entry.leader_id == leadership);
-        if !has_applied_own_entry {
-            return Ok(());
-        }
+        // Until the leader has applied an entry of its own, an expiry from an earlier term may
+        // still be committed (the session tracker's invariant 2). It serves nobody yet, either.
+        let Some(succession) = self.replicated.succession_of(leadership) else { return Ok(()) };
 
-        self.expire_sessions(leadership).await?;
+        self.expire_sessions(succession).await?;
 
         let membership = self.node.membership();
         let config_text = config_node_text(&membership, |server| self.addresses.address_of(server));
@@ -56,27 +55,25 @@ impl LeaderDuties {
         Ok(())
     }
 
-    async fn expire_sessions(&self, leadership: Leadership) -> io::Result<()> {
-        let overdue = self.overdue_sessions(leadership);
-        if overdue.is_empty() {
+    async fn expire_sessions(&self, succession: Succession) -> io::Result<()> {
+        let Overdue { new, repeated } = self.overdue_sessions(succession);
+        if new.is_empty() && repeated.is_empty() {
             return Ok(());
         }
-        for session in &overdue {
-            tracing::info!("session {session} has expired");
-        }
-        let expiries = overdue.into_iter().map(Command::ExpireSession);
+        log_expiries(&new);
+        let expiries = new.into_iter().chain(repeated).map(Command::ExpireSession);
         planted_bug!(OldLeadersExpiry => return {
             expiries.for_each(|expiry| self.replicated.proposer.submit(&expiry));
             Ok(())
         });
-        self.node.propose_as_leader(leadership, expiries).await
+        self.node.propose_as_leader(succession.leadership, expiries).await
     }
 
-    fn overdue_sessions(&self, leadership: Leadership) -> Vec<SessionId> {
+    fn overdue_sessions(&self, succession: Succession) -> Overdue {
         let state = self.replicated.state.read();
         let mut session_tracker = self.session_tracker.lock();
         // The clock is read under the lock, so that this time is later than every touch so far.
-        session_tracker.tick(leadership, &state, self.clock.now())
+        session_tracker.tick(succession, &state, self.clock.now())
     }
 
     fn reap(&mut self) -> Vec<Command<'static>> {
@@ -97,5 +94,17 @@ impl LeaderDuties {
         let common = self.reports.common_version(membership.servers())?;
         let current = self.replicated.state.read().version();
         (common > current).then_some(Command::RaiseVersion(common))
+    }
+}
+
+/// Writes at most one line, so that a mass expiry cannot flood the log.
+fn log_expiries(sessions: &[SessionId]) {
+    let named = sessions.iter().take(MAX_SESSIONS_NAMED).map(SessionId::to_string);
+    let named = Vec::from_iter(named).join(", ");
+    match sessions.len() {
+        0 => {}
+        1 => tracing::info!("session {named} has expired"),
+        2..=MAX_SESSIONS_NAMED => tracing::info!("sessions {named} have expired"),
+        count => tracing::info!("{count} sessions have expired, among them {named}"),
     }
 }

@@ -6,6 +6,7 @@
 //! | opening it to clients | the leader | [`initialisation`] |
 //! | ReadIndex, and the sessions' leases | any member, with the leader | [`read_index`] |
 //! | expiring sessions | the leader | [`session_tracker`] |
+//! | carrying sessions' idle times over a transfer | the old leader | [`idle_times`] |
 //! | removing containers and TTL nodes | the leader | [`reaper`] |
 //! | adding learners and giving them votes | the leader | [`membership`] |
 //! | snapshots, and purging the log | every member | [`compaction`] |
@@ -20,6 +21,7 @@ mod duties;
 
 mod tick;
 
+mod idle_times;
 mod leader;
 pub mod read_index;
 

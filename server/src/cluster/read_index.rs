@@ -32,8 +32,10 @@
 //! 3. *This leader decides on it after step 3.* Confirming restarted the timeout (invariant 1), and
 //!    a session's timeout never shrinks, even when the session is resumed with a shorter one.
 //! 4. *A later leader decides on it.* A quorum still followed this leader in step 2, so the later
-//!    one was elected after the ReadIndex began. It then gave every session a whole timeout
-//!    (invariant 3).
+//!    one was elected after the ReadIndex began. Either it counts the session's idle time from its
+//!    election, or it goes on from its predecessor's count after a planned transfer. This leader
+//!    had an entry committed before step 3, so no such chain of transfers can skip it, and it gave
+//!    up its own count only after step 3 (invariant 3). Only lengths of time are passed on.
 //!
 //! An expiry that a test forces through `LocalCluster` is not a timeout, and respects no lease.
 
@@ -110,7 +112,7 @@ impl ReadIndex {
     }
 
     /// The leader's part, which is steps 2 and 3. It gives nothing unless this member leads a
-    /// quorum.
+    /// quorum, and has not begun to transfer its leadership.
     pub async fn confirm(&self, alive: &[SessionId]) -> Option<Confirmation> {
         // This touch promises nothing. It keeps the sessions from expiring while the quorum
         // answers.
@@ -121,10 +123,13 @@ impl ReadIndex {
         // resumed session by its old timeout.
         timeout(APPLIED_WITHIN, self.replicated.until_applied(read_index)).await.ok()?;
         assert!(self.replicated.last_applied() >= Some(read_index));
+        // The wait also ends at an entry of a later leader. This leadership may then have no entry
+        // in the log, and so nothing would tell later leaders that it has confirmed a session.
+        let leadership = self.replicated.succession_of(read_index.leader_id)?.leadership;
 
         let state = self.replicated.state.read();
         let mut session_tracker = self.session_tracker.lock();
-        let unconfirmed = session_tracker.confirm(alive, &state, self.clock.now());
+        let unconfirmed = session_tracker.confirm(leadership, alive, &state, self.clock.now())?;
         Some(Confirmation { read_index, unconfirmed })
     }
 }

@@ -89,6 +89,10 @@ impl PeerPort {
                 Request::Manage(order, seen_version) => {
                     link.sender.send(&self.orders.carry_out(order, seen_version).await).await?;
                 }
+                Request::IdleTimes(idle_times) => {
+                    self.read_index.session_tracker.lock().offer(idle_times);
+                    link.sender.send(&()).await?;
+                }
             }
         }
     }

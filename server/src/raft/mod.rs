@@ -55,17 +55,17 @@ pub use inbound::Inbound;
 pub use listener::ApplyListener;
 pub use log_store::LogStore;
 pub use membership::{Membership, MembershipChange};
-pub use node::RaftNode;
+pub use node::{RaftNode, TransferListener};
 pub use prober::Prober;
 pub use proposer::Linger;
 pub use replay::{Replayed, replay_whole_log};
-pub use replicated::Replicated;
+pub use replicated::{Replicated, Succession};
 pub use runtime::Scope;
 pub use snapshots::Snapshots;
 pub use store::{Store, Workers};
 pub use transport::{
-    AddressBook, HandOffHint, Handshake, Introduction, Link, PeerReports, Peers, Request,
-    RollbackGuard,
+    AddressBook, HandOffHint, Handshake, IdleTimes, Introduction, Link, PeerReports, Peers,
+    Request, RollbackGuard,
 };
 pub use types::{LogId, MemberInfo};
 pub use watermarks::SeenWatermarks;

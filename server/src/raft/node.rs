@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+use futures_util::future::{BoxFuture, join};
 use openraft::async_runtime::WatchReceiver;
 use openraft::{
     ChangeMembers, Instant as _, LogIdOptionExt, Precondition, RaftMetrics, ReadPolicy,
@@ -45,9 +46,17 @@ const TRANSFER_WITHIN: Duration = Duration::from_secs(1);
 /// A membership change that is not committed by then may still be.
 const CHANGE_WITHIN: Duration = Duration::from_secs(5);
 
+/// Hears that this member has begun to transfer its leadership.
+pub trait TransferListener: Send + Sync {
+    /// The leadership `from` is certain to end: if `to` does not take over, Raft steps down and
+    /// holds an election. The transfer waits for the future, within its own time limit.
+    fn transfer_begun(&self, from: Leadership, to: MemberId) -> BoxFuture<'_, ()>;
+}
+
 pub struct RaftNode {
     id: MemberId,
     pub(super) raft: openraft::Raft<Types, StateMachine>,
+    transfer_listener: Box<dyn TransferListener>,
     clock: Arc<dyn Clock>,
     pub timing: Arc<Timing>,
     log: LogStore,
@@ -62,6 +71,7 @@ impl RaftNode {
         store: &Store,
         peers: Arc<Peers>,
         listener: Box<dyn ApplyListener>,
+        transfer_listener: Box<dyn TransferListener>,
         clock: Arc<dyn Clock>,
         scope: &Scope,
     ) -> io::Result<Self> {
@@ -76,7 +86,7 @@ impl RaftNode {
         let log = store.log.clone();
         let timing = log.timing.clone();
         let election_timer = ElectionTimer::new(log.vote(), Instant::now()).into();
-        Ok(Self { id, raft, clock, timing, log, election_timer, can_lead })
+        Ok(Self { id, raft, transfer_listener, clock, timing, log, election_timer, can_lead })
     }
 
     /// The membership that the log held at the start. [`RaftNode::membership`] may not show it yet.
@@ -237,7 +247,10 @@ impl RaftNode {
             return false;
         }
         let succeeded = self.until_vote(|vote| vote.committed && vote.leader_id > own);
-        timeout(TRANSFER_WITHIN + self.timing.slowest_election_time(), succeeded).await.is_ok()
+        let listener = self.transfer_listener.transfer_begun(own, successor);
+        let limit = TRANSFER_WITHIN + self.timing.slowest_election_time();
+        let (succeeded, _) = join(timeout(limit, succeeded), timeout(limit, listener)).await;
+        succeeded.is_ok()
     }
 
     async fn until_vote(&self, is_wanted: impl Fn(&Vote) -> bool + Send) -> Vote {

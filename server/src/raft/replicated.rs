@@ -2,13 +2,21 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
+use super::batch::Leadership;
 use super::pending_hashes::PendingHashes;
 use super::proposer::Proposer;
 use super::types::LogId;
 use crate::state::State;
+
+/// A leadership that has an entry in the log, and the one that has the entry before its first.
+#[derive(Clone, Copy)]
+pub struct Succession {
+    pub leadership: Leadership,
+    pub predecessor: Option<Leadership>,
+}
 
 /// This member's copy of the state, and its way to change it.
 pub struct Replicated {
@@ -20,6 +28,7 @@ pub struct Replicated {
     /// leads.
     pub(super) applied: watch::Sender<Option<LogId>>,
     pub(super) bytes_since_snapshot: AtomicU64,
+    last_succession: Mutex<Option<Succession>>,
 }
 
 impl Replicated {
@@ -30,12 +39,27 @@ impl Replicated {
             pending_hashes: PendingHashes::default(),
             applied: watch::Sender::default(),
             bytes_since_snapshot: AtomicU64::new(0),
+            last_succession: Mutex::default(),
         }
     }
 
     /// The state holds at least the entries up to this one.
     pub fn last_applied(&self) -> Option<LogId> {
         *self.applied.borrow()
+    }
+
+    /// Gives nothing unless `leadership` is the last whose first entry this member has applied.
+    pub fn succession_of(&self, leadership: Leadership) -> Option<Succession> {
+        self.last_succession.lock().filter(|succession| succession.leadership == leadership)
+    }
+
+    /// Notes that `entry` has been applied, right after `previous`.
+    pub(super) fn note_succession(&self, previous: Option<LogId>, entry: LogId) {
+        let predecessor = previous.map(|previous| previous.leader_id);
+        if predecessor != Some(entry.leader_id) {
+            let succession = Succession { leadership: entry.leader_id, predecessor };
+            *self.last_succession.lock() = Some(succession);
+        }
     }
 
     /// A receiver that is told whenever an entry has been applied.

@@ -58,6 +58,7 @@ impl StateMachine {
                 }
             }
         }
+        self.replicated.note_succession(self.progress.last_entry, log_id);
         self.progress.last_entry = Some(log_id);
         self.replicated.applied.send_replace(Some(log_id));
         self.replicated.bytes_since_snapshot.fetch_add(bytes, Ordering::Relaxed);

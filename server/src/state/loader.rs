@@ -1,8 +1,8 @@
 //! Rebuilds a state from the records of a stored snapshot.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use foldhash::HashMap;
 use paddock_platform::planted_bug;
 use paddock_proto::{SessionId, Zxid};
 
@@ -23,7 +23,7 @@ pub struct Loader {
     settings: ClusterSettings,
     extended_head: ExtendedHead,
     tree: Rebuilder,
-    sessions: HashMap<SessionId, Arc<Session>>,
+    sessions: BTreeMap<SessionId, Arc<Session>>,
     /// The ACL of the last znode, which a record without an ACL repeats.
     previous_acl: Option<Arc<AccessList>>,
 }

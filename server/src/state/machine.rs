@@ -1,9 +1,10 @@
 //! The state, and what each [`Command`] does to it.
 
+use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::HashMap;
 use paddock_platform::planted_bug;
 use paddock_proto::request::{Envelope, Write};
 use paddock_proto::{Decode, ErrorCode, Password, SessionId, Zxid};
@@ -33,7 +34,7 @@ pub struct State {
     pub(super) longest_timeout_ms: u32,
     pub(super) tree: Tree,
     /// A session is shared with any snapshot that is being written, and is copied when it changes.
-    pub(super) sessions: HashMap<SessionId, Arc<Session>>,
+    pub(super) sessions: BTreeMap<SessionId, Arc<Session>>,
     /// The sum of every session's [`Session::reply_bytes`].
     pub(super) all_reply_bytes: usize,
 }
@@ -65,9 +66,14 @@ impl State {
         self.sessions.get(&id).map(Arc::as_ref)
     }
 
-    /// Every session, in no particular order.
+    /// Every session, in the order of their ids.
     pub fn sessions(&self) -> impl ExactSizeIterator<Item = (SessionId, &Session)> {
         self.sessions.iter().map(|(id, session)| (*id, session.as_ref()))
+    }
+
+    /// The ids of the sessions that were opened after this one, in order.
+    pub fn session_ids_after(&self, id: SessionId) -> impl Iterator<Item = SessionId> {
+        self.sessions.range((Bound::Excluded(id), Bound::Unbounded)).map(|(id, _)| *id)
     }
 
     /// Takes a snapshot. This copies one pointer for each session and for each page of znodes.
@@ -254,7 +260,7 @@ impl State {
 /// The caller's session, unless it has ended or a newer connection has taken it over. Refusing the
 /// old connection keeps its delayed writes from being applied after those of the new one.
 fn session_of(
-    sessions: &mut HashMap<SessionId, Arc<Session>>,
+    sessions: &mut BTreeMap<SessionId, Arc<Session>>,
     caller: Caller,
 ) -> Option<&mut Session> {
     let session = sessions.get_mut(&caller.session)?;

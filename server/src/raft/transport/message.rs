@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::key::KeyLocation;
 use crate::ServerId;
-use crate::raft::batch::Batch;
+use crate::raft::batch::{Batch, Leadership};
 use crate::raft::state_file::BootstrapSummary;
 use crate::raft::types::{LogId, SnapshotMeta, Types, Vote};
 use crate::raft::watermarks::SeenWatermarks;
@@ -125,6 +125,15 @@ pub enum Request {
     Manage(Order, Option<LogId>),
     /// The callee answers at once, with the time that its fsyncs take.
     Probe,
+    /// A leader sends these to its successor. The answer is empty.
+    IdleTimes(IdleTimes),
+}
+
+/// For how long each session had been silent when a leadership stopped confirming sessions.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct IdleTimes {
+    pub leadership: Leadership,
+    pub idle_ms: Vec<(SessionId, u32)>,
 }
 
 /// Tells a member that one of its clients' contenders has its turn, ahead of the commit that will

@@ -25,7 +25,7 @@ mod link;
 pub use address_book::AddressBook;
 pub use handshake::Handshake;
 pub use link::{Link, PROGRESS_WITHIN, within};
-pub use message::{AppendAnswer, HandOffHint, Introduction, Request};
+pub use message::{AppendAnswer, HandOffHint, IdleTimes, Introduction, Request};
 pub use network::{APPEND_WINDOW, Network, VOTE_WITHIN};
 pub use peer_reports::PeerReports;
 pub use peers::Peers;

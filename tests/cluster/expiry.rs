@@ -1,0 +1,46 @@
+//! When sessions end while the members are in trouble: a dead one in time, and a live one never.
+
+use std::time::Instant;
+
+use paddock_proto::admin::Order;
+use paddock_proto::request::CreateFlags;
+use paddock_testkit::requests::create;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_dead_session_ends_on_time_however_often_the_leadership_is_transferred() -> Result<()> {
+    let cluster = start(3).await?;
+    let witness = connect(&cluster).await?;
+    let mut dead = raw_with_short_session(&cluster, 1).await?;
+    let last_request = Instant::now();
+    dead.call(create("/held", CreateFlags::EPHEMERAL)).await?;
+
+    let mut transfers = 0;
+    while witness.exists("/held").await?.is_some() {
+        assert!(transfers < 6, "the session has outlived three timeouts");
+        throughout(SHORT_SESSION / 2, async || {
+            let is_held = witness.exists("/held").await.unwrap().is_some();
+            assert!(is_held || last_request.elapsed() >= SHORT_SESSION);
+        })
+        .await;
+        cluster.server(cluster.leader().await)?.hand_over().await;
+        transfers += 1;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn sessions_are_confirmed_again_after_a_transfer_that_failed() -> Result<()> {
+    let cluster = start(3).await?;
+    let [leader, successor, _] = roles(&cluster).await;
+    let client = connect_to(&cluster, leader).await?;
+    let session = client.session_id();
+
+    cluster.isolate(successor)?;
+    let transfer = Order::TransferLeadership(Some(successor));
+    cluster.server(leader)?.manage(transfer).await.ok();
+    soon(client.sync()).await?;
+    assert_eq!(client.session_id(), session);
+    Ok(())
+}

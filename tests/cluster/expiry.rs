@@ -4,6 +4,8 @@ use std::time::Instant;
 
 use paddock_proto::admin::Order;
 use paddock_proto::request::CreateFlags;
+use paddock_proto::{ConnectRequest, OpCode, Xid};
+use paddock_testkit::RawClient;
 use paddock_testkit::requests::create;
 
 use crate::support::*;
@@ -42,5 +44,25 @@ async fn sessions_are_confirmed_again_after_a_transfer_that_failed() -> Result<(
     cluster.server(leader)?.manage(transfer).await.ok();
     soon(client.sync()).await?;
     assert_eq!(client.session_id(), session);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_member_that_is_cut_off_sends_its_client_on_before_the_session_ends() -> Result<()> {
+    let cluster = start(3).await?;
+    let [leader, follower, _] = roles(&cluster).await;
+    let cut_off = address_of(&cluster, follower);
+
+    let request = ConnectRequest { timeout_ms: 4500, ..Default::default() };
+    let mut raw = RawClient::connect(&cut_off, &request).await?;
+
+    // This client has no timeout of its own, and it tries the same member again first.
+    cluster.isolate(follower)?;
+    raw.queue_with_xid(Xid::PING, OpCode::PING);
+    assert!(soon(raw.is_closed_next()).await);
+    assert!(soon(RawClient::resume(&cut_off, &raw.session)).await.is_err());
+
+    let resumed = RawClient::resume(&address_of(&cluster, leader), &raw.session).await?;
+    assert_eq!(resumed.session.session, raw.session.session);
     Ok(())
 }

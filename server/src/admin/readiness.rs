@@ -11,19 +11,17 @@ use tokio::time::timeout;
 
 use crate::cluster::{Initialisation, LeaseWait};
 use crate::raft::{RaftNode, Replicated};
-use crate::service::Rounds;
+use crate::service::{Obstacle, Rounds};
 
 /// Most changes in readiness come with an applied entry, but contact with the leader does not.
 const CHECK_EVERY: Duration = Duration::from_millis(10);
 
 #[derive(thiserror::Error, Debug)]
 pub enum Unready {
-    #[error("it is out of touch with a leader that has a quorum")]
-    NoLeader,
+    #[error(transparent)]
+    NotServing(#[from] Obstacle),
     #[error("{0}")]
     LeaseWait(LeaseWait),
-    #[error("it is catching up with the leader")]
-    CatchingUp,
     #[error("it does not have its vote yet, so stopping another member could lose the quorum")]
     NoVote,
 }
@@ -38,13 +36,16 @@ pub struct Readiness {
 impl Readiness {
     pub fn check(&self) -> Result<(), Unready> {
         if self.node.role().is_none() {
-            return Err(Unready::NoLeader);
+            return Err(Obstacle::NoLeader.into());
         }
         if let Some(wait) = self.initialisation.lease_wait() {
             return Err(Unready::LeaseWait(wait));
         }
-        if !self.rounds.is_serving() || self.node.is_behind_leader() {
-            return Err(Unready::CatchingUp);
+        if self.node.is_behind_leader() {
+            return Err(Obstacle::CatchingUp.into());
+        }
+        if !self.rounds.is_serving() {
+            return Err(self.rounds.obstacle().into());
         }
         planted_bug!(ReadyWithoutVote => return Ok(()));
         if !self.node.is_voter_or_observer() {

@@ -80,17 +80,26 @@ impl ReadIndex {
     /// Runs the protocol, and returns those of the `alive` sessions whose leases it has not
     /// renewed. It keeps trying for as long as there is no leader with a quorum. Cancel safe.
     pub async fn run(&self, alive: &[SessionId]) -> Unconfirmed {
+        self.apply(self.ask(alive).await).await
+    }
+
+    /// Steps 1 to 3 of [`ReadIndex::run`].
+    pub async fn ask(&self, alive: &[SessionId]) -> Confirmation {
         // A single voter needs no other member to lead, but may be an old copy from before others
         // joined.
         self.rollback_guard.until_cleared().await;
-        let confirmation = loop {
+        loop {
             let leader = self.node.known_leader().await;
             tokio::select! {
                 biased;
                 confirmation = self.ask_until_answered(leader.node_id, alive) => break confirmation,
                 () = self.node.until_leader_changes(leader) => {}
             }
-        };
+        }
+    }
+
+    /// Step 4 of [`ReadIndex::run`].
+    pub async fn apply(&self, confirmation: Confirmation) -> Unconfirmed {
         self.replicated.until_applied(confirmation.read_index).await;
         confirmation.unconfirmed
     }

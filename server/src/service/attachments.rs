@@ -48,8 +48,8 @@ impl Attachments {
     }
 
     /// Returns the ticket for a handshake's command to carry. `handshake` gets the connection when
-    /// that command is applied, and is dropped if the command is void. If a snapshot is installed,
-    /// it is dropped or left to the handshake's time limit.
+    /// that command is applied, and is dropped if the command is void or a snapshot is installed.
+    /// Hold the state's lock from this call until the command has been proposed.
     pub fn register(&self, handshake: oneshot::Sender<Attached>) -> u64 {
         let mut waiting = self.waiting.lock();
         waiting.last_ticket += 1;
@@ -60,7 +60,7 @@ impl Attachments {
 
     /// Ends the wait of the handshake whose command has just been applied.
     pub fn complete(self: &Arc<Self>, ticket: u64, state: &State, verdict: Verdict) {
-        // The ticket is unknown if it was abandoned between its registration and its proposal.
+        // The ticket is unknown if it has been abandoned.
         let Some(handshake) = self.waiting.lock().by_ticket.remove(&ticket) else { return };
         let Verdict::Attached(caller) = verdict else { return };
         let session = state.session(caller.session).expect("the session has just been attached");

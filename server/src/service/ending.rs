@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use paddock_proto::{MAX_REQUEST_BYTES, Zxid};
 
+use super::availability::Obstacle;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Ending {
     #[error(transparent)]
@@ -32,7 +34,7 @@ impl Ending {
         match self {
             Self::NotAHandshake | Self::Tls(_) | Self::BadFrame(_) | Self::PassedLimit(_) => true,
             Self::Rejected(FromTheFuture(_) | NoCertificate | TooManySessions(_)) => true,
-            Self::Rejected(Expired | NotServing | ClusterClosed(_) | Overtaken) => false,
+            Self::Rejected(Expired | NotServing(_) | ClusterClosed(_) | Overtaken) => false,
             Self::Io(_) | Self::Slow(_) => false,
         }
     }
@@ -47,13 +49,15 @@ pub enum Rejection {
     NoCertificate,
     #[error("the cluster has {0} sessions already")]
     TooManySessions(usize),
-    #[error("this member is not in touch with a leader")]
-    NotServing,
+    #[error("this member serves no clients, because {0}")]
+    NotServing(Obstacle),
     #[error("the cluster is closed for {0:?} more")]
     ClusterClosed(Duration),
     #[error("it has seen zxid {0}, which is later than any in this cluster")]
     FromTheFuture(Zxid),
-    #[error("its session ended or moved during the handshake")]
+    #[error(
+        "its session ended or moved, or this member installed a snapshot, during the handshake"
+    )]
     Overtaken,
 }
 
@@ -79,4 +83,8 @@ pub enum Limit {
         "its numbered writes are out of order, or have overrun the replies that are kept for it"
     )]
     ReplyWindow,
+    #[error(
+        "its session timeout is too short for the time that the leader takes to confirm a session"
+    )]
+    RoundsTooSlow,
 }

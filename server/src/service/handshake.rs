@@ -24,7 +24,7 @@ use crate::Config;
 use crate::cluster::Initialisation;
 use crate::raft::Replicated;
 use crate::state::acl::SUPER;
-use crate::state::{Arrival, Caller, Command};
+use crate::state::{Arrival, Caller, Command, State};
 use crate::storage::DataDir;
 
 const MAX_HANDSHAKE_BYTES: usize = 1024;
@@ -100,19 +100,27 @@ impl Handshakes {
         {
             return Err(Rejection::ClusterClosed(wait.time_left));
         }
+        tokio::select! {
+            biased;
+            rejection = self.rounds.until_sent_on(self.negotiate_timeout(request)) => Err(rejection),
+            attached = self.attach_through_log(request, peer, subject) => attached,
+        }
+    }
+
+    async fn attach_through_log(
+        &self,
+        request: &ConnectRequest,
+        peer: SocketAddr,
+        subject: Option<String>,
+    ) -> Result<Attached, Rejection> {
+        let resuming = resumed_by(request, &self.replicated.state.read());
+        self.rounds.catch_up(resuming.map(|previous| previous.session)).await?;
+
         let clock = &self.config.platform.clock;
         let asked_at = clock.now();
-        self.rounds.catch_up().await?;
-        let Entitlement { password, previous } = self.entitlement(request)?;
-
-        let timeout_ms = self.negotiate_timeout(request).as_millis() as u32;
-        let arrival = self.arrival(peer, subject);
         let (handshake, applied) = oneshot::channel();
-        let ticket = self.attachments.register(handshake);
-        self.replicated.proposer.submit(&match previous {
-            Some(previous) => Command::ResumeSession { ticket, timeout_ms, arrival, previous },
-            None => Command::OpenSession { ticket, timeout_ms, arrival, password },
-        });
+        let Entitlement { password, previous } =
+            self.propose(request, self.arrival(peer, subject), handshake)?;
         let attached = applied.await.map_err(|_| Rejection::Overtaken)?;
 
         // This reads the state, whose lock must be taken before the connection's.
@@ -136,9 +144,32 @@ impl Handshakes {
         Ok(attached)
     }
 
-    /// Judges a request by this member's state, which must have caught up with the leader's.
-    fn entitlement(&self, request: &ConnectRequest) -> Result<Entitlement, Rejection> {
+    /// Proposes the command that gives a request its session, if the request is entitled to one.
+    fn propose(
+        &self,
+        request: &ConnectRequest,
+        arrival: Arrival,
+        handshake: oneshot::Sender<Attached>,
+    ) -> Result<Entitlement, Rejection> {
+        // Installing a snapshot drops all tickets and all commands, under the state's write lock.
+        // Holding the state keeps it from dropping this command and leaving its ticket to wait.
         let state = self.replicated.state.read();
+        let Entitlement { password, previous } = self.entitlement(request, &state)?;
+        let timeout_ms = self.negotiate_timeout(request).as_millis() as u32;
+        let ticket = self.attachments.register(handshake);
+        self.replicated.proposer.submit(&match previous {
+            Some(previous) => Command::ResumeSession { ticket, timeout_ms, arrival, previous },
+            None => Command::OpenSession { ticket, timeout_ms, arrival, password },
+        });
+        Ok(Entitlement { password, previous })
+    }
+
+    /// Judges a request by this member's state, which must have caught up with the leader's.
+    fn entitlement(
+        &self,
+        request: &ConnectRequest,
+        state: &State,
+    ) -> Result<Entitlement, Rejection> {
         // Such a client comes from another cluster. Paddock's own client tells clusters apart by
         // their ids, so it gets a response instead.
         if request.last_zxid_seen > state.zxid() && request.extensions == Extensions::NONE {
@@ -151,11 +182,7 @@ impl Handshakes {
             let password = Password(self.config.platform.random.u128().to_be_bytes());
             return Ok(Entitlement { password, previous: None });
         }
-        let session = state.session(request.session).ok_or(Rejection::Expired)?;
-        if session.password() != request.password {
-            return Err(Rejection::Expired);
-        }
-        let previous = Caller { session: request.session, connection: session.connection() };
+        let previous = resumed_by(request, state).ok_or(Rejection::Expired)?;
         Ok(Entitlement { password: request.password, previous: Some(previous) })
     }
 
@@ -207,4 +234,11 @@ impl Handshakes {
             ..ConnectResponse::default()
         }
     }
+}
+
+/// The connection that has the session which a request names, if the request has its password.
+fn resumed_by(request: &ConnectRequest, state: &State) -> Option<Caller> {
+    let session = state.session(request.session)?;
+    let previous = Caller { session: request.session, connection: session.connection() };
+    (session.password() == request.password).then_some(previous)
 }

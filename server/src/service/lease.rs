@@ -29,12 +29,22 @@
 //!   a reply that is delayed makes it trust its session that much too long. So does an event that
 //!   is sent while the member knows of no request.
 //!
+//! # Slow rounds
+//!
+//! If every round took over T/3, no reply would ever flow. So when two confirming rounds in a row
+//! are that slow, the lease stays fresh for just longer than the quicker of them took. A stock client
+//! then trusts its session that much too long, as it does after any delayed reply. One slow round
+//! alone, as after a pause, changes nothing, and Paddock's client is safe either way.
+//!
+//! A withheld reply has rounds report its session alive, though its client may be dead. So that must
+//! end: if two rounds in a row take over 2T/3, the connection is closed.
+//!
 //! # States
 //!
 //! A lease is *unconfirmed* at first if the session was resumed, since that session may be about to
 //! expire. It is *fresh* for T/3 after a confirming round began, and then *stale*. On an open
 //! connection, replies flow only while it is fresh. A confirmation makes it fresh again if its
-//! round took less than T/3. A connection that is finishing sends its last bytes regardless and
+//! round took less than that. A connection that is finishing sends its last bytes regardless and
 //! then closes, so those bytes prove nothing about the session. A session that the leader does not
 //! confirm gets no call here: its lease goes stale, and its connection is closed.
 //!
@@ -66,6 +76,10 @@ pub struct Lease {
     confirmed_round: RoundNumber,
     /// The session lasts for at least `timeout` after this. `None` while the lease is unconfirmed.
     renewed_at: Option<Moment>,
+    /// How long the latest confirming round took.
+    last_round_time: Duration,
+    /// How long the quicker of the last two took.
+    usual_round_time: Duration,
     /// Unanswered pings, oldest first.
     pings: VecDeque<Ping>,
 }
@@ -84,6 +98,8 @@ impl Lease {
             joined_round: RoundNumber::default(),
             confirmed_round: RoundNumber::default(),
             renewed_at: None,
+            last_round_time: Duration::ZERO,
+            usual_round_time: Duration::ZERO,
             pings: VecDeque::new(),
         }
     }
@@ -117,11 +133,19 @@ impl Lease {
 
     /// Notes that the leader has confirmed this session in `round`. The lease counts from when the
     /// round `began`, because the leader's answer may have been on its way for any length of time.
-    pub fn confirm(&mut self, round: RoundNumber, began: Moment) {
+    pub fn confirm(&mut self, round: RoundNumber, began: Moment, ended: Moment) {
         assert!(round > self.confirmed_round, "rounds end in order");
         assert!(round <= self.joined_round, "a round confirms only the sessions that joined it");
         self.confirmed_round = round;
         self.renewed_at = Some(began);
+        let round_time = ended.since(began);
+        self.usual_round_time = round_time.min(self.last_round_time);
+        self.last_round_time = round_time;
+    }
+
+    /// Whether this member cannot serve the session, so that its connection must be closed.
+    pub fn are_rounds_too_slow(&self) -> bool {
+        self.usual_round_time > self.timeout * 2 / 3
     }
 
     /// Queues a ping. The session must have joined a round since the ping arrived.
@@ -161,7 +185,9 @@ impl Lease {
     /// reply.
     pub fn allows_replies(&self, now: Moment) -> bool {
         planted_bug!(PingWithoutLeader => return true);
-        self.was_renewed_within(self.timeout / 3, now)
+        // The last twelfth is the time in which the connection's task can send after a slow round.
+        let fresh_for = self.usual_round_time.max(self.timeout / 4) + self.timeout / 12;
+        self.was_renewed_within(fresh_for, now)
     }
 
     /// Whether half of the fresh time has gone. A round that starts now keeps a busy connection's
@@ -194,7 +220,7 @@ mod tests {
     fn confirmed_lease() -> Lease {
         let mut lease = Lease::new(TIMEOUT);
         lease.join_round(RoundNumber(1));
-        lease.confirm(RoundNumber(1), second(100));
+        lease.confirm(RoundNumber(1), second(100), second(100));
         lease
     }
 
@@ -208,11 +234,11 @@ mod tests {
         lease.push_ping(second(3));
         assert_eq!(lease.pop_confirmed_ping(), None);
 
-        lease.confirm(RoundNumber(1), second(2));
+        lease.confirm(RoundNumber(1), second(2), second(2));
         assert_eq!(lease.pop_confirmed_ping(), Some(second(1)));
         assert_eq!(lease.pop_confirmed_ping(), None);
 
-        lease.confirm(RoundNumber(2), second(4));
+        lease.confirm(RoundNumber(2), second(4), second(4));
         assert_eq!(lease.pop_confirmed_ping(), Some(second(3)));
     }
 
@@ -222,7 +248,7 @@ mod tests {
         lease.join_round(RoundNumber(1));
         lease.push_ping(second(1));
         lease.join_round(RoundNumber(2));
-        lease.confirm(RoundNumber(2), second(6));
+        lease.confirm(RoundNumber(2), second(6), second(6));
         assert_eq!(lease.pop_confirmed_ping(), Some(second(1)));
     }
 
@@ -242,8 +268,35 @@ mod tests {
 
         lease.join_round(RoundNumber(2));
         assert!(!lease.allows_replies(second(111)), "asking the leader proves nothing");
-        lease.confirm(RoundNumber(2), second(111));
+        lease.confirm(RoundNumber(2), second(111), second(111));
         assert!(lease.allows_replies(second(112)));
+    }
+
+    /// Confirms the lease in a round that begins and ends at these seconds.
+    fn renew(lease: &mut Lease, began: u64, ended: u64) {
+        let round = RoundNumber(lease.joined_round().0 + 1);
+        lease.join_round(round);
+        lease.confirm(round, second(began), second(ended));
+    }
+
+    #[test]
+    fn replies_flow_after_a_second_slow_round_and_a_quick_one_ends_that() {
+        let mut lease = confirmed_lease();
+        renew(&mut lease, 200, 215);
+        assert!(!lease.allows_replies(second(215)));
+        renew(&mut lease, 215, 230);
+        assert!(lease.allows_replies(second(232)) && !lease.allows_replies(second(233)));
+        renew(&mut lease, 240, 241);
+        assert!(!lease.allows_replies(second(251)));
+    }
+
+    #[test]
+    fn rounds_that_never_let_a_reply_flow_end_the_connection() {
+        let mut lease = confirmed_lease();
+        renew(&mut lease, 200, 300);
+        assert!(!lease.allows_replies(second(300)) && !lease.are_rounds_too_slow());
+        renew(&mut lease, 300, 321);
+        assert!(lease.are_rounds_too_slow());
     }
 
     #[test]

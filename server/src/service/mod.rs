@@ -30,6 +30,7 @@
 
 mod answers;
 mod attachments;
+mod availability;
 mod buffers;
 mod connection;
 mod connections;
@@ -62,6 +63,7 @@ use crate::storage::DataDir;
 use crate::throttle::Throttle;
 pub use attachments::Attached;
 use attachments::Attachments;
+pub use availability::Obstacle;
 use buffers::BufferBudget;
 use connections::Connections;
 use dispatch::Dispatcher;

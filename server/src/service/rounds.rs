@@ -10,35 +10,43 @@
 //! arrival, so it would prove nothing. Joining and beginning take the same lock, and whatever joins
 //! gets the next round.
 //!
-//! A member whose rounds do not end is cut off. It then closes the connections that it has and
-//! refuses new handshakes, so that clients try others.
+//! The same task watches for an outage, and sends clients on to other members when
+//! [`availability`](super::availability) says so. Slow disks and far members make no outage.
 
 use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
 use paddock_platform::{Clock, Moment};
+use paddock_proto::SessionId;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot, watch};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
+use super::availability::{Availability, Obstacle};
 use super::connection::Connection;
 use super::connections::Connections;
-use super::ending::Rejection;
+use super::ending::{Limit, Rejection};
 use super::lease::{Lease, RoundNumber};
 use crate::cluster::{Initialisation, ReadIndex};
+use crate::raft::RaftNode;
 
 /// A round that only reports sessions alive, and that nobody waits for, begins after this long.
 const REPORT_EVERY: Duration = Duration::from_millis(100);
 
-/// A member is cut off if a round takes longer than this. An election takes far less.
-const GIVE_UP_AFTER: Duration = Duration::from_secs(5);
+const CHECK_FOR_OUTAGE_EVERY: Duration = Duration::from_millis(100);
+
+/// A round is overdue once it has taken this much longer than the disks and links explain. A member
+/// can hear a leader and still not serve: it may be far behind, or unable to connect to the leader.
+const OVERDUE_AFTER: Duration = Duration::from_secs(2);
 
 pub struct Rounds {
     /// The round that has not begun yet.
     next: Mutex<Round>,
     /// Notified when something waits for the next round.
     awaited: Notify,
+    /// The round that is under way.
+    present: Mutex<Option<Waiting>>,
     availability: watch::Sender<Availability>,
     connections: Arc<Connections>,
     clock: Arc<dyn Clock>,
@@ -49,21 +57,20 @@ struct Round {
     /// The connections whose sessions this round reports alive.
     connections: Vec<Arc<Connection>>,
     handshakes: Vec<oneshot::Sender<()>>,
+    /// The sessions that those handshakes resume, which are reported alive too.
+    resuming: Vec<SessionId>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Availability {
-    /// The first round is under way.
-    Starting,
-    /// The last round ended in time.
-    Serving,
-    /// The last round was given up.
-    CutOff,
+/// What a round waits for, and since when.
+#[derive(Clone, Copy)]
+struct Waiting {
+    obstacle: Obstacle,
+    since: Moment,
 }
 
 impl Round {
     fn new(number: RoundNumber) -> Self {
-        Self { number, connections: Vec::new(), handshakes: Vec::new() }
+        Self { number, connections: Vec::new(), handshakes: Vec::new(), resuming: Vec::new() }
     }
 
     fn is_empty(&self) -> bool {
@@ -76,7 +83,8 @@ impl Rounds {
         Self {
             next: Mutex::new(Round::new(RoundNumber(1))),
             awaited: Notify::new(),
-            availability: watch::Sender::new(Availability::Starting),
+            present: Mutex::default(),
+            availability: watch::Sender::default(),
             connections,
             clock,
         }
@@ -95,26 +103,42 @@ impl Rounds {
         self.awaited.notify_one();
     }
 
-    /// Waits until this member has applied all that was committed before the call.
-    pub async fn catch_up(&self) -> Result<(), Rejection> {
-        if self.availability() == Availability::CutOff {
-            return Err(Rejection::NotServing);
-        }
+    /// Waits until this member has applied all that was committed before the call. The round
+    /// restarts the timeout of the session that is `resuming`, whose commit may take long.
+    pub async fn catch_up(&self, resuming: Option<SessionId>) -> Result<(), Rejection> {
         let (handshake, round_ended) = oneshot::channel();
-        self.next.lock().handshakes.push(handshake);
+        {
+            let mut next = self.next.lock();
+            next.handshakes.push(handshake);
+            next.resuming.extend(resuming);
+        }
         self.begin_next_soon();
-        round_ended.await.map_err(|_| Rejection::NotServing)
+        round_ended.await.map_err(|_| Rejection::NotServing(self.obstacle()))
+    }
+
+    /// Waits until a client with this session timeout should try another member. Cancel safe.
+    pub async fn until_sent_on(&self, session_timeout: Duration) -> Rejection {
+        self.until(|availability| availability.sends_on(session_timeout)).await;
+        Rejection::NotServing(self.obstacle())
     }
 
     pub fn is_serving(&self) -> bool {
-        self.availability() == Availability::Serving
+        self.availability.borrow().is_serving()
+    }
+
+    /// Why this member is not serving, given that it is not.
+    pub fn obstacle(&self) -> Obstacle {
+        self.availability.borrow().obstacle().unwrap_or(Obstacle::CatchingUp)
     }
 
     /// Waits until a round has ended, so that the member has caught up with a leader.
     pub async fn until_serving(&self) {
+        self.until(Availability::is_serving).await;
+    }
+
+    async fn until(&self, holds: impl FnMut(&Availability) -> bool) {
         let mut availability = self.availability.subscribe();
-        let serving = availability.wait_for(|now| *now == Availability::Serving).await;
-        serving.expect("the sender is a field of `self`");
+        availability.wait_for(holds).await.expect("the sender is a field of `self`");
     }
 
     /// Runs rounds for as long as the member lives.
@@ -124,11 +148,13 @@ impl Rounds {
         initialisation: Arc<Initialisation>,
     ) {
         loop {
-            self.until_next_is_wanted().await;
-            match timeout(GIVE_UP_AFTER, self.run_next(&read_index, &initialisation)).await {
-                Ok(()) => self.note_round_ended(),
-                Err(_) => self.note_round_given_up(&initialisation),
+            tokio::select! {
+                biased;
+                () = self.run_next(&read_index, &initialisation) => self.note_round_ended(),
+                // Every client has been sent on, so no round may go on reporting it alive.
+                () = self.until_cut_off(&read_index.node, &initialisation) => drop(self.take_next()),
             }
+            *self.present.lock() = None;
         }
     }
 
@@ -143,13 +169,20 @@ impl Rounds {
     }
 
     async fn run_next(&self, read_index: &ReadIndex, initialisation: &Initialisation) {
+        self.until_next_is_wanted().await;
         let round = self.take_next();
-        initialisation.until_done().await;
+        if !initialisation.is_done() {
+            self.begin_waiting(Obstacle::CatchingUp);
+            initialisation.until_done().await;
+        }
         // Leases count from here, which is before the leader can have heard of this round.
-        let began = self.clock.now();
-        let alive: Vec<_> =
-            round.connections.iter().map(|connection| connection.caller.session).collect();
-        let unconfirmed = read_index.run(&alive).await;
+        let began = self.begin_waiting(Obstacle::NoAnswer);
+        let mut alive = round.resuming;
+        alive.extend(round.connections.iter().map(|connection| connection.caller.session));
+        let confirmation = read_index.ask(&alive).await;
+        self.begin_waiting(Obstacle::CatchingUp);
+        let unconfirmed = read_index.apply(confirmation).await;
+        let ended = self.clock.now();
 
         for connection in round.connections {
             let session = connection.caller.session;
@@ -159,7 +192,7 @@ impl Rounds {
                 // Applying the session's end closes the connection. Closing it here could lose the
                 // reply to the client's own close.
             } else {
-                confirm(&connection, round.number, began);
+                confirm(&connection, round.number, began, ended);
             }
         }
         for handshake in round.handshakes {
@@ -174,43 +207,101 @@ impl Rounds {
         mem::replace(&mut *next, following)
     }
 
-    fn availability(&self) -> Availability {
-        *self.availability.borrow()
+    fn begin_waiting(&self, obstacle: Obstacle) -> Moment {
+        let since = self.clock.now();
+        *self.present.lock() = Some(Waiting { obstacle, since });
+        since
     }
 
     fn note_round_ended(&self) {
-        let before = self.availability();
-        if before != Availability::Serving {
-            self.availability.send_replace(Availability::Serving);
-        }
-        if before == Availability::CutOff {
+        let mut reported = None;
+        self.availability.send_if_modified(|availability| {
+            let was_troubled = !availability.is_untroubled();
+            reported = availability.note_round_ended();
+            was_troubled
+        });
+        if reported.is_some_and(|obstacle| obstacle != Obstacle::ClusterClosed) {
             tracing::warn!("clients are served again");
         }
     }
 
-    fn note_round_given_up(&self, initialisation: &Initialisation) {
-        if self.availability() == Availability::CutOff {
-            return;
+    /// Closes connections as an outage goes on, and returns when it has newly cut this member off.
+    async fn until_cut_off(&self, node: &RaftNode, initialisation: &Initialisation) {
+        loop {
+            sleep(CHECK_FOR_OUTAGE_EVERY).await;
+            let was_cut_off = self.availability.borrow().is_cut_off();
+            let obstacle = self.find_obstacle(node, initialisation);
+            let mut news = None;
+            self.availability.send_modify(|availability| {
+                news = availability.observe(obstacle, self.clock.now());
+            });
+            if let Some(obstacle) = news {
+                warn_of(obstacle);
+            }
+
+            let availability = *self.availability.borrow();
+            if obstacle.is_some() {
+                for connection in self.connections.all() {
+                    let session_timeout = connection.lock().lease.timeout();
+                    if availability.sends_on(session_timeout) {
+                        connection.close();
+                    }
+                }
+            }
+            if availability.is_cut_off() && !was_cut_off {
+                return;
+            }
         }
-        self.availability.send_replace(Availability::CutOff);
-        // A cluster that waits for an earlier cluster's leases has no clients yet, and logs why
-        // itself.
-        if initialisation.lease_wait().is_none() {
-            tracing::warn!(
-                "no leader for {GIVE_UP_AFTER:?}, so clients are turned away; \
-                 a majority of the members must be up and able to reach each other, \
-                 and this one must not have been removed"
-            );
-            self.connections.close_all();
+    }
+
+    fn find_obstacle(&self, node: &RaftNode, initialisation: &Initialisation) -> Option<Obstacle> {
+        if node.role().is_none() {
+            return Some(Obstacle::NoLeader);
         }
+        if !initialisation.is_done() && initialisation.lease_wait().is_some() {
+            return Some(Obstacle::ClusterClosed);
+        }
+        let Waiting { obstacle, since } = (*self.present.lock())?;
+        let is_overdue = self.clock.now().since(since) > OVERDUE_AFTER + explained_wait(node);
+        (is_overdue || !self.is_serving()).then_some(obstacle)
     }
 }
 
+/// How long a round may wait in a sound cluster: for a transfer of the leadership, which takes as
+/// long as two commits, and for this member's own disk.
+fn explained_wait(node: &RaftNode) -> Duration {
+    let timing = &node.timing;
+    let own_disk = if timing.is_disk_hung() { Duration::ZERO } else { 2 * timing.fsync_time() };
+    2 * timing.commit_time() + own_disk
+}
+
+fn warn_of(obstacle: Obstacle) {
+    let advice = match obstacle {
+        Obstacle::NoLeader => {
+            "a majority of the voters must be up and able to reach each other, and this member must \
+             not have been removed"
+        }
+        Obstacle::NoAnswer => {
+            "the leader must be able to commit with a majority of the voters, and this member must \
+             be able to connect to it"
+        }
+        Obstacle::CatchingUp => "it serves them as soon as it has caught up",
+        // The initialisation logs that wait itself.
+        Obstacle::ClusterClosed => return,
+    };
+    tracing::warn!("this member turns clients away, because {obstacle}; {advice}");
+}
+
 /// Renews a connection's lease, and wakes its task if a ping, a sync or a withheld reply waited for
-/// that.
-fn confirm(connection: &Connection, round: RoundNumber, began: Moment) {
+/// that. A client that this member's rounds are too slow for is sent on.
+fn confirm(connection: &Connection, round: RoundNumber, began: Moment, ended: Moment) {
     let mut locked = connection.lock();
-    locked.lease.confirm(round, began);
+    locked.lease.confirm(round, began, ended);
+    if locked.lease.are_rounds_too_slow() {
+        locked.close_for(Limit::RoundsTooSlow);
+        drop(locked);
+        return connection.wake();
+    }
     let has_waited = locked.can_answer() || !locked.outbox.is_empty();
     drop(locked);
     if has_waited {

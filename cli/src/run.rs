@@ -198,6 +198,7 @@ impl Serve {
 
 /// Prints the settings that are in effect, and any lines that the file needs before it can be used.
 async fn check(config: Result<Config, ConfigError>, printer: Printer) -> Result<()> {
+    let warnings = config.as_ref().map(Server::warnings).unwrap_or_default();
     let (settings, result) = match config {
         Ok(config) => (config.settings(), Server::check(&config).await),
         Err(error) => (Vec::new(), Err(error.into())),
@@ -214,7 +215,9 @@ async fn check(config: Result<Config, ConfigError>, printer: Printer) -> Result<
         lines.push("# Add these lines:".into());
         lines.extend_from_slice(&missing);
     }
-    let fields = json!({ "settings": Value::from_iter(settings), "add": missing });
+    lines.extend(warnings.iter().map(|warning| format!("# Warning: {warning}.")));
+    let fields =
+        json!({ "settings": Value::from_iter(settings), "add": missing, "warnings": warnings });
     printer.print_ignoring_broken_pipe(fields, lines)?;
     Ok(result?)
 }

@@ -70,7 +70,7 @@ pub fn table(cluster: &ClusterStatus) -> Vec<String> {
             None => "no answer".into(),
             Some(Status { role: None, .. }) => "no leader".into(),
             Some(Status { closed_for_ms: Some(_), .. }) => "closed".into(),
-            Some(Status { unready: Some(_), .. }) => "catching up".into(),
+            Some(Status { unready: Some(_), .. }) => "not ready".into(),
             Some(Status { role: Some(role), .. }) => role.to_string(),
         };
         let figures = member.status.as_ref().zip(member.lag).map(|(status, lag)| {
@@ -100,7 +100,7 @@ pub fn table(cluster: &ClusterStatus) -> Vec<String> {
     )
 }
 
-/// The lines that give the cluster version, and the reasons why members are not ready.
+/// The lines that give the cluster version, why members are not ready, and their problems.
 fn notes(cluster: &ClusterStatus) -> Vec<String> {
     let mut notes = Vec::new();
     let statuses = cluster.members.iter().filter_map(|member| member.status.as_ref());
@@ -110,6 +110,9 @@ fn notes(cluster: &ClusterStatus) -> Vec<String> {
     for member in &cluster.members {
         if let Some(Status { unready: Some(reason), .. }) = &member.status {
             notes.push(format!("Server {} is not ready: {reason}.", member.id));
+        }
+        for problem in member.status.iter().flat_map(|status| &status.problems) {
+            notes.push(format!("Server {} reports: {}.", member.id, problem.message));
         }
     }
     notes

@@ -60,7 +60,7 @@ pub use error::{Error, Outcome};
 pub use lock::{Contender, Lock, LockError, LockGuard, LockSet, LockSetGuard, Owner, RwLock};
 pub use paddock_platform::{Tls, TlsError};
 pub use paddock_proto::admin::{
-    ClusterStatus, MemberStatus, Order, Refusal, Role, SessionInfo, Status,
+    ClusterStatus, MemberStatus, Order, Problem, Refusal, Role, SessionInfo, Status,
 };
 pub use paddock_proto::path::PathError;
 pub use paddock_proto::reply::NodeKind;

@@ -131,6 +131,21 @@ pub struct Status {
     pub latency_micros: u64,
     /// The number of watch events that the member has sent.
     pub events: u64,
+    /// What is wrong with the member, though it may be ready. Release 0.1.0 reports nothing here.
+    #[serde(default)]
+    pub problems: Vec<Problem>,
+}
+
+/// Something that a member finds wrong, and that an operator may want to put right.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Problem {
+    /// One of `slow_disk`, `far_peer`, `lagging_follower` and `voters_differ`. Later releases may
+    /// add more.
+    pub kind: String,
+    /// The other server that the problem is about, if there is one.
+    pub server: Option<u64>,
+    /// What is wrong, with its figures.
+    pub message: String,
 }
 
 /// The whole cluster, as one member can see it.

@@ -52,7 +52,9 @@ pub use error::ServerError;
 pub use import::{ImportError, ImportStep, Imported, import};
 pub use local::{ClientLink, LocalCluster, LocalClusterBuilder};
 pub use paddock_platform::{ClientAuth, Tls, TlsError};
-pub use paddock_proto::admin::{ClusterStatus, MemberStatus, Order, Refusal, Role, Status};
+pub use paddock_proto::admin::{
+    ClusterStatus, MemberStatus, Order, Problem, Refusal, Role, Status,
+};
 pub use recovery::{NewCluster, Restored, Survivor, inspect_backup, recover, restore};
 pub use server::Server;
 pub use storage::StorageError;

@@ -4,6 +4,7 @@ use paddock_client::{Client, CreateMode, LockGuard};
 use paddock_server::{LocalCluster, ServerId};
 use paddock_testkit::words;
 
+use crate::support::machine::{Fsyncs, Machines};
 use crate::support::*;
 
 async fn start_with_http(size: usize) -> Result<LocalCluster> {
@@ -46,6 +47,28 @@ async fn probes_and_metrics_follow_the_quorum_under_any_host_name() -> Result<()
     assert_eq!(get(&cluster, leader, HOST, "/livez").await.status, 200);
     assert_contains(get(&cluster, leader, HOST, "/metrics").await.body, "\npaddock_ready 0\n");
     Ok(())
+}
+
+#[tokio::test]
+async fn a_member_whose_disk_hangs_says_so_and_is_not_ready() -> Result<()> {
+    let machines = Machines { all: Default::default() };
+    let platform = machines.of(1).platform();
+    let cluster =
+        start_with(1, move |config| config.platform(platform.clone()).http_address("127.0.0.1:0"))
+            .await?;
+    let client = connect(&cluster).await?;
+    let ask = async |path| get(&cluster, 1, "localhost", path).await;
+
+    machines.set_fsyncs(Fsyncs::Stall);
+    let write = begin(client.set("/", "")).await;
+    until(async || ask("/readyz").await.body.contains("its disk hangs")).await;
+    let slow_disk = "paddock_problems{kind=\"slow_disk\"} 1";
+    until(async || ask("/metrics").await.body.contains(slow_disk)).await;
+    assert_contains(&status_of(&cluster, 1).problems[0].message, "disk is slow");
+
+    machines.set_fsyncs(Fsyncs::Work);
+    soon(write).await?;
+    until_ready(&cluster, 1).await
 }
 
 #[tokio::test]

@@ -200,3 +200,29 @@ async fn the_wal_goes_to_the_data_log_dir_and_is_missed_if_that_changes() -> Res
     run(&mut serve_with_wal_in("elsewhere")).await?.assert_failed(1, "it is missing");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_server_that_is_only_deleted_from_the_file_is_reported_until_it_is_removed() -> Result<()>
+{
+    const ADVICE: &str = "`paddock member remove 3`";
+    let mut cluster = Cluster::start().await?;
+    let address = cluster.address(0);
+    cluster.files.write_config_with_peers(0, "", &cluster.files.peer_ports()[..2])?;
+    until(async || run(cluster.serve(0).arg("--check")).await.unwrap().text().contains(ADVICE))
+        .await;
+
+    cluster.stop(0).await?;
+    cluster.start_members(&[0]).await?;
+    let problems = async || {
+        let members = run_at(&address, "member list --json").await.unwrap().json();
+        members[0]["status"]["problems"].to_string()
+    };
+    until(async || problems().await.contains("voters_differ")).await;
+    assert_contains(String::from_utf8(run_at(&address, "status").await?.stdout)?, ADVICE);
+
+    let token = cluster.folder(0).join("admin-token");
+    let removal = format!("member remove 3 --admin-token-file {}", token.display());
+    run_at(&address, &removal).await?.assert_succeeded();
+    until(async || !problems().await.contains("voters_differ")).await;
+    Ok(())
+}

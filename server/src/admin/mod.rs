@@ -18,13 +18,18 @@ mod catch_up;
 mod state_hash;
 mod status;
 
+mod problems;
 mod readiness;
+
+mod diagnosis;
 
 pub use backup::Backups;
 pub use cluster_status::ClusterSurvey;
 pub use credential::AdminCredential;
+pub use diagnosis::{ProblemKind, Signs};
 pub use operator::Operators;
 pub use orders::Orders;
+pub use problems::Problems;
 pub use readiness::Readiness;
 pub use state_hash::StateHashes;
 pub use status::OwnStatus;

@@ -22,6 +22,8 @@ pub enum Unready {
     NotServing(#[from] Obstacle),
     #[error("{0}")]
     LeaseWait(LeaseWait),
+    #[error("its disk hangs, so stopping another member could lose the quorum")]
+    DiskHung,
     #[error("it does not have its vote yet, so stopping another member could lose the quorum")]
     NoVote,
 }
@@ -35,6 +37,9 @@ pub struct Readiness {
 
 impl Readiness {
     pub fn check(&self) -> Result<(), Unready> {
+        if self.node.timing.is_disk_hung() {
+            return Err(Unready::DiskHung);
+        }
         if self.node.role().is_none() {
             return Err(Obstacle::NoLeader.into());
         }

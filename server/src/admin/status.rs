@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use paddock_proto::admin::Status;
 
+use super::problems::Problems;
 use super::readiness::{Readiness, Unready};
 use crate::raft::{RaftNode, Replicated};
 use crate::service::Monitor;
@@ -12,6 +13,7 @@ pub struct OwnStatus {
     pub node: Arc<RaftNode>,
     pub replicated: Arc<Replicated>,
     pub readiness: Arc<Readiness>,
+    pub problems: Arc<Problems>,
     pub monitor: Monitor,
     /// This member's own setting, which is shown until a leader has set the cluster's.
     pub configured_max_tree_bytes: usize,
@@ -21,6 +23,7 @@ impl OwnStatus {
     pub fn read(&self) -> Status {
         let role = self.node.role();
         let term = self.node.term();
+        let problems = self.problems.list();
         let load = self.monitor.load();
         let unready = self.readiness.check().err();
         let closed_for_ms = match &unready {
@@ -32,6 +35,7 @@ impl OwnStatus {
             role,
             unready: unready.map(|reason| reason.to_string()),
             closed_for_ms,
+            problems,
             term,
             cluster_version: state.version().0,
             zxid: state.zxid(),

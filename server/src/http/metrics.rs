@@ -1,6 +1,7 @@
 //! Prometheus metrics. No name or label holds anything that a client wrote.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use axum::extract::State;
 use axum::http::header;
@@ -12,7 +13,7 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 use strum::VariantArray;
 
-use crate::admin::OwnStatus;
+use crate::admin::{OwnStatus, ProblemKind, Signs};
 use crate::raft::RaftNode;
 use crate::{Role, Status};
 
@@ -34,6 +35,8 @@ pub async fn render(State(metrics): State<Metrics>) -> impl IntoResponse {
     register_role(&mut registry, status.role);
     register_gauges(&mut registry, &status, voters.len(), voters_in_step);
     register_counters(&mut registry, &status);
+    register_problems(&mut registry, &status);
+    register_signs(&mut registry, metrics.own_status.problems.signs());
 
     let mut text = String::new();
     encode(&mut text, &registry).expect("writing to a string cannot fail");
@@ -47,6 +50,35 @@ fn register_role(registry: &mut Registry, own_role: Option<Role>) {
         roles.get_or_create(&[("role", role.to_string())]).set((own_role == Some(*role)).into());
     }
     registry.register("role", "What this member is, if it is in touch with a leader", roles);
+}
+
+fn register_problems(registry: &mut Registry, status: &Status) {
+    let counts = Family::<[(&str, String); 1], Gauge>::default();
+    for kind in ProblemKind::VARIANTS.iter().map(ProblemKind::to_string) {
+        let count = status.problems.iter().filter(|problem| problem.kind == kind).count();
+        counts.get_or_create(&[("kind", kind)]).set(count as i64);
+    }
+    registry.register("problems", "The problems of each kind that this member reports", counts);
+}
+
+/// The figures behind the problems. A server that does not answer has none.
+fn register_signs(registry: &mut Registry, signs: Signs) {
+    let fsync_time = ConstGauge::new(signs.fsync_time.as_secs_f64());
+    registry.register("fsync_seconds", "How long an fsync of the WAL has taken lately", fsync_time);
+
+    let round_trips = Family::<[(&str, u64); 1], Gauge<f64, AtomicU64>>::default();
+    for (server, round_trip) in signs.round_trips {
+        let Some(round_trip) = round_trip else { continue };
+        round_trips.get_or_create(&[("server", server)]).set(round_trip.as_secs_f64());
+    }
+    registry.register("round_trip_seconds", "The round trip to each other member", round_trips);
+
+    let lags = Family::<[(&str, u64); 1], Gauge>::default();
+    for (server, lag) in signs.lags {
+        let Some(lag) = lag else { continue };
+        lags.get_or_create(&[("server", server)]).set(lag as i64);
+    }
+    registry.register("lag_entries", "How much of this leader's log each member lacks", lags);
 }
 
 fn register_gauges(registry: &mut Registry, status: &Status, voters: usize, voters_in_step: usize) {

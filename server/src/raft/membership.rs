@@ -10,7 +10,7 @@ use crate::storage::MemberId;
 
 /// A member that lacks fewer entries than this has caught up. Each entry is a whole batch and few
 /// are in flight, so such a member would add no delay as a voter.
-pub(super) const CAUGHT_UP_WITHIN_ENTRIES: u64 = 64;
+pub const CAUGHT_UP_WITHIN_ENTRIES: u64 = 64;
 
 /// The latest membership in one member's log, at one moment. It need not be committed.
 #[derive(Clone, Debug, Default)]
@@ -54,6 +54,12 @@ impl Membership {
         self.ids().map(|member| member.server).collect()
     }
 
+    /// The servers that vote, or will once they have caught up.
+    pub fn participants(&self) -> BTreeSet<ServerId> {
+        let participants = self.members.iter().filter(|(_, info)| !info.is_observer);
+        participants.map(|(member, _)| member.server).collect()
+    }
+
     pub fn contains(&self, member: MemberId) -> bool {
         self.members.contains_key(&member)
     }
@@ -79,7 +85,7 @@ impl Membership {
     }
 
     /// How many of the leader's entries the member lacks.
-    fn lag(&self, member: MemberId) -> u64 {
+    pub fn lag(&self, member: MemberId) -> u64 {
         let matched = self.replication.matched_lengths.get(&member).copied().unwrap_or(0);
         self.replication.log_length.saturating_sub(matched)
     }

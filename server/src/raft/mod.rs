@@ -54,7 +54,7 @@ pub use forwarding::Forwarder;
 pub use inbound::Inbound;
 pub use listener::ApplyListener;
 pub use log_store::LogStore;
-pub use membership::{Membership, MembershipChange};
+pub use membership::{CAUGHT_UP_WITHIN_ENTRIES, Membership, MembershipChange};
 pub use node::{RaftNode, TransferListener};
 pub use prober::Prober;
 pub use proposer::Linger;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use paddock_platform::Tasks;
 
 use crate::admin::{
-    AdminCredential, Backups, ClusterSurvey, Operators, Orders, OwnStatus, Readiness, StateHashes,
-    Words,
+    AdminCredential, Backups, ClusterSurvey, Operators, Orders, OwnStatus, Problems, Readiness,
+    StateHashes, Words,
 };
 use crate::client_port::ClientPort;
 use crate::cluster::{self, Duties};
@@ -132,6 +132,7 @@ impl AdminParts {
             node: node.clone(),
             replicated: replicated.clone(),
             readiness: readiness.clone(),
+            problems: Arc::new(Problems::new(config, node.clone(), files.clone())),
             monitor: service.monitor(),
             configured_max_tree_bytes: config.max_tree_bytes,
         });

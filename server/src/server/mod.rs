@@ -13,6 +13,7 @@ use paddock_proto::{SessionId, Zxid};
 use tokio::sync::SetOnce;
 
 use crate::cluster::Checkpoints;
+use crate::cluster::membership::voters_difference;
 use crate::listeners::{Listeners, check_exposure, local_address};
 use crate::raft::{RaftNode, Replicated, Workers};
 use crate::state::Command;
@@ -94,6 +95,13 @@ impl Server {
         Ok(DataDir::inspect(config)?)
     }
 
+    /// What would not stop a start, but needs putting right: a list of servers that differs from
+    /// the voters as the member last knew them. It reads one small file, on the calling thread.
+    pub fn warnings(config: &Config) -> Vec<String> {
+        let voters = DataDir::noted_voters(config);
+        Vec::from_iter(voters.and_then(|voters| voters_difference(config, &voters)))
+    }
+
     /// Starts a member on ports that are bound already.
     pub(crate) async fn start_on(
         listeners: Listeners,
@@ -118,6 +126,7 @@ impl Server {
         tasks.spawn(service.throttle.clone().run());
         let rounds = service.rounds.clone();
         tasks.spawn(rounds.run(cluster.read_index.clone(), cluster.initialisation.clone()));
+        tasks.spawn(admin.own_status.problems.clone().run());
         let client_port = Arc::new(layers.client_port());
         tasks.spawn(client_port.clone().serve(listeners.clients, tls, tasks.clone()));
         if let Some(listener) = listeners.plain_clients {

@@ -33,6 +33,7 @@ mod recovery;
 mod segment;
 #[cfg(test)]
 mod tests;
+mod voters;
 mod wal;
 
 pub use async_dir::{AsyncDir, DiskUse};

@@ -17,4 +17,4 @@ mod reconciler;
 mod servers;
 
 pub use reconciler::Reconciler;
-pub use servers::{check_stored_voters, config_node_text, known_servers};
+pub use servers::{check_stored_voters, config_node_text, known_servers, voters_difference};

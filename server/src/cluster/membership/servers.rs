@@ -38,6 +38,33 @@ pub fn check_stored_voters(
     })
 }
 
+/// Says how the configured servers differ from the `voters`, and what to do, if they differ.
+pub fn voters_difference(config: &Config, voters: &BTreeSet<ServerId>) -> Option<String> {
+    let listed = &config.servers() - &config.observers;
+    if listed == *voters {
+        return None;
+    }
+    let mut text = format!(
+        "this member's configuration lists servers {listed:?} as voters, but the cluster's voters \
+         are {voters:?}, of which a quorum needs {}",
+        voters.len() / 2 + 1
+    );
+    for server in voters - &listed {
+        text +=
+            &format!("; if server {server} is not to vote, run `paddock member remove {server}`");
+        if config.observers.contains(&server) {
+            text += &format!(" and `paddock member add {server} --observer`");
+        }
+    }
+    for server in &listed - voters {
+        text += &format!(
+            "; if server {server} is to vote, start it and run `paddock member add {server}`, or \
+             `paddock member promote {server}` for an observer"
+        );
+    }
+    Some(text + "; otherwise correct the file, which a member reads when it starts")
+}
+
 /// The members as `/zookeeper/config` lists them, which is nothing for a single server. The text
 /// names no client addresses, because Curator would replace its connect string with them.
 pub fn config_node_text(
@@ -56,4 +83,23 @@ pub fn config_node_text(
     }
     let version = FIRST_CONFIG_VERSION + membership.version.map_or(0, |entry| entry.index);
     format!("{}version={version:x}", lines.into_values().collect::<String>())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_advice_follows_from_which_side_has_the_extra_server() {
+        let config = Config::new("unused").id(1).member(1, "a:1").member(2, "b:1").member(3, "c:1");
+        let advice = |voters: &[ServerId]| {
+            voters_difference(&config, &voters.iter().copied().collect()).unwrap_or_default()
+        };
+        assert_eq!(advice(&[1, 2, 3]), "");
+
+        let five = advice(&[1, 2, 3, 4, 5]);
+        assert!(five.contains("member remove 4") && five.contains("member remove 5"), "{five}");
+        let two = advice(&[1, 2]);
+        assert!(two.contains("member add 3") && !two.contains("remove"), "{two}");
+    }
 }

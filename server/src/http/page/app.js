@@ -61,7 +61,7 @@ async function showMembers() {
     const { id, address, status, lag } = member;
     const name = id === asked ? `${id} (this one)` : `${id}`;
     if (!status) return [name, address ?? "", flag(false, "no answer"), ...Array(6).fill("")];
-    const waitsFor = status.closed_for_ms === null ? "catching up" : "closed";
+    const waitsFor = status.closed_for_ms === null ? "not ready" : "closed";
     const role = status.role && status.unready ? waitsFor : status.role;
     const replies = gain(member, "replies");
     const figures = [lag, status.connections, status.watches, replies / seconds].map(number);

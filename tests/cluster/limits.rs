@@ -4,9 +4,10 @@ use std::net::TcpStream;
 
 use paddock_client::{CreateMode, Error, ErrorCode};
 use paddock_proto::request::{
-    ANY_VERSION, Contend, Create, CreateFlags, Multi, Read, SetWatches, Versioned, Write,
+    ANY_VERSION, Contend, Create, CreateFlags, Credential, Multi, Read, SetWatches, Versioned,
+    Write,
 };
-use paddock_proto::{Acl, MAX_MULTI_STEPS, Xid};
+use paddock_proto::{Acl, MAX_MULTI_STEPS, OpCode, Xid};
 use paddock_server::LocalCluster;
 use paddock_testkit::requests::lookup;
 use paddock_testkit::{RawClient, words};
@@ -202,5 +203,24 @@ async fn silent_sockets_give_way_to_clients_and_probes() -> Result<()> {
     }
     assert_eq!(clients.len(), MAX_CONNECTIONS as usize);
     assert_eq!(clients[0].code(Read::Exists(lookup("/"))).await?, 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_credential_beyond_the_limit_on_identities_ends_the_connection() -> Result<()> {
+    let cluster = start(1).await?;
+    let mut raw = RawClient::open(&cluster.connect_string()).await?;
+    let mut log_in = async |user: u32| {
+        let secret = format!("{user}:password");
+        let credential =
+            Credential { kind: 0, scheme: "digest".into(), secret: Some(secret.as_bytes()) };
+        raw.code((OpCode::AUTH, credential)).await.unwrap()
+    };
+    // The first identity is the connection's address.
+    for user in 2..=64 {
+        assert_eq!(log_in(user).await, 0);
+    }
+    assert_eq!(log_in(65).await, ErrorCode::AuthFailed as i32);
+    assert!(soon(raw.is_closed_next()).await);
     Ok(())
 }

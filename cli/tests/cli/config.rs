@@ -191,7 +191,8 @@ async fn the_wal_goes_to_the_data_log_dir_and_is_missed_if_that_changes() -> Res
     server.kill().await?;
     assert!(dir.path().join("fast/paddock/log/log-0000000000000000").exists());
 
-    run(&mut serve_with_wal_in("elsewhere")).await?.assert_failed(1, "it is missing");
+    let advice = "it is missing; check that `dataDir` and `dataLogDir` are as they were";
+    run(&mut serve_with_wal_in("elsewhere")).await?.assert_failed(1, advice);
 
     let mut server = spawn(&mut serve_with_wal_in("fast"))?;
     let client = Client::connect(&until_serving(&mut server).await?).await?;

@@ -92,6 +92,11 @@ impl Answerer<'_> {
                 standing.encode(out);
             }
         });
+        // Apply refuses a credential only at the limit, which the error code cannot say. As in
+        // ZooKeeper, a refused credential ends the connection.
+        if matches!(write.kind, WriteKind::Credential) && i32::from_bytes(answer) != Ok(0) {
+            self.connection.finish_for(Limit::Identities);
+        }
     }
 
     /// If a write has joined a lock's queue, sets its turn watch, and returns how it stands.

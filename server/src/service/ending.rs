@@ -4,9 +4,10 @@
 use std::io;
 use std::time::Duration;
 
-use paddock_proto::{MAX_REQUEST_BYTES, Zxid};
+use paddock_proto::Zxid;
 
 use super::availability::Obstacle;
+use crate::state::MAX_IDENTITIES;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Ending {
@@ -64,8 +65,8 @@ pub enum Rejection {
 /// A frame that cannot be a request.
 #[derive(Debug, thiserror::Error)]
 pub enum BadFrame {
-    #[error("it sent a request that is longer than the limit of {MAX_REQUEST_BYTES} bytes")]
-    TooLong,
+    #[error("it sent a request of {length} bytes, and the limit for that request is {limit} bytes")]
+    TooLong { length: usize, limit: usize },
     #[error("it sent a request that is too short to hold a header")]
     TooShort,
 }
@@ -87,4 +88,9 @@ pub enum Limit {
         "its session timeout is too short for the time that the leader takes to confirm a session"
     )]
     RoundsTooSlow,
+    #[error(
+        "it sent a credential beyond the limit of {MAX_IDENTITIES} identities, among which its \
+         address and any certificate count"
+    )]
+    Identities,
 }

@@ -30,8 +30,9 @@ pub fn take(input: &mut BytesMut, may_be_restoring: bool) -> Result<Option<Bytes
             Ok(header) => matches!(header.opcode, OpCode::SET_WATCHES | OpCode::SET_WATCHES2),
             Err(_) => may_be_restoring,
         };
-        if !restores_watches || length > MAX_SET_WATCHES_BYTES {
-            return Err(BadFrame::TooLong);
+        let limit = if restores_watches { MAX_SET_WATCHES_BYTES } else { MAX_REQUEST_BYTES };
+        if length > limit {
+            return Err(BadFrame::TooLong { length, limit });
         }
     }
     if input.len() - LENGTH_BYTES < length {

@@ -67,6 +67,7 @@ pub use command::{Arrival, Caller, Command};
 pub use loader::Loader;
 pub use machine::State;
 pub use outcome::{Change, Outcome, Verdict};
+pub use session::MAX_IDENTITIES;
 pub use snapshot::{Record, StateSnapshot};
 pub use tree::{CONFIG_NODE, Kind, Meta, NodeId, Tree};
 pub use version::ClusterVersion;

@@ -43,7 +43,7 @@ use super::acl::SUPER;
 use super::command::Arrival;
 
 /// A connection that has this many identities can add no more.
-const MAX_IDENTITIES: usize = 64;
+pub const MAX_IDENTITIES: usize = 64;
 
 /// What a recorded reply counts for on top of its length. `Write::reply_bound` allows for this.
 const REPLY_OVERHEAD_BYTES: usize = 32;

@@ -207,8 +207,7 @@ fn create_identity(
 ) -> Result<Identity, StorageError> {
     // The identity is written before any data, so no crash can leave data without it.
     if !segment::list(wal)?.is_empty() || files.open_if_present(SNAPSHOT)?.is_some() {
-        let problem = format!("it is missing, but {:?} is not empty", wal.path());
-        return Err(StorageError::damaged(&files.path().join(IDENTITY), problem));
+        return Err(StorageError::NoIdentity { path: files.path().into(), log: wal.path().into() });
     }
     let disk = config.platform.random.u64();
     planted_bug!(WipedMemberVotes => let disk = 1);

@@ -66,6 +66,18 @@ pub enum StorageError {
     OtherCluster { path: PathBuf, other: PathBuf },
     #[error("{path:?} is no whole backup: {problem}; use another one")]
     BadBackup { path: PathBuf, problem: String },
+    #[error(
+        "this member's log should be in {path:?}, but {problem}; check that `dataDir` and \
+         `dataLogDir` are as they were at the last start, and that their disks are mounted. Only if \
+         the log is really lost, {REJOIN}"
+    )]
+    LogElsewhere { path: PathBuf, problem: &'static str },
+    #[error(
+        "{log:?} or {path:?} holds a member's data, but the latter has no `identity` file; check that \
+         `dataDir` and `dataLogDir` are as they were at the last start, and that their disks are \
+         mounted. Only if that file is really lost, {REJOIN}"
+    )]
+    NoIdentity { path: PathBuf, log: PathBuf },
 }
 
 /// A remedy to add to an I/O error's message, if there is a known one.
@@ -73,6 +85,9 @@ fn advice(cause: &io::Error) -> &'static str {
     match cause.kind() {
         io::ErrorKind::PermissionDenied => {
             "; run this as the owner of the files, or give them to this user with `chown -R`"
+        }
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+            "; make room on that disk, and try again"
         }
         _ => "",
     }

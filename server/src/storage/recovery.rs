@@ -48,7 +48,10 @@ pub fn recover(
         return Ok(Tail { end: Position::point(0, FIRST_RECORD), file });
     }
 
-    let mut number = segments.first().copied().unwrap_or(0);
+    let Some(mut number) = segments.first().copied() else {
+        let problem = "it is missing";
+        return Err(StorageError::LogElsewhere { path: dir.wal.path().into(), problem });
+    };
     let mut previous = None;
     let (last, last_write) = loop {
         if !segments.contains(&number) {

@@ -5,11 +5,12 @@
 
 use std::time::Duration;
 
-use crate::history::{self, Operation};
+use crate::checkers::service::{self, Wait};
+use crate::history::{self, Operation, SERVICE};
 use crate::plan::Plan;
 use crate::runner::Record;
 use crate::verdict::{NamedVerdict, Validity, Verdict, no_verdict};
-use crate::workloads::Workload;
+use crate::workloads::{PROBES, Workload};
 
 const RUN_LIMITS: Limits = Limits { min_successes: 10, search_time: Duration::from_secs(60) };
 
@@ -24,13 +25,18 @@ pub struct Limits {
 pub struct Analysis {
     operations: Vec<Operation>,
     pub verdicts: Vec<NamedVerdict>,
+    /// The times for which the probes waited while service was expected.
+    pub waits: Vec<Wait>,
 }
 
 impl Analysis {
     pub fn new(plan: &Plan, record: &Record) -> Self {
         let operations = history::operations(&record.events);
-        let mut analysis = Self { operations, verdicts: Vec::new() };
-        for workload in &plan.workloads {
+        let of_service: Vec<_> =
+            operations.iter().filter(|operation| operation.is_of(SERVICE)).collect();
+        let waits = service::waits(&of_service).expect("the monitor records its expectations");
+        let mut analysis = Self { operations, verdicts: Vec::new(), waits };
+        for workload in plan.workloads.iter().copied().chain(plan.has_probes().then_some(&PROBES)) {
             analysis.verdicts.push(check_workload(workload, &analysis.operations, RUN_LIMITS));
         }
         analysis.verdicts.extend_from_slice(&record.verdicts);
@@ -47,8 +53,15 @@ impl Analysis {
         self.operations.iter().filter(|operation| operation.is_fault() && operation.is_ok())
     }
 
+    /// The operations of the chosen workloads.
     pub fn client_operations(&self) -> impl Iterator<Item = &Operation> {
-        self.operations.iter().filter(|operation| !operation.is_fault())
+        self.operations
+            .iter()
+            .filter(|operation| !operation.is_fault() && !operation.is_of(SERVICE))
+    }
+
+    pub fn longest_wait(&self) -> Option<&Wait> {
+        self.waits.iter().max_by_key(|wait| wait.time)
     }
 
     /// The worst of the verdicts.

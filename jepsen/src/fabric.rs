@@ -12,13 +12,18 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use paddock_platform::{Gate, Listener, Network, Reader, Stream, Writer};
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, mpsc};
+use tokio::time::{Instant, sleep, sleep_until};
 
 const CHUNK_BYTES: usize = 16 << 10;
+
+/// How many chunks of one connection can be on their way at once, as in TCP's window.
+const CHUNKS_IN_FLIGHT: usize = 128;
 
 /// The buffer between a dialler and its relay, which stands in for a socket's.
 const PIPE_BYTES: usize = 4 * CHUNK_BYTES;
@@ -76,12 +81,23 @@ pub struct Link {
     /// The link is cut while this gate is shut.
     pub gate: Gate,
     delay: Mutex<Duration>,
+    latency: Mutex<Duration>,
     reset: Notify,
     refuses_connections: Mutex<bool>,
     connection_gates: Mutex<Vec<Weak<Gate>>>,
 }
 
 impl Link {
+    /// Makes each chunk take this long to arrive. Many can be on their way at once.
+    pub fn set_latency(&self, latency: Duration) {
+        *self.latency.lock() = latency;
+    }
+
+    pub fn latency(&self) -> Duration {
+        *self.latency.lock()
+    }
+
+    /// Holds each chunk for this long before the next is read, so the link also carries little.
     pub fn set_delay(&self, delay: Duration) {
         *self.delay.lock() = delay;
     }
@@ -116,26 +132,48 @@ impl Link {
         gate
     }
 
-    async fn carry(&self, mut reader: Reader, mut writer: Writer) -> io::Result<()> {
+    /// Ends when everything that `reader` had has been delivered, or `writer` fails.
+    async fn carry(&self, reader: Reader, mut writer: Writer) -> io::Result<()> {
+        let (sender, mut in_flight) = mpsc::channel(CHUNKS_IN_FLIGHT);
+        let deliver = async {
+            while let Some(Chunk { arrival, bytes }) = in_flight.recv().await {
+                if Instant::now() < arrival {
+                    sleep_until(arrival).await;
+                }
+                writer.write_all(&bytes).await?;
+            }
+            Ok(())
+        };
+        tokio::try_join!(biased; self.send(reader, sender).map(Ok), deliver).map(drop)
+    }
+
+    /// Puts what `reader` has on its way. The last chunk is empty, so the end takes its time too.
+    async fn send(&self, mut reader: Reader, in_flight: mpsc::Sender<Chunk>) {
         let connection_gate = self.add_connection_gate();
-        let mut chunk = Vec::with_capacity(CHUNK_BYTES);
+        let mut buffer = Vec::with_capacity(CHUNK_BYTES);
         loop {
-            chunk.clear();
+            buffer.clear();
             // The result is looked at only after the gates, because an error or the end of the
             // stream cannot cross a cut link either.
-            let bytes_read = reader.read_buf(&mut chunk).await;
+            let bytes_read = reader.read_buf(&mut buffer).await;
             let delay = *self.delay.lock();
             if !delay.is_zero() {
-                tokio::time::sleep(delay).await;
+                sleep(delay).await;
             }
             connection_gate.hold(ready(())).await;
             self.gate.hold(ready(())).await;
-            if bytes_read? == 0 {
-                return Ok(());
+            let arrival = Instant::now() + *self.latency.lock();
+            let is_sent = in_flight.send(Chunk { arrival, bytes: buffer.clone() }).await.is_ok();
+            if !is_sent || !matches!(bytes_read, Ok(1..)) {
+                return;
             }
-            writer.write_all(&chunk).await?;
         }
     }
+}
+
+struct Chunk {
+    arrival: Instant,
+    bytes: Vec<u8>,
 }
 
 struct RelayedNetwork {

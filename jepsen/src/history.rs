@@ -17,6 +17,9 @@ use serde_json::Value;
 /// The name under which faults are recorded, in place of a workload's.
 pub const NEMESIS: &str = "nemesis";
 
+/// The name under which the probes and the periods of expected service are recorded.
+pub const SERVICE: &str = "service";
+
 /// The key of an operation that does not concern one of several objects.
 pub const NO_KEY: u64 = 0;
 
@@ -129,7 +132,11 @@ impl Operation {
     }
 
     pub fn is_fault(&self) -> bool {
-        self.workload.as_deref() == Some(NEMESIS)
+        self.is_of(NEMESIS)
+    }
+
+    pub fn is_of(&self, workload: &str) -> bool {
+        self.workload.as_deref() == Some(workload)
     }
 
     pub fn input<T: DeserializeOwned>(&self) -> Result<T> {

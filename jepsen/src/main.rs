@@ -47,6 +47,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 use paddock_platform::Bug;
+use tokio::runtime::Builder;
 use tracing_subscriber::EnvFilter;
 
 use options::{Arguments, Command};
@@ -69,11 +70,11 @@ fn dispatch(Arguments { command, bug }: Arguments) -> Result<Validity> {
         plant(bug)?;
     }
     match command {
-        Command::Run(options) => block_on(commands::run(&options, bug)),
+        Command::Run(options) => block_on(1, commands::run(&options, bug)),
         Command::Sim(options) => commands::simulate(&options, bug),
         Command::Check(options) => commands::check(&options),
-        Command::Member { config } => {
-            block_on(real::serve_as_member(&config))?;
+        Command::Member { threads, config } => {
+            block_on(threads, real::serve_as_member(&config))?;
             Ok(Validity::Valid)
         }
     }
@@ -94,9 +95,13 @@ fn start_logging(command: &Command) {
         .init();
 }
 
-/// Runs `work` and all its tasks on this one thread.
-fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+/// Runs `work` on this thread. Its tasks run there too, unless it is to have several threads.
+fn block_on<T>(threads: usize, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = if threads > 1 {
+        Builder::new_multi_thread().worker_threads(threads).enable_all().build()?
+    } else {
+        Builder::new_current_thread().enable_all().build()?
+    };
     let result = tokio::task::LocalSet::new().block_on(&runtime, work);
     // A read of standard input cannot be cancelled, so the runtime must not wait for it.
     runtime.shutdown_background();

@@ -46,7 +46,11 @@ pub enum Command {
     Check(CheckOptions),
     /// Be one member of the cluster that `run` tests
     #[command(hide = true)]
-    Member { config: PathBuf },
+    Member {
+        #[arg(long)]
+        threads: usize,
+        config: PathBuf,
+    },
 }
 
 #[derive(Args)]
@@ -60,6 +64,10 @@ pub struct RunOptions {
     /// Test Debian's ZooKeeper instead, with the workloads that need no extensions
     #[arg(long, conflicts_with = "bug")]
     zookeeper: bool,
+    /// How many worker threads each member has
+    #[arg(long, default_value_t = 1, conflicts_with = "zookeeper")]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..))]
+    threads: u8,
 }
 
 impl RunOptions {
@@ -80,10 +88,10 @@ impl RunOptions {
         let defaults = Defaults {
             members: 3,
             workloads: workloads::ALL.iter().filter(runs_by_default).collect(),
-            faults: FaultKind::VARIANTS.iter().copied().filter(is_possible).collect(),
+            faults: default_faults().into_iter().filter(is_possible).collect(),
         };
         let seed = self.seed.unwrap_or_else(|| rand::random::<u32>().into());
-        Ok(self.common.plan(system, seed, defaults))
+        Ok(Plan { threads: self.threads.into(), ..self.common.plan(system, seed, defaults) })
     }
 }
 
@@ -109,8 +117,8 @@ impl SimOptions {
             .filter(|workload| workload.category != Category::Control)
             .collect();
         let workloads = candidates.sample(&mut rng, WORKLOADS_PER_SEED).copied().collect();
-        let fault_count = rng.random_range(MIN_FAULTS_PER_SEED..=FaultKind::VARIANTS.len());
-        let faults = FaultKind::VARIANTS.sample(&mut rng, fault_count).copied().collect();
+        let fault_count = rng.random_range(MIN_FAULTS_PER_SEED..=default_faults().len());
+        let faults = default_faults().sample(&mut rng, fault_count).copied().collect();
         let members = if rng.random_ratio(1, 5) { 5 } else { 3 };
         self.common.plan(System::Paddock, seed, Defaults { members, workloads, faults })
     }
@@ -119,7 +127,7 @@ impl SimOptions {
 #[derive(Args)]
 pub struct CheckOptions {
     /// The workload whose rules apply
-    #[arg(long, value_parser = workload_parser())]
+    #[arg(long, value_parser = workload_parser(&[workloads::PROBES]))]
     pub model: &'static Workload,
     /// Give no verdict if the search takes longer than this
     #[arg(long, default_value = "60s", value_parser = humantime::parse_duration)]
@@ -133,7 +141,7 @@ pub struct CheckOptions {
 pub struct CommonOptions {
     /// The workloads to run. `local-reads` and `unfenced-counter` are controls, which must be
     /// reported as violations
-    #[arg(long, value_delimiter = ',', value_parser = workload_parser())]
+    #[arg(long, value_delimiter = ',', value_parser = workload_parser(&[]))]
     workload: Vec<&'static Workload>,
     /// The kinds of fault to inject
     #[arg(long, value_delimiter = ',')]
@@ -172,6 +180,7 @@ impl CommonOptions {
             system,
             seed,
             members: self.nodes.unwrap_or(defaults.members).into(),
+            threads: 1,
             time: self.time,
             pace: self.pace,
             workloads,
@@ -180,14 +189,22 @@ impl CommonOptions {
     }
 }
 
+fn default_faults() -> Vec<FaultKind> {
+    FaultKind::VARIANTS.iter().copied().filter(|kind| !kind.must_be_named()).collect()
+}
+
 fn bug_parser() -> impl TypedValueParser<Value = Bug> {
     PossibleValuesParser::new(Bug::VARIANTS.iter().map(<&str>::from)).try_map(|name| name.parse())
 }
 
-fn workload_parser() -> impl TypedValueParser<Value = &'static Workload> {
-    let names = PossibleValuesParser::new(workloads::ALL.iter().map(|workload| workload.name));
-    names.try_map(|name| {
-        workloads::ALL.iter().find(|workload| workload.name == name).ok_or("no such workload")
+/// Parses the name of a workload that a run can choose, or of one of `others`.
+fn workload_parser(
+    others: &'static [Workload],
+) -> impl TypedValueParser<Value = &'static Workload> {
+    let known = move || workloads::ALL.iter().chain(others);
+    let names = PossibleValuesParser::new(known().map(|workload| workload.name));
+    names.try_map(move |name| {
+        known().find(|workload| workload.name == name).ok_or("no such workload")
     })
 }
 

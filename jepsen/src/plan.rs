@@ -19,6 +19,8 @@ pub struct Plan {
     pub system: System,
     pub seed: u64,
     pub members: usize,
+    /// How many worker threads a real member's runtime has.
+    pub threads: usize,
     /// How long the workloads and the faults go on.
     pub time: Duration,
     /// Each process's mean think time between operations.
@@ -28,6 +30,11 @@ pub struct Plan {
 }
 
 impl Plan {
+    /// Whether the run checks how soon service returns. The bound is Paddock's own.
+    pub fn has_probes(&self) -> bool {
+        self.system == System::Paddock && !self.faults.is_empty()
+    }
+
     /// The command-line options that give this plan, whatever the defaults are.
     pub fn to_options(&self, bug: Option<Bug>) -> String {
         let workloads: Vec<_> = self.workloads.iter().map(|workload| workload.name).collect();
@@ -41,6 +48,9 @@ impl Plan {
             workloads.join(","),
             faults.join(","),
         );
+        if self.threads > 1 {
+            options += &format!(" --threads {}", self.threads);
+        }
         if let Some(bug) = bug {
             options += &format!(" --bug {bug}");
         }

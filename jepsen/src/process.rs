@@ -36,6 +36,8 @@ pub struct Process {
     pub hosts: Vec<String>,
     /// The mean think time between operations.
     pub pace: Duration,
+    /// The factor on the session timeout and the deadline of this process's Rust client.
+    pub patience: u32,
     pub rng: RefCell<SmallRng>,
 }
 
@@ -78,8 +80,8 @@ impl Process {
         let builder = Client::builder()
             .platform(self.platform.clone())
             .label(self.id.to_string())
-            .session_timeout(SESSION_TIMEOUT)
-            .deadline(OPERATION_DEADLINE);
+            .session_timeout(self.patience * SESSION_TIMEOUT)
+            .deadline(self.patience * OPERATION_DEADLINE);
         let hosts = self.hosts.join(",");
         retry(async || builder.clone().connect(&hosts).await).await
     }

@@ -1,7 +1,8 @@
 //! The phases of one run, which are the same for real processes and in simulation.
 //!
 //! 1. The workloads' processes and the nemesis run side by side until the plan's time is up.
-//! 2. The nemesis heals its last faults, and the processes finish their last operations.
+//! 2. The nemesis heals its last faults, and the probes see service return. The other processes
+//!    finish their last operations.
 //! 3. Each workload runs its final phase, which usually reads what is left.
 //! 4. The members' state hashes are compared.
 
@@ -19,16 +20,18 @@ use tokio::time::{sleep, timeout};
 
 use crate::cluster::{AdminReply, AdminRequest, Cluster};
 use crate::fabric::Endpoint;
-use crate::history::{self, Event, NEMESIS};
-use crate::nemesis::{ClientHandle, Lane, Nemesis};
+use crate::history::{self, Event, NEMESIS, SERVICE};
+use crate::nemesis::{ClientHandle, FaultKind, Lane, Monitor, Nemesis};
 use crate::panics;
 use crate::plan::{Plan, System};
 use crate::process::Process;
 use crate::recorder::Recorder;
-use crate::timing::RECOVERY_LIMIT;
+use crate::timing::{PATIENCE_FOR_SLOW_DISKS, RECOVERY_LIMIT};
 use crate::verdict::{NamedVerdict, Verdict, violation};
+use crate::workloads::PROBES;
 
 const STATE_HASH_POLL_INTERVAL: Duration = Duration::from_millis(100);
+const TIME_LIMIT_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// What a run leaves behind, before its history is checked.
 pub struct Record {
@@ -52,13 +55,7 @@ pub async fn run(cluster: &impl Cluster, plan: &Plan, recorder: Rc<Recorder>) ->
         }
     }
 
-    let nemesis = Nemesis::new(cluster, clients, &plan.faults);
-    let lanes = Lane::VARIANTS.iter().map(|&lane| nemesis.run(lane, factory.create(NEMESIS, 0)));
-    let time_limit = async {
-        sleep(plan.time).await;
-        recorder.stop_running();
-    };
-    tokio::join!(biased; join_all(lanes), time_limit);
+    inject_faults(&mut factory, clients).await;
 
     let final_phases = plan.workloads.iter().map(|workload| {
         let process = factory.create(workload.name, 0);
@@ -82,6 +79,43 @@ pub async fn run(cluster: &impl Cluster, plan: &Plan, recorder: Rc<Recorder>) ->
     Record { events: recorder.take_events(), verdicts }
 }
 
+/// Runs the nemesis and the probes, until the plan's time is up and the last fault is healed.
+async fn inject_faults<C: Cluster>(
+    factory: &mut ProcessFactory<'_, C>,
+    clients: Vec<ClientHandle>,
+) {
+    let ProcessFactory { cluster, plan, recorder, .. } = *factory;
+    let lanes = Lane::VARIANTS.iter().map(|&lane| (lane, factory.create(NEMESIS, 0))).collect();
+    let witness = factory.create(SERVICE, 0);
+    let monitor_process = plan.has_probes().then(|| factory.create(SERVICE, 0));
+    // Dropping the set ends the probes.
+    let mut probes = JoinSet::new();
+    for member in (0..plan.members as u64).filter(|_| plan.has_probes()) {
+        let process = factory.create(PROBES.name, member);
+        probes.spawn_local(async move { (PROBES.main_phase)(&process).await });
+    }
+
+    let monitor = Monitor::new(cluster, monitor_process.as_ref());
+    let nemesis = Nemesis { cluster, clients, kinds: &plan.faults, monitor: &monitor, witness };
+    tokio::join!(biased; nemesis.run(lanes), keep_time(plan.time, &monitor, recorder));
+}
+
+/// Says when the run's time is up. The workloads get little done on slow disks, so those can use up
+/// only a third of it.
+async fn keep_time(time: Duration, monitor: &Monitor<'_, impl Cluster>, recorder: &Recorder) {
+    let mut slow_time = Duration::ZERO;
+    loop {
+        let now = recorder.now().time();
+        if now >= time + slow_time.saturating_sub(time / 3) || !recorder.is_running() {
+            return recorder.stop_running();
+        }
+        sleep(TIME_LIMIT_POLL_INTERVAL.min(time)).await;
+        if monitor.has_slow_disks() {
+            slow_time += recorder.now().time() - now;
+        }
+    }
+}
+
 struct ProcessFactory<'a, C> {
     cluster: &'a C,
     plan: &'a Plan,
@@ -99,6 +133,7 @@ impl<C: Cluster> ProcessFactory<'_, C> {
         let machine = self.cluster.platform(id);
         let network =
             self.cluster.fabric().network(Endpoint::Client(id), machine.network.clone(), addresses);
+        let is_patient = self.plan.faults.contains(&FaultKind::SlowDisks) && index % 2 == 1;
         Process {
             id,
             index,
@@ -107,6 +142,7 @@ impl<C: Cluster> ProcessFactory<'_, C> {
             platform: Platform { network, scheduler: Some(Gate::default()), ..machine },
             hosts,
             pace: self.plan.pace,
+            patience: if is_patient { PATIENCE_FOR_SLOW_DISKS } else { 1 },
             rng: RefCell::new(SmallRng::seed_from_u64(self.plan.seed ^ (id << 40))),
         }
     }
@@ -127,7 +163,8 @@ fn stuck_operations(recorder: &Recorder) -> Verdict {
     let operations = history::operations(&recorder.events());
     violation(
         format!("work is still stuck {RECOVERY_LIMIT:?} after the last fault"),
-        operations.iter().filter(|operation| operation.is_open()),
+        // The probes were ended in the middle of their operations.
+        operations.iter().filter(|operation| operation.is_open() && !operation.is_of(SERVICE)),
     )
 }
 

@@ -2,12 +2,16 @@
 
 use std::time::Duration;
 
-/// Every client's session timeout. It is short, so that faults outlast it and sessions really
+/// A client's session timeout. It is short, so that faults outlast it and sessions really
 /// expire.
 pub const SESSION_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How long a client waits for one operation. It is short, so that some outcomes are unknown.
 pub const OPERATION_DEADLINE: Duration = Duration::from_millis(1500);
+
+/// No session or operation can last on the slowest disks with the two limits above. So in a run
+/// that has slow disks, every second Rust client multiplies both by this.
+pub const PATIENCE_FOR_SLOW_DISKS: u32 = 6;
 
 /// The share by which the nemesis makes a clock run fast or slow. Two clocks that drift this far in
 /// opposite directions are still within the margin of a session's lease.

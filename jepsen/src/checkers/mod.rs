@@ -10,6 +10,7 @@ pub mod bank;
 pub mod lock;
 pub mod register;
 mod select;
+pub mod service;
 pub mod sessions;
 pub mod set;
 pub mod stock;

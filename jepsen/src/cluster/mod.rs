@@ -9,7 +9,9 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use paddock_client::{Admin, Client};
 use paddock_platform::{Network, Platform};
+use paddock_proto::admin::MemberStatus;
 use paddock_testkit::words;
 use tokio::time::timeout;
 
@@ -19,7 +21,14 @@ pub use admin::{AdminReply, AdminRequest, server_id};
 /// A member that is paused or down is not waited for longer than this when looking for the leader.
 const LEADER_PROBE_TIMEOUT: Duration = Duration::from_millis(200);
 
-const ONLY_IN_SIMULATION: &str = "a plan for real processes has no faults of clocks or disks";
+/// A member answers for the others within a second, unless it is paused itself.
+const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The administrator's credential, which every member is configured with.
+pub const ADMIN_TOKEN: &str = "the-harness-is-the-administrator";
+
+const ONLY_IN_SIMULATION: &str =
+    "a plan for real processes has no fault that needs a fake clock or disk";
 
 /// A fault of a running member's clock or disk.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,6 +53,9 @@ pub enum Tampering {
 }
 
 pub trait Cluster {
+    /// Whether time is simulated, so that work takes none and nothing else can cause a delay.
+    const IS_SIMULATED: bool;
+
     fn fabric(&self) -> &Fabric;
 
     /// The address at which each member serves clients.
@@ -60,6 +72,9 @@ pub trait Cluster {
 
     /// Empties the disk of a member that is not running.
     fn erase(&self, member: usize);
+
+    /// Makes each fsync of a member take this much longer, whether or not it is running now.
+    fn set_fsync_delay(&self, member: usize, delay: Duration);
 
     /// Freezes a member, as SIGSTOP does.
     fn pause(&self, member: usize);
@@ -96,6 +111,33 @@ pub trait Cluster {
 
     fn size(&self) -> usize {
         self.addresses().len()
+    }
+
+    /// An operator's client for these members. Its network does not go through the fabric.
+    fn operator(&self, addresses: &[SocketAddr]) -> Admin {
+        let hosts: Vec<_> = addresses.iter().map(ToString::to_string).collect();
+        let admin = Client::builder().platform(self.platform(0)).admin(&hosts.join(","));
+        admin.expect("socket addresses make a connect string").token(ADMIN_TOKEN)
+    }
+
+    /// The members as the first one that answers sees them. There are none if none answers.
+    async fn statuses(&self) -> Vec<MemberStatus> {
+        match timeout(STATUS_TIMEOUT, self.operator(&self.addresses()).members()).await {
+            Ok(Ok(cluster)) => cluster.members,
+            _ => Vec::new(),
+        }
+    }
+
+    /// Whether every member votes and is ready.
+    async fn all_vote(&self) -> bool {
+        let members = self.statuses().await;
+        members.len() == self.size()
+            && members.iter().all(|member| member.votes && member.is_ready())
+    }
+
+    /// The highest Raft term that a member reports.
+    async fn term(&self) -> Option<u64> {
+        self.statuses().await.into_iter().filter_map(|member| Some(member.status?.term)).max()
     }
 
     /// The first member that claims to lead. A deposed leader may still claim that.

@@ -50,6 +50,9 @@ impl Output {
             report::tally(analysis.client_operations()),
             analysis.faults().count()
         );
+        if let Some(wait) = analysis.longest_wait() {
+            println!("The longest wait for service was {wait}.");
+        }
         println!("The report is {}, beside history.jsonl.", report_path.display());
         if analysis.validity() != Validity::Valid {
             println!("To run it again:\n{}", self.replay_command);

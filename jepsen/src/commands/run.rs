@@ -22,7 +22,7 @@ pub async fn run(options: &RunOptions, bug: Option<Bug>) -> Result<Validity> {
     let plan = options.plan()?;
     let output = Output::create(&options.common.out, "run", &plan, bug)?;
     let program = match plan.system {
-        System::Paddock => Program::Paddock(bug),
+        System::Paddock => Program::Paddock { bug, threads: plan.threads },
         System::ZooKeeper => Program::ZooKeeper,
     };
     panics::watch();

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 
 use super::output::{Output, PROGRESS_INTERVAL};
 use crate::analysis::Analysis;
+use crate::checkers::service::Wait;
 use crate::history::Event;
 use crate::options::SimOptions;
 use crate::plan::Plan;
@@ -39,6 +40,9 @@ pub fn simulate(options: &SimOptions, bug: Option<Bug>) -> Result<Validity> {
 
     let search = search.into_inner();
     println!("{}", search.summary());
+    if let Some((seed, wait)) = search.tightest_wait.filter(|_| search.results.len() > 1) {
+        println!("The wait for service came nearest to its bound with seed {seed}: {wait}.");
+    }
     let worst = search.worst.expect("the range of seeds is not empty");
     let validity = worst.analysis.validity();
     // If many seeds all passed, none of them deserves a report more than another.
@@ -75,6 +79,8 @@ struct Search {
     unstarted_seeds: RangeInclusive<u64>,
     results: Vec<Validity>,
     worst: Option<FinishedRun>,
+    /// The wait that took the largest share of its bound, with its seed.
+    tightest_wait: Option<(u64, Wait)>,
     simulated_time: Duration,
     began: Instant,
     progress_shown_at: Instant,
@@ -87,6 +93,7 @@ impl Search {
             unstarted_seeds: seeds,
             results: Vec::new(),
             worst: None,
+            tightest_wait: None,
             simulated_time: Duration::ZERO,
             began: now,
             progress_shown_at: now,
@@ -103,6 +110,10 @@ impl Search {
     fn add(&mut self, run: FinishedRun) {
         self.results.push(run.analysis.validity());
         self.simulated_time += run.simulated_time;
+        let waits = run.analysis.waits.iter().map(|wait| (run.plan.seed, *wait));
+        self.tightest_wait = waits
+            .chain(self.tightest_wait)
+            .max_by(|(_, a), (_, b)| a.share_of_bound().total_cmp(&b.share_of_bound()));
         if self.worst.as_ref().is_none_or(|worst| run.badness() > worst.badness()) {
             self.worst = Some(run);
         }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::neighbour::Load;
 use crate::cluster::{AdminRequest, Affliction, Tampering};
 use crate::fabric::Direction;
 
@@ -42,6 +43,18 @@ pub enum Fault {
     },
     /// The processes with these ids are frozen.
     PauseClients(Vec<u64>),
+    /// Each fsync of these members takes this much longer, even across restarts.
+    SlowDisks {
+        members: Vec<usize>,
+        fsync: Duration,
+    },
+    /// Bytes take half of the round trip to cross these links, which carry as much as ever.
+    FarLinks {
+        links: Vec<Direction>,
+        round_trip: Duration,
+    },
+    /// A heavy neighbour puts this load on the member.
+    Neighbour(usize, Load),
 }
 
 impl Fault {

@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
+use strum::VariantArray;
+
 use super::fault::Fault;
-use super::kind::FaultKind;
+use super::kind::{FaultKind, Lane};
+use super::neighbour::Load;
 use crate::cluster::{AdminRequest, Affliction, Cluster, Tampering};
 use crate::fabric::{Direction, Endpoint};
 use crate::process::Process;
@@ -15,12 +18,41 @@ const MIN_STALL: Duration = Duration::from_millis(50);
 const MAX_EXTRA_STALL: Duration = Duration::from_millis(400);
 const MAX_CLOCK_JUMP_MS: u64 = 3_600_000;
 
-/// Draws from three scales, so that some faults pass unnoticed, and some outlast an election or a
-/// session.
-pub fn duration(process: &Process) -> Duration {
+const MAX_FSYNC: Duration = Duration::from_secs(2);
+const MAX_ROUND_TRIP: Duration = Duration::from_millis(300);
+
+/// Slow disks and far links last for at least this long, and for up to three times as long.
+const MIN_LONG_FAULT: Duration = Duration::from_secs(5);
+
+/// Most faults draw from three scales, so that some pass unnoticed, and some outlast an election or
+/// a session.
+pub fn duration(kind: FaultKind, process: &Process) -> Duration {
+    let is_long = match kind {
+        FaultKind::SlowDisks | FaultKind::FarLinks => true,
+        // A disk that hangs stops its leader only once enough has piled up behind it.
+        FaultKind::StalledSyncs => process.one_in(4),
+        _ => false,
+    };
+    if is_long {
+        return MIN_LONG_FAULT + process.random_time(2 * MIN_LONG_FAULT);
+    }
     let scales = [SESSION_TIMEOUT / 10, SESSION_TIMEOUT, 3 * SESSION_TIMEOUT];
     let scale = scales[process.random_index(scales.len())];
     process.random_time(scale)
+}
+
+/// Some clusters bootstrap on slow disks or far links, and the others meet them unprepared.
+pub fn first_quiet_time(lane: Lane, process: &Process) -> Duration {
+    match lane {
+        Lane::Disks | Lane::Distance if process.one_in(5) => Duration::ZERO,
+        Lane::Disks | Lane::Distance => process.random_time(2 * MIN_LONG_FAULT),
+        Lane::Members | Lane::Network | Lane::Clients => process.random_time(SESSION_TIMEOUT),
+    }
+}
+
+/// A longer fault needs a longer recovery, or the workloads would get little done.
+pub fn quiet_time(fault_time: Duration, process: &Process) -> Duration {
+    process.random_time(SESSION_TIMEOUT + 2 * fault_time)
 }
 
 pub async fn fault(
@@ -90,6 +122,30 @@ pub async fn fault(
         FaultKind::PauseClients => Fault::PauseClients(client_ids),
         FaultKind::CutClients => partition(both_ways(&clients, &members)),
         FaultKind::LoseReplies => Fault::Cut { links: one_way(&members, &clients), resets: true },
+        FaultKind::HeavyNeighbour => {
+            Fault::Neighbour(victim, Load::VARIANTS[process.random_index(Load::VARIANTS.len())])
+        }
+
+        FaultKind::SlowDisks => {
+            let [half, more] = [500, 1300].map(Duration::from_millis);
+            let fsyncs = [half, more, MAX_FSYNC, process.random_time(MAX_FSYNC)];
+            Fault::SlowDisks {
+                members: if process.one_in(2) { vec![victim] } else { member_order },
+                fsync: fsyncs[process.random_index(fsyncs.len())],
+            }
+        }
+        FaultKind::FarLinks => {
+            let is_one = process.one_in(2);
+            let is_farthest = process.one_in(2);
+            Fault::FarLinks {
+                links: if is_one { both_ways(alone, others) } else { one_way(&members, &members) },
+                round_trip: if is_farthest {
+                    MAX_ROUND_TRIP
+                } else {
+                    process.random_time(MAX_ROUND_TRIP)
+                },
+            }
+        }
     }
 }
 

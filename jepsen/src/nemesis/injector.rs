@@ -9,11 +9,14 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use paddock_platform::Gate;
 use tokio::sync::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::fault::Fault;
+use super::monitor::Monitor;
+use super::neighbour::{Load, Neighbour};
 use crate::cluster::{AdminReply, AdminRequest, Affliction, Cluster, Tampering};
 use crate::fabric::{Direction, Link};
+use crate::history::NO_KEY;
 use crate::process::Process;
 use crate::timing::RECOVERY_LIMIT;
 
@@ -22,6 +25,24 @@ const ADMIN_RETRY_DELAY: Duration = Duration::from_millis(100);
 /// The smallest cluster that keeps a quorum when one member loses its disk.
 const MIN_SIZE_TO_LOSE_A_DISK: usize = 3;
 
+/// A heavy neighbour gives up after this long, since its member may be paused or cut off.
+const LOAD_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// Members that have lost their leader begin an election within this time.
+const TIME_TO_ELECT: Duration = Duration::from_secs(1);
+
+/// A busy machine can cause an election by itself, so a load on real processes is blamed only if
+/// it causes one this many times in a row.
+const REAL_TRIES_OF_A_LOAD: usize = 3;
+
+/// Two lanes hold a lock during each fault, which another lane can take to keep them quiet. Whoever
+/// needs both takes `members` first.
+#[derive(Default)]
+pub struct LaneLocks {
+    pub members: Mutex<()>,
+    pub network: Mutex<()>,
+}
+
 /// What the nemesis knows of a workload's process.
 pub struct ClientHandle {
     pub id: u64,
@@ -29,17 +50,20 @@ pub struct ClientHandle {
     pub scheduler: Gate,
 }
 
-pub struct Injector<'a, C> {
+pub struct Injector<'a, 'm, C> {
     pub cluster: &'a C,
     pub process: &'a Process,
     pub clients: &'a [ClientHandle],
-    /// The lock that is held during each fault of the network.
-    pub network_fault: &'a Mutex<()>,
+    pub monitor: &'a Monitor<'m, C>,
+    pub witness: &'a Process,
+    pub locks: &'a LaneLocks,
+    /// Whether the fault may interrupt service.
+    pub has_impact: bool,
     /// How long the fault lasts, unless the run's time is up sooner.
     pub duration: Duration,
 }
 
-impl<C: Cluster> Injector<'_, C> {
+impl<C: Cluster> Injector<'_, '_, C> {
     pub async fn inject(&self, fault: &Fault) -> bool {
         match *fault {
             Fault::Kill(ref members) => self.kill(members).await,
@@ -83,11 +107,71 @@ impl<C: Cluster> Injector<'_, C> {
                 let gates: Vec<_> = victims.map(|client| &client.scheduler).collect();
                 self.shut_gates(&gates, &[]).await
             }
+            Fault::SlowDisks { ref members, fsync } => {
+                let set = |delay| {
+                    for &member in members {
+                        self.cluster.set_fsync_delay(member, delay);
+                    }
+                };
+                self.outlast_other_faults(set, fsync).await;
+                true
+            }
+            Fault::FarLinks { ref links, round_trip } => {
+                let set = |latency| {
+                    for link in self.links(links) {
+                        link.set_latency(latency);
+                    }
+                };
+                self.outlast_other_faults(set, round_trip / 2).await;
+                !links.is_empty()
+            }
+            Fault::Neighbour(member, load) => self.put_load(member, load).await,
         }
     }
 
     async fn let_fault_last(&self) {
         self.process.recorder.sleep_while_running(self.duration).await;
+        if self.has_impact {
+            self.monitor.hold_while_overdue().await;
+        }
+    }
+
+    /// Sets a delay, and keeps it until the cluster has recovered from the faults that struck
+    /// meanwhile.
+    async fn outlast_other_faults(&self, set: impl Fn(Duration), delay: Duration) {
+        set(delay);
+        self.let_fault_last().await;
+        let _no_member_fault = self.locks.members.lock().await;
+        let _no_network_fault = self.locks.network.lock().await;
+        self.monitor.wait_for_service().await;
+        set(Duration::ZERO);
+    }
+
+    /// If no other fault is near, this also records whether the load causes elections.
+    async fn put_load(&self, member: usize, load: Load) -> bool {
+        let neighbour = Neighbour { cluster: self.cluster, member };
+        let try_load =
+            async || matches!(timeout(LOAD_TIMEOUT, neighbour.run(load)).await, Ok(Ok(())));
+        let Some(calm_since) = self.monitor.calm_since() else { return try_load().await };
+
+        let invocation = self.witness.invoke("neighbour", NO_KEY, format!("{load:?}"));
+        let tries = if C::IS_SIMULATED { 1 } else { REAL_TRIES_OF_A_LOAD };
+        let mut terms = vec![self.cluster.term().await];
+        let mut had_effect = false;
+        while terms.len() <= tries && terms.is_sorted_by(|before, after| before < after) {
+            had_effect |= try_load().await;
+            // A member may do some of the work only after the client has gone.
+            sleep(TIME_TO_ELECT).await;
+            terms.push(self.cluster.term().await);
+        }
+        match terms.into_iter().collect::<Option<Vec<_>>>() {
+            _ if self.monitor.calm_since() != Some(calm_since) => {
+                invocation.fail("another fault struck")
+            }
+            Some(terms) => invocation.ok(terms),
+            None => invocation.fail("no member told its term"),
+        }
+        had_effect
     }
 
     async fn kill(&self, members: &[usize]) -> bool {
@@ -109,9 +193,7 @@ impl<C: Cluster> Injector<'_, C> {
     }
 
     async fn start_stopped_members(&self) {
-        for member in 0..self.cluster.size() {
-            self.cluster.start(member).await;
-        }
+        join_all((0..self.cluster.size()).map(|member| self.cluster.start(member))).await;
     }
 
     async fn wipe_one(&self, member: usize) -> bool {
@@ -164,7 +246,7 @@ impl<C: Cluster> Injector<'_, C> {
         self.let_fault_last().await;
         // A member learns that it has lost writes from the other members, so they must be within
         // reach.
-        let _no_network_fault = self.network_fault.lock().await;
+        let _no_network_fault = self.locks.network.lock().await;
         // A single member can find a flipped bit by its checksums alone.
         let needs_no_help =
             self.cluster.size() == 1 && matches!(tampering, Tampering::FlipBit { .. });

@@ -58,6 +58,12 @@ pub enum FaultKind {
     CutClients,
     /// Deliver some clients' requests, but lose the replies
     LoseReplies,
+    /// Make the fsyncs of one member or all take up to 2 s, while other faults strike
+    SlowDisks,
+    /// Give one member or all round trips of up to 300 ms, while other faults strike
+    FarLinks,
+    /// Let a client do something costly but legal
+    HeavyNeighbour,
 }
 
 /// A group of faults of which only one is active at a time.
@@ -68,6 +74,10 @@ pub enum Lane {
     /// Faults of the links between members, and of clocks.
     Network,
     Clients,
+    /// Slow disks, which outlast several other faults and the recovery from them.
+    Disks,
+    /// Far links, which do the same.
+    Distance,
 }
 
 impl FaultKind {
@@ -79,14 +89,30 @@ impl FaultKind {
             | StalledSyncs | FailedSyncs => Lane::Members,
             IsolateLeader | Halves | Bridge | OneWay | RefuseDials | Delay | StallConnections
             | ClockJump | ClockDrift => Lane::Network,
-            PauseClients | CutClients | LoseReplies => Lane::Clients,
+            PauseClients | CutClients | LoseReplies | HeavyNeighbour => Lane::Clients,
+            SlowDisks => Lane::Disks,
+            FarLinks => Lane::Distance,
         }
     }
 
-    /// Whether the fault uses admin requests, which ZooKeeper does not answer.
+    /// Whether the fault is injected only if `--fault` names it.
+    pub fn must_be_named(self) -> bool {
+        matches!(self, Self::SlowDisks | Self::FarLinks | Self::HeavyNeighbour)
+    }
+
+    /// Whether the fault uses admin requests or the platform's disk, which ZooKeeper lacks.
     pub fn needs_paddock(self) -> bool {
         use FaultKind::*;
-        matches!(self, Snapshot | LeaderTransfer | WipeMember | ReplaceDisks | RemoveMember)
+        matches!(
+            self,
+            Snapshot
+                | LeaderTransfer
+                | WipeMember
+                | ReplaceDisks
+                | RemoveMember
+                | SlowDisks
+                | HeavyNeighbour
+        )
     }
 
     /// Whether the fault uses a fake disk or clock.

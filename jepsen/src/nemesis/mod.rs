@@ -1,77 +1,107 @@
 //! The nemesis, which injects faults while the workloads run.
 //!
-//! Faults come in three [lanes](Lane). Each lane is a process with one fault at a time, and the
+//! Faults come in five [lanes](Lane). Each lane is a process with one fault at a time, and the
 //! lanes overlap freely. A lane picks a [`FaultKind`], the [`generator`] turns that into a
 //! [`fault::Fault`], which is plain data, and the [`injector`] applies that and later heals it. A
-//! fault is recorded as an operation, which is `ok` only if the fault had an effect.
+//! fault is recorded as an operation, which is `ok` only if the fault had an effect. From each
+//! fault's [`impact`], the [`monitor`] knows when the cluster must serve.
 
 mod fault;
 mod generator;
+mod impact;
 mod injector;
 mod kind;
+mod monitor;
+mod neighbour;
 
 use std::time::Duration;
 
-use tokio::sync::Mutex;
+use futures_util::future::join_all;
 
 use crate::cluster::Cluster;
 use crate::history::NO_KEY;
 use crate::process::Process;
-use crate::timing::SESSION_TIMEOUT;
+use impact::Impact;
 pub use injector::ClientHandle;
-use injector::Injector;
+use injector::{Injector, LaneLocks};
 pub use kind::{FaultKind, Lane};
+pub use monitor::Monitor;
 
 pub struct Nemesis<'a, C> {
-    cluster: &'a C,
-    clients: Vec<ClientHandle>,
-    kinds: &'a [FaultKind],
-    /// The network lane holds this during each fault. Another lane can take it to be sure that the
-    /// members can reach each other.
-    network_fault: Mutex<()>,
+    pub cluster: &'a C,
+    pub clients: Vec<ClientHandle>,
+    pub kinds: &'a [FaultKind],
+    pub monitor: &'a Monitor<'a, C>,
+    /// The process that records whether a heavy neighbour caused an election.
+    pub witness: Process,
 }
 
-impl<'a, C: Cluster> Nemesis<'a, C> {
-    pub fn new(cluster: &'a C, clients: Vec<ClientHandle>, kinds: &'a [FaultKind]) -> Self {
-        Self { cluster, clients, kinds, network_fault: Mutex::default() }
+impl<C: Cluster> Nemesis<'_, C> {
+    /// Injects faults until the run's time is up, with a process for each lane. The last fault has
+    /// been healed when this returns, and service is back unless it has missed its bound.
+    pub async fn run(&self, lanes: Vec<(Lane, Process)>) {
+        let locks = LaneLocks::default();
+        let faults = async {
+            let lanes = lanes.iter().map(|(lane, process)| self.run_lane(*lane, process, &locks));
+            join_all(lanes).await;
+            self.monitor.wait_for_service().await;
+        };
+        tokio::select! {
+            biased;
+            () = faults => self.monitor.finish(),
+            never = self.monitor.watch_votes() => match never {},
+        }
     }
 
-    /// Injects this lane's faults, with quiet times between them, until the run's time is up. The
-    /// last fault has been healed when this returns.
-    pub async fn run(&self, lane: Lane, process: Process) {
+    async fn run_lane(&self, lane: Lane, process: &Process, locks: &LaneLocks) {
         let kinds: Vec<_> = self.kinds.iter().filter(|kind| kind.lane() == lane).collect();
         if kinds.is_empty() {
             return;
         }
-        let mut quiet_time = process.random_time(SESSION_TIMEOUT);
+        let mut quiet_time = generator::first_quiet_time(lane, process);
         while process.recorder.sleep_while_running(quiet_time).await {
             let kind = *kinds[process.random_index(kinds.len())];
-            let fault_time = self.inject_one(kind, &process).await;
-            // A longer fault needs a longer recovery, or the workloads would get little done.
-            quiet_time = process.random_time(SESSION_TIMEOUT + 2 * fault_time);
+            let fault_time = self.inject_one(kind, process, locks).await;
+            quiet_time = generator::quiet_time(fault_time, process);
         }
     }
 
     /// Generates, records, injects and heals one fault. Returns how long it was meant to last.
-    async fn inject_one(&self, kind: FaultKind, process: &Process) -> Duration {
-        let _network_guard = match kind.lane() {
-            Lane::Network => Some(self.network_fault.lock().await),
-            Lane::Members | Lane::Clients => None,
+    async fn inject_one(&self, kind: FaultKind, process: &Process, locks: &LaneLocks) -> Duration {
+        let _guard = match kind.lane() {
+            Lane::Members => Some(locks.members.lock().await),
+            Lane::Network => Some(locks.network.lock().await),
+            Lane::Clients | Lane::Disks | Lane::Distance => None,
         };
+        if kind.lane() != Lane::Clients {
+            self.monitor.hold_while_overdue().await;
+        }
         let client_ids = self.clients.iter().map(|client| client.id);
         let fault = generator::fault(kind, process, self.cluster, client_ids).await;
-        let duration = generator::duration(process);
+        let duration = generator::duration(kind, process);
 
         let name = kind.to_string();
         let invocation = process.invoke(&name, NO_KEY, fault.describe());
+        let impact = Impact::of(&fault, self.cluster.size());
+        let has_impact = impact.is_some();
+        if let Some(impact) = impact {
+            self.monitor.fault_begins(kind, impact);
+        }
         let injector = Injector {
             cluster: self.cluster,
             process,
             clients: &self.clients,
-            network_fault: &self.network_fault,
+            monitor: self.monitor,
+            witness: &self.witness,
+            locks,
             duration,
+            has_impact,
         };
-        if injector.inject(&fault).await {
+        let had_effect = injector.inject(&fault).await;
+        if has_impact {
+            self.monitor.fault_ends(kind);
+        }
+        if had_effect {
             invocation.ok(());
         } else {
             invocation.fail("no effect");

@@ -14,11 +14,13 @@ use tokio::time::{sleep, timeout};
 use super::child::Child;
 use super::program::Program;
 use super::proxy::Proxies;
+use super::slow_disk::SlowDisk;
 use crate::cluster::{AdminReply, AdminRequest, Cluster};
 use crate::fabric::{Endpoint, Fabric};
 
-/// A session timeout must be from 2 to 20 ticks, so the tick is short.
-const SETTINGS: &str = "tickTime=200\ninitLimit=20\nsyncLimit=5\nmaxClientCnxns=0\n";
+/// A session timeout must be at least two ticks, so the tick is short.
+const SETTINGS: &str =
+    "tickTime=200\ninitLimit=20\nsyncLimit=5\nmaxClientCnxns=0\nmaxSessionTimeout=60000\n";
 
 const FIRST_ELECTION_TIMEOUT: Duration = Duration::from_secs(60);
 const LEADER_POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -72,6 +74,8 @@ async fn write_config(ensemble: &Ensemble, proxies: &Proxies, member: usize) -> 
 }
 
 impl Cluster for RealCluster {
+    const IS_SIMULATED: bool = false;
+
     fn fabric(&self) -> &Fabric {
         &self.fabric
     }
@@ -95,6 +99,11 @@ impl Cluster for RealCluster {
     fn erase(&self, member: usize) {
         // A member that was killed as it started has no folder yet.
         fs::remove_dir_all(self.ensemble.dir(member).join("paddock")).ok();
+    }
+
+    fn set_fsync_delay(&self, member: usize, delay: Duration) {
+        let disk = SlowDisk::of(&self.ensemble.config_path(member));
+        disk.set_delay(delay).expect("the harness can write beside a member's configuration");
     }
 
     fn pause(&self, member: usize) {

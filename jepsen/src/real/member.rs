@@ -2,19 +2,27 @@
 //! on standard input and replies go to standard output, as one line of JSON each.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Result;
+use paddock_platform::Platform;
 use paddock_server::{Config, Server};
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::cluster::AdminRequest;
+use super::slow_disk::SlowDisk;
+use crate::cluster::{ADMIN_TOKEN, AdminRequest};
 
 /// The threshold is small, so that a member that was down needs a snapshot to catch up.
 const SNAPSHOT_AFTER_BYTES: u64 = 256 << 10;
 
 /// Serves until standard input ends, so that a member never outlives the harness.
 pub async fn serve_as_member(config: &Path) -> Result<()> {
-    let config = Config::from_file(config)?.snapshot_after_bytes(SNAPSHOT_AFTER_BYTES);
+    let platform = Platform { disk: Arc::new(SlowDisk::of(config)), ..Platform::default() };
+    let config = Config::from_file(config)?
+        .snapshot_after_bytes(SNAPSHOT_AFTER_BYTES)
+        .admin_token(ADMIN_TOKEN)
+        .four_letter_words(["*"])
+        .platform(platform);
     let server = Server::start(config).await?;
     tokio::select! {
         result = answer_admin_requests(&server) => result,

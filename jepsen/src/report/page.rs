@@ -30,6 +30,9 @@ pub fn page(analysis: &Analysis, replay_command: &str) -> String {
         table {
             @for verdict in &analysis.verdicts { (verdict_row(analysis, verdict)) }
         }
+        @if let Some(wait) = analysis.longest_wait() {
+            p { "The longest wait for service was " (wait) "." }
+        }
         @for verdict in &analysis.verdicts {
             @if !verdict.evidence().is_empty() { (evidence(verdict)) }
         }

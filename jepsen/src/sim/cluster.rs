@@ -11,13 +11,16 @@ use super::disk::Health;
 use super::host::{CLIENT_PORT, Command, Host, HostSettings};
 use super::machine::Machine;
 use crate::cluster::{AdminReply, AdminRequest, Affliction, Cluster, Tampering};
-use crate::fabric::Fabric;
+use crate::fabric::{Endpoint, Fabric};
 
 /// One seed in this many begins at cluster version 1, and so tests a rolling upgrade.
 const SEEDS_PER_UPGRADE: u64 = 4;
 
 /// A member that refuses its data does so within this time, once it has heard from the others.
 const TIME_TO_REFUSE_DATA: Duration = Duration::from_millis(1500);
+
+/// It also takes up to this many fsyncs, and crossings of a link.
+const STEPS_TO_REFUSE_DATA: u32 = 10;
 
 pub struct SimulatedCluster {
     seed: u64,
@@ -57,6 +60,8 @@ impl SimulatedCluster {
 }
 
 impl Cluster for SimulatedCluster {
+    const IS_SIMULATED: bool = true;
+
     fn fabric(&self) -> &Fabric {
         &self.fabric
     }
@@ -80,6 +85,10 @@ impl Cluster for SimulatedCluster {
 
     fn erase(&self, member: usize) {
         self.hosts[member].disk.erase();
+    }
+
+    fn set_fsync_delay(&self, member: usize, delay: Duration) {
+        self.hosts[member].disk.set_fsync_delay(delay);
     }
 
     fn pause(&self, member: usize) {
@@ -162,6 +171,9 @@ impl Cluster for SimulatedCluster {
         let earlier_stops = host.unexpected_stops().len();
         self.start(member).await;
         sleep(TIME_TO_REFUSE_DATA).await;
+        let links = (0..self.size()).map(|peer| (Endpoint::Member(member), Endpoint::Member(peer)));
+        let latency = links.map(|link| self.fabric.link(link).latency()).max().unwrap_or_default();
+        sleep(STEPS_TO_REFUSE_DATA * (host.disk.fsync_delay() + latency)).await;
         // Any command makes the host notice that its server has stopped.
         host.send(Command::Admin(AdminRequest::StateHash)).await;
         if host.excuse_refusals_of_data(earlier_stops) {

@@ -22,6 +22,9 @@ const START_TIME: Duration = Duration::from_secs(1_800_000_000);
 /// How long a simulation may go on after its plan's time. The runner's own limits end it sooner.
 const MAX_OVERTIME: Duration = Duration::from_secs(600);
 
+/// Slow disks stretch a plan's time, but by far less than this factor.
+const MAX_STRETCH: u32 = 10;
+
 const TICK: Duration = Duration::from_millis(2);
 const MAX_MESSAGE_LATENCY: Duration = Duration::from_millis(10);
 
@@ -42,7 +45,7 @@ pub fn run(plan: &Plan) -> Simulated {
     let mut sim = turmoil::Builder::new()
         .rng_seed(plan.seed)
         .epoch(UNIX_EPOCH + START_TIME)
-        .simulation_duration(plan.time + MAX_OVERTIME)
+        .simulation_duration(MAX_STRETCH * plan.time + MAX_OVERTIME)
         .tick_duration(TICK)
         .max_message_latency(MAX_MESSAGE_LATENCY)
         .tcp_capacity(TCP_CAPACITY)

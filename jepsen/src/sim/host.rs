@@ -18,7 +18,7 @@ use tokio::time::timeout;
 use super::disk::{FakeDisk, INJECTED_ERROR, mount};
 use super::machine::Machine;
 use super::network::SimulatedNetwork;
-use crate::cluster::{AdminReply, AdminRequest, server_id};
+use crate::cluster::{ADMIN_TOKEN, AdminReply, AdminRequest, server_id};
 use crate::fabric::{Endpoint, Fabric};
 
 pub const CLIENT_PORT: u16 = 2181;
@@ -174,6 +174,8 @@ impl Host {
             .id(server_id(member))
             .client_address(format!("0.0.0.0:{CLIENT_PORT}"))
             .allow_unauthenticated_peers()
+            .admin_token(ADMIN_TOKEN)
+            .four_letter_words(["*"])
             .snapshot_after_bytes(SNAPSHOT_AFTER_BYTES);
         let peers: Vec<_> = member_ips.iter().map(|ip| SocketAddr::new(*ip, PEER_PORT)).collect();
         for (peer, address) in peers.iter().enumerate() {

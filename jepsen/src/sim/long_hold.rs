@@ -71,6 +71,7 @@ fn waiters_outlast_a_hundred_timeouts_and_the_dead_ones_together_cost_one() {
         system: System::Paddock,
         seed: 1,
         members: 1,
+        threads: 1,
         time: HOLD_TIME,
         pace: HOLD_TIME,
         workloads: vec![&LONG_HOLD],

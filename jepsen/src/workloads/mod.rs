@@ -11,6 +11,7 @@ mod holder;
 mod lock;
 mod register;
 mod rogue;
+mod service;
 mod sessions;
 mod set;
 mod stock;
@@ -18,6 +19,7 @@ mod watches;
 mod workload;
 mod znodes;
 
+pub use service::PROBES;
 pub use workload::{Category, Workload};
 
 /// A seed picks workloads by position, so a change here changes which ones each seed runs by

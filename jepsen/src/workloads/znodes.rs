@@ -24,7 +24,7 @@ pub async fn ensure_children(
     }
 }
 
-async fn ensure_znode(client: &Client, path: &str, data: &str) {
+pub async fn ensure_znode(client: &Client, path: &str, data: &str) {
     retry(async || match client.create(path, data, CreateMode::Persistent).await {
         Err(error) if error.code() != Some(ErrorCode::NodeExists) => Err(error),
         _ => Ok(()),

@@ -94,6 +94,10 @@ struct State {
     health: Health,
     /// Whether the present health has made a step fail.
     has_failed_a_step: bool,
+    /// The time that each fsync takes on top of its job's.
+    fsync_delay: Duration,
+    /// The number of fsyncs so far.
+    fsyncs: u32,
     /// While the process is dying, the number of steps that still reach the disk.
     steps_left: Option<u64>,
     job_queues: Vec<JobQueue>,
@@ -131,6 +135,18 @@ impl FakeDisk {
         let mut state = self.state.lock();
         state.health = health;
         state.has_failed_a_step = false;
+    }
+
+    pub fn set_fsync_delay(&self, delay: Duration) {
+        self.state.lock().fsync_delay = delay;
+    }
+
+    pub fn fsync_delay(&self) -> Duration {
+        self.state.lock().fsync_delay
+    }
+
+    pub(super) fn fsyncs(&self) -> u32 {
+        self.state.lock().fsyncs
     }
 
     /// Whether the present health has made anything fail or wait.
@@ -226,6 +242,7 @@ impl FakeDisk {
         if let Some(steps_left) = &mut state.steps_left {
             *steps_left -= 1;
         }
+        state.fsyncs += u32::from(matches!(step, Step::Fsync));
         if let (Step::Grow, Health::Full) | (Step::Fsync, Health::FailingFsyncs) =
             (step, state.health)
         {

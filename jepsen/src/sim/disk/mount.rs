@@ -77,8 +77,8 @@ impl Disk for Mount {
         Ok(())
     }
 
-    fn worker(&self, _: &str) -> io::Result<Arc<dyn Worker>> {
-        Ok(Arc::new(FakeWorker::new(&self.disk)))
+    fn worker(&self, name: &str) -> io::Result<Arc<dyn Worker>> {
+        Ok(Arc::new(FakeWorker::new(&self.disk, name)))
     }
 }
 

@@ -47,7 +47,7 @@ pub enum ErrorCode {
     ReconfigDisabled = -123,
     #[error("the server takes only clients that show a certificate, on its TLS port")]
     AuthRequired = -124,
-    #[error("the tree or the watches are at their limit; delete some, or raise it")]
+    #[error("the tree, the watches or the session's ephemeral nodes are at their limit")]
     QuotaExceeded = -125,
     #[error("the server is overloaded")]
     Throttled = -127,

@@ -45,6 +45,7 @@ mod error;
 pub mod fuzz;
 mod listeners;
 mod recent;
+mod sharded;
 mod throttle;
 
 pub use config::{Config, ConfigError, ServerId};

@@ -2,6 +2,9 @@
 //!
 //! An empty container is kept for a few seconds. So a busy lock does not make and remove its path
 //! for every grant, and a client that has just made a container can still use it.
+//!
+//! Clients' writes wait behind the reaper's commands, so each tick removes only so much. A command
+//! that is proposed again before it has been applied names the same znodes, and then costs nothing.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -9,12 +12,9 @@ use std::time::Duration;
 use paddock_platform::Moment;
 use paddock_proto::Zxid;
 
-use crate::state::{Command, State};
+use crate::state::{Command, MAX_REAPED_WEIGHT, NodeId, State, Tree};
 
 const KEEP_EMPTY_CONTAINERS_FOR: Duration = Duration::from_secs(5);
-
-/// A command holds the state's write lock, so it removes about this many znodes at most.
-const NODES_PER_COMMAND: usize = 2000;
 
 #[derive(Default)]
 pub struct Reaper {
@@ -24,20 +24,19 @@ pub struct Reaper {
 }
 
 impl Reaper {
-    /// Returns the commands that remove what is due. Call it regularly.
+    /// Returns the commands that remove the first of what is due. Call it regularly.
     pub fn tick(&mut self, state: &State, now: Moment, unix_ms: i64) -> Vec<Command<'static>> {
+        let tree = state.tree();
         let mut commands = Vec::new();
-        let due_times = state.tree().expiring().map(|(due_ms, _)| due_ms);
-        for due_by_ms in split_into_commands(due_times, unix_ms - 1) {
+        if let Some(due_by_ms) = bound_of_command(tree, tree.expiring(), unix_ms - 1) {
             commands.push(Command::ReapTtlNodes { due_by_ms });
         }
 
         self.recent_zxids.push_back((now, state.zxid()));
-        if let Some(old_zxid) = self.take_zxid_from_long_ago(now) {
-            let emptied_at = state.tree().empty_containers().map(|(zxid, _)| zxid);
-            for emptied_by in split_into_commands(emptied_at, old_zxid) {
-                commands.push(Command::ReapContainers { emptied_by });
-            }
+        if let Some(old_zxid) = self.take_zxid_from_long_ago(now)
+            && let Some(emptied_by) = bound_of_command(tree, tree.empty_containers(), old_zxid)
+        {
+            commands.push(Command::ReapContainers { emptied_by });
         }
         commands
     }
@@ -51,8 +50,12 @@ impl Reaper {
     }
 }
 
-/// Splits the rising keys up to `last` among commands, and gives each command's highest key.
-fn split_into_commands<T: Copy + Ord>(keys: impl Iterator<Item = T>, last: T) -> Vec<T> {
-    let due: Vec<_> = keys.take_while(|key| *key <= last).collect();
-    due.chunks(NODES_PER_COMMAND).filter_map(<[T]>::last).copied().collect()
+/// When the last znode that one command should reap is due, if any is due by `latest`.
+fn bound_of_command<T: Copy + Ord>(
+    tree: &Tree,
+    soonest_first: impl Iterator<Item = ((T, Zxid), NodeId)>,
+    latest: T,
+) -> Option<T> {
+    let due = soonest_first.take_while(|((at, _), _)| *at <= latest);
+    tree.take_by_weight(due, MAX_REAPED_WEIGHT).last().map(|((at, _), _)| at)
 }

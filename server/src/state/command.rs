@@ -51,9 +51,11 @@ pub enum Command<'a> {
     },
     /// Ends a session that the leader has not heard from within its timeout.
     ExpireSession(SessionId),
-    /// Reaps the containers that have been empty since the zxid `emptied_by` or longer.
+    /// Reaps the containers that have been empty since the zxid `emptied_by` or longer. If they are
+    /// many, it reaps only the first.
     ReapContainers { emptied_by: Zxid },
-    /// Reaps the TTL znodes that were due at or before this wall-clock time.
+    /// Reaps the TTL znodes that were due at or before this wall-clock time. If they are many, it
+    /// reaps only the first.
     ReapTtlNodes { due_by_ms: i64 },
     /// Sets the data of `/zookeeper/config`, from which clients read the list of members.
     PublishMembers(&'a str),

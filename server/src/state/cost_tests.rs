@@ -2,11 +2,13 @@
 
 use std::sync::{Arc, Weak};
 
-use paddock_proto::request::{ANY_VERSION, Create, CreateFlags, Multi, SetAcl, Versioned, Write};
+use paddock_proto::request::{
+    ANY_VERSION, Create, CreateFlags, CreateTtl, Multi, SetAcl, Versioned, Write,
+};
 use paddock_proto::{Acl, Decode, Encode, ErrorCode, Identity, Password, Permissions, Zxid};
 
 use super::acl::{AccessList, COMPARISONS};
-use super::{Arrival, Caller, ClusterVersion, Command, Outcome, State, Verdict};
+use super::{Arrival, Caller, ClusterVersion, Command, Loader, Outcome, State, Verdict};
 
 /// A state with one session.
 struct Fixture {
@@ -131,4 +133,77 @@ fn a_tiny_write_cannot_stand_for_a_huge_acl_from_version_2_on() {
     let refused = fixture.write(create("/b", &acl, CreateFlags::PERSISTENT));
     assert_eq!(refused, Err(ErrorCode::BadArguments));
     assert_eq!(fixture.write(create("/b", &acl[..1], CreateFlags::PERSISTENT)), Ok(()));
+}
+
+#[test]
+fn a_check_compares_few_identities_however_long_the_acl_is() {
+    let mut fixture = Fixture::new((0..64).map(user).collect());
+    fixture.write(create("/a", &acl_of((0..1024).map(user)), CreateFlags::PERSISTENT)).unwrap();
+    let before = COMPARISONS.get();
+    fixture.write(Write::Multi(Multi(vec![Write::Check(versioned("/a"))]))).unwrap();
+    assert_eq!(COMPARISONS.get() - before, 1);
+}
+
+/// Creates a parent whose children weigh 50 each, and returns the start of their paths.
+fn heavy_prefix(fixture: &mut Fixture) -> String {
+    let mut path = String::new();
+    for name in ["a", "b", &"p".repeat(48 * 256)] {
+        path = format!("{path}/{name}");
+        fixture.write(create(&path, &Acl::open(), CreateFlags::PERSISTENT)).unwrap();
+    }
+    path + "/"
+}
+
+#[test]
+fn the_ephemeral_nodes_of_a_session_are_limited_from_version_2_on() {
+    let mut fixture = Fixture::new(Vec::new());
+    let prefix = heavy_prefix(&mut fixture);
+    let heavy = create(&prefix, &Acl::open(), CreateFlags::EPHEMERAL_SEQUENTIAL);
+    let light = |path| create(path, &Acl::open(), CreateFlags::EPHEMERAL);
+    for _ in 0..2000 {
+        fixture.write(heavy.clone()).unwrap();
+    }
+    assert_eq!(fixture.write(light("/old")), Ok(()));
+    fixture.apply(&Command::RaiseVersion(ClusterVersion::V2));
+    fixture.write(Write::Delete(versioned("/old"))).unwrap();
+
+    // A multi that is rolled back frees nothing, and takes nothing.
+    let first = format!("{prefix}0000000000");
+    let missing = Write::Check(versioned("/missing"));
+    let steps = vec![Write::Delete(versioned(&first)), light("/new"), missing];
+    fixture.write(Write::Multi(Multi(steps))).unwrap();
+    assert_eq!(fixture.write(light("/new")), Err(ErrorCode::QuotaExceeded));
+    let session = fixture.caller.session;
+    assert_eq!(fixture.state.tree().ephemeral_weight(session), 100_000);
+
+    let mut loader = Loader::default();
+    fixture.state.snapshot().records().for_each(|record| loader.add(record).unwrap());
+    fixture.state = loader.finish().unwrap();
+    assert_eq!(fixture.write(light("/new")), Err(ErrorCode::QuotaExceeded));
+    assert_eq!(fixture.write(create("/kept", &Acl::open(), CreateFlags::PERSISTENT)), Ok(()));
+
+    fixture.write(Write::Delete(versioned(&first))).unwrap();
+    assert_eq!(fixture.write(light("/new")), Ok(()));
+    fixture.apply(&Command::ExpireSession(session));
+    assert_eq!(fixture.state.tree().ephemeral_weight(session), 0);
+}
+
+#[test]
+fn nodes_that_are_due_together_are_reaped_in_parts_from_version_2_on() {
+    for (version, left) in [(ClusterVersion::V1, 0), (ClusterVersion::V2, 48)] {
+        let mut fixture = Fixture::new(Vec::new());
+        fixture.apply(&Command::RaiseVersion(version));
+        let path = heavy_prefix(&mut fixture).into();
+        let node =
+            Create { path, data: None, acl: Acl::open(), flags: CreateFlags::TTL_SEQUENTIAL };
+        let step = Write::CreateTtl(CreateTtl { node, ttl_ms: 1 });
+        // The limit is reached at the 400th znode, and its multi's other two go with it.
+        for _ in 0..150 {
+            fixture.write(Write::Multi(Multi(vec![step.clone(); 3]))).unwrap();
+        }
+        fixture.apply(&Command::ReapTtlNodes { due_by_ms: 1 });
+        assert_eq!(fixture.state.tree().expiring().count(), left);
+        fixture.apply(&Command::ReapTtlNodes { due_by_ms: 1 });
+        assert_eq!(fixture.state.tree().expiring().count(), 0);
+    }
 }

@@ -15,12 +15,15 @@ use super::outcome::{Outcome, Verdict};
 use super::session::{Numbering, Session};
 use super::settings::{ClusterSettings, Predecessors};
 use super::snapshot::{ExtendedHead, StateSnapshot};
-use super::tree::{CONFIG_NODE, Tree};
+use super::tree::{CONFIG_NODE, NodeId, Tree};
 use super::version::ClusterVersion;
 use super::writes;
 
 /// How many zxids a second of wall-clock time stands for in [`first_zxid`].
 const ZXIDS_PER_SECOND: u64 = 1 << 21;
+
+/// From cluster version 2 on, one command reaps znodes of about this [weight](Tree::weight) at most.
+pub const MAX_REAPED_WEIGHT: usize = 20_000;
 
 /// Everything that is replicated.
 #[derive(Default)]
@@ -124,13 +127,13 @@ impl State {
                 self.end_session(id, outcome)
             }
             Command::ReapContainers { emptied_by } => {
-                let due = self.tree.empty_containers().take_while(|(at, _)| *at <= emptied_by);
-                self.delete_leaves(Branches::to(due.map(|(_, id)| id), &self.tree), outcome);
+                let due = self.tree.empty_containers().take_while(|((at, _), _)| *at <= emptied_by);
+                self.delete_leaves(self.branches_to_reap(due), outcome);
                 Verdict::Done
             }
             Command::ReapTtlNodes { due_by_ms } => {
-                let due = self.tree.expiring().take_while(|(at, _)| *at <= due_by_ms);
-                self.delete_leaves(Branches::to(due.map(|(_, id)| id), &self.tree), outcome);
+                let due = self.tree.expiring().take_while(|((at, _), _)| *at <= due_by_ms);
+                self.delete_leaves(self.branches_to_reap(due), outcome);
                 Verdict::Done
             }
             Command::PublishMembers(text) => self.publish_members(text, time_ms, outcome),
@@ -227,6 +230,18 @@ impl State {
         self.all_reply_bytes -= session.reply_bytes();
         self.delete_leaves(Branches::to(self.tree.ephemerals(id), &self.tree), outcome);
         Verdict::Ended(id)
+    }
+
+    /// Any number of znodes can be due at the same moment, so a command's own bound is not enough.
+    fn branches_to_reap<K: Copy + PartialEq>(
+        &self,
+        due: impl Iterator<Item = (K, NodeId)>,
+    ) -> Branches {
+        if self.version < ClusterVersion::V2 {
+            return Branches::to(due.map(|(_, id)| id), &self.tree);
+        }
+        let first = self.tree.take_by_weight(due, MAX_REAPED_WEIGHT);
+        Branches::to(first.map(|(_, id)| id), &self.tree)
     }
 
     fn delete_leaves(&mut self, branches: Branches, outcome: &mut Outcome) {

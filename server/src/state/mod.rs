@@ -65,7 +65,7 @@ pub use acl::AclCache;
 pub use branches::Branches;
 pub use command::{Arrival, Caller, Command};
 pub use loader::Loader;
-pub use machine::State;
+pub use machine::{MAX_REAPED_WEIGHT, State};
 pub use outcome::{Change, Outcome, Verdict};
 pub use session::MAX_IDENTITIES;
 pub use snapshot::{Record, StateSnapshot};

@@ -25,6 +25,7 @@ impl ClusterVersion {
     ///   of containers. They stay once a client sets or creates them.
     /// - A contender is refused if many znodes tie for the head of its queue.
     /// - A write is refused if its `auth` entries stand for far more than its request holds.
+    /// - The ephemeral znodes of one session are limited, and so is what one command reaps.
     pub const V2: Self = Self(2);
     /// The highest version that this build can follow.
     pub const LATEST: Self = Self::V2;

@@ -1,35 +1,39 @@
 //! Remembers what long ACLs grant, so that a request which meets one many times searches it once.
 //!
-//! A cache is valid only while no session's identities change. So it lasts for one command, or for
-//! the reads that are made under one hold of the state's lock.
+//! A cache serves one set of identities. So it lasts for one command, for the reads that a
+//! connection makes under one hold of the state's lock, or for one run of its watch events.
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use paddock_proto::{ErrorCode, Identity, Permissions, SessionId};
 
-use super::list::AccessList;
+use super::list::{AccessList, Lookup};
 
 /// If entries times identities is no more than this, searching the list is as quick as the cache.
 const CHEAP_PAIRS: usize = 16;
 
-/// A cache with this many results starts over. One command's watch events can pair many lists with
-/// many sessions.
+/// A cache with this many results starts over.
 const MAX_RESULTS: usize = 1 << 16;
 
-/// What a list grants to a session, by the list's address and the session's id.
-type Results = HashMap<(usize, SessionId), Granted>;
+#[derive(Default)]
+pub struct AclCache {
+    /// This is made on first use, because every write has a cache and few need one.
+    known: Option<Box<Known>>,
+}
+
+struct Known {
+    session: SessionId,
+    /// One for each of the session's identities.
+    lookups: Vec<Lookup>,
+    /// What each list grants, by the list's address.
+    results: HashMap<usize, Granted>,
+}
 
 struct Granted {
     permissions: Permissions,
     /// Holding the list keeps its address from being reused for another.
     _list: Arc<AccessList>,
-}
-
-#[derive(Default)]
-pub struct AclCache {
-    /// The map is made on first use, because every write has a cache and few need one.
-    results: Option<Box<Results>>,
 }
 
 impl AclCache {
@@ -56,12 +60,15 @@ impl AclCache {
         if acl.entries().len() * identities.len() <= CHEAP_PAIRS {
             return acl.granted_to(identities);
         }
-        let results = self.results.get_or_insert_default();
-        if results.len() == MAX_RESULTS {
-            results.clear();
-        }
-        let key = (Arc::as_ptr(acl).addr(), session);
-        let search = || Granted { permissions: acl.granted_to(identities), _list: acl.clone() };
-        results.entry(key).or_insert_with(search).permissions
+        self.known.take_if(|known| known.session != session || known.results.len() == MAX_RESULTS);
+        let Known { lookups, results, .. } = &mut **self.known.get_or_insert_with(|| {
+            let lookups = identities.iter().map(Lookup::of).collect();
+            Box::new(Known { session, lookups, results: HashMap::default() })
+        });
+        let search = || Granted {
+            permissions: acl.granted_by_lookups(identities.iter().zip(lookups.iter().copied())),
+            _list: acl.clone(),
+        };
+        results.entry(Arc::as_ptr(acl).addr()).or_insert_with(search).permissions
     }
 }

@@ -8,34 +8,28 @@ use std::hash::BuildHasher;
 use std::sync::{Arc, Weak};
 
 use foldhash::fast::RandomState;
-use hashbrown::HashTable;
 use paddock_proto::Acl;
 
 use super::list::AccessList;
+use crate::sharded::ShardedTable;
 
 #[derive(Default)]
 pub struct Interner {
     /// Each list, with the hash of its entries.
-    slots: HashTable<(u64, Weak<AccessList>)>,
+    slots: ShardedTable<(u64, Weak<AccessList>)>,
     hasher: RandomState,
-    /// Once there are more slots than this, those of freed lists are dropped. The threshold then
-    /// doubles the number that is left, so pruning takes constant time for each list on average.
-    prune_above: usize,
 }
 
 impl Interner {
     /// Returns the shared copy of the list with these entries, and makes it if there is none.
     pub fn intern(&mut self, entries: &[Acl]) -> Arc<AccessList> {
         let hash = self.hasher.hash_one(entries);
-        let mut candidates = self.slots.iter_hash(hash).filter_map(|(_, list)| list.upgrade());
+        let slots = self.slots.shard(hash).iter_hash(hash);
+        let mut candidates = slots.filter_map(|(_, list)| list.upgrade());
         if let Some(list) = candidates.find(|list| list.entries() == entries) {
             return list;
         }
-        if self.slots.len() > self.prune_above {
-            self.slots.retain(|(_, list)| list.strong_count() > 0);
-            self.prune_above = 2 * self.slots.len();
-            self.slots.shrink_to(self.prune_above, |(hash, _)| *hash);
-        }
+        self.slots.prune_if_full(hash, |(_, list)| list.strong_count() > 0, |(hash, _)| *hash);
         let list = Arc::new(AccessList::new(entries));
         let slot = (hash, Arc::downgrade(&list));
         // Reuse a freed slot, or else a list that keeps coming and going would pile up slots under
@@ -43,7 +37,7 @@ impl Interner {
         match self.slots.find_mut(hash, |(_, list)| list.strong_count() == 0) {
             Some(freed) if freed.0 == hash => *freed = slot,
             _ => {
-                self.slots.insert_unique(hash, slot, |(hash, _)| *hash);
+                self.slots.insert(hash, slot, |(hash, _)| *hash);
             }
         }
         list

@@ -1,8 +1,11 @@
 //! A stored ACL, and what it grants to a set of identities.
 
-use std::cmp::Ordering;
+use std::hash::BuildHasher;
 use std::net::IpAddr;
+use std::sync::LazyLock;
 
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
 use ipnet::IpNet;
 use paddock_proto::{Acl, ErrorCode, Identity, Permissions};
 
@@ -22,19 +25,47 @@ pub struct AccessList {
     entries: Vec<Acl>,
     /// What the list grants to anyone. This alone decides nearly every check.
     public: Permissions,
-    /// For each user or certificate: the index of an entry that names it, and all that the list
-    /// grants it. The order is that of [`compare`].
-    named: Box<[(u32, Permissions)]>,
+    /// One entry for each user or certificate, under its [`Lookup::Name`].
+    named: HashTable<Named>,
     /// The `ip` entries, parsed.
     networks: Box<[(IpNet, Permissions)]>,
     /// The sum of [`entry_bytes`] over the entries.
     bytes: usize,
 }
 
+/// What a list grants to one user or certificate.
+#[derive(Debug)]
+struct Named {
+    hash: u64,
+    /// The index of an entry that names the identity.
+    index: u32,
+    permissions: Permissions,
+}
+
+/// How to find one of a client's identities in any list. Identities can be long, so a request that
+/// meets many lists works this out once.
+#[derive(Clone, Copy)]
+pub(super) enum Lookup {
+    Super,
+    Address(Option<IpAddr>),
+    /// The identity's hash.
+    Name(u64),
+}
+
+impl Lookup {
+    pub fn of(identity: &Identity) -> Self {
+        match identity.scheme.as_str() {
+            SUPER => Self::Super,
+            "ip" => Self::Address(identity.id.parse().ok()),
+            _ => Self::Name(hash(identity)),
+        }
+    }
+}
+
 impl AccessList {
     pub(super) fn new(entries: &[Acl]) -> Self {
         let mut public = NO_PERMISSIONS;
-        let mut named = Vec::new();
+        let mut named = HashTable::<Named>::new();
         let mut networks = Vec::new();
         for (index, Acl { permissions, identity }) in (0u32..).zip(entries) {
             match identity.scheme.as_str() {
@@ -45,23 +76,20 @@ impl AccessList {
                         networks.push((network, *permissions));
                     }
                 }
-                _ => named.push((index, *permissions)),
+                _ => {
+                    let hash = hash(identity);
+                    let is_repeat = |named: &Named| named.is(hash, identity, entries);
+                    let first = Named { hash, index, permissions: NO_PERMISSIONS };
+                    let entry = named.entry(hash, is_repeat, |named| named.hash);
+                    let named = entry.or_insert(first).into_mut();
+                    named.permissions = named.permissions | *permissions;
+                }
             }
         }
-        let identity = |index: u32| &entries[index as usize].identity;
-        named.sort_unstable_by(|(a, _), (b, _)| compare(identity(*a), identity(*b)));
-        // Merge the entries that name the same identity.
-        named.dedup_by(|(later, more), (first, all)| {
-            let is_repeat = identity(*later) == identity(*first);
-            if is_repeat {
-                *all = *all | *more;
-            }
-            is_repeat
-        });
         Self {
             entries: entries.to_vec(),
             public,
-            named: named.into(),
+            named,
             networks: networks.into(),
             bytes: entries.iter().map(|entry| entry_bytes(&entry.identity)).sum(),
         }
@@ -96,29 +124,37 @@ impl AccessList {
 
     /// All that a client with these identities may do.
     pub(super) fn granted_to(&self, identities: &[Identity]) -> Permissions {
+        self.granted_by_lookups(identities.iter().map(|identity| (identity, Lookup::of(identity))))
+    }
+
+    pub(super) fn granted_by_lookups<'a>(
+        &self,
+        identities: impl Iterator<Item = (&'a Identity, Lookup)>,
+    ) -> Permissions {
         let mut granted = self.public;
-        for identity in identities {
-            let more = match identity.scheme.as_str() {
-                SUPER => Permissions::ALL,
-                "ip" => self.granted_to_address(&identity.id),
-                _ => self.granted_by_name(identity),
+        for (identity, lookup) in identities {
+            let more = match lookup {
+                Lookup::Super => Permissions::ALL,
+                Lookup::Address(None) => NO_PERMISSIONS,
+                Lookup::Address(Some(address)) => self.granted_to_address(address),
+                Lookup::Name(hash) => {
+                    // Comparing two long names is worth while only if the entry grants more.
+                    let missing = Permissions(Permissions::ALL.0 & !granted.0);
+                    let is_match = |named: &Named| {
+                        named.permissions.overlaps(missing)
+                            && named.is(hash, identity, &self.entries)
+                    };
+                    self.named
+                        .find(hash, is_match)
+                        .map_or(NO_PERMISSIONS, |named| named.permissions)
+                }
             };
             granted = granted | more;
         }
         granted
     }
 
-    fn granted_by_name(&self, identity: &Identity) -> Permissions {
-        let named = |index: u32| &self.entries[index as usize].identity;
-        let found = self.named.binary_search_by(|(index, _)| compare(named(*index), identity));
-        found.map_or(NO_PERMISSIONS, |position| self.named[position].1)
-    }
-
-    fn granted_to_address(&self, address: &str) -> Permissions {
-        if self.networks.is_empty() {
-            return NO_PERMISSIONS;
-        }
-        let Ok(address) = address.parse::<IpAddr>() else { return NO_PERMISSIONS };
+    fn granted_to_address(&self, address: IpAddr) -> Permissions {
         let covering = self.networks.iter().filter(|(network, _)| network.contains(&address));
         covering.fold(NO_PERMISSIONS, |all, (_, more)| all | *more)
     }
@@ -137,15 +173,25 @@ impl AccessList {
 
 #[cfg(test)]
 thread_local! {
-    /// Counts the calls of [`compare`], so that tests can bound work without a clock.
+    /// Counts the comparisons of identities, so that tests can bound work without a clock.
     pub static COMPARISONS: std::cell::Cell<usize> = const { std::cell::Cell::new(0) };
 }
 
-/// Orders identities by id first, because most of them have the same scheme.
-fn compare(a: &Identity, b: &Identity) -> Ordering {
-    #[cfg(test)]
-    COMPARISONS.set(COMPARISONS.get() + 1);
-    (&a.id, &a.scheme).cmp(&(&b.id, &b.scheme))
+impl Named {
+    fn is(&self, hash: u64, identity: &Identity, entries: &[Acl]) -> bool {
+        if self.hash != hash {
+            return false;
+        }
+        #[cfg(test)]
+        COMPARISONS.set(COMPARISONS.get() + 1);
+        entries[self.index as usize].identity == *identity
+    }
+}
+
+/// All lists share one key. It is random, so that nobody can choose names that collide.
+fn hash(identity: &Identity) -> u64 {
+    static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+    HASHER.hash_one(identity)
 }
 
 /// What an entry with this identity counts for towards the limits on size.

@@ -1,23 +1,21 @@
 //! Indexes each znode's children: by name, and in queue order for those that are contenders for a
 //! lock.
 
-use std::collections::hash_map::Entry;
 use std::hash::BuildHasher;
 
-use foldhash::HashMap;
 use foldhash::fast::RandomState;
-use hashbrown::HashTable;
 use paddock_proto::lock_queue::LockQueue;
 use paddock_proto::path::Contender;
 
 use super::node::{Node, NodeId};
 use super::pages::Pages;
+use crate::sharded::ShardedTable;
 
 /// The children of every znode.
 #[derive(Default)]
 pub struct ChildIndex {
     /// A znode has an entry exactly if it has children.
-    by_parent: HashMap<NodeId, Box<Children>>,
+    by_parent: ShardedTable<(NodeId, Box<Children>)>,
     /// The hash is keyed at random, so that nobody can choose names that collide. The key differs
     /// between members, and affects only the order in which children are listed.
     hasher: RandomState,
@@ -30,7 +28,7 @@ pub struct Children {
     pub descendants: u32,
     /// The children that are contenders, under their [`NodeId`]s.
     pub queue: LockQueue,
-    by_name: HashTable<(NameHash, NodeId)>,
+    by_name: ShardedTable<(NameHash, NodeId)>,
 }
 
 /// The hash of a child's name. The table stores it, so that growing the table never visits the
@@ -41,12 +39,13 @@ struct NameHash(u32);
 impl ChildIndex {
     /// The children of `parent`, unless it has none.
     pub fn of(&self, parent: NodeId) -> Option<&Children> {
-        self.by_parent.get(&parent).map(Box::as_ref)
+        let found = self.by_parent.find(self.hasher.hash_one(parent), |(id, _)| *id == parent);
+        found.map(|(_, children)| &**children)
     }
 
     /// The znodes that have children, in no particular order.
     pub fn parents(&self) -> impl Iterator<Item = NodeId> {
-        self.by_parent.keys().copied()
+        self.by_parent.iter().map(|(id, _)| *id)
     }
 
     pub fn find(&self, parent: NodeId, name: &[u8], pages: &Pages) -> Option<NodeId> {
@@ -60,19 +59,27 @@ impl ChildIndex {
     /// Adds a znode to its parent's children. The counts of descendants are left to the caller.
     pub fn insert(&mut self, id: NodeId, node: &Node) {
         let hash = self.hash(node.name());
-        self.by_parent.entry(node.parent).or_default().insert(id, node.name(), hash);
+        if let Some(siblings) = self.of_mut(node.parent) {
+            return siblings.insert(id, node.name(), hash);
+        }
+        let Self { by_parent, hasher } = self;
+        let entry = (node.parent, Box::default());
+        let (_, children) =
+            by_parent.insert(hasher.hash_one(node.parent), entry, |(id, _)| hasher.hash_one(id));
+        children.insert(id, node.name(), hash);
     }
 
     /// Takes a znode out of its parent's children. The counts of descendants are left to the
     /// caller.
     pub fn remove(&mut self, id: NodeId, node: &Node) {
         let hash = self.hash(node.name());
-        let Entry::Occupied(mut siblings) = self.by_parent.entry(node.parent) else {
-            unreachable!("a znode's parent has children");
-        };
-        siblings.get_mut().remove(id, node.name(), hash);
-        if siblings.get().by_name.is_empty() {
-            siblings.remove();
+        let siblings = self.of_mut(node.parent).expect("a znode's parent has children");
+        siblings.remove(id, node.name(), hash);
+        if siblings.by_name.is_empty() {
+            let Self { by_parent, hasher } = self;
+            let is_parent = |(id, _): &(NodeId, _)| *id == node.parent;
+            by_parent
+                .remove(hasher.hash_one(node.parent), is_parent, |(id, _)| hasher.hash_one(id));
         }
     }
 
@@ -80,7 +87,7 @@ impl ChildIndex {
     /// children.
     pub fn count_descendants(&mut self, parents: impl IntoIterator<Item = NodeId>, change: i32) {
         for parent in parents {
-            let children = self.by_parent.get_mut(&parent).expect("an ancestor has children");
+            let children = self.of_mut(parent).expect("an ancestor has children");
             children.descendants = children.descendants.wrapping_add_signed(change);
         }
     }
@@ -88,9 +95,14 @@ impl ChildIndex {
     /// Takes `removed` znodes off the count of `parent` alone. If its last child went, so did its
     /// count.
     pub fn discount_descendants(&mut self, parent: NodeId, removed: u32) {
-        if let Some(children) = self.by_parent.get_mut(&parent) {
+        if let Some(children) = self.of_mut(parent) {
             children.descendants = children.descendants.wrapping_sub(removed);
         }
+    }
+
+    fn of_mut(&mut self, parent: NodeId) -> Option<&mut Children> {
+        let found = self.by_parent.find_mut(self.hasher.hash_one(parent), |(id, _)| *id == parent);
+        found.map(|(_, children)| &mut **children)
     }
 
     fn hash(&self, name: &[u8]) -> NameHash {
@@ -99,26 +111,28 @@ impl ChildIndex {
 }
 
 impl Children {
-    pub fn ids(&self) -> impl ExactSizeIterator<Item = NodeId> {
+    pub fn count(&self) -> usize {
+        self.by_name.len()
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = NodeId> {
         self.by_name.iter().map(|(_, id)| *id)
     }
 
     fn insert(&mut self, id: NodeId, name: &[u8], hash: NameHash) {
-        self.by_name.insert_unique(hash.spread(), (hash, id), |(hash, _)| hash.spread());
+        self.by_name.insert(hash.spread(), (hash, id), |(hash, _)| hash.spread());
         if let Some(contender) = Contender::parse(name) {
             self.queue.insert(id.0, contender);
         }
     }
 
     fn remove(&mut self, id: NodeId, name: &[u8], hash: NameHash) {
-        let Ok(entry) = self.by_name.find_entry(hash.spread(), |&(_, other)| other == id) else {
-            unreachable!("a znode is among its parent's children");
-        };
-        entry.remove();
-        // A listing walks the whole table, so the table must not stay large for a few children.
-        if self.by_name.capacity() > 8 * self.by_name.len().max(8) {
-            self.by_name.shrink_to(2 * self.by_name.len(), |(hash, _)| hash.spread());
-        }
+        let removed = self.by_name.remove(
+            hash.spread(),
+            |&(_, other)| other == id,
+            |(hash, _)| hash.spread(),
+        );
+        assert!(removed.is_some(), "a znode is among its parent's children");
         if let Some(contender) = Contender::parse(name) {
             let was_queued = self.queue.remove(id.0, contender);
             assert!(was_queued, "every contender is in its parent's queue");

@@ -8,8 +8,8 @@ use paddock_proto::path::Contender;
 use paddock_proto::{Acl, SessionId, Stat, Zxid};
 
 use super::children::{ChildIndex, Children};
-use super::lifetimes::Lifetimes;
-use super::node::{Node, NodeId};
+use super::lifetimes::{Due, Lifetimes};
+use super::node::{Kind, Node, NodeId};
 use super::pages::Pages;
 use crate::state::acl::{AccessList, Interner};
 
@@ -19,7 +19,7 @@ pub struct Tree {
     /// every znode its old id back.
     pub(super) free: Vec<NodeId>,
     pub(super) children: ChildIndex,
-    lifetimes: Lifetimes,
+    pub(super) lifetimes: Lifetimes,
     acls: Interner,
     /// The sum of every znode's [`Node::cost_bytes`].
     bytes: usize,
@@ -76,7 +76,7 @@ impl Tree {
     }
 
     pub fn child_count(&self, id: NodeId) -> usize {
-        self.children.of(id).map_or(0, |children| children.ids().len())
+        self.children.of(id).map_or(0, Children::count)
     }
 
     pub fn descendant_count(&self, id: NodeId) -> u32 {
@@ -108,12 +108,12 @@ impl Tree {
 
     /// The containers that could be reaped, each with the zxid at which it became empty, oldest
     /// first.
-    pub fn empty_containers(&self) -> impl Iterator<Item = (Zxid, NodeId)> {
+    pub fn empty_containers(&self) -> impl Iterator<Item = (Due<Zxid>, NodeId)> {
         self.lifetimes.empty_containers.iter().copied()
     }
 
     /// The TTL znodes that could be reaped, each with the time at which it is due, soonest first.
-    pub fn expiring(&self) -> impl Iterator<Item = (i64, NodeId)> {
+    pub fn expiring(&self) -> impl Iterator<Item = (Due<i64>, NodeId)> {
         self.lifetimes.expiring.iter().copied()
     }
 }
@@ -227,11 +227,13 @@ impl Tree {
             journal.push(Undo::Remove(self.pages[id].clone()));
         }
         self.children.count_descendants(self.pages.lineage(parent), -1);
+        self.subtract_weight(id);
         self.unlink_uncounted(id);
     }
 
     /// Removes many leaves, and visits each of their ancestors only once. For any znode, `below`
-    /// gives those of its children that are such a leaf or lead to one.
+    /// gives those of its children that are such a leaf or lead to one. The leaves must include all
+    /// of a session's ephemeral znodes or none.
     pub fn remove_leaves<'a>(&mut self, below: impl Fn(NodeId) -> &'a [NodeId], zxid: Zxid) {
         assert!(!self.is_in_transaction(), "removing leaves cannot be rolled back");
         self.remove_leaves_below(NodeId::ROOT, &below, zxid);
@@ -248,6 +250,9 @@ impl Tree {
         for &id in below(parent) {
             if below(id).is_empty() {
                 self.update(parent, |parent| parent.meta.pzxid = zxid);
+                if let Kind::Ephemeral(owner) = self[id].meta.kind {
+                    self.lifetimes.ephemeral_weights.remove(&owner);
+                }
                 self.unlink_uncounted(id);
                 removed += 1;
             } else {
@@ -276,7 +281,10 @@ impl Tree {
     pub fn roll_back(&mut self) {
         for undo in self.end_transaction().into_iter().rev() {
             match undo {
-                Undo::Insert(id) => self.unlink_uncounted(id),
+                Undo::Insert(id) => {
+                    self.subtract_weight(id);
+                    self.unlink_uncounted(id);
+                }
                 Undo::CountInserted { last, length } => self.count_chain(last, length, -1),
                 Undo::Remove(node) => {
                     self.link(node);
@@ -307,6 +315,7 @@ impl Tree {
         self.children.insert(id, &self.pages[id]);
         self.add_to_indexes(parent);
         self.add_to_indexes(id);
+        self.add_weight(id);
         id
     }
 

@@ -3,19 +3,27 @@
 
 use std::collections::BTreeSet;
 
+use foldhash::HashMap;
 use paddock_proto::{SessionId, Zxid};
 
 use super::node::{Kind, Meta, NodeId};
+
+/// A znode's place in the reaper's order: when it is due, and then its czxid. Only znodes that one
+/// command created can tie, and the order of the others is the same on every member.
+pub type Due<T> = (T, Zxid);
 
 #[derive(Default)]
 pub struct Lifetimes {
     /// The ephemeral znodes, by owner.
     pub ephemerals: BTreeSet<(SessionId, NodeId)>,
+    /// The total [weight](super::Tree::weight) of each owner's ephemeral znodes. A weight depends on
+    /// a znode's ancestors, so the tree keeps this up to date.
+    pub ephemeral_weights: HashMap<SessionId, usize>,
     /// The containers and implicit parents that have lost their last child, by the zxid of that
     /// loss.
-    pub empty_containers: BTreeSet<(Zxid, NodeId)>,
+    pub empty_containers: BTreeSet<(Due<Zxid>, NodeId)>,
     /// The TTL znodes that have no children, by the wall-clock time at which each is due.
-    pub expiring: BTreeSet<(i64, NodeId)>,
+    pub expiring: BTreeSet<(Due<i64>, NodeId)>,
 }
 
 impl Lifetimes {
@@ -31,12 +39,12 @@ impl Lifetimes {
             Kind::Container | Kind::ImplicitParent => {
                 // As in ZooKeeper, a container that has never had a child stays.
                 if meta.children_created > 0 && !has_children() {
-                    self.empty_containers.insert((meta.pzxid, id));
+                    self.empty_containers.insert(((meta.pzxid, meta.czxid), id));
                 }
             }
             Kind::Ttl { millis } => {
                 if !has_children() {
-                    self.expiring.insert((meta.mtime.saturating_add(millis), id));
+                    self.expiring.insert(((meta.mtime.saturating_add(millis), meta.czxid), id));
                 }
             }
         }
@@ -53,10 +61,10 @@ impl Lifetimes {
                 assert!(was_indexed, "every ephemeral znode is indexed under its owner");
             }
             Kind::Container | Kind::ImplicitParent => {
-                self.empty_containers.remove(&(meta.pzxid, id));
+                self.empty_containers.remove(&((meta.pzxid, meta.czxid), id));
             }
             Kind::Ttl { millis } => {
-                self.expiring.remove(&(meta.mtime.saturating_add(millis), id));
+                self.expiring.remove(&((meta.mtime.saturating_add(millis), meta.czxid), id));
             }
         }
     }

@@ -12,6 +12,8 @@ mod reserved;
 
 mod rebuild;
 
+mod weight;
+
 mod indexed;
 
 mod children;

@@ -73,6 +73,10 @@ impl Rebuilder {
             tree.remove_from_indexes(parent);
             tree.add_to_indexes(parent);
         }
+        let ephemerals: Vec<_> = tree.all_ephemerals().collect();
+        for (_, id) in ephemerals {
+            tree.add_weight(id);
+        }
         let ids = (0..tree.pages.capacity()).map(NodeId);
         tree.free = ids.rev().filter(|id| tree.pages.get(*id).is_none()).collect();
         Ok(tree)

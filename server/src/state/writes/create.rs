@@ -203,14 +203,14 @@ fn add_child(
             return Ok(existing);
         }
         // An empty implicit parent was about to be reaped, so it goes at once. A lone create cannot
-        // roll that back. Checking the tree's size first ensures that the same check passes below.
-        txn.check_tree_may_grow()?;
+        // roll that back. Checking the limits first ensures that the same check passes below.
+        txn.check_room_for(kind)?;
         txn.remove(path, existing);
     }
     if let Kind::Ephemeral(_) = txn.tree[parent].meta.kind {
         return Err(ErrorCode::NoChildrenForEphemerals);
     }
-    txn.check_tree_may_grow()?;
+    txn.check_room_for(kind)?;
 
     let meta = Meta::new(kind, txn.context.zxid, txn.context.time_ms);
     let id = txn.tree.insert(Node::new(parent, Contents::new(name.as_bytes(), data), acl, meta));

@@ -9,7 +9,7 @@ use paddock_proto::{Acl, ErrorCode, Identity, Permissions, SessionId, Zxid, path
 use crate::state::acl::{self, AccessList, AclCache};
 use crate::state::branches::Leaf;
 use crate::state::outcome::Outcome;
-use crate::state::tree::{NodeId, Tree};
+use crate::state::tree::{Kind, NodeId, Tree};
 use crate::state::version::ClusterVersion;
 
 /// Missing parents and `auth` entries make a write larger than its request. A write that expands by
@@ -21,6 +21,10 @@ const MAX_EXPANSION_BYTES: usize = 4 << 20;
 /// batch.
 const BASE_AUTH_BYTES: usize = 128 << 10;
 const AUTH_BYTES_PER_REQUEST_BYTE: usize = 32;
+
+/// The end of a session deletes all its ephemeral znodes in one command, for which every client
+/// waits. So a session whose ephemeral znodes have this [weight](Tree::weight) can create no more.
+const MAX_EPHEMERAL_WEIGHT: usize = 100_000;
 
 /// Who makes a write, when, and under which rules.
 pub struct Context<'a> {
@@ -123,6 +127,17 @@ impl<'a> Transaction<'a> {
     pub fn check_tree_may_grow(&self) -> Result<(), ErrorCode> {
         let is_full = self.tree.approximate_bytes() >= self.context.max_tree_bytes;
         if is_full { Err(ErrorCode::QuotaExceeded) } else { Ok(()) }
+    }
+
+    /// Fails if a limit leaves no room for another znode of this kind.
+    pub fn check_room_for(&self, kind: Kind) -> Result<(), ErrorCode> {
+        if let Kind::Ephemeral(owner) = kind
+            && self.context.cluster_version >= ClusterVersion::V2
+            && self.tree.ephemeral_weight(owner) >= MAX_EPHEMERAL_WEIGHT
+        {
+            return Err(ErrorCode::QuotaExceeded);
+        }
+        self.check_tree_may_grow()
     }
 
     /// Counts bytes that the write stores although its request does not hold them.

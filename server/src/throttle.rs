@@ -90,6 +90,28 @@ impl Throttle {
     }
 }
 
+/// Takes a long job through the throttle, one slice at a time.
+pub struct Pacer<'a> {
+    throttle: &'a Throttle,
+    /// How much of the admitted work has not been done.
+    left: usize,
+}
+
+impl<'a> Pacer<'a> {
+    pub fn new(throttle: &'a Throttle) -> Self {
+        Self { throttle, left: 0 }
+    }
+
+    /// Counts one step of the job, and waits for more slices if it needs them.
+    pub async fn spend(&mut self, work: usize) {
+        while self.left < work {
+            self.throttle.admit(SLICE).await;
+            self.left += SLICE;
+        }
+        self.left -= work;
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::sync::atomic::AtomicUsize;

@@ -3,6 +3,9 @@
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
 use paddock_client::{Change, CreateMode, Error, Event, Outcome, Update};
+use paddock_proto::request::{AddWatch, CreateFlags, Multi, Read, WatchMode, Write};
+use paddock_testkit::RawClient;
+use paddock_testkit::requests::{create, lookup, set};
 
 use crate::support::*;
 
@@ -158,5 +161,36 @@ async fn watches_report_the_end_of_their_session() -> Result<()> {
     cluster.expire_session(client.session_id()).await?;
     assert_eq!(soon(one_time).await, Err(Error::SessionEnded(Outcome::NoEffect)));
     assert_eq!(soon(persistent.recv()).await, Err(Error::SessionEnded(Outcome::NoEffect)));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_crowd_gets_every_event_of_many_changes_in_order_and_ahead_of_later_replies() -> Result<()>
+{
+    const CHANGES: usize = 100;
+    let cluster = start(1).await?;
+    let mut crowd = Vec::new();
+    for _ in 0..300 {
+        let mut client = RawClient::open(&cluster.connect_string()).await?;
+        let watch = AddWatch { path: "/".into(), mode: WatchMode::Recursive };
+        assert_eq!(client.code(Read::AddWatch(watch)).await?, 0);
+        crowd.push(client);
+    }
+    let paths = Vec::from_iter((0..CHANGES).map(|number| format!("/{number}")));
+    let creates = paths.iter().map(|path| create(path, CreateFlags::PERSISTENT));
+    let mut writer = crowd.pop().unwrap();
+    let reply = writer.call(Write::Multi(Multi(creates.collect()))).await?;
+    assert!(reply.events.iter().map(|event| &event.path).eq(&paths));
+
+    // A client that sends nothing gets its events too.
+    let mut idle = crowd.pop().unwrap();
+    for _ in 0..CHANGES {
+        assert!(idle.receive().await?.is_event());
+    }
+    assert_eq!(writer.call(set("/0", b"")).await?.events.len(), 1);
+    for mut client in crowd {
+        let reply = client.call(Read::Exists(lookup("/0"))).await?;
+        assert!(reply.events.iter().map(|event| &event.path).eq(paths.iter().chain(&paths[..1])));
+    }
     Ok(())
 }

@@ -15,6 +15,7 @@ mod credential;
 mod orders;
 
 mod catch_up;
+mod sessions;
 mod state_hash;
 mod status;
 

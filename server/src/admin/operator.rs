@@ -16,10 +16,12 @@ use super::catch_up::catch_up;
 use super::cluster_status::ClusterSurvey;
 use super::credential::AdminCredential;
 use super::orders::Orders;
+use super::sessions;
 use crate::cluster::{Initialisation, ReadIndex};
 use crate::raft::Replicated;
 use crate::service::Socket;
-use crate::state::{State, acl, public};
+use crate::state::public;
+use crate::throttle::{Pacer, Throttle};
 
 const MAX_CALL_BYTES: usize = 8 << 10;
 const CALL_WITHIN: Duration = Duration::from_secs(10);
@@ -35,6 +37,7 @@ pub struct Operators {
     pub survey: Arc<ClusterSurvey>,
     pub orders: Arc<Orders>,
     pub backups: Backups,
+    pub throttle: Arc<Throttle>,
     pub requires_certificate: bool,
 }
 
@@ -56,13 +59,11 @@ impl Operators {
             Request::Status { compares_digests } if is_admin || may_look => {
                 answer(socket, Ok(self.survey.status(compares_digests).await)).await
             }
-            Request::Sessions if is_admin => {
-                answer(socket, self.read_latest(all_sessions).await).await
-            }
+            Request::Sessions if is_admin => self.send_all_sessions(socket).await,
             // A caller with a wrong credential is refused, so that it does not take this list for
             // all.
             Request::Sessions if may_look && token.is_none() => {
-                answer(socket, self.read_latest(|state| public::sessions(state.tree())).await).await
+                answer(socket, self.public_sessions().await).await
             }
             Request::Manage(order) if is_admin => {
                 tracing::info!("{} orders {order:?}", socket.stream.peer);
@@ -80,10 +81,25 @@ impl Operators {
         }
     }
 
-    /// Reads the state once it holds every write that has been acknowledged anywhere.
-    async fn read_latest<T>(&self, read: impl FnOnce(&State) -> T) -> Result<T, Refusal> {
+    async fn public_sessions(&self) -> Result<Vec<SessionInfo>, Refusal> {
         catch_up(&self.read_index).await?;
-        Ok(read(&self.replicated.state.read()))
+        let work = public::work_of_views(self.replicated.state.read().tree());
+        self.throttle.admit(work).await;
+        Ok(public::sessions(self.replicated.state.read().tree()))
+    }
+
+    async fn send_all_sessions(&self, socket: &mut Socket) -> io::Result<()> {
+        if let Err(refusal) = catch_up(&self.read_index).await {
+            return refuse(socket, refusal).await;
+        }
+        let list = sessions::all_as_json(&self.replicated, &mut Pacer::new(&self.throttle)).await?;
+        let mut frame = Vec::new();
+        wire::put_frame(&mut frame, |out| {
+            for part in [br#"{"Ok":"#, &list[..], b"}"] {
+                out.extend_from_slice(part);
+            }
+        });
+        socket.finish(&frame).await
     }
 
     /// A member learns the credential that its cluster drew only at the initialisation.
@@ -116,22 +132,6 @@ impl Operators {
             offset += chunk.len() as u64;
         }
     }
-}
-
-/// Every session, with what only the administrator may see of it.
-fn all_sessions(state: &State) -> Vec<SessionInfo> {
-    let mut sessions = Vec::new();
-    for (id, session) in state.sessions() {
-        let identities = session.identities().iter().map(acl::without_hash);
-        sessions.push(SessionInfo {
-            id,
-            ephemerals: state.tree().ephemerals(id).count(),
-            timeout_ms: Some(session.timeout().as_millis() as u64),
-            identities: identities.map(|name| format!("{}:{}", name.scheme, name.id)).collect(),
-        });
-    }
-    sessions.sort_unstable_by_key(|session| session.id);
-    sessions
 }
 
 async fn answer(socket: &mut Socket, answer: Result<impl Serialize, Refusal>) -> io::Result<()> {

@@ -23,7 +23,9 @@ impl Ticker {
         loop {
             tokio::time::sleep(TICK).await;
             self.compaction.tick().await?;
-            self.replicated.pending_hashes.drop_stale();
+            if let Some(stale) = self.replicated.pending_hashes.take_stale() {
+                self.snapshots.drop_in_background(stale);
+            }
             // A bootstrap snapshot stands at index 0. Once a later entry is committed, a majority
             // has it.
             if self.replicated.last_applied().is_some_and(|entry| entry.index > 0) {

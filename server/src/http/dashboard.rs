@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 use crate::admin::ClusterSurvey;
 use crate::raft::Replicated;
 use crate::state::public::{self, NodeView};
+use crate::throttle::Throttle;
 use crate::{ClusterStatus, Config};
 
 /// The page may load nothing from elsewhere and run nothing inline. So text that a client wrote
@@ -31,6 +32,7 @@ pub struct Dashboard {
     pub config: Arc<Config>,
     pub replicated: Arc<Replicated>,
     pub survey: Arc<ClusterSurvey>,
+    pub throttle: Arc<Throttle>,
 }
 
 pub fn routes(dashboard: Dashboard) -> Router {
@@ -99,6 +101,8 @@ async fn node(
 
 /// The locks, and the sessions that own ephemeral znodes.
 async fn holders(State(dashboard): State<Dashboard>) -> Json<Value> {
+    let work = public::work_of_views(dashboard.replicated.state.read().tree());
+    dashboard.throttle.admit(work).await;
     let state = dashboard.replicated.state.read();
     let locks = public::locks(state.tree());
     let mut sessions = public::sessions(state.tree());

@@ -6,7 +6,7 @@ use crate::state::{Command, Outcome, State};
 
 /// Hears each command as it is applied.
 ///
-/// Every call but [`after_batch`](Self::after_batch) is made under the state's write lock. So no
+/// Every call but [`after_unlock`](Self::after_unlock) is made under the state's write lock. So no
 /// reader can come between a change and the replies and watch events that the listener queues for
 /// it.
 pub trait ApplyListener: Send + Sync {
@@ -16,11 +16,21 @@ pub trait ApplyListener: Send + Sync {
     /// The leader's expiry of a session is about to be applied.
     fn before_expiry(&mut self, session: SessionId);
 
-    /// A command has been applied. It is `own` if this member proposed it.
-    fn after(&mut self, state: &State, command: &Command<'_>, outcome: &Outcome, own: bool);
+    /// A command has been applied. It is `own` if this member proposed it. Returns the
+    /// [work](crate::state::work) that the listener has done for the command.
+    fn after(
+        &mut self,
+        state: &State,
+        command: &Command<'_>,
+        outcome: &Outcome,
+        own: bool,
+    ) -> usize;
 
-    /// All the commands of a batch have been applied, and the lock has been released.
-    fn after_batch(&mut self);
+    /// Readers are about to see the commands that have been applied.
+    fn before_unlock(&mut self, state: &State);
+
+    /// The lock has been released.
+    fn after_unlock(&mut self);
 
     /// A snapshot is about to replace the state. The listener will not hear the commands that the
     /// snapshot covers, and will never learn what became of this member's unapplied proposals.
@@ -33,7 +43,10 @@ pub struct NoListener;
 impl ApplyListener for NoListener {
     fn before_own(&mut self, _: &State, _: &Command<'_>) {}
     fn before_expiry(&mut self, _: SessionId) {}
-    fn after(&mut self, _: &State, _: &Command<'_>, _: &Outcome, _: bool) {}
-    fn after_batch(&mut self) {}
+    fn after(&mut self, _: &State, _: &Command<'_>, _: &Outcome, _: bool) -> usize {
+        0
+    }
+    fn before_unlock(&mut self, _: &State) {}
+    fn after_unlock(&mut self) {}
     fn before_snapshot(&mut self) {}
 }

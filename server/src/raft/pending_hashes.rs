@@ -28,11 +28,14 @@ struct Pending {
 }
 
 impl PendingHashes {
-    pub(super) fn keep(&self, request_id: u64, snapshot: StateSnapshot) {
+    /// Returns the snapshot that has made room, if one had to.
+    pub(super) fn keep(&self, request_id: u64, snapshot: StateSnapshot) -> Option<StateSnapshot> {
+        let mut oldest = None;
         self.0.send_modify(|all| {
-            all.truncate(MAX_PENDING - 1);
             all.push_front(Pending { request_id, taken_at: Instant::now(), snapshot });
+            oldest = all.remove(MAX_PENDING);
         });
+        oldest.map(|pending| pending.snapshot)
     }
 
     /// Waits until the command with this id has been applied, and takes its snapshot.
@@ -48,12 +51,14 @@ impl PendingHashes {
         taken.map(|pending| pending.snapshot)
     }
 
-    /// Drops the snapshots that nobody has come for.
-    pub fn drop_stale(&self) {
+    /// Takes the oldest snapshot, if nobody has come for it in time.
+    pub fn take_stale(&self) -> Option<StateSnapshot> {
+        let mut stale = None;
         self.0.send_if_modified(|all| {
-            all.retain(|pending| pending.taken_at.elapsed() < WAIT);
+            stale = all.pop_back_if(|pending| pending.taken_at.elapsed() >= WAIT);
             // Nobody waits for a removal, so nobody is woken.
             false
         });
+        stale.map(|pending| pending.snapshot)
     }
 }

@@ -23,13 +23,14 @@ pub async fn replay_whole_log(store: Store) -> io::Result<Replayed> {
     let mut last_time_ms = None;
     let mut machine = StateMachine::new(replicated.clone(), snapshots, Box::new(NoListener));
     while next_index < end_index {
-        for entry in log.limited_get_log_entries(next_index, end_index).await? {
+        let entries = log.limited_get_log_entries(next_index, end_index).await?;
+        for entry in &entries {
             if let EntryPayload::Normal(proposal) = &entry.payload {
                 last_time_ms = Some(proposal.time_ms);
             }
             next_index = entry.log_id.index + 1;
-            machine.apply_entry(entry)?;
         }
+        machine.apply_entries(entries.into()).await?;
     }
     let state = mem::take(&mut *replicated.state.write());
     Ok(Replayed { state, last_time_ms })

@@ -105,8 +105,8 @@ impl Snapshots {
         Ok(self.files.thread.run(move || snapshots.load_and_save(meta, &file)).await??)
     }
 
-    /// Frees a state on the I/O thread, since freeing a large one takes a while.
-    pub(super) fn drop_in_background(&self, state: State) {
+    /// Frees a state or snapshots of it on the I/O thread, since freeing a large one takes a while.
+    pub fn drop_in_background(&self, state: impl Send + 'static) {
         self.files.thread.submit(Box::new(move || drop(state)));
     }
 

@@ -1,10 +1,17 @@
 //! The apply loop: it takes committed entries from Raft, and gives each command to the state.
+//!
+//! It works in slices. After a few milliseconds' [work] it lets go of the state and yields, even in
+//! the middle of a batch, so that Raft and readers never wait for more than that and one command.
+//! Each command has a zxid of its own, so a reader cannot tell where a batch ends. Snapshots are
+//! taken and installed between calls of `apply`, and so never see a part of an entry.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::{io, mem};
 
-use futures_util::{Stream, TryStreamExt};
+use bytes::Buf;
+use futures_util::{Stream, StreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotOf, StoredMembershipOf};
 use openraft::{EntryPayload, OptionalSend, StoredMembership};
@@ -16,13 +23,18 @@ use super::replicated::Replicated;
 use super::snapshots::{SnapshotBuilder, Snapshots};
 use super::types::{Entry, LogId, SnapshotMeta, Types};
 use crate::encoding;
-use crate::state::{ClusterVersion, Command, Outcome};
+use crate::state::{ClusterVersion, Command, Outcome, State, work};
 use crate::storage::OpenFile;
+use crate::throttle::SLICE;
 
-/// While it catches up, the apply loop lets other tasks run after this many bytes.
-const YIELD_AFTER_BYTES: u64 = 512 << 10;
+/// The apply loop gets more than one task's share of the time, because every write waits for it.
+const SLICE_WORK: usize = 4 * SLICE;
 
-/// Adapts the pure [`State`](crate::state::State) to openraft, which runs it on a task of its own.
+/// Up to this many entries share a slice if they are at hand. A member that is behind thus visits
+/// the watchers of a busy znode once for many changes.
+const MAX_ENTRIES_AT_ONCE: usize = 256;
+
+/// Adapts the pure [`State`] to openraft, which runs it on a task of its own.
 pub struct StateMachine {
     pub(super) replicated: Arc<Replicated>,
     progress: Progress,
@@ -30,6 +42,23 @@ pub struct StateMachine {
     listener: Box<dyn ApplyListener>,
     /// Reused for every command, so that applying one allocates nothing for its outcome.
     outcome: Outcome,
+    /// The work since the last yield.
+    work: usize,
+}
+
+/// Committed entries that are at hand.
+struct Backlog {
+    entries: VecDeque<Entry>,
+    /// The entry before those, if a slice ended inside it.
+    begun: Option<Begun>,
+}
+
+/// An entry that is being applied.
+struct Begun {
+    log_id: LogId,
+    /// The commands that are left, unless the entry has none or is skipped.
+    proposal: Option<Proposal>,
+    is_own: bool,
 }
 
 impl StateMachine {
@@ -40,40 +69,96 @@ impl StateMachine {
     ) -> Self {
         let progress = snapshots.progress();
         replicated.applied.send_replace(progress.last_entry);
-        Self { replicated, progress, snapshots, listener, outcome: Outcome::default() }
+        Self { replicated, progress, snapshots, listener, outcome: Outcome::default(), work: 0 }
     }
 
-    /// Returns roughly the entry's size in the log. An error stops the member.
-    pub(super) fn apply_entry(&mut self, Entry { log_id, payload }: Entry) -> io::Result<u64> {
-        let mut bytes = size_of::<Entry>() as u64;
+    /// An error stops the member.
+    pub(super) async fn apply_entries(&mut self, entries: VecDeque<Entry>) -> io::Result<()> {
+        let mut backlog = Backlog { entries, begun: None };
+        while backlog.begun.is_some() || !backlog.entries.is_empty() {
+            self.apply_slice(&mut backlog)?;
+            if self.work >= SLICE_WORK {
+                self.work = 0;
+                tokio::task::yield_now().await;
+            }
+        }
+        Ok(())
+    }
+
+    fn apply_slice(&mut self, backlog: &mut Backlog) -> io::Result<()> {
+        let replicated = self.replicated.clone();
+        let mut state = replicated.state.write();
+        let applied = self.apply_while_slice_lasts(&mut state, backlog);
+        self.listener.before_unlock(&state);
+        drop(state);
+        self.listener.after_unlock();
+        replicated.applied.send_if_modified(|applied| {
+            mem::replace(applied, self.progress.last_entry) != self.progress.last_entry
+        });
+        applied
+    }
+
+    fn apply_while_slice_lasts(
+        &mut self,
+        state: &mut State,
+        Backlog { entries, begun }: &mut Backlog,
+    ) -> io::Result<()> {
+        while self.work < SLICE_WORK
+            && let Some(mut entry) = begun.take().or_else(|| Some(self.begin(entries.pop_front()?)))
+        {
+            if let Some(proposal) = &mut entry.proposal {
+                self.apply_commands(state, proposal, entry.is_own)?;
+                if !proposal.batch.commands.is_empty() {
+                    *begun = Some(entry);
+                    break;
+                }
+            }
+            if entry.is_own {
+                self.replicated.proposer.finish_applied();
+            }
+            self.replicated.note_succession(self.progress.last_entry, entry.log_id);
+            self.progress.last_entry = Some(entry.log_id);
+        }
+        Ok(())
+    }
+
+    fn begin(&mut self, Entry { log_id, payload }: Entry) -> Begun {
+        let mut begun = Begun { log_id, proposal: None, is_own: false };
+        let mut bytes = size_of::<Entry>();
         match payload {
             EntryPayload::Blank => {}
             EntryPayload::Membership(membership) => {
                 self.progress.membership = StoredMembership::new(Some(log_id), membership);
             }
             EntryPayload::Normal(proposal) => {
-                bytes += proposal.batch.commands.len() as u64;
+                bytes += proposal.batch.commands.len();
                 if self.progress.accept_batch(proposal.batch.origin, log_id) {
-                    self.apply_batch(&proposal)?;
+                    begun.is_own = self.replicated.proposer.remove_applied(proposal.batch.origin);
+                    begun.proposal = Some(proposal);
                 }
             }
         }
-        self.replicated.note_succession(self.progress.last_entry, log_id);
-        self.progress.last_entry = Some(log_id);
-        self.replicated.applied.send_replace(Some(log_id));
-        self.replicated.bytes_since_snapshot.fetch_add(bytes, Ordering::Relaxed);
-        Ok(bytes)
+        self.replicated.bytes_since_snapshot.fetch_add(bytes as u64, Ordering::Relaxed);
+        self.work += work::NODE + bytes;
+        begun
     }
 
-    fn apply_batch(&mut self, Proposal { time_ms, batch }: &Proposal) -> io::Result<()> {
-        let is_own = self.replicated.proposer.remove_applied(batch.origin);
-        let mut state = self.replicated.state.write();
+    /// Takes commands off the front of a batch and applies them, for as long as the slice lasts.
+    fn apply_commands(
+        &mut self,
+        state: &mut State,
+        Proposal { time_ms, batch }: &mut Proposal,
+        is_own: bool,
+    ) -> io::Result<()> {
         let mut commands = &batch.commands[..];
-        while !commands.is_empty() {
+        while !commands.is_empty() && self.work < SLICE_WORK {
             let command = match encoding::decode_next(&mut commands) {
                 Ok(command) => command,
                 // Release 0.1.0 appended forwarded batches unread, so its logs may hold a bad one.
-                Err(_) if state.version() == ClusterVersion::V1 => break,
+                Err(_) if state.version() == ClusterVersion::V1 => {
+                    commands = &[];
+                    break;
+                }
                 Err(error) => return Err(io::Error::other(error)),
             };
             if let Command::RaiseVersion(version) = command {
@@ -84,17 +169,21 @@ impl StateMachine {
                 self.listener.before_expiry(*session);
             }
             if is_own {
-                self.listener.before_own(&state, &command);
+                self.listener.before_own(state, &command);
             }
             state.apply(&command, *time_ms, &mut self.outcome);
-            self.listener.after(&state, &command, &self.outcome, is_own);
+            self.work += work::of_applied(&command, state, &self.outcome);
+            self.work += self.listener.after(state, &command, &self.outcome, is_own);
 
-            if let Command::HashState(request_id) = command {
-                self.replicated.pending_hashes.keep(request_id, state.snapshot());
+            if let Command::HashState(request_id) = command
+                && let Some(oldest) =
+                    self.replicated.pending_hashes.keep(request_id, state.snapshot())
+            {
+                self.snapshots.drop_in_background(oldest);
             }
         }
-        drop(state);
-        self.listener.after_batch();
+        let applied_bytes = batch.commands.len() - commands.len();
+        batch.commands.advance(applied_bytes);
         Ok(())
     }
 }
@@ -107,19 +196,17 @@ impl RaftStateMachine<Types> for StateMachine {
         Ok((self.progress.last_entry, self.progress.membership.clone()))
     }
 
-    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    async fn apply<S>(&mut self, entries: S) -> io::Result<()>
     where
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + OptionalSend,
     {
-        let mut bytes_since_yield = 0;
-        while let Some((entry, responder)) = entries.try_next().await? {
-            bytes_since_yield += self.apply_entry(entry)?;
-            if let Some(responder) = responder {
+        let mut chunks = entries.ready_chunks(MAX_ENTRIES_AT_ONCE);
+        while let Some(chunk) = chunks.next().await {
+            let (entries, responders): (_, Vec<_>) =
+                chunk.into_iter().collect::<io::Result<_>>()?;
+            self.apply_entries(entries).await?;
+            for responder in responders.into_iter().flatten() {
                 responder.send(());
-            }
-            if bytes_since_yield > YIELD_AFTER_BYTES {
-                bytes_since_yield = 0;
-                tokio::task::yield_now().await;
             }
         }
         Ok(())

@@ -143,9 +143,31 @@ async fn a_log_that_release_0_1_0_could_not_apply_opens() -> io::Result<()> {
         [garbage, Batch::new(origin, [Command::HashState(0)])].into_iter().zip(0..)
     {
         let payload = EntryPayload::Normal(Proposal { time_ms: 0, batch });
-        machine.apply_entry(Entry { log_id: LogId::new(leadership(1), index), payload })?;
+        let entry = Entry { log_id: LogId::new(leadership(1), index), payload };
+        machine.apply_entries([entry].into()).await?;
     }
     assert_eq!(machine.replicated.state.read().zxid(), Zxid(1));
+    Ok(())
+}
+
+#[tokio::test]
+async fn other_tasks_can_read_the_state_in_the_middle_of_a_long_batch() -> io::Result<()> {
+    const COMMANDS: u64 = 20_000;
+    let (_dir, _log, mut machine) = Stores.build().await.map_err(io::Error::other)?;
+    let replicated = machine.replicated.clone();
+    let expiries = (0..COMMANDS).map(|id| Command::ExpireSession(SessionId(id)));
+    let batch = Batch::new(Origin::Leader(leadership(1)), expiries);
+    let log_id = LogId::new(leadership(1), 0);
+    let entry = Entry { log_id, payload: EntryPayload::Normal(Proposal { time_ms: 0, batch }) };
+
+    let mut applying = std::pin::pin!(machine.apply_entries([entry].into()));
+    assert!(futures_util::poll!(&mut applying).is_pending());
+    assert!((1..COMMANDS / 2).contains(&replicated.state.read().zxid().0));
+    assert_eq!(replicated.last_applied(), None);
+
+    applying.await?;
+    assert_eq!(replicated.state.read().zxid(), Zxid(COMMANDS));
+    assert_eq!(replicated.last_applied(), Some(log_id));
     Ok(())
 }
 

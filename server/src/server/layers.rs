@@ -73,6 +73,7 @@ impl Layers {
             survey: admin.survey.clone(),
             orders: admin.orders.clone(),
             backups: Backups::new(config, store, cluster.read_index.clone()),
+            throttle: service.throttle.clone(),
             requires_certificate: config.requires_certificate,
         };
         let words = Words {
@@ -105,7 +106,7 @@ impl Layers {
     }
 
     pub fn http_port(&self) -> HttpPort {
-        let Self { config, store, cluster, admin, .. } = self;
+        let Self { config, store, cluster, service, admin } = self;
         HttpPort {
             readiness: admin.readiness.clone(),
             metrics: Metrics { own_status: admin.own_status.clone(), node: cluster.node.clone() },
@@ -113,6 +114,7 @@ impl Layers {
                 config: config.clone(),
                 replicated: store.replicated.clone(),
                 survey: admin.survey.clone(),
+                throttle: service.throttle.clone(),
             },
         }
     }

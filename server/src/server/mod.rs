@@ -124,6 +124,7 @@ impl Server {
         let Layers { store, cluster, service, admin, .. } = &layers;
 
         tasks.spawn(service.throttle.clone().run());
+        tasks.spawn(service.watch_chores());
         let rounds = service.rounds.clone();
         tasks.spawn(rounds.run(cluster.read_index.clone(), cluster.initialisation.clone()));
         tasks.spawn(admin.own_status.problems.clone().run());

@@ -9,19 +9,21 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
-use tokio::sync::oneshot;
+use tokio::sync::{Notify, oneshot};
 
 use super::buffers::BufferBudget;
 use super::connection::Connection;
 use super::connections::Connections;
-use super::watches::Watches;
-use crate::state::{State, Verdict};
+use super::watches::{self, Watches};
+use crate::state::{State, Verdict, work};
+use crate::throttle::{Pacer, Throttle};
 
 pub struct Attachments {
     waiting: Mutex<Waiting>,
     connections: Arc<Connections>,
     watches: Arc<Mutex<Watches>>,
     buffers: Arc<BufferBudget>,
+    needs_cleanup: Notify,
 }
 
 /// The handshakes whose commands have been proposed and not yet applied.
@@ -44,7 +46,13 @@ impl Attachments {
         watches: Arc<Mutex<Watches>>,
         buffers: Arc<BufferBudget>,
     ) -> Self {
-        Self { waiting: Mutex::default(), connections, watches, buffers }
+        Self {
+            waiting: Mutex::default(),
+            connections,
+            watches,
+            buffers,
+            needs_cleanup: Notify::new(),
+        }
     }
 
     /// Returns the ticket for a handshake's command to carry. `handshake` gets the connection when
@@ -65,6 +73,7 @@ impl Attachments {
         let Verdict::Attached(caller) = verdict else { return };
         let session = state.session(caller.session).expect("the session has just been attached");
         let connection = Arc::new(Connection::new(caller, session.timeout()));
+        connection.lock().work.close = work::of_session_end(state.tree(), caller.session);
         self.connections.insert(connection.clone());
         // If the client has left meanwhile, this drops the connection again.
         handshake.send(Attached { connection, attachments: self.clone() }).ok();
@@ -74,15 +83,33 @@ impl Attachments {
     pub fn abandon_all(&self) {
         self.waiting.lock().by_ticket.clear();
     }
+
+    /// Removes the watches of connections that have ended, for as long as the member lives.
+    pub async fn clean_up(&self, throttle: &Throttle) {
+        loop {
+            self.needs_cleanup.notified().await;
+            while self.watches.lock().needs_cleanup() {
+                let clean = |watches: &mut Watches, path: &Arc<str>| {
+                    watches.remove_abandoned(path);
+                    true
+                };
+                watches::walk(&self.watches, &mut Pacer::new(throttle), clean).await;
+            }
+        }
+    }
 }
 
 impl Drop for Attached {
     fn drop(&mut self) {
-        let Attachments { connections, watches, buffers, .. } = &*self.attachments;
+        let Attachments { connections, watches, buffers, needs_cleanup, .. } = &*self.attachments;
         // Closing comes first, since a closed connection sets no more watches.
         self.connection.close();
         buffers.record(&self.connection, 0);
-        watches.lock().forget(self.connection.caller);
         connections.remove(self.connection.caller);
+        let mut watches = watches.lock();
+        watches.abandon(self.connection.caller);
+        if watches.needs_cleanup() {
+            needs_cleanup.notify_one();
+        }
     }
 }

@@ -19,7 +19,9 @@ use super::locks::LockWrite;
 use super::outbox::Outbox;
 use super::pipeline::Pipeline;
 use super::traffic::Usage;
+use super::watches::SharedEvents;
 use crate::state::Caller;
+use crate::state::work::SessionWork;
 
 pub struct Connection {
     pub caller: Caller,
@@ -37,8 +39,9 @@ pub struct ConnectionState {
     /// The replies and events that have not been sent yet.
     pub outbox: Outbox,
     pub usage: Usage,
-    /// The last applied batch that had an event for this connection. Each batch wakes it only once.
-    pub last_event_batch: u64,
+    pub work: SessionWork,
+    /// Whether the connection is in the [`WakeQueue`](super::wakes::WakeQueue).
+    pub is_in_wake_queue: bool,
     phase: Phase,
     /// The first limit for which the connection was ended.
     passed_limit: Option<Limit>,
@@ -88,7 +91,8 @@ impl Connection {
             lease: Lease::new(session_timeout),
             outbox: Outbox::default(),
             usage: Usage::default(),
-            last_event_batch: 0,
+            work: SessionWork::default(),
+            is_in_wake_queue: false,
             phase: Phase::Open,
             passed_limit: None,
         };
@@ -153,11 +157,23 @@ impl ConnectionState {
     /// behind in reading loses its connection, and learns what it missed when it restores its
     /// watches.
     pub fn put_event(&mut self, kind: EventKind, path: &str, zxid: Zxid) {
-        if self.outbox.overflows() {
-            self.close_for(Limit::UnreadBytes);
-        } else if self.phase == Phase::Open {
+        if self.takes_events() {
             self.outbox.put_event(kind, path, zxid);
         }
+    }
+
+    /// Does what [`ConnectionState::put_event`] does, for many events.
+    pub fn put_events(&mut self, events: SharedEvents) {
+        if self.takes_events() {
+            self.outbox.put_events(events);
+        }
+    }
+
+    fn takes_events(&mut self) -> bool {
+        if self.outbox.overflows() {
+            self.close_for(Limit::UnreadBytes);
+        }
+        self.phase == Phase::Open
     }
 
     /// Ends the connection once the replies that are in its outbox have been sent.

@@ -7,34 +7,33 @@
 //! 2. The command is applied.
 //! 3. If it ended a session or moved it, the session's old connection is closed, unless that
 //!    connection sent the close itself.
-//! 4. The events of the watches that it fires are queued.
+//! 4. The events of the watches that it fires are recorded.
 //! 5. Its own reply is queued, and then those of the reads that waited behind it.
 //!
-//! Reads need the state's lock too, so none can come between 2 and 4. That gives ZooKeeper's two
-//! promises about watches: an event is queued before any reply that shows its change, and after the
-//! reply that set its watch. As in ZooKeeper, the exception is a restored watch that has missed its
-//! change, whose event comes before the reply to `setWatches`.
+//! A connection's recorded events are queued before the apply loop answers any of its requests, and
+//! at the latest before the lock is released. Other tasks need that lock to answer a request. That
+//! gives ZooKeeper's two promises about watches: an event is queued before any reply that shows its
+//! change, and after the reply that set its watch. As in ZooKeeper, the exception is a restored
+//! watch that has missed its change, whose event comes before the reply to `setWatches`.
 
+use std::mem;
 use std::sync::Arc;
 
 use paddock_platform::{Clock, planted_bug};
-use paddock_proto::{EventKind, SessionId, Zxid};
+use paddock_proto::{EventKind, SessionId};
 use parking_lot::Mutex;
 
 use super::answers::Answerer;
 use super::attachments::Attachments;
-use super::buffers::UNIT_BYTES;
 use super::connection::Connection;
 use super::connections::Connections;
 use super::ending::Limit;
 use super::hand_offs::HandOffs;
-use super::watches::{Event, FiringCache, Watches};
+use super::wakes::WakeQueue;
+use super::watches::{Delivery, Event, Firing, NARROW_WATCHERS, Recipient, TooManyEvents, Watches};
 use crate::Config;
 use crate::raft::ApplyListener;
-use crate::state::{Caller, Command, Outcome, State, Verdict};
-
-/// The size of an event's frame, less its path.
-const EVENT_BYTES: usize = 32;
+use crate::state::{Caller, Command, Outcome, State, Verdict, work};
 
 pub struct Dispatcher {
     connections: Arc<Connections>,
@@ -42,23 +41,14 @@ pub struct Dispatcher {
     attachments: Arc<Attachments>,
     hand_offs: Arc<HandOffs>,
     clock: Arc<dyn Clock>,
-    batch: Batch,
-    /// These two are scratch space, kept so that no command allocates its own.
-    events: Vec<Event>,
-    path: String,
-}
-
-/// What the batch of commands that is being applied has queued so far.
-struct Batch {
-    /// Counts batches from 1.
-    number: u64,
-    /// The connections that have something new to send. They are woken when the batch is over, so
-    /// that each writes to its socket once.
+    wake_queue: Arc<WakeQueue>,
+    /// The events of the commands that have been applied under this hold of the lock.
+    firing: Firing,
+    /// The connections that have something new to send. They are woken when the lock has been
+    /// released, so that each writes to its socket once.
     to_wake: Vec<Arc<Connection>>,
-    /// The size of the batch's events. Connections cannot record them in the member's buffer budget
-    /// before they are woken, so the batch keeps within that limit itself.
-    event_bytes: usize,
-    max_event_bytes: usize,
+    /// Scratch space, kept so that no command allocates its own.
+    path: String,
 }
 
 impl Dispatcher {
@@ -68,54 +58,56 @@ impl Dispatcher {
         watches: Arc<Mutex<Watches>>,
         attachments: Arc<Attachments>,
         hand_offs: Arc<HandOffs>,
+        wake_queue: Arc<WakeQueue>,
     ) -> Self {
-        let batch = Batch {
-            number: 1,
-            to_wake: Vec::new(),
-            event_bytes: 0,
-            max_event_bytes: config.max_buffered_bytes,
-        };
         Self {
             connections,
             watches,
             attachments,
             hand_offs,
             clock: config.platform.clock.clone(),
-            batch,
-            events: Vec::new(),
+            wake_queue,
+            firing: Firing::default(),
+            to_wake: Vec::new(),
             path: String::new(),
         }
     }
 
     /// Answers requests of the connection that sent a write, unless that connection has gone.
     fn answer(&mut self, state: &State, caller: Caller, answer: impl FnOnce(&mut Answerer<'_>)) {
-        if let Some(connection) = self.batch.find_and_wake_later(&self.connections, caller) {
-            let connection = &mut connection.lock();
-            answer(&mut Answerer { caller, connection, state, watches: &self.watches });
+        // A client's writes tend to come in runs, and only the first of a run needs the table.
+        if self.to_wake.last().is_none_or(|last| last.caller != caller) {
+            let Some(connection) = self.connections.get(caller) else { return };
+            self.to_wake.push(connection);
         }
+        let connection = &mut self.to_wake.last().expect("the connection is to be woken").lock();
+        let put = |event: &Event| connection.put_event(event.kind, &event.path, event.zxid);
+        if self.firing.take_events_of(caller, || recipient(state, caller), put).is_err() {
+            connection.close_for(Limit::UnreadBytes);
+        }
+        answer(&mut Answerer { caller, connection, state, watches: &self.watches });
     }
 
     fn fire_watches(&mut self, state: &State, outcome: &Outcome) {
-        let Self { connections, watches, batch, events, path, .. } = self;
-        if watches.lock().is_empty() {
+        let Self { watches, firing, path, .. } = self;
+        let mut watches = watches.lock();
+        if watches.is_empty() {
             return;
         }
-        let mut cache = FiringCache::default();
         let mut has_deleted = false;
         outcome.for_each_change(path, |change| {
             has_deleted |= change.kind == EventKind::Deleted;
-            watches.lock().fire(state, change, &mut cache, events);
-            batch.deliver(events, connections, state.zxid());
+            watches.fire(state.zxid(), change, firing);
         });
         // Turns come last, when every waiter whose own znode was deleted has left its lock's queue.
         if has_deleted {
             outcome.for_each_change(path, |change| {
                 if change.kind == EventKind::Deleted {
-                    watches.lock().fire_turns(state, change.path, events);
+                    watches.fire_turns(state, change.path, firing);
                 }
             });
-            batch.deliver(events, connections, state.zxid());
         }
+        watches.pass_work_to(firing);
     }
 
     fn may_rely_on_lease(&self, session: SessionId) -> bool {
@@ -141,7 +133,13 @@ impl ApplyListener for Dispatcher {
         );
     }
 
-    fn after(&mut self, state: &State, command: &Command<'_>, outcome: &Outcome, own: bool) {
+    fn after(
+        &mut self,
+        state: &State,
+        command: &Command<'_>,
+        outcome: &Outcome,
+        own: bool,
+    ) -> usize {
         // The connection on this member that waits for the command's reply.
         let caller = if own { command.caller() } else { None };
 
@@ -157,20 +155,48 @@ impl ApplyListener for Dispatcher {
 
         planted_bug!(EventAfterReply => if let Some(caller) = caller {
             self.answer(state, caller, |answerer| answerer.after_write(outcome));
-            return self.fire_watches(state, outcome);
+            self.fire_watches(state, outcome);
+            return 0;
         });
         self.fire_watches(state, outcome);
 
         if let Some(caller) = caller {
-            self.answer(state, caller, |answerer| answerer.after_write(outcome));
+            self.answer(state, caller, |answerer| {
+                answerer.connection.work.close = work::of_session_end(state.tree(), caller.session);
+                answerer.after_write(outcome);
+            });
         } else if own && let Some(ticket) = command.ticket() {
             self.attachments.complete(ticket, state, outcome.verdict);
         }
+        self.firing.take_work()
     }
 
-    fn after_batch(&mut self) {
+    fn before_unlock(&mut self, state: &State) {
+        let mut wakes_left = NARROW_WATCHERS;
+        let deliveries = mem::take(&mut self.firing).finish(|caller| recipient(state, caller));
+        for Delivery { to, events, is_narrow } in deliveries {
+            let Some(connection) = self.connections.get(to) else { continue };
+            let mut locked = connection.lock();
+            match events {
+                Ok(events) => locked.put_events(events),
+                Err(TooManyEvents) => locked.close_for(Limit::UnreadBytes),
+            }
+            // An event for a few, such as a lock's turn, must not wait behind one for a crowd.
+            if is_narrow && wakes_left > 0 {
+                wakes_left -= 1;
+                drop(locked);
+                self.to_wake.push(connection);
+            } else {
+                self.wake_queue.push(&connection, &mut locked);
+            }
+        }
+    }
+
+    fn after_unlock(&mut self) {
         self.hand_offs.grant_hints_that_are_due();
-        self.batch.finish();
+        for connection in self.to_wake.drain(..) {
+            connection.wake();
+        }
     }
 
     /// A snapshot hides which writes were applied and which watches should have fired. Clients find
@@ -181,44 +207,8 @@ impl ApplyListener for Dispatcher {
     }
 }
 
-impl Batch {
-    fn find_and_wake_later(
-        &mut self,
-        connections: &Connections,
-        caller: Caller,
-    ) -> Option<&Connection> {
-        // A client's writes tend to come in runs, and only the first of a run needs the table.
-        if self.to_wake.last().is_none_or(|last| last.caller != caller) {
-            self.to_wake.push(connections.get(caller)?);
-        }
-        self.to_wake.last().map(Arc::as_ref)
-    }
-
-    /// Moves `events` to their connections' outboxes.
-    fn deliver(&mut self, events: &mut Vec<Event>, connections: &Connections, zxid: Zxid) {
-        for Event { to, kind, path } in events.drain(..) {
-            let Some(connection) = connections.get(to) else { continue };
-            let mut locked = connection.lock();
-            self.event_bytes += EVENT_BYTES + path.len();
-            // Past the member's limit, only a connection that holds little still gets events.
-            if self.event_bytes > self.max_event_bytes && locked.outbox.capacity() > UNIT_BYTES {
-                locked.close_for(Limit::MemberBuffers);
-            } else {
-                locked.put_event(kind, &path, zxid);
-            }
-            if locked.last_event_batch != self.number {
-                locked.last_event_batch = self.number;
-                drop(locked);
-                self.to_wake.push(connection);
-            }
-        }
-    }
-
-    fn finish(&mut self) {
-        self.number += 1;
-        self.event_bytes = 0;
-        for connection in self.to_wake.drain(..) {
-            connection.wake();
-        }
-    }
+/// A connection's identities change only by its own command, and its events are queued before that.
+fn recipient(state: &State, Caller { session, .. }: Caller) -> Recipient {
+    let identities = state.session(session).map(|session| session.shared_identities());
+    Recipient { session, identities: identities.unwrap_or_default() }
 }

@@ -24,7 +24,7 @@ use super::traffic::Traffic;
 use super::watches::Watches;
 use crate::cluster::HintSender;
 use crate::raft::Replicated;
-use crate::throttle::{SLICE, Throttle};
+use crate::throttle::Throttle;
 
 /// What the tasks of all connections share.
 pub struct Driver {
@@ -52,9 +52,11 @@ impl Driver {
             let backpressure = self.intake.backpressure();
             let stopped = self.intake.take_requests(connection, input, backpressure, linger)?;
             let may_take_more = self.answer_what_is_ready(connection, backpressure);
-            // A full outbox took long to fill, so other connections on this thread go first.
-            if connection.lock().outbox.is_full() && !output.has_remaining() {
-                self.throttle.admit(SLICE).await;
+            let work = connection.lock().outbox.work_to_release();
+            if let Some(work) = work
+                && !output.has_remaining()
+            {
+                self.throttle.admit(work).await;
             }
             let phase = self.release_output(connection, &mut output);
             self.record_buffers(connection, input.capacity() + output.get_ref().capacity());
@@ -128,7 +130,12 @@ impl Driver {
             return phase;
         }
 
-        let released = locked.outbox.release(output);
+        let released = locked.outbox.release(output, phase != Phase::Open);
+        // Deferred events that the client may not see leave nothing whose sending starts the next
+        // pass.
+        if !output.has_remaining() {
+            connection.wake();
+        }
         locked.usage.traffic.add(&released, now);
         self.traffic.lock().add(&released, now);
         phase

@@ -19,7 +19,7 @@ use super::rounds::Rounds;
 use crate::Config;
 use crate::config::Secret;
 use crate::raft::{Linger, Replicated};
-use crate::state::{Caller, Command, acl};
+use crate::state::{Caller, Command, acl, work};
 
 pub struct Intake {
     replicated: Arc<Replicated>,
@@ -120,7 +120,7 @@ impl Intake {
         arrived: Moment,
         queueing_linger: Linger,
     ) -> Result<(), BadFrame> {
-        let ConnectionState { pipeline, lease, usage, .. } = connection;
+        let ConnectionState { pipeline, lease, usage, work: session_work, .. } = connection;
         let bytes = frame.len();
         let RequestHeader { xid, opcode } =
             RequestHeader::from_bytes(&frame).map_err(|_| BadFrame::TooShort)?;
@@ -141,7 +141,8 @@ impl Intake {
                 pipeline.push_sync(local(LocalKind::Sync(frame)), lease.joined_round(), bytes);
             }
             OpCode::AUTH => match self.authenticate(caller, &frame[size_of::<RequestHeader>()..]) {
-                Authentication::Proposed => {
+                Authentication::Proposed { work } => {
+                    session_work.each_write += work;
                     pipeline.push_write(write(WriteKind::Credential), bytes)
                 }
                 Authentication::Answered(result) => {
@@ -160,7 +161,9 @@ impl Intake {
                 let request = &frame[size_of::<Xid>()..];
                 let lock_write = LockWrite::of(request);
                 let linger = if lock_write.is_queueing() { queueing_linger } else { Linger::Never };
-                self.replicated.proposer.submit_with(linger, &Command::Write { caller, request });
+                let work = work::of_write(request, *session_work);
+                let command = Command::Write { caller, request };
+                self.replicated.proposer.submit_with(linger, &command, work);
                 pipeline.push_write(write(WriteKind::Write(lock_write)), bytes);
                 if opcode == OpCode::CLOSE_SESSION {
                     pipeline.stop_accepting();
@@ -189,15 +192,16 @@ impl Intake {
         };
         let Some(identity) = identity else { return Authentication::Failed };
         let is_super = self.super_digest.as_ref().is_some_and(|digest| digest.0 == identity.id);
+        let work = work::of_identity(&identity);
         self.replicated.proposer.submit(&Command::Authenticate { caller, identity, is_super });
-        Authentication::Proposed
+        Authentication::Proposed { work }
     }
 }
 
 /// What became of a credential.
 enum Authentication {
-    /// Its identity is on its way through the log.
-    Proposed,
+    /// Its identity is on its way through the log, and adds this work to each later write.
+    Proposed { work: usize },
     /// It adds no identity, and has this answer.
     Answered(Result<(), ErrorCode>),
     /// It cannot be used. As in ZooKeeper, that ends the connection.

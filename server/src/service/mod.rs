@@ -50,6 +50,7 @@ mod reads;
 mod rounds;
 mod socket;
 mod traffic;
+mod wakes;
 mod watches;
 
 use std::sync::Arc;
@@ -77,6 +78,7 @@ pub use rounds::Rounds;
 pub use socket::Socket;
 pub use traffic::LatencyMs;
 use traffic::Traffic;
+use wakes::WakeQueue;
 use watches::Watches;
 
 /// Makes the parts that a member's connections share, and gives each duty those that it uses. It
@@ -89,6 +91,7 @@ pub struct Service {
     traffic: Arc<Mutex<Traffic>>,
     buffers: Arc<BufferBudget>,
     attachments: Arc<Attachments>,
+    wake_queue: Arc<WakeQueue>,
     pub rounds: Arc<Rounds>,
     pub hand_offs: Arc<HandOffs>,
     pub throttle: Arc<Throttle>,
@@ -112,6 +115,7 @@ impl Service {
             traffic: Arc::default(),
             buffers,
             attachments: Arc::new(attachments),
+            wake_queue: Arc::default(),
             rounds: Arc::new(rounds),
             hand_offs: Arc::new(hand_offs),
             throttle,
@@ -126,7 +130,18 @@ impl Service {
             self.watches.clone(),
             self.attachments.clone(),
             self.hand_offs.clone(),
+            self.wake_queue.clone(),
         )
+    }
+
+    /// The task that does, at the throttle's pace, what a crowd of watches leaves to be done.
+    pub fn watch_chores(&self) -> impl Future<Output = ()> + use<> {
+        let wake_queue = self.wake_queue.clone();
+        let attachments = self.attachments.clone();
+        let throttle = self.throttle.clone();
+        async move {
+            tokio::join!(biased; wake_queue.run(&throttle), attachments.clean_up(&throttle));
+        }
     }
 
     /// What gives a new connection its session.
@@ -163,6 +178,7 @@ impl Service {
             connections: self.connections.clone(),
             watches: self.watches.clone(),
             traffic: self.traffic.clone(),
+            throttle: self.throttle.clone(),
         }
     }
 }

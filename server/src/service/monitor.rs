@@ -10,13 +10,15 @@ use parking_lot::Mutex;
 
 use super::connections::Connections;
 use super::traffic::{Traffic, Usage};
-use super::watches::Watches;
+use super::watches::{self, Watches};
+use crate::throttle::{Pacer, Throttle};
 
 #[derive(Clone)]
 pub struct Monitor {
     pub(super) connections: Arc<Connections>,
     pub(super) watches: Arc<Mutex<Watches>>,
     pub(super) traffic: Arc<Mutex<Traffic>>,
+    pub(super) throttle: Arc<Throttle>,
 }
 
 pub struct ConnectionReport {
@@ -26,12 +28,12 @@ pub struct ConnectionReport {
     pub usage: Usage,
 }
 
-pub struct WatchReport {
-    pub session: SessionId,
-    pub path: Arc<str>,
-}
-
 impl Monitor {
+    /// What a long report must go through.
+    pub fn pacer(&self) -> Pacer<'_> {
+        Pacer::new(&self.throttle)
+    }
+
     /// The parts of a member's status that concern its connections.
     pub fn load(&self) -> Status {
         let connections = self.connections.all();
@@ -66,12 +68,15 @@ impl Monitor {
         })
     }
 
-    /// Every watch, in no order.
-    pub fn watches(&self) -> Vec<WatchReport> {
-        let watches = self.watches.lock();
-        let all = watches.all();
-        all.map(|(caller, path)| WatchReport { session: caller.session, path: path.clone() })
-            .collect()
+    /// Visits each watched path with the session of each watch on it, in the order of the sessions,
+    /// for as long as `visit` returns true. Watches can come and go meanwhile.
+    pub async fn for_each_watched_path(&self, mut visit: impl FnMut(&str, Vec<SessionId>) -> bool) {
+        let report = |watches: &mut Watches, path: &Arc<str>| {
+            let mut sessions = Vec::from_iter(watches.watchers(path).map(|caller| caller.session));
+            sessions.sort();
+            sessions.is_empty() || visit(path, sessions)
+        };
+        watches::walk(&self.watches, &mut self.pacer(), report).await;
     }
 
     pub fn waiting_syncs(&self) -> usize {

@@ -39,6 +39,8 @@ mod bootstrap;
 mod loader;
 pub mod public;
 
+pub mod work;
+
 mod machine;
 
 mod snapshot;

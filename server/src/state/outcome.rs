@@ -79,6 +79,10 @@ impl Outcome {
         }
     }
 
+    pub(super) fn change_count(&self) -> usize {
+        self.changes.len()
+    }
+
     #[cfg(test)]
     pub(super) fn heap_bytes(&self) -> usize {
         self.answer.capacity() + self.paths.capacity() + size_of_val(&self.changes[..])

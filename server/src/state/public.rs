@@ -12,8 +12,10 @@ use paddock_proto::{ErrorCode, SessionId, Stat, path};
 use serde::Serialize;
 
 use super::tree::{NodeId, Tree};
+use super::work;
 
-const MAX_EPHEMERALS: usize = 20_000;
+/// The [weight](Tree::weight) of the ephemeral znodes that a view looks at.
+const MAX_EPHEMERAL_WEIGHT: usize = 40_000;
 const MAX_CHILDREN: usize = 500;
 const MAX_LOCKS: usize = 100;
 const MAX_CONTENDERS: usize = 20;
@@ -74,9 +76,14 @@ pub fn node(tree: &Tree, path: &str) -> Result<NodeView, ErrorCode> {
     })
 }
 
+/// About the work that [`sessions`] and [`locks`] take.
+pub fn work_of_views(tree: &Tree) -> usize {
+    work::NODE * tree.all_ephemerals().len().min(MAX_EPHEMERAL_WEIGHT)
+}
+
 /// Whether [`sessions`] and [`locks`] look at every ephemeral znode.
 pub fn is_whole(tree: &Tree) -> bool {
-    tree.all_ephemerals().len() <= MAX_EPHEMERALS
+    first_ephemerals(tree).count() == tree.all_ephemerals().len()
 }
 
 /// The sessions that own a visible ephemeral znode, by id.
@@ -139,8 +146,12 @@ fn contender_view(tree: &Tree, lock: Lock, id: NodeId) -> ContenderView {
 /// enough, because a name can be a secret too.
 fn visible_ephemerals(tree: &Tree) -> impl Iterator<Item = (SessionId, NodeId)> {
     let mut known = HashMap::default();
-    let first = tree.all_ephemerals().take(MAX_EPHEMERALS);
-    first.filter(move |(_, id)| is_visible(tree, *id, &mut known))
+    first_ephemerals(tree).filter(move |(_, id)| is_visible(tree, *id, &mut known))
+}
+
+fn first_ephemerals(tree: &Tree) -> impl Iterator<Item = (SessionId, NodeId)> {
+    let keyed = tree.all_ephemerals().map(|ephemeral @ (_, id)| (ephemeral, id));
+    tree.take_by_weight(keyed, MAX_EPHEMERAL_WEIGHT).map(|(ephemeral, _)| ephemeral)
 }
 
 /// Whether anyone may read the znode and all of its ancestors. `known` keeps the answers so far.

@@ -33,6 +33,7 @@
 //!   evicts a reply.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use paddock_proto::{ErrorCode, Identity, Password, REPLY_WINDOW_BYTES, Zxid};
@@ -64,7 +65,7 @@ pub struct Session {
     timeout_ms: u32,
     connection: Zxid,
     server: u64,
-    identities: Vec<Identity>,
+    identities: Arc<[Identity]>,
     /// The number of the last numbered write that was applied.
     last_number: u64,
     /// The replies that the client has not acknowledged, oldest first. The last is for
@@ -91,7 +92,7 @@ impl Session {
             timeout_ms: 0,
             connection: Zxid(0),
             server: 0,
-            identities: Vec::new(),
+            identities: Arc::default(),
             last_number: 0,
             replies: VecDeque::new(),
             reply_bytes: 0,
@@ -122,6 +123,11 @@ impl Session {
         &self.identities
     }
 
+    /// The identities as they are now, without copying them.
+    pub fn shared_identities(&self) -> Arc<[Identity]> {
+        self.identities.clone()
+    }
+
     /// Gives the session to a new connection. As in ZooKeeper, the old one's identities are
     /// dropped.
     pub(super) fn attach(&mut self, connection: Zxid, timeout_ms: u32, arrival: &Arrival) {
@@ -130,7 +136,7 @@ impl Session {
         // length.
         self.timeout_ms = self.timeout_ms.max(timeout_ms);
         self.server = arrival.server;
-        self.identities = arrival.identities.clone();
+        self.identities = arrival.identities[..].into();
     }
 
     pub(super) fn add_identity(&mut self, identity: &Identity) -> Result<(), ErrorCode> {
@@ -140,7 +146,7 @@ impl Session {
         if self.identities.len() == MAX_IDENTITIES {
             return Err(ErrorCode::AuthFailed);
         }
-        self.identities.push(identity.clone());
+        self.identities = self.identities.iter().chain([identity]).cloned().collect();
         Ok(())
     }
 

@@ -1,34 +1,47 @@
 //! The words that list connections, sessions and watches: `cons`, `dump`, `wchs`, `wchc` and
 //! `wchp`.
+//!
+//! A listing can have millions of lines. So it is made a slice at a time, while clients go on, and
+//! does not show one moment.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::net::SocketAddr;
-use std::time::Duration;
 
 use paddock_platform::Clock;
 use paddock_proto::{OpCode, SessionId};
 
+use crate::admin::sessions::session_ids;
+use crate::raft::Replicated;
 use crate::service::{ConnectionReport, LatencyMs, Monitor};
-use crate::state::{Branches, State};
+use crate::state::{Branches, work};
 
 /// The paths of ephemeral znodes can be far larger than the tree. `dump` leaves out those past
 /// this.
 const MAX_DUMP_BYTES: usize = 64 << 20;
 
+/// `wchc` and `wchp` end at about this length.
+const MAX_WATCHES_BYTES: usize = 128 << 20;
+
+const LEFT_OUT: &str = "(left out)";
+
 /// One line for each connection, as in `stat` and `dump`.
-pub fn connections(monitor: &Monitor) -> String {
-    connection_lines(monitor, |_| String::new())
+pub async fn connections(monitor: &Monitor) -> String {
+    connection_lines(monitor, |_| String::new()).await
 }
 
 /// One line for each connection, as in `cons`.
-pub fn connections_in_full(monitor: &Monitor, clock: &dyn Clock) -> String {
-    connection_lines(monitor, |connection| details(connection, clock))
+pub async fn connections_in_full(monitor: &Monitor, clock: &dyn Clock) -> String {
+    connection_lines(monitor, |connection| details(connection, clock)).await
 }
 
-fn connection_lines(monitor: &Monitor, details: impl Fn(&ConnectionReport) -> String) -> String {
+async fn connection_lines(
+    monitor: &Monitor,
+    details: impl Fn(&ConnectionReport) -> String,
+) -> String {
+    let mut pacer = monitor.pacer();
     let mut text = String::new();
     for connection in monitor.connections() {
+        pacer.spend(2 * work::NODE).await;
         // A connection without an address has not finished its handshake.
         let Some(peer) = connection.usage.peer else { continue };
         let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
@@ -59,93 +72,126 @@ fn details(connection: &ConnectionReport, clock: &dyn Clock) -> String {
     )
 }
 
-/// What `dump` shows of the state. It is a copy, so that writes do not wait while the text is made.
-pub struct Sessions {
-    timeouts: BTreeMap<SessionId, Duration>,
-    ephemerals: Groups,
-}
+pub async fn dump(replicated: &Replicated, monitor: &Monitor) -> String {
+    let mut pacer = monitor.pacer();
+    let mut sessions = Section::default();
+    let mut owners = Section::default();
+    let mut path_bytes = 0;
+    for id in session_ids(replicated) {
+        let work = work::of_session_end(replicated.state.read().tree(), id);
+        pacer.spend(work::NODE + work).await;
 
-impl Sessions {
-    pub fn of(state: &State) -> Self {
+        let state = replicated.state.read();
         let tree = state.tree();
-        let timeouts: BTreeMap<_, _> =
-            state.sessions().map(|(id, session)| (id, session.timeout())).collect();
-        let mut ephemerals = Groups::default();
-        let mut path_bytes = 0;
-        for id in timeouts.keys() {
-            Branches::to(tree.ephemerals(*id), tree).for_each_leaf(tree, |leaf| {
+        let Some(session) = state.session(id) else { continue };
+        sessions.add(&format!("{id}\t{}ms\n", session.timeout().as_millis()));
+        if tree.ephemeral_weight(id) == 0 {
+            continue;
+        }
+        owners.add(&format!("{id}:\n"));
+        if path_bytes <= MAX_DUMP_BYTES {
+            Branches::to(tree.ephemerals(id), tree).for_each_leaf(tree, |leaf| {
                 path_bytes += leaf.path.len();
-                let path = if path_bytes <= MAX_DUMP_BYTES { leaf.path } else { "(left out)" };
-                ephemerals.add(format!("{id}:"), path.into());
+                if path_bytes <= MAX_DUMP_BYTES {
+                    put_item(&mut owners.text, leaf.path);
+                }
             });
         }
-        Self { timeouts, ephemerals }
+        if path_bytes > MAX_DUMP_BYTES {
+            put_item(&mut owners.text, LEFT_OUT);
+        }
     }
+    let connections = connections(monitor).await;
+    format!(
+        "SessionTracker dump:\nGlobal Sessions({}):\n{}\
+         ephemeral nodes dump:\nSessions with Ephemerals ({}):\n{}\
+         Connections dump:\n{connections}",
+        sessions.count, sessions.text, owners.count, owners.text,
+    )
+}
 
-    pub fn dump(&self, monitor: &Monitor) -> String {
-        let Self { timeouts, ephemerals } = self;
-        let lines =
-            timeouts.iter().map(|(id, timeout)| format!("{id}\t{}ms\n", timeout.as_millis()));
-        format!(
-            "SessionTracker dump:\nGlobal Sessions({session_count}):\n{lines}\
-             ephemeral nodes dump:\nSessions with Ephemerals ({owner_count}):\n{ephemerals}\
-             Connections dump:\n{connections}",
-            session_count = timeouts.len(),
-            lines = lines.collect::<String>(),
-            owner_count = ephemerals.0.len(),
-            connections = connections(monitor),
-        )
+/// A part of `dump`, whose heading counts its entries.
+#[derive(Default)]
+struct Section {
+    count: usize,
+    text: String,
+}
+
+impl Section {
+    fn add(&mut self, entry: &str) {
+        self.count += 1;
+        self.text += entry;
     }
 }
 
-pub fn watch_counts(monitor: &Monitor) -> String {
-    let watches = monitor.watches();
-    let sessions = BTreeSet::from_iter(watches.iter().map(|watch| watch.session)).len();
-    let paths = BTreeSet::from_iter(watches.iter().map(|watch| &watch.path)).len();
-    format!("{sessions} connections watching {paths} paths\nTotal watches:{}\n", watches.len())
+pub async fn watch_counts(monitor: &Monitor) -> String {
+    let mut all_sessions = BTreeSet::new();
+    let mut paths = 0;
+    let mut watches = 0;
+    let count = |_: &str, sessions: Vec<SessionId>| {
+        paths += 1;
+        watches += sessions.len();
+        all_sessions.extend(sessions);
+        true
+    };
+    monitor.for_each_watched_path(count).await;
+    let connections = all_sessions.len();
+    format!("{connections} connections watching {paths} paths\nTotal watches:{watches}\n")
 }
 
-pub fn watches_by_session(monitor: &Monitor) -> String {
-    let mut groups = Groups::default();
-    for watch in monitor.watches() {
-        groups.add(watch.session.to_string(), printable(&watch.path));
+pub async fn watches_by_session(monitor: &Monitor) -> String {
+    let mut by_session = BTreeMap::<SessionId, String>::new();
+    let mut bytes = 0;
+    let list = |path: &str, mut sessions: Vec<SessionId>| {
+        let path = printable(path);
+        sessions.dedup();
+        sessions.into_iter().all(|session| {
+            put_item(by_session.entry(session).or_default(), &path);
+            bytes += path.len() + "\t\n".len();
+            bytes < MAX_WATCHES_BYTES
+        })
+    };
+    monitor.for_each_watched_path(list).await;
+
+    let mut pacer = monitor.pacer();
+    let mut text = String::new();
+    for (session, paths) in by_session {
+        pacer.spend(work::NODE + paths.len()).await;
+        text += &format!("{session}\n");
+        text += &paths;
     }
-    format!("{groups}\n")
+    end_watches(text)
 }
 
-pub fn watches_by_path(monitor: &Monitor) -> String {
-    let mut groups = Groups::default();
-    for watch in monitor.watches() {
-        groups.add(printable(&watch.path), watch.session.to_string());
+pub async fn watches_by_path(monitor: &Monitor) -> String {
+    let mut text = String::new();
+    let list = |path: &str, mut sessions: Vec<SessionId>| {
+        text += &format!("{}\n", printable(path));
+        sessions.dedup();
+        for session in sessions {
+            put_item(&mut text, &session.to_string());
+        }
+        text.len() < MAX_WATCHES_BYTES
+    };
+    monitor.for_each_watched_path(list).await;
+    end_watches(text)
+}
+
+fn end_watches(mut text: String) -> String {
+    if text.len() >= MAX_WATCHES_BYTES {
+        put_item(&mut text, LEFT_OUT);
     }
-    format!("{groups}\n")
+    text + "\n"
+}
+
+/// Adds a line that is indented below its heading.
+fn put_item(text: &mut String, item: &str) {
+    text.extend(["\t", item, "\n"]);
 }
 
 /// A watch's path was never validated, and this text may reach a terminal.
 fn printable(path: &str) -> String {
     path.replace(char::is_control, "\u{fffd}")
-}
-
-/// Sorted headings, each with its sorted items indented below it.
-#[derive(Default)]
-struct Groups(BTreeMap<String, BTreeSet<String>>);
-
-impl Groups {
-    fn add(&mut self, heading: String, item: String) {
-        self.0.entry(heading).or_default().insert(item);
-    }
-}
-
-impl fmt::Display for Groups {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (heading, items) in &self.0 {
-            writeln!(f, "{heading}")?;
-            for item in items {
-                writeln!(f, "\t{item}")?;
-            }
-        }
-        Ok(())
-    }
 }
 
 /// ZooKeeper's short name for an operation. A connection that has sent none shows its handshake.

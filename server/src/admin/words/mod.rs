@@ -73,7 +73,7 @@ impl Words {
             (_, None) => NOT_SERVING.into(),
             (Word::Srvr, Some(role)) => summaries::server(role, &own_status.read(), monitor, ""),
             (Word::Stat, Some(role)) => {
-                let clients = format!("Clients:\n{}", listings::connections(monitor));
+                let clients = format!("Clients:\n{}", listings::connections(monitor).await);
                 summaries::server(role, &own_status.read(), monitor, &clients)
             }
             (Word::Mntr, Some(role)) => {
@@ -90,14 +90,11 @@ impl Words {
                 }
                 Err(error) => format!("{error}\n"),
             },
-            (Word::Cons, _) => listings::connections_in_full(monitor, clock),
-            (Word::Dump, _) => {
-                let sessions = listings::Sessions::of(&replicated.state.read());
-                sessions.dump(monitor)
-            }
-            (Word::Wchs, _) => listings::watch_counts(monitor),
-            (Word::Wchc, _) => listings::watches_by_session(monitor),
-            (Word::Wchp, _) => listings::watches_by_path(monitor),
+            (Word::Cons, _) => listings::connections_in_full(monitor, clock).await,
+            (Word::Dump, _) => listings::dump(replicated, monitor).await,
+            (Word::Wchs, _) => listings::watch_counts(monitor).await,
+            (Word::Wchc, _) => listings::watches_by_session(monitor).await,
+            (Word::Wchp, _) => listings::watches_by_path(monitor).await,
             (Word::Srst, _) => {
                 monitor.reset_member_traffic();
                 "Server stats reset.\n".into()

@@ -2,28 +2,31 @@
 //!
 //! # Promise
 //!
-//! Commands are applied **exactly once, in the order in which they were submitted**, whatever
-//! happens to leaders and links. So an election is only a pause for this member's clients. If the
-//! member crashes or installs a snapshot, some first part of its commands is applied and the rest
-//! never are, and all its connections end.
+//! Commands are applied **exactly once, and a connection's in the order in which they were
+//! submitted**, whatever happens to leaders and links. So an election is only a pause for this
+//! member's clients. If the member crashes or installs a snapshot, some first part of each
+//! connection's commands is applied and the rest never are, and all its connections end.
 //!
 //! # States of a command
 //!
 //! ```text
-//!            Batcher                      ResendWindow
-//! submit -> gathering -> numbered, unsent  ---------->  sent  -> applied, and forgotten
-//!                                          <----------
-//!                                  a new leader, a broken link or a timeout
+//!           FairQueue    Batcher                      ResendWindow
+//! submit -> held back -> gathering -> numbered, unsent  ---------->  sent  -> applied
+//!           (if busy)                                   <----------
+//!                                               a new leader, a broken link or a timeout
 //! ```
 //!
 //! The [`window`] bears on safety, and says why resending is safe. The [`batcher`] is only speed:
-//! any way to cut the commands into batches would be correct. Both are pure. This file adds the
-//! lock and the waiting, for three kinds of caller: connections submit, the
-//! [forwarder](super::forwarding) sends, and the apply loop removes what it applies.
+//! any way to cut the commands into batches would be correct. The [`fair_queue`] keeps one client's
+//! costly writes from delaying the others'. All three are pure. This file adds the lock and the
+//! waiting, for three kinds of caller: connections submit, the [forwarder](super::forwarding)
+//! sends, and the apply loop removes what it applies.
 
 mod batcher;
+mod fair_queue;
 mod window;
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -31,15 +34,20 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::batch::{Batch, BatchId, Origin};
-use crate::state::Command;
+use crate::state::{Command, work};
 use crate::storage::MemberId;
 use batcher::Batcher;
 pub use batcher::Linger;
+use fair_queue::FairQueue;
 use window::ResendWindow;
 
 /// With this much unapplied, the member applies backpressure: each connection may submit only one
 /// command at a time.
 const MAX_UNAPPLIED_BYTES: usize = 32 << 20;
+
+/// With this much [work] on its way to be applied, further writes are held back. That is more than
+/// the window holds of ordinary writes.
+const MAX_ADMITTED_WORK: usize = 32 << 20;
 
 /// How long a command that may linger waits for others to share its commit.
 const LINGER: Duration = Duration::from_millis(1);
@@ -54,25 +62,46 @@ pub struct Proposer {
 }
 
 struct Queue {
+    /// Writes are held only while `admitted_work` is at its limit.
+    held: FairQueue,
     batcher: Batcher,
     window: ResendWindow,
+    /// The work of each batch that has left the batcher and is not wholly applied, oldest first.
+    batch_work: VecDeque<usize>,
+    /// The work of those batches and of the batcher's.
+    admitted_work: usize,
 }
 
 impl Proposer {
     /// `starts` is the durable count of this member's starts.
     pub(super) fn new(member: MemberId, starts: u32) -> Self {
-        let queue =
-            Queue { batcher: Batcher::default(), window: ResendWindow::new(member, starts) };
+        let queue = Queue {
+            held: FairQueue::default(),
+            batcher: Batcher::default(),
+            window: ResendWindow::new(member, starts),
+            batch_work: VecDeque::new(),
+            admitted_work: 0,
+        };
         Self { queue: Mutex::new(queue), wake_forwarder: Notify::new() }
     }
 
-    /// Queues a command, to be sent as soon as possible.
+    /// Queues a small command, to be sent as soon as possible.
     pub fn submit(&self, command: &Command<'_>) {
-        self.submit_with(Linger::Never, command);
+        self.submit_with(Linger::Never, command, work::NODE);
     }
 
-    pub fn submit_with(&self, linger: Linger, command: &Command<'_>) {
-        let is_news = self.queue.lock().batcher.push(linger, command);
+    /// Queues a command that will take about so much `work` to apply.
+    pub fn submit_with(&self, linger: Linger, command: &Command<'_>, work: usize) {
+        let mut queue = self.queue.lock();
+        if queue.admitted_work >= MAX_ADMITTED_WORK
+            && let Some(caller) = command.caller()
+        {
+            return queue.held.push(caller, command, work);
+        }
+        assert!(command.caller().is_none() || queue.held.is_empty(), "a write would overtake");
+        queue.admitted_work += work;
+        let is_news = queue.batcher.push(linger, command, work);
+        drop(queue);
         if is_news {
             self.wake_forwarder.notify_one();
         }
@@ -81,7 +110,7 @@ impl Proposer {
     /// Whether connections may submit freely, or must apply backpressure.
     pub fn is_below_limit(&self) -> bool {
         let queue = self.queue.lock();
-        queue.batcher.bytes() + queue.window.bytes() < MAX_UNAPPLIED_BYTES
+        queue.held.bytes() + queue.batcher.bytes() + queue.window.bytes() < MAX_UNAPPLIED_BYTES
     }
 
     /// Waits for the next batch that the present leader has not been sent. Cancel safe.
@@ -101,11 +130,12 @@ impl Proposer {
     }
 
     fn take_unsent(&self) -> Option<Batch> {
-        let Queue { batcher, window } = &mut *self.queue.lock();
+        let Queue { batcher, window, batch_work, .. } = &mut *self.queue.lock();
         if window.wants_batch()
-            && let Some(commands) = batcher.pop_due()
+            && let Some((commands, work)) = batcher.pop_due()
         {
             window.push(commands);
+            batch_work.push_back(work);
         }
         window.next_unsent()
     }
@@ -148,10 +178,84 @@ impl Proposer {
         was_own
     }
 
+    /// Lets held writes take the place of a batch that has been removed and is now wholly applied.
+    pub(super) fn finish_applied(&self) {
+        let queue = &mut *self.queue.lock();
+        queue.admitted_work -= queue.batch_work.pop_front().expect("the batch was in the window");
+        while queue.admitted_work < MAX_ADMITTED_WORK
+            && let Some(run) = queue.held.pop()
+        {
+            queue.admitted_work += run.work;
+            queue.batcher.push_run(run);
+            self.wake_forwarder.notify_one();
+        }
+    }
+
     /// Drops every unapplied command. See [`ResendWindow::begin_next_epoch`].
     pub(super) fn begin_next_epoch(&self) {
         let mut queue = self.queue.lock();
+        queue.held = FairQueue::default();
         queue.batcher = Batcher::default();
         queue.window.begin_next_epoch();
+        queue.batch_work.clear();
+        queue.admitted_work = 0;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use paddock_proto::{SessionId, Zxid};
+
+    use super::*;
+    use crate::encoding;
+    use crate::state::Caller;
+
+    fn submit(proposer: &Proposer, client: u8, number: u8, work: usize) {
+        let caller = Caller { session: SessionId(client.into()), connection: Zxid(1) };
+        let command = Command::Write { caller, request: &[client, number] };
+        proposer.submit_with(Linger::Never, &command, work);
+    }
+
+    /// Sends and applies one batch, and returns the client and the number of each write in it.
+    fn apply_next(proposer: &Proposer) -> Option<Vec<(u8, u8)>> {
+        let batch = proposer.take_unsent()?;
+        assert!(proposer.remove_applied(batch.origin));
+        proposer.finish_applied();
+        let mut commands = &batch.commands[..];
+        let mut writes = Vec::new();
+        while let Ok(Command::Write { request, .. }) = encoding::decode_next(&mut commands) {
+            writes.push((request[0], request[1]));
+        }
+        Some(writes)
+    }
+
+    #[test]
+    fn a_cheap_write_gets_ahead_of_other_clients_costly_ones_and_not_of_its_own() {
+        let proposer = Proposer::new(1.into(), 1);
+        for client in 1..=5 {
+            for number in 0..5 {
+                submit(&proposer, client, number, MAX_ADMITTED_WORK);
+            }
+            submit(&proposer, client, 5, 1);
+        }
+        submit(&proposer, 9, 0, 1);
+
+        let applied = Vec::from_iter(std::iter::from_fn(|| apply_next(&proposer)).flatten());
+        assert_eq!(applied[..2], [(1, 0), (9, 0)]);
+        for client in 1..=5 {
+            let own = applied.iter().filter(|(sender, _)| *sender == client);
+            assert!(own.map(|(_, number)| *number).eq(0..=5));
+        }
+    }
+
+    #[test]
+    fn a_flood_of_cheaper_writes_does_not_starve_a_costly_one() {
+        let proposer = Proposer::new(1.into(), 1);
+        for number in 0..100 {
+            submit(&proposer, 1, number, MAX_ADMITTED_WORK / 4);
+        }
+        submit(&proposer, 2, 0, MAX_ADMITTED_WORK);
+        let mut applied = std::iter::from_fn(|| apply_next(&proposer)).flatten();
+        assert!(applied.position(|write| write == (2, 0)).unwrap() <= 8);
     }
 }

@@ -81,4 +81,4 @@ mod waiters;
 pub use hand_off::{HandOff, Release, Releaser, hand_off};
 pub use hints::{EarlyHints, is_due, recipient};
 pub use queueing::{LockWrite, Unanswered};
-pub use waiters::Waiters;
+pub use waiters::{Waiters, work_of_counting};

@@ -105,7 +105,7 @@ impl Scene {
         self.delete(party);
         waiters.remove(party.caller, &party.path());
         let mut let_in = Vec::new();
-        waiters.advance(&self.state, &party.node.path, |caller, _| let_in.push(caller));
+        waiters.advance(&self.state, &party.node.path, |_| false, |caller, _| let_in.push(caller));
         let_in
     }
 }

@@ -14,7 +14,7 @@ use paddock_platform::planted_bug;
 use paddock_proto::Zxid;
 use paddock_proto::path::{self, Contender};
 
-use crate::state::{Caller, State};
+use crate::state::{Caller, NodeId, State, Tree, work};
 
 #[derive(Default)]
 pub struct Waiters {
@@ -92,41 +92,49 @@ impl Waiters {
     ///
     /// `state` is as the whole command left it, so a multi can replace a holder's znode without
     /// letting anyone in. The waiters whose own znodes the command deleted must have been removed.
+    /// It returns the work that this took.
     pub fn advance(
         &mut self,
         state: &State,
         deleted: &str,
+        has_gone: impl Fn(Caller) -> bool,
         mut give_turn: impl FnMut(Caller, Arc<str>),
-    ) {
-        let Some((lock_path, _)) = lock_and_number(deleted) else { return };
-        let Some(lock) = self.locks.get_mut(lock_path) else { return };
+    ) -> usize {
+        let Some((lock_path, _)) = lock_and_number(deleted) else { return 0 };
+        let Some(lock) = self.locks.get_mut(lock_path) else { return 0 };
         if lock.advanced_at == state.zxid() {
-            return;
+            return 0;
         }
         lock.advanced_at = state.zxid();
 
         let most_permits = *lock.lines.keys().next_back().expect("a known lock has a line");
         planted_bug!(GrantWhenWaiterLeaves => let most_permits = most_permits + 1);
         let tree = state.tree();
-        // Just after a snapshot is installed, a closed connection's waiters can outlast their
-        // znodes.
-        let Some(front) = tree.find(lock_path).and_then(|id| tree.queue_front(id, most_permits))
-        else {
-            return;
-        };
+        // After a snapshot is installed, a closed connection's waiters can outlast their znodes.
+        // Such a waiter may seem blocked, and must not hold up its line.
+        let Some(lock_id) = tree.find(lock_path) else { return 0 };
+        let Some(front) = tree.queue_front(lock_id, most_permits) else { return 0 };
+        let mut work = work_of_counting(tree, lock_id, most_permits);
         for (&permits, line) in &mut lock.lines {
             planted_bug!(GrantWhenWaiterLeaves => let permits = permits + 1);
-            while line.first().is_some_and(|head| front.has_turn(head.contender(), permits))
+            work += work::NODE / 8;
+            let may_leave =
+                |head: &Waiter| has_gone(head.caller) || front.has_turn(head.contender(), permits);
+            while line.first().is_some_and(may_leave)
                 && let Some(Waiter { path, caller, .. }) = line.pop_first()
             {
                 self.statuses.remove(&(path.clone(), caller));
-                give_turn(caller, path);
+                if !has_gone(caller) {
+                    give_turn(caller, path);
+                }
+                work += work::NODE;
             }
         }
         lock.lines.retain(|_, line| !line.is_empty());
         if lock.lines.is_empty() {
             self.locks.remove(lock_path);
         }
+        work
     }
 
     fn leave_line(&mut self, caller: Caller, path: &Arc<str>, permits: u32) {
@@ -148,6 +156,12 @@ impl Waiter {
     fn contender(&self) -> Contender {
         Contender::parse(self.path.as_bytes()).expect("only contenders wait")
     }
+}
+
+/// The work of going through a lock's queue until `permits` contenders have been passed.
+pub fn work_of_counting(tree: &Tree, lock: NodeId, permits: u32) -> usize {
+    const CONTENDER_WORK: usize = 16;
+    CONTENDER_WORK * tree.child_count(lock).min(permits as usize)
 }
 
 /// The path of a contender's lock and the contender's sequence number, if `path` is a contender's.

@@ -4,20 +4,29 @@
 //! again. Every caller that sets or fires a watch also holds the state's lock. So no change can
 //! fall between a read and the watch that it sets.
 
+mod events;
+mod firing;
 mod recursive;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
+use std::mem;
 use std::sync::Arc;
 
 use paddock_proto::reply::Standing;
 use paddock_proto::request::WatchTurn;
-use paddock_proto::{EventKind, Permissions};
+use paddock_proto::{EventKind, Zxid};
+use parking_lot::Mutex;
+use strum::VariantArray;
 
-use super::locks::Waiters;
+use super::locks::{Waiters, work_of_counting};
 use crate::Config;
-use crate::state::{AclCache, Caller, Change, State, Tree};
-use recursive::RecursiveWatchers;
+use crate::state::{Caller, Change, State, Tree, work};
+use crate::throttle::Pacer;
+pub use events::{Event, Recipient, SharedEvents};
+pub use firing::{Delivery, Firing, NARROW_WATCHERS, TooManyEvents};
 use table::WatchTable;
 pub use table::{TooManyWatches, WatchKind};
 
@@ -25,26 +34,13 @@ pub struct Watches {
     table: WatchTable,
     /// The turn watches whose turn the tree has not given yet. Each of them is in `table` too.
     waiters: Waiters,
-}
-
-/// An event for one connection.
-pub struct Event {
-    pub to: Caller,
-    pub kind: EventKind,
-    pub path: Arc<str>,
-}
-
-/// What the earlier changes of one command have found out. A session's end can make millions of
-/// changes, with long paths and ACLs that are mostly the same.
-#[derive(Default)]
-pub struct FiringCache {
-    acls: AclCache,
-    recursive: RecursiveWatchers,
+    /// The work of the turn watches that were set since [`Watches::pass_work_to`].
+    work: usize,
 }
 
 impl Watches {
     pub fn new(config: &Config) -> Self {
-        Self { table: WatchTable::new(config), waiters: Waiters::default() }
+        Self { table: WatchTable::new(config), waiters: Waiters::default(), work: 0 }
     }
 
     pub fn len(&self) -> usize {
@@ -55,9 +51,9 @@ impl Watches {
         self.table.is_empty()
     }
 
-    /// Every watch, in no order.
-    pub fn all(&self) -> impl Iterator<Item = (Caller, &Arc<str>)> {
-        self.table.all()
+    /// The connection of each watch on a path, of whatever kind.
+    pub fn watchers(&self, path: &str) -> impl Iterator<Item = Caller> {
+        self.table.all_watchers(path).filter(|watcher| !self.table.has_abandoned(*watcher))
     }
 
     pub fn has(&self, caller: Caller, path: &str, kind: WatchKind) -> bool {
@@ -84,11 +80,23 @@ impl Watches {
         true
     }
 
-    /// Removes all the watches of a connection that has closed.
-    pub fn forget(&mut self, caller: Caller) {
-        for (path, kind) in self.table.remove_all(caller) {
-            if kind == WatchKind::Turn {
-                self.waiters.remove(caller, &path);
+    /// Ends all the watches of a connection that has closed. They take up memory until
+    /// [`Watches::remove_abandoned`] comes to their paths.
+    pub fn abandon(&mut self, caller: Caller) {
+        self.table.abandon(caller);
+    }
+
+    /// Whether it is time to remove the abandoned watches of every path.
+    pub fn needs_cleanup(&self) -> bool {
+        self.table.needs_cleanup()
+    }
+
+    pub fn remove_abandoned(&mut self, path: &Arc<str>) {
+        for &kind in WatchKind::VARIANTS {
+            for caller in self.table.remove_abandoned(path, kind) {
+                if kind == WatchKind::Turn {
+                    self.waiters.remove(caller, path);
+                }
             }
         }
     }
@@ -112,11 +120,18 @@ impl Watches {
         let path = self.table.insert(caller, &node.path, WatchKind::Turn);
         // The client may be setting this watch for a second time.
         self.waiters.remove(caller, &path);
+        self.work += work_of_counting(tree, tree[id].parent, *permits);
         if tree.has_turn(id, *permits) {
             return Ok(Standing::HasTurn);
         }
         self.waiters.add(caller, path, *permits);
         Ok(Standing::Waiting)
+    }
+
+    /// Counts the work of the turn watches that were set since the last call. The apply loop sets
+    /// most of them, as it answers contenders.
+    pub fn pass_work_to(&mut self, firing: &mut Firing) {
+        firing.work += mem::take(&mut self.work);
     }
 
     /// See [`Waiters::hand_lock_to`].
@@ -130,77 +145,89 @@ impl Watches {
         self.table.watched_path(path).is_some_and(|path| self.waiters.was_handed_lock(caller, path))
     }
 
-    /// Adds the events that a change causes to `events`, and removes the one-shot watches that
-    /// fire.
-    pub fn fire(
-        &mut self,
-        state: &State,
-        &Change { kind, path, readers }: &Change<'_>,
-        cache: &mut FiringCache,
-        events: &mut Vec<Event>,
-    ) {
-        let is_watched = self.table.watched_path(path).is_some();
-        if !is_watched && !self.table.has_recursive_watches() {
-            return;
+    /// Records the events that a change causes, and removes the one-shot watches that fire.
+    pub fn fire(&mut self, zxid: Zxid, change: &Change<'_>, firing: &mut Firing) {
+        let &Change { kind, path, readers } = change;
+        firing.work += path.len();
+        let watched_path = self.table.watched_path(path).cloned();
+        let mut feeds = Vec::new();
+        if watched_path.is_some() {
+            feeds.extend(firing.lasting_feed(&mut self.table, path, WatchKind::Persistent));
+            if matches!(kind, EventKind::Deleted | EventKind::ChildrenChanged) {
+                feeds.extend(firing.new_feed(&self.table.take(path, WatchKind::Children)));
+            }
+            if kind != EventKind::ChildrenChanged {
+                feeds.extend(firing.new_feed(&self.table.take(path, WatchKind::Data)));
+            }
         }
-
-        // This is a set because a connection gets one event, however many of its watches match.
-        let mut watchers = if is_watched { self.fire_on_path(kind, path) } else { BTreeSet::new() };
         if self.table.has_recursive_watches() && kind != EventKind::ChildrenChanged {
-            watchers.extend(cache.recursive.of(path, &self.table));
+            firing.recursive_feeds(&mut self.table, path, &mut feeds);
         }
-        // An event must not tell a client of a znode that it may not read.
-        if let Some(acl) = readers {
-            watchers.retain(|watcher| {
-                let session = state.session(watcher.session);
-                let identities = session.map_or(&[][..], |session| session.identities());
-                cache.acls.check(acl, watcher.session, identities, Permissions::READ).is_ok()
-            });
-        }
-        // A contender is told of its own znode's deletion whatever the ACL, since it has lost its
-        // lock.
-        let evicted = if is_watched && kind == EventKind::Deleted {
-            self.take_watchers(path, WatchKind::Turn)
-        } else {
-            BTreeSet::new()
-        };
+        firing.record(&feeds, |number| {
+            let path = watched_path.clone().unwrap_or_else(|| path.into());
+            Event { number, zxid, kind, path, readers: readers.cloned() }
+        });
 
-        if watchers.is_empty() && evicted.is_empty() {
+        if let Some(path) = watched_path
+            && kind == EventKind::Deleted
+        {
+            let evicted = self.table.take(&path, WatchKind::Turn);
+            for caller in &evicted {
+                self.waiters.remove(*caller, &path);
+            }
+            tell_contenders(firing, &evicted, zxid, EventKind::Evicted, path);
+        }
+    }
+
+    /// Records an event for each waiter whose turn has come now that the znode at `deleted` is gone.
+    /// Call it after [`Watches::fire`] has seen all of the command's changes.
+    pub fn fire_turns(&mut self, state: &State, deleted: &str, firing: &mut Firing) {
+        let has_gone = |caller| self.table.has_abandoned(caller);
+        let work = self.waiters.advance(state, deleted, has_gone, |to, path| {
+            tell_contenders(firing, &[to].into(), state.zxid(), EventKind::Turn, path);
+        });
+        firing.work += work;
+    }
+}
+
+/// A contender is told about its own znode whatever the ACL, since its lock depends on that.
+fn tell_contenders(
+    firing: &mut Firing,
+    contenders: &BTreeSet<Caller>,
+    zxid: Zxid,
+    kind: EventKind,
+    path: Arc<str>,
+) {
+    let feed = firing.new_feed(contenders);
+    firing.record(feed.as_slice(), |number| Event { number, zxid, kind, path, readers: None });
+}
+
+/// Visits each path that is watched throughout the walk once, and lets other tasks use the watches
+/// in between. The paths come in order unless there are many thousands. `visit` returns whether to
+/// go on.
+pub async fn walk(
+    watches: &Mutex<Watches>,
+    pacer: &mut Pacer<'_>,
+    mut visit: impl FnMut(&mut Watches, &Arc<str>) -> bool,
+) {
+    let mut shard = 0;
+    loop {
+        // The count and the paths are read together, since the table may be about to split.
+        let (shard_count, mut paths) = {
+            let table = &watches.lock().table;
+            (table.shard_count(), Vec::from_iter(table.paths_in(shard).cloned()))
+        };
+        paths.sort_unstable();
+        for path in paths {
+            let watch_count = watches.lock().table.all_watchers(&path).count();
+            if !visit(&mut watches.lock(), &path) {
+                return;
+            }
+            pacer.spend(work::NODE + (work::NODE / 8 + path.len()) * watch_count).await;
+        }
+        shard += 1;
+        if shard == shard_count {
             return;
         }
-        let path = Arc::<str>::from(path);
-        let event = |to, kind| Event { to, kind, path: path.clone() };
-        events.extend(watchers.into_iter().map(|to| event(to, kind)));
-        events.extend(evicted.into_iter().map(|to| event(to, EventKind::Evicted)));
-    }
-
-    /// Adds an event for each waiter whose turn has come now that the znode at `deleted` is gone.
-    /// Call it after [`Watches::fire`] has seen all of the command's changes.
-    pub fn fire_turns(&mut self, state: &State, deleted: &str, events: &mut Vec<Event>) {
-        self.waiters.advance(state, deleted, |to, path| {
-            events.push(Event { to, kind: EventKind::Turn, path });
-        });
-    }
-
-    /// Fires the watches on this very path that report such a change, and returns their watchers.
-    fn fire_on_path(&mut self, change: EventKind, path: &str) -> BTreeSet<Caller> {
-        let persistent = self.table.watchers(path, WatchKind::Persistent);
-        let mut watchers = persistent.cloned().unwrap_or_default();
-        if matches!(change, EventKind::Deleted | EventKind::ChildrenChanged) {
-            watchers.append(&mut self.take_watchers(path, WatchKind::Children));
-        }
-        if change != EventKind::ChildrenChanged {
-            watchers.append(&mut self.take_watchers(path, WatchKind::Data));
-        }
-        watchers
-    }
-
-    /// Removes the watches of one kind from a path, and returns their watchers.
-    fn take_watchers(&mut self, path: &str, kind: WatchKind) -> BTreeSet<Caller> {
-        let watchers = self.table.watchers(path, kind).cloned().unwrap_or_default();
-        for caller in &watchers {
-            self.remove(*caller, path, kind);
-        }
-        watchers
     }
 }

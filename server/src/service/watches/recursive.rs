@@ -1,42 +1,38 @@
-//! Finds the recursive watchers of one changed path after another.
+//! Finds the recursive watches of one changed path after another.
 //!
 //! A recursive watch on any ancestor counts, and looking up every ancestor of a deep path hashes
-//! megabytes. A session's end can change millions of paths that mostly begin alike. So the
-//! ancestors that a path shares with the one before it are not looked up again.
-
-use std::collections::BTreeMap;
-
-use super::table::{WatchKind, WatchTable};
-use crate::state::Caller;
+//! megabytes. A session's end can change very many paths that mostly begin alike. So the ancestors
+//! that a path shares with the one before it are not looked up again.
 
 /// The result of the last search. It is valid for as long as no recursive watch is added or
 /// removed.
 #[derive(Default)]
-pub struct RecursiveWatchers {
+pub struct AncestorSearch {
     path: String,
-    /// The watchers of `path`, each with the length of the shortest ancestor at which it watches.
-    watchers: BTreeMap<Caller, usize>,
+    /// What was found at each ancestor of `path` that had anything, behind that ancestor's length.
+    found: Vec<(usize, usize)>,
 }
 
-impl RecursiveWatchers {
-    /// The connections that have a recursive watch on `path` or on one of its ancestors.
-    pub fn of(&mut self, path: &str, table: &WatchTable) -> impl Iterator<Item = Caller> {
+impl AncestorSearch {
+    /// What `look_up` finds at `path` and at its ancestors.
+    pub fn of(
+        &mut self,
+        path: &str,
+        mut look_up: impl FnMut(&str) -> Option<usize>,
+    ) -> impl Iterator<Item = usize> {
         // An ancestor is the start of a path, so its length stands for it. The last path had the
         // same ancestor if the two also agree on the slash that follows it.
         let shared_bytes = common_prefix_bytes(path.as_bytes(), self.path.as_bytes());
-        self.watchers.retain(|_, length| *length < shared_bytes);
+        self.found.retain(|(length, _)| *length < shared_bytes);
 
-        let root = (shared_bytes <= 1).then_some(1);
+        let root = (shared_bytes <= 1 && path.len() > 1).then_some(1);
         let unshared = shared_bytes.max(1)..path.len();
         let below_root = unshared.filter(|at| path.as_bytes()[*at] == b'/');
         for length in root.into_iter().chain(below_root).chain([path.len()]) {
-            let watchers = table.watchers(&path[..length], WatchKind::Recursive);
-            for caller in watchers.into_iter().flatten() {
-                self.watchers.entry(*caller).or_insert(length);
-            }
+            self.found.extend(look_up(&path[..length]).map(|found| (length, found)));
         }
         path.clone_into(&mut self.path);
-        self.watchers.keys().copied()
+        self.found.iter().map(|(_, found)| *found)
     }
 }
 
@@ -50,9 +46,7 @@ fn common_prefix_bytes(a: &[u8], b: &[u8]) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
-
-    use paddock_proto::{SessionId, Zxid, path};
+    use paddock_proto::path;
     use proptest::collection::vec;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
@@ -67,10 +61,6 @@ mod tests {
         names.prop_map(|names| format!("/{}", names.join("/")))
     }
 
-    fn caller(number: u64) -> Caller {
-        Caller { session: SessionId(number), connection: Zxid(number) }
-    }
-
     proptest! {
         #![proptest_config(ProptestConfig {
             rng_seed: RngSeed::Fixed(2181),
@@ -79,22 +69,18 @@ mod tests {
         })]
 
         #[test]
-        fn a_search_finds_the_watchers_of_every_ancestor_whatever_was_searched_before(
-            watches in vec((0..4u64, any_path()), 0..10),
+        fn a_search_finds_every_watched_ancestor_once_whatever_was_searched_before(
+            watched in vec(any_path(), 0..10),
             changed_paths in vec(any_path(), 1..10),
         ) {
-            let mut table = WatchTable::default();
-            for (number, watched) in &watches {
-                table.insert(caller(*number), watched, WatchKind::Recursive);
-            }
-            let mut search = RecursiveWatchers::default();
+            let look_up = |path: &str| watched.iter().position(|other| other == path);
+            let mut search = AncestorSearch::default();
             for changed in changed_paths {
-                let expected: BTreeSet<_> = watches
-                    .iter()
-                    .filter(|(_, watched)| path::ancestors(&changed).any(|above| above == watched))
-                    .map(|(number, _)| caller(*number))
-                    .collect();
-                prop_assert_eq!(BTreeSet::from_iter(search.of(&changed, &table)), expected);
+                let mut expected = Vec::from_iter(path::ancestors(&changed).filter_map(look_up));
+                let mut found = Vec::from_iter(search.of(&changed, look_up));
+                expected.sort_unstable();
+                found.sort_unstable();
+                prop_assert_eq!(found, expected);
             }
         }
     }

@@ -20,6 +20,11 @@ impl Pages {
         (self.0.len() * PAGE_NODES) as u32
     }
 
+    /// The number of pages.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn get(&self, id: NodeId) -> Option<&Node> {
         self.0.get(id.index() / PAGE_NODES)?[id.index() % PAGE_NODES].as_ref()
     }

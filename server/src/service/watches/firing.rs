@@ -1,0 +1,201 @@
+//! The watches that have fired under one hold of the state's write lock.
+//!
+//! A change is added to the [feed](super::events) of each set of watchers that it concerns, and a
+//! watcher is visited once for each feed. A persistent or recursive watch keeps its feed from one
+//! change to the next. So the work grows with changes plus watchers, and not with their product.
+
+use std::collections::BTreeSet;
+use std::mem;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::events::{Event, Feed, Recipient, SharedEvents, merge};
+use super::recursive::AncestorSearch;
+use super::table::{WatchKind, WatchTable};
+use crate::state::{Caller, work};
+
+/// Past this size of all feeds together, only short ones still grow. Only the end of a session from
+/// cluster version 1 can get here, since its ephemeral znodes had no limit.
+const MAX_BYTES: usize = 128 << 20;
+const SHORT_FEED_BYTES: usize = 16 << 10;
+
+/// A feed with no more watchers than this is narrow.
+pub const NARROW_WATCHERS: usize = 256;
+
+/// The work of recording or encoding an event, less its path.
+const EVENT_WORK: usize = work::NODE / 8;
+
+/// The work of adding a watcher to a feed. It is counted so low that a feed which has every
+/// connection does not end a slice, or else each change would visit them all again.
+const WATCHER_WORK: usize = 16;
+
+#[derive(Default)]
+pub struct Firing {
+    feeds: Vec<Feed>,
+    /// In the order in which they were first met, so that a simulated run can be replayed.
+    watchers: Vec<Watcher>,
+    /// The index of each of `watchers`.
+    indexes: HashMap<Caller, usize>,
+    lasting: LastingFeeds,
+    next_number: u64,
+    bytes: usize,
+    pub(super) work: usize,
+}
+
+/// The feeds of persistent and recursive watches that later changes are added to.
+#[derive(Default)]
+struct LastingFeeds {
+    /// The table's count of changes when these feeds got their watchers.
+    as_of: u64,
+    by_path: HashMap<(Arc<str>, WatchKind), usize>,
+    ancestors: AncestorSearch,
+}
+
+struct Watcher {
+    caller: Caller,
+    feeds: Vec<usize>,
+    /// The watcher has had the events with lower numbers.
+    first_number: u64,
+}
+
+/// What is left for one connection when the lock is released.
+pub struct Delivery {
+    pub to: Caller,
+    pub events: Result<SharedEvents, TooManyEvents>,
+    /// Whether any of the events is for only a few connections.
+    pub is_narrow: bool,
+}
+
+/// Some of a connection's events have been left out.
+pub struct TooManyEvents;
+
+impl Firing {
+    /// The work since the last call.
+    pub fn take_work(&mut self) -> usize {
+        mem::take(&mut self.work)
+    }
+
+    /// Visits a connection's events so far, which [`Firing::finish`] then leaves out.
+    pub fn take_events_of(
+        &mut self,
+        caller: Caller,
+        recipient: impl FnOnce() -> Recipient,
+        visit: impl FnMut(&Event),
+    ) -> Result<(), TooManyEvents> {
+        let Some(index) = self.indexes.get(&caller) else { return Ok(()) };
+        let watcher = &mut self.watchers[*index];
+        let first_number = mem::replace(&mut watcher.first_number, self.next_number);
+        if first_number == self.next_number {
+            return Ok(());
+        }
+        let feeds = || watcher.feeds.iter().map(|index| &self.feeds[*index]);
+        check_whole(feeds())?;
+        let numbers = (self.next_number - first_number) as usize;
+        self.work += EVENT_WORK * (numbers + watcher.feeds.len());
+        merge(feeds(), first_number, &recipient(), visit);
+        Ok(())
+    }
+
+    /// Hands out the events that have not been taken.
+    pub fn finish(self, recipient: impl Fn(Caller) -> Recipient) -> impl Iterator<Item = Delivery> {
+        let all_feeds = Vec::from_iter(self.feeds.into_iter().map(Arc::new));
+        let waiting = self.watchers.into_iter();
+        waiting.filter(move |watcher| watcher.first_number < self.next_number).map(move |watcher| {
+            let Watcher { caller, feeds, first_number } = watcher;
+            let feeds = Vec::from_iter(feeds.into_iter().map(|index| all_feeds[index].clone()));
+            let is_narrow = feeds.iter().any(|feed| feed.watcher_count <= NARROW_WATCHERS);
+            let events = check_whole(feeds.iter().map(Arc::as_ref)).map(|()| SharedEvents {
+                feeds,
+                first_number,
+                recipient: recipient(caller),
+            });
+            Delivery { to: caller, events, is_narrow }
+        })
+    }
+
+    /// Begins a feed for these watchers, unless there are none, and returns its index.
+    pub(super) fn new_feed(&mut self, watchers: &BTreeSet<Caller>) -> Option<usize> {
+        if watchers.is_empty() {
+            return None;
+        }
+        let feed = self.feeds.len();
+        self.feeds.push(Feed { watcher_count: watchers.len(), ..Feed::default() });
+        for &caller in watchers {
+            let index = *self.indexes.entry(caller).or_insert_with(|| {
+                let feeds = Vec::new();
+                self.watchers.push(Watcher { caller, feeds, first_number: 0 });
+                self.watchers.len() - 1
+            });
+            self.watchers[index].feeds.push(feed);
+        }
+        self.work += WATCHER_WORK * watchers.len();
+        Some(feed)
+    }
+
+    /// The feed of the persistent or recursive watches on this very path, if there are any.
+    pub(super) fn lasting_feed(
+        &mut self,
+        table: &mut WatchTable,
+        path: &str,
+        kind: WatchKind,
+    ) -> Option<usize> {
+        self.forget_outdated_feeds(table);
+        self.work += path.len();
+        table.watchers(path, kind)?;
+        let key = (table.watched_path(path)?.clone(), kind);
+        if let Some(feed) = self.lasting.by_path.get(&key) {
+            return Some(*feed);
+        }
+        // Otherwise a busy znode could gather watchers that have gone, and visit them for ever.
+        table.remove_abandoned(path, kind);
+        let feed = self.new_feed(table.watchers(path, kind)?)?;
+        self.lasting.by_path.insert(key, feed);
+        Some(feed)
+    }
+
+    /// Adds to `feeds` those of the recursive watches on a path and on its ancestors.
+    pub(super) fn recursive_feeds(
+        &mut self,
+        table: &mut WatchTable,
+        path: &str,
+        feeds: &mut Vec<usize>,
+    ) {
+        self.forget_outdated_feeds(table);
+        let mut ancestors = mem::take(&mut self.lasting.ancestors);
+        feeds.extend(
+            ancestors.of(path, |path| self.lasting_feed(table, path, WatchKind::Recursive)),
+        );
+        self.lasting.ancestors = ancestors;
+    }
+
+    /// Gives an event the next number, and adds it to some feeds.
+    pub(super) fn record(&mut self, feeds: &[usize], event: impl FnOnce(u64) -> Event) {
+        if feeds.is_empty() {
+            return;
+        }
+        let event = event(self.next_number);
+        self.next_number += 1;
+        for &feed in feeds {
+            let feed = &mut self.feeds[feed];
+            feed.is_cut_short |= self.bytes > MAX_BYTES && feed.bytes > SHORT_FEED_BYTES;
+            if !feed.is_cut_short {
+                feed.events.push(event.clone());
+                feed.bytes += event.frame_bytes();
+                self.bytes += event.frame_bytes();
+            }
+        }
+        self.work += EVENT_WORK * feeds.len();
+    }
+
+    /// The apply loop answers some reads, and those can set and remove watches between two changes.
+    fn forget_outdated_feeds(&mut self, table: &WatchTable) {
+        if self.lasting.as_of != table.lasting_changes() {
+            self.lasting = LastingFeeds { as_of: table.lasting_changes(), ..Default::default() };
+        }
+    }
+}
+
+fn check_whole<'a>(mut feeds: impl Iterator<Item = &'a Feed>) -> Result<(), TooManyEvents> {
+    if feeds.any(|feed| feed.is_cut_short) { Err(TooManyEvents) } else { Ok(()) }
+}

@@ -1,0 +1,77 @@
+//! Estimates of the work that applying a command takes.
+//!
+//! The apply loop yields after a certain amount of work, and the proposer lets only so much into
+//! the log at a time. The unit is the [throttle](crate::throttle)'s, which is about a nanosecond.
+//! No result of a command depends on these numbers.
+
+use paddock_proto::request::Envelope;
+use paddock_proto::{Identity, OpCode, SessionId};
+
+use super::command::Command;
+use super::machine::State;
+use super::outcome::Outcome;
+use super::tree::Tree;
+
+/// The work of a small command, and of each znode that a larger one touches.
+pub const NODE: usize = 1 << 10;
+
+/// A byte of data is copied a few times on its way.
+const COPIED_BYTE: usize = 4;
+
+/// A byte that may belong to the entries of an ACL, or to the steps of a multi.
+const PARSED_BYTE: usize = 16;
+
+/// Copying one pointer for a snapshot.
+const POINTER: usize = 32;
+
+/// What a session adds to the work of its writes.
+#[derive(Clone, Copy, Default)]
+pub struct SessionWork {
+    /// The sum of [`of_identity`] over the session's identities.
+    pub each_write: usize,
+    /// See [`of_session_end`].
+    pub close: usize,
+}
+
+/// Any write may compare an identity with an ACL, or copy it into one.
+pub fn of_identity(identity: &Identity) -> usize {
+    COPIED_BYTE * identity.id.len()
+}
+
+/// The work of deleting a session's ephemeral znodes.
+pub fn of_session_end(tree: &Tree, session: SessionId) -> usize {
+    NODE * tree.ephemeral_weight(session)
+}
+
+/// The work of a client's write, as far as that can be told without decoding it.
+pub fn of_write(request: &[u8], session: SessionWork) -> usize {
+    let parsed = PARSED_BYTE * request.len();
+    let own = match Envelope::open(request).ok().and_then(|envelope| envelope.opcode()) {
+        Some(OpCode::SET_DATA) => COPIED_BYTE * request.len(),
+        Some(OpCode::CLOSE_SESSION) => session.close,
+        // Each step, and each parent that is created, has a slash of its own in the request.
+        Some(OpCode::MULTI | OpCode::CREATE_WITH_PARENTS | OpCode::CONTEND) => {
+            parsed + NODE / 2 * request.iter().filter(|byte| **byte == b'/').count()
+        }
+        _ => parsed,
+    };
+    NODE.max(own) + session.each_write
+}
+
+/// The work that a command has taken, given the state and the outcome that it left.
+pub fn of_applied(command: &Command<'_>, state: &State, outcome: &Outcome) -> usize {
+    let own = match command {
+        Command::Write { caller, request } => {
+            let identities = state.session(caller.session).map(|session| session.identities());
+            let each_write = identities.unwrap_or_default().iter().map(of_identity).sum();
+            of_write(request, SessionWork { each_write, close: 0 })
+        }
+        // These visit every session, and the first also every page of znodes.
+        Command::HashState(_) | Command::RaiseVersion(_) => {
+            NODE + POINTER * (state.sessions.len() + state.tree.pages().len())
+        }
+        _ => NODE,
+    };
+    // A znode that comes or goes makes two changes.
+    own.max(NODE / 2 * outcome.change_count()) + outcome.answer_bytes().len()
+}

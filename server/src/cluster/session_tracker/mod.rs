@@ -50,7 +50,7 @@ use paddock_proto::SessionId;
 use serde::{Deserialize, Serialize};
 
 use crate::raft::{IdleTimes, Leadership, Succession};
-use crate::state::State;
+use crate::state::{State, work};
 use clock::{Reading, ServingClock};
 
 /// An expiry that has not been applied by then is proposed again.
@@ -61,6 +61,14 @@ const EXAMINE_WITHIN: Duration = Duration::from_secs(60);
 
 /// Further expiries wait for the next tick, so that a flood of them cannot hold up the log.
 const MAX_EXPIRIES_PER_TICK: usize = 1000;
+
+/// A session whose end takes more [work] than this is costly. Costly sessions are expired at no more
+/// than so much work a tick on average, and the others do not wait for them.
+const COSTLY_WORK: usize = 8 * work::NODE;
+const COSTLY_WORK_PER_TICK: usize = 16 << 20;
+
+/// A costly session that has to wait is examined again at the next tick.
+const COSTLY_WAIT: Duration = Duration::from_millis(1);
 
 /// Each step of a tick stops after this many sessions, so that it cannot hold up the runtime.
 const MAX_SESSIONS_PER_STEP: usize = 10_000;
@@ -86,6 +94,8 @@ struct Deadlines {
     /// The predecessor's idle times that are not yet in `sessions`, and when they were accepted.
     inherited: vec::IntoIter<(SessionId, u32)>,
     inherited_at: Reading,
+    /// The work of costly expiries that the ticks so far have not made up for.
+    costly_work: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -251,6 +261,7 @@ impl Deadlines {
 
     fn find_overdue(&mut self, state: &State, now: Reading) -> Overdue {
         let mut overdue = Overdue::default();
+        self.costly_work = self.costly_work.saturating_sub(COSTLY_WORK_PER_TICK);
         for _ in 0..MAX_SESSIONS_PER_STEP {
             let is_full = overdue.new.len() + overdue.repeated.len() == MAX_EXPIRIES_PER_TICK;
             if is_full || self.queue.first().is_none_or(|(examine_at, _)| *examine_at > now) {
@@ -267,11 +278,17 @@ impl Deadlines {
             if tracked.phase == Phase::Expiring {
                 overdue.repeated.push(id);
             } else if deadline <= now {
-                overdue.new.push(id);
-                tracked.phase = Phase::Expiring;
+                let work = work::of_session_end(state.tree(), id);
+                let is_costly = work > COSTLY_WORK;
+                if !is_costly || self.costly_work < COSTLY_WORK_PER_TICK {
+                    self.costly_work += if is_costly { work } else { 0 };
+                    overdue.new.push(id);
+                    tracked.phase = Phase::Expiring;
+                }
             }
             tracked.examine_at = match tracked.phase {
                 Phase::Expiring => now + PROPOSE_AGAIN_AFTER,
+                _ if deadline <= now => now + COSTLY_WAIT,
                 Phase::Untouched | Phase::Touched => deadline.min(now + EXAMINE_WITHIN),
             };
             self.queue.insert((tracked.examine_at, id));

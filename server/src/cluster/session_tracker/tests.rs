@@ -1,8 +1,8 @@
-use paddock_proto::Password;
+use paddock_proto::{Acl, Password, Zxid};
 
 use super::clock::MAX_TICK_GAP;
 use super::*;
-use crate::state::{Command, Outcome};
+use crate::state::{Command, Kind, Meta, Outcome};
 
 const TIMEOUT_MS: u64 = 2000;
 const TICK_MS: u64 = 100;
@@ -206,4 +206,27 @@ fn a_crowd_is_tracked_and_expired_over_several_ticks_and_the_rest_can_still_be_c
     assert!(leader.confirms());
     let later: usize = (0..15).map(|_| leader.tick_after(TICK_MS).new.len()).sum();
     assert_eq!(MAX_EXPIRIES_PER_TICK + later, leader.state.sessions().len() - 1);
+}
+
+#[test]
+fn sessions_with_many_ephemeral_nodes_expire_one_after_another_and_hold_up_no_other() {
+    let mut leader = Leader::new();
+    let costly = [leader.session, open_session(&mut leader.state)];
+    let cheap = open_session(&mut leader.state);
+    let mut insert = |path: &str, kind| {
+        assert!(leader.state.insert(path, None, &Acl::open(), Meta::new(kind, Zxid(1), 0)).is_ok());
+    };
+    let parent = format!("/{}", "p".repeat(16_000));
+    insert(&parent, Kind::Persistent);
+    for session in costly {
+        for number in 0..600 {
+            insert(&format!("{parent}/{session}-{number}"), Kind::Ephemeral(session));
+        }
+    }
+    assert!(!leader.expires_after(0));
+    leader.serve_for(TIMEOUT_MS - TICK_MS);
+
+    assert_eq!(leader.tick_after(TICK_MS).new, [costly[0], cheap]);
+    assert_eq!(leader.tick_after(TICK_MS).new, []);
+    assert_eq!(leader.tick_after(TICK_MS).new, [costly[1]]);
 }

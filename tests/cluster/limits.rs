@@ -80,7 +80,8 @@ async fn a_request_that_would_swell_inside_the_server_is_refused_whole() -> Resu
 
 #[tokio::test]
 async fn a_list_of_ephemerals_that_is_far_larger_than_the_tree_is_refused() -> Result<()> {
-    let cluster = start(1).await?;
+    // From cluster version 2 on, a session cannot create so many.
+    let cluster = start_with(1, |config| config.max_cluster_version(1)).await?;
     let client = connect(&cluster).await?;
     // The tree stores the parent's long name once, but the list would repeat it for 4,260 children.
     let parent = format!("/{}", "p".repeat(16_000));

@@ -149,8 +149,8 @@ async fn connections_sessions_and_watches_are_listed() -> Result<()> {
     assert!(full.ends_with(")\n\n"), "{full}");
 
     assert_eq!(ask("wchs").await, "1 connections watching 2 paths\nTotal watches:2\n");
-    assert_eq!(ask("wchc").await, format!("{id}\n\t/mine\n\t/\u{fffd}[2J\n\n"));
-    assert!(ask("wchp").await.starts_with(&format!("/mine\n\t{id}\n")));
+    assert_eq!(ask("wchc").await, format!("{id}\n\t/\u{fffd}[2J\n\t/mine\n\n"));
+    assert_eq!(ask("wchp").await, format!("/\u{fffd}[2J\n\t{id}\n/mine\n\t{id}\n\n"));
     assert_contains(ask("dump").await, &format!("Sessions with Ephemerals (1):\n{id}:\n\t/mine\n"));
     assert!(ask("envi").await.starts_with("Environment:\nzookeeper.version=3.9."));
     assert_eq!(ask("isro").await, "rw");

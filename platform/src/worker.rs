@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::mpsc;
-use std::thread::{self, JoinHandle};
+use std::thread::{self, JoinHandle, ThreadId};
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -17,6 +17,12 @@ pub type Job = Box<dyn FnOnce() + Send>;
 pub trait Worker: Send + Sync {
     /// Queues a job. After [`Worker::stop`] the job is dropped instead.
     fn submit(&self, job: Job);
+
+    /// Drops a value on the worker, because dropping it may block. Closing a large file that has
+    /// been deleted does, for as long as it takes to free the file's blocks.
+    fn dispose(&self, value: Box<dyn Send>) {
+        self.submit(Box::new(move || drop(value)));
+    }
 
     /// Finishes the queued jobs and ends the worker.
     fn stop(&self) -> BoxFuture<'_, ()>;
@@ -34,9 +40,13 @@ impl dyn Worker {
     }
 }
 
-/// A worker with a thread of its own, or `None` once it has been stopped. Unlike tokio's blocking
-/// pool the thread can be joined, so a stopped server leaves no thread behind.
-pub(crate) struct Thread(Mutex<Option<Running>>);
+/// A worker with a thread of its own. Unlike tokio's blocking pool the thread can be joined, so a
+/// stopped server leaves no thread behind.
+pub(crate) struct Thread {
+    id: ThreadId,
+    /// This is `None` once the worker has been stopped.
+    running: Mutex<Option<Running>>,
+}
 
 struct Running {
     jobs: mpsc::Sender<Job>,
@@ -55,20 +65,31 @@ impl Thread {
             }
             drop(running);
         })?;
-        Ok(Self(Mutex::new(Some(Running { jobs, ended, thread }))))
+        let id = thread.thread().id();
+        Ok(Self { id, running: Mutex::new(Some(Running { jobs, ended, thread })) })
     }
 }
 
 impl Worker for Thread {
     fn submit(&self, job: Job) {
-        if let Some(running) = &*self.0.lock() {
-            // The send fails only if an earlier job has panicked, and then this job is dropped.
-            running.jobs.send(job).ok();
+        let running = self.running.lock();
+        let Some(Running { jobs, .. }) = &*running else { return };
+        // The send fails only if an earlier job has panicked. This job is then dropped without the
+        // lock, since what it holds may submit another.
+        let unsent = jobs.send(job);
+        drop(running);
+        drop(unsent);
+    }
+
+    /// A job's own values go at once, so that a file's room is free for the rest of that job.
+    fn dispose(&self, value: Box<dyn Send>) {
+        if thread::current().id() != self.id {
+            self.submit(Box::new(move || drop(value)));
         }
     }
 
     fn stop(&self) -> BoxFuture<'_, ()> {
-        let running = self.0.lock().take();
+        let running = self.running.lock().take();
         Box::pin(async {
             let Some(Running { jobs, ended, thread }) = running else { return };
             // Closing the queue ends the thread's loop once the remaining jobs have run.

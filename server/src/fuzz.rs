@@ -13,7 +13,7 @@ use paddock_proto::*;
 use crate::config::ServerLine;
 use crate::import::fuzz as import;
 use crate::state::{Arrival, Caller, ClusterVersion, Command, Loader, Outcome, State, public};
-use crate::storage::{ImmutableReader, OpenFile};
+use crate::storage::{BlockingFile, ImmutableReader};
 use crate::{Config, encoding};
 
 /// One thing to fuzz.
@@ -167,7 +167,7 @@ fn backup_samples() -> Vec<Vec<u8>> {
 /// Reads the bytes as the checksummed blocks of a snapshot or a backup.
 fn backup_file(bytes: &[u8]) {
     let file = Arc::new(temporary_file(bytes).into_file());
-    let file = OpenFile { path: "backup".into(), file };
+    let file = BlockingFile::new("backup".into(), file);
     if let Ok(mut reader) = ImmutableReader::new(&file) {
         while let Ok(Some(_)) = reader.next_block() {}
     }

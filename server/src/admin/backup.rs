@@ -68,7 +68,7 @@ impl Backups {
         let written = self.files.run(move |dir| {
             let file = state_file::write(dir.files.scratch("backup")?, &label, snapshot)?;
             let length = file.size()?;
-            Ok((file, length))
+            Ok((dir.keep_open(file), length))
         });
         let (file, length) =
             written.await.flatten().map_err(|error| Refusal::Impossible(error.to_string()))?;

@@ -29,7 +29,7 @@ impl Ticker {
             // A bootstrap snapshot stands at index 0. Once a later entry is committed, a majority
             // has it.
             if self.replicated.last_applied().is_some_and(|entry| entry.index > 0) {
-                self.snapshots.remove_bootstrap_snapshot().await?;
+                self.snapshots.remove_bootstrap_snapshot();
             }
             self.leader_duties.tick().await?;
         }

@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
+use paddock_platform::SystemDisk;
 use paddock_proto::SessionId;
 use tempfile::TempDir;
 
-use crate::storage::Doing;
+use crate::storage::{Doing, on_own_thread};
 use crate::{Config, ConfigError, Role, Server, ServerError, ServerId};
 pub use link::ClientLink;
 use member::LocalMember;
@@ -36,7 +37,7 @@ pub struct LocalCluster {
     members: Vec<LocalMember>,
     data_dir: PathBuf,
     /// Removes `data_dir` when the cluster is dropped, if that directory is a temporary one.
-    _temporary: Option<TempDir>,
+    temporary: Option<TempDir>,
 }
 
 /// The options for a [`LocalCluster`]. [`LocalCluster::builder`] makes one.
@@ -86,17 +87,17 @@ impl LocalClusterBuilder {
         if self.size == 0 || ports_end > 1 << u16::BITS {
             return Err(ConfigError::ClusterSize.into());
         }
-        let (data_dir, _temporary) = match &self.data_dir {
+        let (data_dir, temporary) = match &self.data_dir {
             Some(data_dir) => (data_dir.clone(), None),
             None => {
-                let dir =
-                    TempDir::with_prefix("paddock-").doing("create", &std::env::temp_dir())?;
+                let created = on_own_thread(&SystemDisk, || TempDir::with_prefix("paddock-")).await;
+                let dir = created.flatten().doing("create", &std::env::temp_dir())?;
                 (dir.path().into(), Some(dir))
             }
         };
         let configs = (0..self.size as u16).map(|index| self.config_of(index, &data_dir));
         let members = LocalMember::bind_all(configs.collect()).await?;
-        let mut cluster = LocalCluster { members, data_dir, _temporary };
+        let mut cluster = LocalCluster { members, data_dir, temporary };
         match cluster.start_all().await {
             Ok(()) => Ok(cluster),
             Err(error) => {
@@ -248,6 +249,10 @@ impl LocalCluster {
     /// Stops every member, and removes the data if it is temporary. No task or thread is left.
     pub async fn shutdown(mut self) {
         join_all(self.members.drain(..).map(LocalMember::close)).await;
+        if let Some(dir) = self.temporary.take() {
+            // If no thread can be started, the directory is removed on this one.
+            on_own_thread(&SystemDisk, move || drop(dir)).await.ok();
+        }
     }
 
     async fn start_all(&mut self) -> Result<(), ServerError> {

@@ -16,7 +16,10 @@ use super::state_file::{self, BootstrapSnapshot, Label};
 use super::types::{SnapshotMeta, Types};
 use crate::Config;
 use crate::state::{ClusterVersion, State, StateSnapshot};
-use crate::storage::{AsyncDir, BOOTSTRAP_SNAPSHOT, Doing, OpenFile, SNAPSHOT, StorageError};
+use crate::storage::{
+    AsyncDir, BOOTSTRAP_SNAPSHOT, BlockingDir, BlockingFile, Doing, OpenFile, SNAPSHOT,
+    StorageError,
+};
 
 pub struct Snapshots {
     files: AsyncDir,
@@ -34,21 +37,25 @@ struct Saved {
 }
 
 impl Snapshots {
-    /// Loads the state from the snapshot, or gives an empty state if there is none. It blocks.
-    pub(super) fn open(files: AsyncDir, config: &Config) -> Result<(Self, State), StorageError> {
+    /// Loads the state from the snapshot, or gives an empty state if there is none.
+    pub(super) fn open(
+        dir: &BlockingDir,
+        files: AsyncDir,
+        config: &Config,
+    ) -> Result<(Self, State), StorageError> {
         let snapshots = Self {
             max_version: config.max_cluster_version,
             clock: config.platform.clock.clone(),
             current: Mutex::default(),
-            bootstrap: Mutex::new(BootstrapSnapshot::find(&files.dir.files)?),
+            bootstrap: Mutex::new(BootstrapSnapshot::find(dir)?),
             files,
         };
-        let Some(file) = snapshots.files.dir.files.open_if_present(SNAPSHOT)? else {
+        let Some(file) = dir.files.open_if_present(SNAPSHOT)? else {
             return Ok((snapshots, State::default()));
         };
         let (label, state) = snapshots.read(&file)?;
         let progress = snapshots.progress_in(label, &file)?;
-        *snapshots.current.lock() = Some(Saved { progress, file });
+        *snapshots.current.lock() = Some(Saved { progress, file: dir.keep_open(file) });
         Ok((snapshots, state))
     }
 
@@ -67,12 +74,16 @@ impl Snapshots {
     }
 
     /// Call it only once a majority has the snapshot that was made of the bootstrap snapshot.
-    pub async fn remove_bootstrap_snapshot(&self) -> io::Result<()> {
+    pub fn remove_bootstrap_snapshot(&self) {
         let had_one = self.bootstrap.lock().take().is_some();
         if had_one {
-            self.files.run(|dir| dir.files.remove(BOOTSTRAP_SNAPSHOT)).await??;
+            // Nothing waits for this job, which may be queued behind a snapshot.
+            drop(self.files.run(|dir| {
+                if let Err(error) = dir.files.remove(BOOTSTRAP_SNAPSHOT) {
+                    tracing::warn!("the bootstrap snapshot stays until the next start: {error}");
+                }
+            }));
         }
-        Ok(())
     }
 
     /// Records the member's cluster. It fails if a snapshot has been installed meanwhile, since
@@ -102,52 +113,62 @@ impl Snapshots {
         file: OpenFile,
     ) -> io::Result<(Progress, State)> {
         let snapshots = self.clone();
-        Ok(self.files.thread.run(move || snapshots.load_and_save(meta, &file)).await??)
+        Ok(self.files.run(move |dir| snapshots.load_and_save(dir, meta, file)).await??)
     }
 
     /// Frees a state or snapshots of it on the I/O thread, since freeing a large one takes a while.
     pub fn drop_in_background(&self, state: impl Send + 'static) {
-        self.files.thread.submit(Box::new(move || drop(state)));
+        self.files.thread.dispose(Box::new(state));
     }
 
     fn load_and_save(
         &self,
+        dir: &BlockingDir,
         meta: SnapshotMeta,
-        file: &OpenFile,
+        source: OpenFile,
     ) -> Result<(Progress, State), StorageError> {
-        let (label, mut state) = self.read(file)?;
+        let file = dir.blocking(&source);
+        let (label, mut state) = self.read(&file)?;
         let progress = if let Label::Bootstrap(_) = label {
             state.begin_new_cluster(self.clock.unix_millis());
             let SnapshotMeta { last_log_id, last_membership } = meta;
             Progress { last_entry: last_log_id, membership: last_membership, ..Progress::default() }
         } else {
-            self.progress_in(label, file)?
+            self.progress_in(label, &file)?
         };
-        self.save(progress.clone(), state.snapshot())?;
+        // Closing a received file frees its room for the one that is about to be written.
+        drop((file, source));
+        self.save(dir, progress.clone(), state.snapshot())?;
         Ok((progress, state))
     }
 
-    fn read(&self, file: &OpenFile) -> Result<(Label, State), StorageError> {
+    fn read(&self, file: &BlockingFile) -> Result<(Label, State), StorageError> {
         let (label, state) = state_file::read(file)?;
         state.version().check_within(self.max_version).doing("load", &file.path)?;
         Ok((label, state))
     }
 
-    fn save(&self, progress: Progress, state: StateSnapshot) -> Result<(), StorageError> {
+    fn save(
+        &self,
+        dir: &BlockingDir,
+        progress: Progress,
+        state: StateSnapshot,
+    ) -> Result<(), StorageError> {
         let is_outdated = progress.last_entry < self.progress().last_entry;
         if is_outdated {
             return Ok(());
         }
-        let dir = &self.files.dir;
         let label = Label::Snapshot(dir.cluster(), Box::new(progress.clone()));
         let temporary = state_file::write(dir.files.create_temporary(SNAPSHOT)?, &label, state)?;
-        let file = dir.files.fsync_and_rename(temporary, SNAPSHOT)?;
-        *self.current.lock() = Some(Saved { progress, file });
+        let file = dir.keep_open(dir.files.fsync_and_rename(temporary, SNAPSHOT)?);
+        let replaced = self.current.lock().replace(Saved { progress, file });
+        // Closing the old file takes a while, so it must not happen under the lock.
+        drop(replaced);
         Ok(())
     }
 
     /// The progress in the label of a snapshot, which must be of this member's cluster.
-    fn progress_in(&self, label: Label, file: &OpenFile) -> Result<Progress, StorageError> {
+    fn progress_in(&self, label: Label, file: &BlockingFile) -> Result<Progress, StorageError> {
         match label {
             Label::Snapshot(cluster, progress) if cluster == self.files.dir.cluster() => {
                 Ok(*progress)
@@ -169,7 +190,7 @@ impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
     async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, OpenFile>> {
         if let Some((progress, state)) = self.unsaved.take() {
             let snapshots = self.snapshots.clone();
-            self.snapshots.files.thread.run(move || snapshots.save(progress, state)).await??;
+            self.snapshots.files.run(move |dir| snapshots.save(dir, progress, state)).await??;
         }
         Ok(self.snapshots.current().expect("this snapshot or a later one has been saved"))
     }

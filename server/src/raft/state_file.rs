@@ -15,8 +15,8 @@ use super::progress::Progress;
 use crate::encoding;
 use crate::state::{Loader, Record, State, StateSnapshot};
 use crate::storage::{
-    BOOTSTRAP_SNAPSHOT, DataDir, Doing, Folder, ImmutableReader, ImmutableWriter, OpenFile,
-    StorageError,
+    BOOTSTRAP_SNAPSHOT, BlockingDir, BlockingFile, DataDir, Doing, ImmutableReader,
+    ImmutableWriter, OpenFile, StorageError,
 };
 
 /// With this many decoded blocks waiting to be loaded, the reader waits too.
@@ -64,25 +64,25 @@ impl BootstrapSnapshot {
         Ok(())
     }
 
-    /// Opens the folder's bootstrap snapshot, if it has one. Every checksum is checked here, so
+    /// Opens the member's bootstrap snapshot, if it has one. Every checksum is checked here, so
     /// that corruption is reported by the member that has the file, and not by one that is sent it.
-    pub(super) fn find(folder: &Folder) -> Result<Option<Self>, StorageError> {
-        let Some(file) = folder.open_if_present(BOOTSTRAP_SNAPSHOT)? else { return Ok(None) };
+    pub(super) fn find(dir: &BlockingDir) -> Result<Option<Self>, StorageError> {
+        let Some(file) = dir.files.open_if_present(BOOTSTRAP_SNAPSHOT)? else { return Ok(None) };
         let mut reader = ImmutableReader::new(&file)?;
         let Label::Bootstrap(summary) = reader.next_value()? else {
             return Err(reader.damaged("it is no bootstrap snapshot"));
         };
         while reader.next_block()?.is_some() {}
-        Ok(Some(Self { summary, file }))
+        Ok(Some(Self { summary, file: dir.keep_open(file) }))
     }
 }
 
 /// Fills an empty file. It blocks.
 pub fn write(
-    empty: OpenFile,
+    empty: BlockingFile,
     label: &Label,
     mut state: StateSnapshot,
-) -> Result<OpenFile, StorageError> {
+) -> Result<BlockingFile, StorageError> {
     let mut writer = ImmutableWriter::new(empty)?;
     writer.push(label)?;
     writer.end_block()?;
@@ -93,7 +93,7 @@ pub fn write(
 }
 
 /// Loads a file. It blocks: the caller's thread reads and decodes, while another builds the state.
-pub fn read(file: &OpenFile) -> Result<(Label, State), StorageError> {
+pub fn read(file: &BlockingFile) -> Result<(Label, State), StorageError> {
     let mut reader = ImmutableReader::new(file)?;
     let label = reader.next_value()?;
     thread::scope(|scope| {

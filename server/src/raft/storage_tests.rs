@@ -129,6 +129,7 @@ async fn a_crash_between_an_install_and_its_purge_leaves_a_log_that_goes_on() ->
                 Progress { last_entry: Some(blank(2, 500).log_id), ..Progress::default() };
             store.snapshots.builder(progress, State::default().snapshot()).build_snapshot().await?;
         }
+        drop(store);
         workers.stop().await;
     }
     Ok(())
@@ -193,9 +194,8 @@ async fn an_entry_whose_file_has_been_replaced_is_an_error_and_not_a_gap() -> io
         let entry = Entry { log_id: LogId::new(leadership(1), index), payload };
         live.log.blocking_append([entry]).await.map_err(io::Error::other)?;
     }
-    let names = copy.files.dir.wal.list()?;
-    let first_segment = names.into_iter().filter(|name| name.starts_with("log-")).min().unwrap();
-    let [from, to] = [&copy, &live].map(|store| store.files.dir.wal.path().join(&first_segment));
+    let first_segment = "log-0000000000000000";
+    let [from, to] = [&copy, &live].map(|store| store.files.dir.wal_path().join(first_segment));
     std::fs::copy(from, to)?;
 
     let error = live.log.try_get_log_entries(0..1).await.unwrap_err();

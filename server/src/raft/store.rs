@@ -10,16 +10,14 @@ use super::replicated::Replicated;
 use super::snapshots::Snapshots;
 use crate::Config;
 use crate::state::State;
-use crate::storage::{AsyncDir, DataDir, Doing, SNAPSHOT, StorageError};
+use crate::storage::{AsyncDir, DataDir, Doing, SNAPSHOT, StorageError, WalThreads};
 
 /// A member's I/O threads. There are several, so that an fsync of the WAL waits for nothing else.
 #[derive(Clone)]
 pub struct Workers {
-    /// Writes and fsyncs the WAL.
-    fsync: Arc<dyn Worker>,
-    /// Makes, reads and removes the WAL's segments.
-    segments: Arc<dyn Worker>,
-    /// Handles snapshots and the other files.
+    /// Its read thread also reads the files that are sent.
+    wal: WalThreads,
+    /// Writes, loads and closes snapshots and the other files.
     files: Arc<dyn Worker>,
     /// Reads other members' keys, if members prove themselves by key, so that no handshake waits
     /// for a snapshot.
@@ -31,8 +29,11 @@ impl Workers {
         let start =
             |name| config.platform.disk.worker(name).doing("start a thread for", &config.data_dir);
         Ok(Self {
-            fsync: start("paddock-sync")?,
-            segments: start("paddock-segment")?,
+            wal: WalThreads {
+                fsync: start("paddock-sync")?,
+                read: start("paddock-read")?,
+                segments: start("paddock-segment")?,
+            },
             files: start("paddock-snap")?,
             keys: if config.authenticates_by_key_file() {
                 Some(start("paddock-keys")?)
@@ -42,9 +43,11 @@ impl Workers {
         })
     }
 
+    /// Drop the [`Store`] and all its parts first, so that the threads can close its files.
     pub async fn stop(&self) {
-        // The fsync thread goes first, because it gives jobs to the segments' thread.
-        for worker in [&self.fsync, &self.segments, &self.files].into_iter().chain(&self.keys) {
+        // The WAL's threads go first, because their last job may let go of the data directory.
+        self.wal.stop().await;
+        for worker in [&self.files].into_iter().chain(&self.keys) {
             worker.stop().await;
         }
     }
@@ -91,22 +94,27 @@ impl Loaded {
         let path = &config.data_dir;
         let opening_dir = workers.files.run({
             let config = config.clone();
-            move || DataDir::open(&config)
+            let thread = workers.files.clone();
+            move || DataDir::open(&config, &thread)
         });
         let dir = Arc::new(opening_dir.await.doing("open", path)??);
-        let files = AsyncDir { dir: dir.clone(), thread: workers.files.clone() };
+        let files = AsyncDir {
+            dir: dir.clone(),
+            thread: workers.files.clone(),
+            read_thread: workers.wal.read.clone(),
+        };
 
         // The snapshot and the log are read side by side, on two threads.
-        let opening_snapshots = workers.files.run({
+        let opening_snapshots = files.run({
             let files = files.clone();
             let config = config.clone();
-            move || Snapshots::open(files, &config)
+            move |dir| Snapshots::open(dir, files, &config)
         });
-        let opening_log = workers.segments.run({
+        let opening_log = workers.wal.segments.run({
             let dir = dir.clone();
-            let workers = workers.clone();
+            let threads = workers.wal.clone();
             let clock = config.platform.clock.clone();
-            move || LogStore::open(&dir, workers.fsync, workers.segments, clock)
+            move || LogStore::open(&dir, threads, clock)
         });
         let opened_snapshots = opening_snapshots.await.doing("open", path)?;
         let opened_log = opening_log.await.doing("open", path)?;
@@ -117,10 +125,10 @@ impl Loaded {
         let snapshot_end = snapshots.progress().last_entry;
         if snapshot_end < log.purged() {
             let problem = "it is missing, or older than the log needs";
-            return Err(StorageError::damaged(&dir.files.path().join(SNAPSHOT), problem));
+            return Err(StorageError::damaged(&dir.files_path().join(SNAPSHOT), problem));
         }
         if let Some(snapshot_end) = snapshot_end {
-            log.continue_from(snapshot_end).doing("write", dir.wal.path())?;
+            log.continue_from(snapshot_end).doing("write", dir.wal_path())?;
         }
         Ok(Self { files, log, snapshots, state })
     }

@@ -12,7 +12,7 @@ use paddock_proto::Zxid;
 use crate::raft::Replayed;
 use crate::raft::state_file::{self, BootstrapSnapshot, Label};
 use crate::state::State;
-use crate::storage::{Doing, OpenFile, StorageError};
+use crate::storage::{BlockingFile, Doing, StorageError};
 pub use survivor::Survivor;
 use survivor::most_up_to_date;
 
@@ -146,7 +146,7 @@ pub async fn recover(
 fn read_backup(path: &Path) -> Result<(State, Restored), StorageError> {
     let bad = |problem| StorageError::BadBackup { path: path.into(), problem };
     let file = Arc::new(std::fs::File::open(path).doing("open", path)?);
-    match state_file::read(&OpenFile { path: path.into(), file }) {
+    match state_file::read(&BlockingFile::new(path.into(), file)) {
         Ok((Label::Backup { taken_at_ms, longest_lease }, mut state)) => {
             let restored = leave_old_cluster(&mut state, Some(taken_at_ms), longest_lease);
             Ok((state, restored))

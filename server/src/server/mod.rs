@@ -92,7 +92,7 @@ impl Server {
     pub async fn check(config: &Config) -> Result<(), ServerError> {
         config.validate()?;
         check_exposure(config).await?;
-        Ok(DataDir::inspect(config)?)
+        Ok(DataDir::inspect(config).await?)
     }
 
     /// What would not stop a start, but needs putting right: a list of servers that differs from
@@ -253,7 +253,12 @@ impl Server {
 
     /// Stops as a crash would.
     pub(crate) async fn halt(self) {
-        self.resources.release().await;
+        self.into_resources().release().await;
+    }
+
+    /// Lets go of everything else, while the I/O threads are still there to close its files.
+    fn into_resources(self) -> Resources {
+        self.resources
     }
 
     pub(crate) fn propose_expiry(&self, session: SessionId) {

@@ -6,49 +6,46 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use paddock_platform::{Disk, planted_bug};
+use paddock_platform::{Disk, Worker, planted_bug};
 use paddock_proto::ClusterId;
 use parking_lot::Mutex;
 
 use super::error::{Doing, StorageError};
-use super::file::OpenFile;
+use super::file::BlockingFile;
 use super::folder::Folder;
 use super::identity::{Disqualification, Identity, MemberId};
 use super::incarnation::{Incarnations, Watermark};
-use super::layout::{
-    ADMIN_TOKEN, BOOTSTRAP_SNAPSHOT, FOLDER, IDENTITY, SERVED_MARKER, SNAPSHOT, WAL_FOLDER,
-};
+use super::layout::{BOOTSTRAP_SNAPSHOT, FOLDER, IDENTITY, SERVED_MARKER, SNAPSHOT, WAL_FOLDER};
+use super::threads::{DroppedOn, on_own_thread};
 use super::{ownership, segment};
 use crate::config::{Config, ServerId};
 
-const SERVED_MARKER_TEXT: &str = "A Paddock member has served clients from this directory. If a new \
-                               cluster forms here, it waits until the old one's locks have lapsed.\n";
-
-/// A member's directories. Methods that only read the identity do not block, and all others do.
+/// A member's directories. No method that takes `self` blocks, since those are all on
+/// [`BlockingDir`](super::BlockingDir).
 pub struct DataDir {
     /// The folder that holds everything but the WAL.
-    pub files: Folder,
+    pub(super) files: DroppedOn<Folder>,
     /// The folder that holds the WAL.
-    pub wal: Folder,
+    pub(super) wal: DroppedOn<Folder>,
     /// Whether a member had served clients from this directory before this start.
     pub has_served: bool,
-    disk: Arc<dyn Disk>,
+    pub(super) disk: Arc<dyn Disk>,
     /// The configured `dataDir`.
-    root: PathBuf,
-    identity: Mutex<Identity>,
+    pub(super) root: PathBuf,
+    pub(super) identity: Mutex<Identity>,
 }
 
 impl DataDir {
     /// Locks the configured server's directories. At the first start it creates them, and gives
-    /// them a new identity.
-    pub fn open(config: &Config) -> Result<Self, StorageError> {
+    /// them a new identity. It blocks. The directories will be unlocked on `thread`.
+    pub fn open(config: &Config, thread: &Arc<dyn Worker>) -> Result<Self, StorageError> {
         // This check comes before the folders are created, so a refused directory stays as it was.
         ownership::check(config)?;
         let disk = &config.platform.disk;
         let files = Folder::open(disk, config.data_dir.join(FOLDER))?;
         let wal = Folder::open(disk, config.log_dir().join(WAL_FOLDER))?;
         // A marker that cannot be opened counts as present, which can only make a new cluster wait.
-        let marker = OpenFile::open_if_found(&**disk, config.data_dir.join(SERVED_MARKER));
+        let marker = BlockingFile::open_if_found(&**disk, config.data_dir.join(SERVED_MARKER));
         let has_served = !matches!(marker, Ok(None));
 
         let identity = match files.open_if_present(IDENTITY)? {
@@ -61,8 +58,8 @@ impl DataDir {
         files.clean_up_after_crash()?;
         wal.clean_up_after_crash()?;
         Ok(Self {
-            files,
-            wal,
+            files: DroppedOn::new(thread, files),
+            wal: DroppedOn::new(thread, wal),
             has_served,
             disk: disk.clone(),
             root: config.data_dir.clone(),
@@ -71,13 +68,15 @@ impl DataDir {
     }
 
     /// Refuses directories that are ZooKeeper's or another server's, without locking or writing.
-    pub fn inspect(config: &Config) -> Result<(), StorageError> {
-        ownership::check(config)
+    pub async fn inspect(config: &Config) -> Result<(), StorageError> {
+        let checked = config.clone();
+        let checking = on_own_thread(&*config.platform.disk, move || ownership::check(&checked));
+        checking.await.doing("open", &config.data_dir)?
     }
 
     /// Reads which server the data directory at `root` belongs to.
     pub fn owner(disk: &Arc<dyn Disk>, root: &Path) -> Result<ServerId, StorageError> {
-        let file = OpenFile::open(&**disk, root.join(FOLDER).join(IDENTITY))?;
+        let file = BlockingFile::open(&**disk, root.join(FOLDER).join(IDENTITY))?;
         Ok(Identity::read(&file)?.member.server)
     }
 
@@ -95,6 +94,15 @@ impl DataDir {
         Ok(folder)
     }
 
+    /// The folder that holds everything but the WAL.
+    pub fn files_path(&self) -> &Path {
+        self.files.path()
+    }
+
+    pub fn wal_path(&self) -> &Path {
+        self.wal.path()
+    }
+
     pub fn member(&self) -> MemberId {
         self.identity.lock().member
     }
@@ -104,29 +112,9 @@ impl DataDir {
         self.identity.lock().cluster
     }
 
-    pub fn join_cluster(&self, cluster: ClusterId) -> Result<(), StorageError> {
-        self.update_identity(|identity| identity.cluster = Some(cluster))
-    }
-
     /// How many times the member has started on this directory.
     pub fn starts(&self) -> u32 {
         self.identity.lock().starts
-    }
-
-    /// Counts a start, which begins an incarnation. The WAL must end at `log_offset`, and be
-    /// durable.
-    pub fn count_start(&self, nonce: u64, log_offset: u64) -> Result<(), StorageError> {
-        self.update_identity(|identity| {
-            identity.starts += 1;
-            identity.past_runs.incarnations.begin(identity.starts, nonce, log_offset);
-            identity.past_runs.wal_durable_to = log_offset;
-        })
-    }
-
-    /// Records that the WAL is durable up to `log_offset`, so that the next start cannot mistake
-    /// corruption in the last write for a torn write.
-    pub fn note_clean_stop(&self, log_offset: u64) -> Result<(), StorageError> {
-        self.update_identity(|identity| identity.past_runs.wal_durable_to = log_offset)
     }
 
     /// The offset up to which the WAL was durable at the last start or clean stop.
@@ -149,12 +137,7 @@ impl DataDir {
         self.identity.lock().past_runs.incarnations.clone()
     }
 
-    /// Records that no member may ever run on this directory again.
-    pub fn disqualify(&self, reason: Disqualification) -> Result<(), StorageError> {
-        self.update_identity(|identity| identity.past_runs.disqualification = Some(reason))
-    }
-
-    /// Fails with the recorded reason if this directory has been [disqualified](Self::disqualify).
+    /// Fails with the recorded reason if this directory has been disqualified.
     pub fn check_qualified(&self) -> Result<(), StorageError> {
         let Some(reason) = self.identity.lock().past_runs.disqualification else { return Ok(()) };
         let path = self.root.clone();
@@ -162,40 +145,6 @@ impl DataDir {
             Disqualification::Reverted { witness } => StorageError::Reverted { path, witness },
             Disqualification::Diverged { leader } => StorageError::Diverged { path, leader },
         })
-    }
-
-    /// Creates the marker from which a later start gets [`DataDir::has_served`].
-    pub fn mark_served(&self) -> Result<(), StorageError> {
-        let marker = OpenFile::create(&*self.disk, self.root.join(SERVED_MARKER))?;
-        // The text is only for people, so only the file's name needs an fsync.
-        marker.write(0, SERVED_MARKER_TEXT.as_bytes())?;
-        self.disk.sync_dir(&self.root).doing("sync", &self.root)
-    }
-
-    /// Writes the administrator's credential to its file, unless the file holds it already.
-    pub fn store_admin_token(&self, token: &str) -> Result<(), StorageError> {
-        let line = format!("{token}\n").into_bytes();
-        if let Some(file) = self.files.open_if_present(ADMIN_TOKEN)?
-            && file.read(0, line.len()).is_ok_and(|stored| stored == line)
-        {
-            return Ok(());
-        }
-        let temporary = self.files.create_temporary(ADMIN_TOKEN)?;
-        temporary.write(0, &line)?;
-        self.files.fsync_and_rename(temporary, ADMIN_TOKEN)?;
-        Ok(())
-    }
-
-    /// Changes the identity on disk, and then in memory.
-    ///
-    /// The lock is not held during the fsync, so readers never wait for the disk. Callers must
-    /// therefore not run concurrently, or one change could overwrite another.
-    fn update_identity(&self, change: impl FnOnce(&mut Identity)) -> Result<(), StorageError> {
-        let mut identity = self.identity.lock().clone();
-        change(&mut identity);
-        identity.write(&self.files)?;
-        *self.identity.lock() = identity;
-        Ok(())
     }
 }
 

@@ -1,28 +1,61 @@
-//! An open file whose errors name its path.
+//! Open files, in two forms that keep them from blocking the runtime.
+//!
+//! A [`BlockingFile`] reads and writes, but is not `Send`, so it cannot leave the job that has it.
+//! An [`OpenFile`] may go anywhere, but only a job on an I/O thread can use it, and it is closed on
+//! an I/O thread too.
 
 use std::io;
+use std::marker::PhantomData;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use paddock_platform::{Disk, File};
+use paddock_platform::{Disk, File, Worker};
 
 use super::error::{Doing, StorageError};
+use super::threads::DroppedOn;
 
-/// A [`File`] together with its path. All its methods block.
+/// Keeps a type on the thread that made it.
+pub(super) type NotSend = PhantomData<*const ()>;
+
+/// A file that async code may hold. Clones share it.
 #[derive(Clone)]
 pub struct OpenFile {
-    pub path: PathBuf,
-    pub file: Arc<dyn File>,
+    path: PathBuf,
+    file: Arc<DroppedOn<Arc<dyn File>>>,
 }
 
 impl OpenFile {
+    pub(super) fn new(file: BlockingFile, closing_thread: &Arc<dyn Worker>) -> Self {
+        Self { path: file.path, file: Arc::new(DroppedOn::new(closing_thread, file.file)) }
+    }
+
+    /// Call it only on an I/O thread.
+    pub(super) fn blocking(&self) -> BlockingFile {
+        BlockingFile::new(self.path.clone(), Arc::clone(&**self.file))
+    }
+}
+
+/// A [`File`] whose errors name its path. Its reads and writes block, and so does its drop.
+pub struct BlockingFile {
+    pub path: PathBuf,
+    file: Arc<dyn File>,
+    _not_send: NotSend,
+}
+
+impl BlockingFile {
+    pub fn new(path: PathBuf, file: Arc<dyn File>) -> Self {
+        Self { path, file, _not_send: PhantomData }
+    }
+
     /// Creates an empty file, or truncates the one that is there.
     pub(super) fn create(disk: &dyn Disk, path: PathBuf) -> Result<Self, StorageError> {
-        Ok(Self { file: disk.create(&path).doing("create", &path)?, path })
+        let file = disk.create(&path).doing("create", &path)?;
+        Ok(Self::new(path, file))
     }
 
     pub(super) fn open(disk: &dyn Disk, path: PathBuf) -> Result<Self, StorageError> {
-        Ok(Self { file: disk.open(&path).doing("open", &path)?, path })
+        let file = disk.open(&path).doing("open", &path)?;
+        Ok(Self::new(path, file))
     }
 
     pub(super) fn open_if_found(
@@ -30,7 +63,7 @@ impl OpenFile {
         path: PathBuf,
     ) -> Result<Option<Self>, StorageError> {
         let file = unless_not_found(disk.open(&path)).doing("open", &path)?;
-        Ok(file.map(|file| Self { path, file }))
+        Ok(file.map(|file| Self::new(path, file)))
     }
 
     pub fn size(&self) -> Result<u64, StorageError> {

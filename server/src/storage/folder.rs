@@ -11,7 +11,7 @@ use std::sync::Arc;
 use paddock_platform::{Disk, DiskLock};
 
 use super::error::{Doing, StorageError};
-use super::file::OpenFile;
+use super::file::BlockingFile;
 
 /// Ends the name of a temporary file. No start needs such a file from an earlier run.
 const TEMPORARY_SUFFIX: &str = ".draft";
@@ -64,11 +64,11 @@ impl Folder {
         Ok(self.list()?.iter().filter_map(|name| self.open_file(name).ok()?.size().ok()).sum())
     }
 
-    pub fn open_file(&self, name: &str) -> Result<OpenFile, StorageError> {
-        OpenFile::open(&*self.disk, self.path.join(name))
+    pub fn open_file(&self, name: &str) -> Result<BlockingFile, StorageError> {
+        BlockingFile::open(&*self.disk, self.path.join(name))
     }
 
-    pub fn open_if_present(&self, name: &str) -> Result<Option<OpenFile>, StorageError> {
+    pub fn open_if_present(&self, name: &str) -> Result<Option<BlockingFile>, StorageError> {
         if !self.list()?.iter().any(|listed| listed == name) {
             return Ok(None);
         }
@@ -77,22 +77,22 @@ impl Folder {
 
     /// Creates an empty temporary file, which [`Folder::fsync_and_rename`] can later rename to
     /// `name`.
-    pub fn create_temporary(&self, name: &str) -> Result<OpenFile, StorageError> {
-        OpenFile::create(&*self.disk, self.path.join(temporary_name(name)))
+    pub fn create_temporary(&self, name: &str) -> Result<BlockingFile, StorageError> {
+        BlockingFile::create(&*self.disk, self.path.join(temporary_name(name)))
     }
 
     /// Fsyncs a temporary file, and durably renames it to `name`.
     pub fn fsync_and_rename(
         &self,
-        temporary: OpenFile,
+        temporary: BlockingFile,
         name: &str,
-    ) -> Result<OpenFile, StorageError> {
+    ) -> Result<BlockingFile, StorageError> {
         temporary.fsync()?;
         self.rename(temporary, name)
     }
 
     /// Durably turns a file into a temporary one. It keeps its disk blocks, so it can be recycled.
-    pub(super) fn rename_to_temporary(&self, name: &str) -> Result<OpenFile, StorageError> {
+    pub(super) fn rename_to_temporary(&self, name: &str) -> Result<BlockingFile, StorageError> {
         self.rename(self.open_file(name)?, &temporary_name(name))
     }
 
@@ -104,7 +104,7 @@ impl Folder {
     }
 
     /// Creates an empty file and unlinks it, so that it vanishes with its last handle.
-    pub fn scratch(&self, name: &str) -> Result<OpenFile, StorageError> {
+    pub fn scratch(&self, name: &str) -> Result<BlockingFile, StorageError> {
         let file = self.create_temporary(name)?;
         self.remove(&temporary_name(name))?;
         Ok(file)
@@ -117,11 +117,12 @@ impl Folder {
         self.fsync()
     }
 
-    fn rename(&self, file: OpenFile, name: &str) -> Result<OpenFile, StorageError> {
+    fn rename(&self, mut file: BlockingFile, name: &str) -> Result<BlockingFile, StorageError> {
         let path = self.path.join(name);
         self.disk.rename(&file.path, &path).doing("rename", &file.path)?;
         self.fsync()?;
-        Ok(OpenFile { path, ..file })
+        file.path = path;
+        Ok(file)
     }
 
     fn fsync(&self) -> Result<(), StorageError> {

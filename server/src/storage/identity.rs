@@ -9,7 +9,7 @@ use paddock_proto::ClusterId;
 use serde::{Deserialize, Serialize};
 
 use super::error::StorageError;
-use super::file::OpenFile;
+use super::file::BlockingFile;
 use super::folder::Folder;
 use super::immutable::{ImmutableReader, ImmutableWriter};
 use super::incarnation::Incarnations;
@@ -70,7 +70,7 @@ pub enum Disqualification {
 }
 
 impl Identity {
-    pub fn read(file: &OpenFile) -> Result<Self, StorageError> {
+    pub fn read(file: &BlockingFile) -> Result<Self, StorageError> {
         let mut reader = ImmutableReader::new(file)?;
         let mut identity: Self = reader.next_value()?;
         if let Some(block) = reader.next_block()? {

@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::error::StorageError;
-use super::file::OpenFile;
+use super::file::BlockingFile;
 use super::preamble;
 use super::record::{HEADER_BYTES, Place};
 use crate::encoding;
@@ -31,7 +31,7 @@ const DURABLE: u32 = preamble::BYTES as u32;
 
 /// Writes an immutable file, value by value. All its methods may block.
 pub struct ImmutableWriter {
-    file: OpenFile,
+    file: BlockingFile,
     /// The encoded values of the block that has not been written yet.
     block: Vec<u8>,
     written_bytes: u64,
@@ -40,7 +40,7 @@ pub struct ImmutableWriter {
 
 impl ImmutableWriter {
     /// Begins to write into `file`, which must be empty.
-    pub fn new(file: OpenFile) -> Result<Self, StorageError> {
+    pub fn new(file: BlockingFile) -> Result<Self, StorageError> {
         file.write(0, &preamble::current())?;
         Ok(Self {
             file,
@@ -61,7 +61,7 @@ impl ImmutableWriter {
     }
 
     /// Writes the end marker, and returns the finished file. The caller must still fsync it.
-    pub fn finish(mut self) -> Result<OpenFile, StorageError> {
+    pub fn finish(mut self) -> Result<BlockingFile, StorageError> {
         self.end_block()?;
         // The block is empty at this point, and an empty record is the end marker.
         self.write_block()?;
@@ -84,13 +84,13 @@ impl ImmutableWriter {
 
 /// Reads an immutable file, block by block, and checks each block's checksum. Its reads block.
 pub struct ImmutableReader<'a> {
-    file: &'a OpenFile,
+    file: &'a BlockingFile,
     size: u64,
     offset: u64,
 }
 
 impl<'a> ImmutableReader<'a> {
-    pub fn new(file: &'a OpenFile) -> Result<Self, StorageError> {
+    pub fn new(file: &'a BlockingFile) -> Result<Self, StorageError> {
         let mut reader = Self { file, size: file.size()?, offset: 0 };
         preamble::check(&file.path, &reader.take(preamble::BYTES)?)?;
         Ok(reader)

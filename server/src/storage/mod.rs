@@ -15,8 +15,12 @@
 //! [`DataDir`] owns the locked directories. Its [`identity`] file ties them to one member, and
 //! [`incarnation`]s reveal a directory that has been replaced by an old copy of itself.
 //! `docs/formats.md` describes the bytes.
+//!
+//! Nothing here blocks a runtime thread, not even in a drop. Async code holds an [`AsyncDir`] and
+//! [`OpenFile`]s, and only a job on an I/O thread gets a [`BlockingDir`] and [`BlockingFile`]s.
 
 mod async_dir;
+mod blocking_dir;
 mod data_dir;
 mod error;
 mod file;
@@ -33,18 +37,20 @@ mod recovery;
 mod segment;
 #[cfg(test)]
 mod tests;
+mod threads;
 mod voters;
 mod wal;
 
 pub use async_dir::{AsyncDir, DiskUse};
+pub use blocking_dir::BlockingDir;
 pub use data_dir::DataDir;
 pub use error::{Doing, StorageError};
-pub use file::OpenFile;
-pub use folder::Folder;
+pub use file::{BlockingFile, OpenFile};
 pub use fsync_timer::FsyncTimer;
 pub use identity::{Disqualification, MemberId};
 pub use immutable::{ImmutableReader, ImmutableWriter};
 pub use incarnation::{Incarnations, Watermark};
 pub use layout::{BOOTSTRAP_SNAPSHOT, PEER_KEY, SNAPSHOT};
 pub use segment::Position;
-pub use wal::Wal;
+pub use threads::on_own_thread;
+pub use wal::{Wal, WalThreads};

@@ -6,7 +6,7 @@ use std::path::Path;
 use paddock_platform::Disk;
 
 use super::error::{Doing, StorageError};
-use super::file::{OpenFile, unless_not_found};
+use super::file::{BlockingFile, unless_not_found};
 use super::identity::Identity;
 use super::layout::{BOOTSTRAP_SNAPSHOT, FOLDER, IDENTITY, ZOOKEEPER_FOLDER};
 use crate::config::Config;
@@ -15,12 +15,12 @@ use crate::config::Config;
 pub fn check(config: &Config) -> Result<(), StorageError> {
     let disk = &*config.platform.disk;
     let folder = config.data_dir.join(FOLDER);
-    if let Some(file) = OpenFile::open_if_found(disk, folder.join(IDENTITY))? {
+    if let Some(file) = BlockingFile::open_if_found(disk, folder.join(IDENTITY))? {
         return check_identity(&Identity::read(&file)?, config);
     }
     // A bootstrap snapshot shows that ZooKeeper's files have been imported. They need not even be
     // readable any more.
-    if OpenFile::open_if_found(disk, folder.join(BOOTSTRAP_SNAPSHOT))?.is_some() {
+    if BlockingFile::open_if_found(disk, folder.join(BOOTSTRAP_SNAPSHOT))?.is_some() {
         return Ok(());
     }
     // Starting with an empty tree beside ZooKeeper's data would look like the loss of that data.

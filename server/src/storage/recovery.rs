@@ -20,7 +20,7 @@ use std::ops::Range;
 
 use super::data_dir::DataDir;
 use super::error::StorageError;
-use super::file::OpenFile;
+use super::file::BlockingFile;
 use super::identity::MemberId;
 use super::preamble;
 use super::record::{HEADER_BYTES, Header, Place};
@@ -30,7 +30,7 @@ use super::segment::{self, FIRST_RECORD, Position};
 pub struct Tail {
     pub end: Position,
     /// The segment that holds `end`.
-    pub file: OpenFile,
+    pub file: BlockingFile,
 }
 
 /// Passes every record to `replay`, in order, and truncates a torn write at the end.
@@ -119,7 +119,7 @@ struct Replayed {
 struct Contents {
     member: MemberId,
     number: u64,
-    file: OpenFile,
+    file: BlockingFile,
     bytes: Vec<u8>,
 }
 

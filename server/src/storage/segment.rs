@@ -10,7 +10,7 @@
 //! never taken for new records, because each segment has a salt of its own.
 
 use super::error::StorageError;
-use super::file::OpenFile;
+use super::file::{BlockingFile, OpenFile};
 use super::folder::Folder;
 use super::identity::MemberId;
 use super::preamble;
@@ -84,8 +84,8 @@ pub fn create(
     folder: &Folder,
     member: MemberId,
     segment: u64,
-    recycled: Option<OpenFile>,
-) -> Result<OpenFile, StorageError> {
+    recycled: Option<BlockingFile>,
+) -> Result<BlockingFile, StorageError> {
     let temporary = match recycled {
         Some(file) => file,
         None => folder.create_temporary(&name(segment))?,
@@ -114,12 +114,13 @@ impl Writer {
         if records.is_empty() {
             return Ok(());
         }
-        self.file.write(offset.into(), records)?;
+        let file = self.file.blocking();
+        file.write(offset.into(), records)?;
         let end = offset + records.len() as u32;
         if records.len() < LARGE_WRITE_BYTES && (self.allocated_to..self.capacity).contains(&end) {
             self.allocated_to = self.capacity.min(end + PREALLOCATE_BYTES);
-            self.file.write(end.into(), &vec![0; (self.allocated_to - end) as usize])?;
+            file.write(end.into(), &vec![0; (self.allocated_to - end) as usize])?;
         }
-        self.file.fsync()
+        file.fsync()
     }
 }

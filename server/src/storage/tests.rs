@@ -8,7 +8,7 @@ use std::sync::Arc;
 use tempfile::TempDir;
 
 use super::record::HEADER_BYTES;
-use super::{DataDir, Position, StorageError, Wal, segment};
+use super::{BlockingDir, DataDir, Position, StorageError, Wal, WalThreads, segment};
 use crate::{Config, encoding};
 
 /// Once a group that begins with this record is durable, the segments before it are discarded.
@@ -36,20 +36,24 @@ impl TestWal {
     /// stop.
     async fn run(&self, groups: &[&[&str]]) -> Result<RunReport, StorageError> {
         let config = Config::new(self.0.path());
-        let dir = Arc::new(DataDir::open(&config)?);
-        let workers = ["fsync", "io"].map(|name| config.platform.disk.worker(name).unwrap());
+        let start = |name| config.platform.disk.worker(name).unwrap();
+        let threads =
+            WalThreads { fsync: start("fsync"), read: start("read"), segments: start("segments") };
+        // A stopped worker leaves each drop to its caller, so the directory is free at once.
+        let files_thread = start("files");
+        files_thread.stop().await;
+        let dir = Arc::new(DataDir::open(&config, &files_thread)?);
         let mut replayed = Vec::new();
         let log = Wal::open(
             dir.clone(),
-            workers[0].clone(),
-            workers[1].clone(),
-            Arc::new(paddock_platform::SystemClock),
+            threads.clone(),
+            config.platform.clock.clone(),
             |_, payload| {
                 replayed.push(encoding::decode(payload).map_err(|error| error.to_string())?);
                 Ok(())
             },
         )?;
-        dir.count_start(0, log.durable_before().log_offset())?;
+        BlockingDir::new(&dir, &files_thread).count_start(0, log.durable_before().log_offset())?;
         let mut positions = Vec::new();
         let mut first_kept = 0;
         for group in groups {
@@ -59,13 +63,12 @@ impl TestWal {
                 first_kept = positions.len() - group.len();
                 log.discard_before(positions[first_kept]);
             }
-            // The read queues behind the discard, so the next segment is sure to be a recycled one.
             let kept = log.read::<String>(positions[first_kept..].to_vec()).await.unwrap();
             assert_eq!(kept, groups.concat()[first_kept..positions.len()]);
+            // This queues behind the discard, so the next segment is sure to be a recycled one.
+            threads.segments.run(|| ()).await.unwrap();
         }
-        for worker in workers {
-            worker.stop().await;
-        }
+        threads.stop().await;
         Ok(RunReport { replayed, appended_at: positions })
     }
 

@@ -2,9 +2,9 @@
 //!
 //! [`Wal::append`] only queues a record, and [`Wal::on_durable`] asks for an fsync. One thread
 //! writes and fsyncs whatever was queued during its previous fsync. So batches grow with the load,
-//! and no timer delays a lone record. A second thread does all other I/O, so that an fsync does not
-//! queue behind it: it creates segments ahead of their use, reads old records and discards old
-//! segments.
+//! and no timer delays a lone record. A second thread creates segments ahead of their use and
+//! discards old ones, so that an fsync does not queue behind that. A third reads old records, so
+//! that a read waits for no fsync.
 //!
 //! A failed write or fsync is final. The state of the disk is then unknown, so nothing is retried
 //! and no later record is reported as durable.
@@ -20,7 +20,7 @@ use tokio::sync::oneshot;
 
 use super::data_dir::DataDir;
 use super::error::{Doing, StorageError};
-use super::file::OpenFile;
+use super::file::{BlockingFile, OpenFile};
 use super::fsync_timer::FsyncTimer;
 use super::identity::MemberId;
 use super::recovery::{Tail, recover};
@@ -33,12 +33,31 @@ const MAX_RECYCLED_SEGMENTS: usize = 5;
 
 type OnDurable = Box<dyn FnOnce(Result<(), StorageError>) + Send>;
 
+#[derive(Clone)]
+pub struct WalThreads {
+    /// Writes and fsyncs records.
+    pub fsync: Arc<dyn Worker>,
+    /// Reads records.
+    pub read: Arc<dyn Worker>,
+    /// Creates, closes and discards segments.
+    pub segments: Arc<dyn Worker>,
+}
+
+impl WalThreads {
+    pub async fn stop(&self) {
+        // Each thread gives jobs only to those after it.
+        for thread in [&self.fsync, &self.read, &self.segments] {
+            thread.stop().await;
+        }
+    }
+}
+
 /// An open WAL.
 pub struct Wal {
     dir: Arc<DataDir>,
     member: MemberId,
     queue: Mutex<Queue>,
-    /// The segment that is being written, or the failure that ended the WAL. Only `fsync_thread`
+    /// The segment that is being written, or the failure that ended the WAL. Only the fsync thread
     /// locks it.
     active: Mutex<Result<Writer, StorageError>>,
     /// The number of the next segment to create. The lock is held during a creation, so that the
@@ -47,10 +66,7 @@ pub struct Wal {
     /// Discarded segments that wait to be written again. Their disk blocks are allocated already,
     /// which about halves the time of an fsync.
     recycled: Mutex<Vec<OpenFile>>,
-    /// Writes and fsyncs records.
-    fsync_thread: Arc<dyn Worker>,
-    /// Creates, reads and discards segments.
-    io_thread: Arc<dyn Worker>,
+    threads: WalThreads,
     pub fsync_timer: Arc<FsyncTimer>,
 }
 
@@ -61,7 +77,7 @@ struct Queue {
     /// The queued run in the newest segment, to which records are appended.
     last: Run,
     waiting: Vec<OnDurable>,
-    /// Whether `fsync_thread` has a job that will look at this queue again.
+    /// Whether the fsync thread has a job that will look at this queue again.
     is_scheduled: bool,
     /// Every record before this point is durable.
     durable_before: Position,
@@ -100,8 +116,7 @@ impl Wal {
     /// Opens the WAL and passes each of its records to `replay`. This call blocks.
     pub fn open(
         dir: Arc<DataDir>,
-        fsync_thread: Arc<dyn Worker>,
-        io_thread: Arc<dyn Worker>,
+        threads: WalThreads,
         clock: Arc<dyn Clock>,
         replay: impl FnMut(Position, &[u8]) -> Result<(), String>,
     ) -> Result<Arc<Self>, StorageError> {
@@ -119,11 +134,13 @@ impl Wal {
             member: dir.member(),
             dir,
             queue: Mutex::new(queue),
-            active: Mutex::new(Ok(Writer::new(end.segment, file))),
+            active: Mutex::new(Ok(Writer::new(
+                end.segment,
+                OpenFile::new(file, &threads.segments),
+            ))),
             next_to_create: Mutex::new(next_to_create),
             recycled: Mutex::default(),
-            fsync_thread,
-            io_thread,
+            threads,
             fsync_timer: Arc::new(FsyncTimer::new(clock)),
         });
         wal.create_in_background(end.segment + 1);
@@ -159,7 +176,7 @@ impl Wal {
         self.fsync_timer.begin();
         drop(queue);
         let wal = self.clone();
-        self.fsync_thread.submit(Box::new(move || while wal.group_commit() {}));
+        self.threads.fsync.submit(Box::new(move || while wal.group_commit() {}));
     }
 
     /// Waits until every record that has been appended so far is durable.
@@ -190,7 +207,7 @@ impl Wal {
     ) -> impl Future<Output = io::Result<Vec<T>>> + use<T> {
         let dir = self.dir.clone();
         let member = self.member;
-        let read = self.io_thread.run(move || {
+        let read = self.threads.read.run(move || {
             let mut records = Vec::new();
             for in_segment in positions.chunk_by(|a, b| a.segment == b.segment) {
                 let file = dir.wal.open_file(&segment::name(in_segment[0].segment))?;
@@ -206,11 +223,14 @@ impl Wal {
     /// Discards the segments that lie wholly before `keep`, in the background.
     pub fn discard_before(self: &Arc<Self>, keep: Position) {
         let wal = self.clone();
-        self.io_thread.submit(Box::new(move || {
+        let discard = move || {
             if let Err(error) = wal.discard_segments_below(keep.segment) {
                 tracing::warn!("an old part of the log stays until the next snapshot: {error}");
             }
-        }));
+        };
+        // The job passes through the read thread, so that it overtakes no read.
+        let segments_thread = self.threads.segments.clone();
+        self.threads.read.submit(Box::new(move || segments_thread.submit(Box::new(discard))));
     }
 
     fn discard_segments_below(&self, first_kept: u64) -> Result<(), StorageError> {
@@ -220,7 +240,7 @@ impl Wal {
             let name = segment::name(old);
             if self.recycled.lock().len() < MAX_RECYCLED_SEGMENTS {
                 let file = self.dir.wal.rename_to_temporary(&name)?;
-                self.recycled.lock().push(file);
+                self.recycled.lock().push(OpenFile::new(file, &self.threads.segments));
             } else {
                 self.dir.wal.remove(&name)?;
             }
@@ -284,7 +304,8 @@ impl Wal {
             // The run's end marker promises recovery that the next segment exists.
             self.create_up_to(next)?;
             writer.append(run.offset, &run.bytes)?;
-            *writer = Writer::new(next, self.dir.wal.open_file(&segment::name(next))?);
+            let file = self.dir.wal.open_file(&segment::name(next))?;
+            *writer = Writer::new(next, OpenFile::new(file, &self.threads.segments));
             self.create_in_background(next + 1);
         }
         writer.append(last.offset, &last.bytes)
@@ -294,7 +315,7 @@ impl Wal {
     /// tries again when it needs the segment, and reports the error then.
     fn create_in_background(self: &Arc<Self>, segment: u64) {
         let wal = self.clone();
-        self.io_thread.submit(Box::new(move || drop(wal.create_up_to(segment))));
+        self.threads.segments.submit(Box::new(move || drop(wal.create_up_to(segment))));
     }
 
     /// Creates every segment up to and including `segment` that has not been created yet.
@@ -302,6 +323,7 @@ impl Wal {
         let mut next = self.next_to_create.lock();
         while *next <= segment {
             let recycled = self.recycled.lock().pop();
+            let recycled = recycled.as_ref().map(OpenFile::blocking);
             segment::create(&self.dir.wal, self.member, *next, recycled)?;
             *next += 1;
         }
@@ -310,7 +332,7 @@ impl Wal {
 }
 
 fn read_record<T: DeserializeOwned>(
-    file: &OpenFile,
+    file: &BlockingFile,
     member: MemberId,
     Position { segment, offset, len }: Position,
 ) -> Result<T, StorageError> {

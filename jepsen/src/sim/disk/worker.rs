@@ -66,6 +66,9 @@ impl Worker for FakeWorker {
         tokio::spawn(self.disk.scheduler.hold(Box::pin(self.clone().run_next_job())));
     }
 
+    /// A fake file closes at once, and may be dropped when its host has no runtime any more.
+    fn dispose(&self, _: Box<dyn Send>) {}
+
     fn stop(&self) -> BoxFuture<'_, ()> {
         Box::pin(async { drop(self.thread.lock().await) })
     }

@@ -21,7 +21,7 @@ use std::time::Duration;
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogIdOptionExt, LogState, OptionalSend, RaftLogReader};
-use paddock_platform::{Clock, Worker, planted_bug};
+use paddock_platform::{Clock, planted_bug};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
@@ -29,7 +29,7 @@ use super::timing::Timing;
 use super::types::{Entry, LogId, Types, Vote};
 use super::watermarks::Watermarks;
 use crate::encoding;
-use crate::storage::{DataDir, MemberId, Position, StorageError, Wal};
+use crate::storage::{DataDir, MemberId, Position, StorageError, Wal, WalThreads};
 use index::{Index, Record};
 
 /// One read for replication stops after this many bytes.
@@ -68,24 +68,22 @@ impl LogStore {
     /// Reads the whole WAL. It blocks.
     pub(super) fn open(
         dir: &Arc<DataDir>,
-        fsync_thread: Arc<dyn Worker>,
-        segments_thread: Arc<dyn Worker>,
+        threads: WalThreads,
         clock: Arc<dyn Clock>,
     ) -> Result<Self, StorageError> {
         let mut index = Index::default();
-        let wal =
-            Wal::open(dir.clone(), fsync_thread, segments_thread, clock, |position, payload| {
-                index.trim_cache(position);
-                let record = encoding::decode(payload).map_err(|error| error.to_string())?;
-                index.check(&record)?;
-                index.add(record, position);
-                Ok(())
-            })?;
+        let wal = Wal::open(dir.clone(), threads, clock, |position, payload| {
+            index.trim_cache(position);
+            let record = encoding::decode(payload).map_err(|error| error.to_string())?;
+            index.check(&record)?;
+            index.add(record, position);
+            Ok(())
+        })?;
         let first = index.indexes().start;
         let expected = index.purged.next_index();
         if first != expected {
             let problem = format!("the log files with entries {expected} to {first} are missing");
-            return Err(StorageError::damaged(dir.wal.path(), problem));
+            return Err(StorageError::damaged(dir.wal_path(), problem));
         }
         Ok(Self {
             timing: Arc::new(Timing::new(dir.member(), wal.fsync_timer.clone())),

@@ -9,7 +9,7 @@ use tokio::sync::SetOnce;
 use super::link::{Link, PROGRESS_WITHIN, within};
 use crate::storage::{AsyncDir, OpenFile, StorageError};
 
-/// This is long, because the sender's I/O thread may be busy with a snapshot of its own.
+/// This only ends a transfer whose sender has vanished, since a live sender gives up sooner.
 const NEXT_CHUNK_WITHIN: Duration = Duration::from_secs(60);
 
 pub struct FileTransfer {
@@ -36,7 +36,8 @@ impl FileTransfer {
 
     /// Stores a file without a name, so that a crash leaves nothing behind.
     pub async fn receive(&self, link: &mut Link) -> io::Result<OpenFile> {
-        let file = self.check(self.files.run(|dir| dir.files.scratch("incoming")).await?)?;
+        let creating = self.files.run(|dir| Ok(dir.keep_open(dir.files.scratch("incoming")?)));
+        let file = self.check(creating.await?)?;
         let mut offset = 0;
         loop {
             let chunk: Bytes = within(NEXT_CHUNK_WITHIN, link.receiver.receive()).await?;
@@ -45,7 +46,9 @@ impl FileTransfer {
             }
             let next_offset = offset + chunk.len() as u64;
             let file = file.clone();
-            self.check(self.files.thread.run(move || file.write(offset, &chunk)).await?)?;
+            self.check(
+                self.files.run(move |dir| dir.blocking(&file).write(offset, &chunk)).await?,
+            )?;
             offset = next_offset;
         }
     }

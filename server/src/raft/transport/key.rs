@@ -18,7 +18,7 @@ use tokio::time::Instant;
 
 use super::link::Link;
 use crate::encoding;
-use crate::storage::{DataDir, Doing, PEER_KEY, StorageError};
+use crate::storage::{BlockingDir, Doing, PEER_KEY, StorageError};
 
 const ADVICE: &str = "members on loopback must run as one user and see each other's data \
                       directories, or else use `sslQuorum` or `allowUnauthenticatedPeers`";
@@ -58,7 +58,7 @@ enum Signer {
 impl PeerKey {
     /// Makes a key and writes its file. Call it once the port is bound. It blocks.
     pub fn generate(
-        dir: &DataDir,
+        dir: &BlockingDir,
         random: Arc<dyn Random>,
         reader: Arc<dyn Worker>,
     ) -> Result<Self, StorageError> {

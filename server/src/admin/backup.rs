@@ -66,7 +66,7 @@ impl Backups {
             (label, state.snapshot().for_backup(self.files.dir.cluster()))
         };
         let written = self.files.run(move |dir| {
-            let file = state_file::write(dir.files.scratch("backup")?, &label, snapshot)?;
+            let file = state_file::write(dir.files.scratch("backup")?, &label, snapshot, |_| {})?;
             let length = file.size()?;
             Ok((dir.keep_open(file), length))
         });

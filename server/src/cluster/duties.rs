@@ -172,9 +172,12 @@ impl Duties {
                 compaction: Compaction {
                     node: node.clone(),
                     replicated: replicated.clone(),
+                    log: log.clone(),
+                    snapshots: snapshots.clone(),
                     peers: peers.clone(),
                     min_bytes_between_snapshots: config.snapshot_after_bytes,
                     next_purge: None,
+                    first_kept: 0,
                 },
                 leader_duties: LeaderDuties {
                     node: node.clone(),

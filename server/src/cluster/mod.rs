@@ -28,6 +28,7 @@ pub mod read_index;
 mod bootstrap;
 mod checkpoints;
 mod compaction;
+mod disk_budget;
 mod hints;
 mod initialisation;
 pub mod membership;

@@ -81,14 +81,15 @@ impl Inbound {
         vote: Vote,
         meta: SnapshotMeta,
     ) -> io::Result<()> {
-        let snapshot = Snapshot { meta, snapshot: self.peers.files.receive(link).await? };
+        let (snapshot, _only_one) = self.peers.files.receive(link).await?;
+        let snapshot = Snapshot { meta, snapshot };
         let installed = self.node.raft.install_full_snapshot(vote, snapshot).await;
         link.sender.send(&installed.map_err(io::Error::other)?).await
     }
 
     pub async fn send_bootstrap_snapshot(&self, link: &mut Link) -> io::Result<()> {
         let snapshot = self.snapshots.bootstrap_snapshot().ok_or(io::ErrorKind::NotFound)?;
-        self.peers.files.send(link, &snapshot.file).await
+        self.peers.files.send(link, snapshot.file).await
     }
 
     /// Call it before the first [`Inbound::propose`] on a link. It fails if the sender is no
@@ -113,9 +114,11 @@ impl Inbound {
 
     /// Takes a leader's stream of AppendEntries, and answers each in order, until the link ends.
     pub async fn follow(&self, Link { mut sender, receiver }: Link) -> io::Result<()> {
-        let requests = stream::unfold(receiver, |mut receiver| async {
-            let request = receiver.next_request().await.ok()?;
-            Some((request, receiver))
+        let room = self.log.room.clone();
+        let requests = stream::unfold((receiver, room), |(mut receiver, room)| async {
+            let request: AppendEntriesRequest<Types> = receiver.next_request().await.ok()?;
+            room.take_for_entries(&request.entries).await.ok()?;
+            Some((request, (receiver, room)))
         });
         let inbound = self.clone();
         let requests = requests.take_while(move |request| future::ready(inbound.may_take(request)));

@@ -53,7 +53,7 @@ pub use fail_over::FailOver;
 pub use forwarding::Forwarder;
 pub use inbound::Inbound;
 pub use listener::ApplyListener;
-pub use log_store::LogStore;
+pub use log_store::{LogStore, LogUsage, Tail};
 pub use membership::{CAUGHT_UP_WITHIN_ENTRIES, Membership, MembershipChange};
 pub use node::{RaftNode, TransferListener};
 pub use prober::Prober;

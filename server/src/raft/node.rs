@@ -270,7 +270,12 @@ impl RaftNode {
 /// The log.
 impl RaftNode {
     /// Stamps a batch with the time and gives it to Raft, which drops it unless this member leads.
+    /// A member's batch first waits for room in the log, and fails if none comes in time.
     pub(super) async fn append(&self, batch: Batch) -> io::Result<()> {
+        // The leader's own decisions do not wait, because the same task makes the room.
+        if let Origin::Member(..) = batch.origin {
+            self.log.room.take_for_batch(&batch).await?;
+        }
         // A leader whose disk hangs is about to be replaced, and no follower wins a pre-vote while
         // the others' logs keep growing.
         if self.timing.is_disk_hung() {
@@ -316,8 +321,8 @@ impl RaftNode {
         self.read_metrics(|metrics| metrics.snapshot)
     }
 
-    pub async fn purge_log_through(&self, entry: LogId) -> io::Result<()> {
-        self.raft.trigger().purge_log(entry.index).await.map_err(io::Error::other)
+    pub async fn purge_log_through(&self, index: u64) -> io::Result<()> {
+        self.raft.trigger().purge_log(index).await.map_err(io::Error::other)
     }
 }
 

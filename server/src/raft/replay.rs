@@ -18,7 +18,7 @@ pub struct Replayed {
 /// Applies every entry, whether or not it was committed. Only a quorum could tell which were.
 pub async fn replay_whole_log(store: Store) -> io::Result<Replayed> {
     let Store { mut log, snapshots, replicated, .. } = store;
-    let mut next_index = snapshots.progress().last_entry.next_index();
+    let mut next_index = snapshots.last_entry().next_index();
     let end_index = log.last().next_index();
     let mut last_time_ms = None;
     let mut machine = StateMachine::new(replicated.clone(), snapshots, Box::new(NoListener));

@@ -1,7 +1,5 @@
 //! What the apply loop shares with the rest of the member.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
@@ -27,7 +25,6 @@ pub struct Replicated {
     /// The last applied entry. It is set after the state has changed, so it may lag but never
     /// leads.
     pub(super) applied: watch::Sender<Option<LogId>>,
-    pub(super) bytes_since_snapshot: AtomicU64,
     last_succession: Mutex<Option<Succession>>,
 }
 
@@ -38,7 +35,6 @@ impl Replicated {
             proposer,
             pending_hashes: PendingHashes::default(),
             applied: watch::Sender::default(),
-            bytes_since_snapshot: AtomicU64::new(0),
             last_succession: Mutex::default(),
         }
     }
@@ -71,10 +67,5 @@ impl Replicated {
     pub async fn until_applied(&self, entry: LogId) {
         let mut applied = self.watch_applied();
         applied.wait_for(|applied| *applied >= Some(entry)).await.expect("`self` holds the sender");
-    }
-
-    /// Roughly how much the log has grown since the last snapshot.
-    pub fn bytes_since_snapshot(&self) -> u64 {
-        self.bytes_since_snapshot.load(Ordering::Relaxed)
     }
 }

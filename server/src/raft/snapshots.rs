@@ -4,6 +4,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use openraft::type_config::alias::SnapshotOf;
 use openraft::{RaftSnapshotBuilder, Snapshot};
@@ -13,7 +14,7 @@ use parking_lot::Mutex;
 
 use super::progress::Progress;
 use super::state_file::{self, BootstrapSnapshot, Label};
-use super::types::{SnapshotMeta, Types};
+use super::types::{LogId, SnapshotMeta, Types};
 use crate::Config;
 use crate::state::{ClusterVersion, State, StateSnapshot};
 use crate::storage::{
@@ -28,6 +29,9 @@ pub struct Snapshots {
     clock: Arc<dyn Clock>,
     current: Mutex<Option<Saved>>,
     bootstrap: Mutex<Option<BootstrapSnapshot>>,
+    is_building: AtomicBool,
+    /// How much of the snapshot that is being built has been written.
+    written_bytes: AtomicU64,
 }
 
 #[derive(Clone)]
@@ -48,6 +52,8 @@ impl Snapshots {
             clock: config.platform.clock.clone(),
             current: Mutex::default(),
             bootstrap: Mutex::new(BootstrapSnapshot::find(dir)?),
+            is_building: AtomicBool::new(false),
+            written_bytes: AtomicU64::new(0),
             files,
         };
         let Some(file) = dir.files.open_if_present(SNAPSHOT)? else {
@@ -62,6 +68,18 @@ impl Snapshots {
     /// How much of the log the snapshot covers.
     pub(super) fn progress(&self) -> Progress {
         self.current.lock().as_ref().map(|saved| saved.progress.clone()).unwrap_or_default()
+    }
+
+    /// The last entry that the snapshot covers.
+    pub fn last_entry(&self) -> Option<LogId> {
+        self.current.lock().as_ref()?.progress.last_entry
+    }
+
+    /// How many bytes have been written of the snapshot that is being built, if there is one. By
+    /// the time that there is none, [`Snapshots::last_entry`] shows it.
+    pub fn building(&self) -> Option<u64> {
+        let is_building = self.is_building.load(Ordering::Acquire);
+        is_building.then(|| self.written_bytes.load(Ordering::Relaxed))
     }
 
     pub(super) fn current(&self) -> Option<SnapshotOf<Types, OpenFile>> {
@@ -102,6 +120,8 @@ impl Snapshots {
         progress: Progress,
         state: StateSnapshot,
     ) -> SnapshotBuilder {
+        self.written_bytes.store(0, Ordering::Relaxed);
+        self.is_building.store(true, Ordering::Release);
         SnapshotBuilder { snapshots: self.clone(), unsaved: Some((progress, state)) }
     }
 
@@ -154,12 +174,14 @@ impl Snapshots {
         progress: Progress,
         state: StateSnapshot,
     ) -> Result<(), StorageError> {
-        let is_outdated = progress.last_entry < self.progress().last_entry;
+        let is_outdated = progress.last_entry < self.last_entry();
         if is_outdated {
             return Ok(());
         }
         let label = Label::Snapshot(dir.cluster(), Box::new(progress.clone()));
-        let temporary = state_file::write(dir.files.create_temporary(SNAPSHOT)?, &label, state)?;
+        let empty = dir.files.create_temporary(SNAPSHOT)?;
+        let on_progress = |bytes| self.written_bytes.store(bytes, Ordering::Relaxed);
+        let temporary = state_file::write(empty, &label, state, on_progress)?;
         let file = dir.keep_open(dir.files.fsync_and_rename(temporary, SNAPSHOT)?);
         let replaced = self.current.lock().replace(Saved { progress, file });
         // Closing the old file takes a while, so it must not happen under the lock.
@@ -191,6 +213,7 @@ impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
         if let Some((progress, state)) = self.unsaved.take() {
             let snapshots = self.snapshots.clone();
             self.snapshots.files.run(move |dir| snapshots.save(dir, progress, state)).await??;
+            self.snapshots.is_building.store(false, Ordering::Release);
         }
         Ok(self.snapshots.current().expect("this snapshot or a later one has been saved"))
     }

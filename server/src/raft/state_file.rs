@@ -59,6 +59,7 @@ impl BootstrapSnapshot {
             folder.create_temporary(BOOTSTRAP_SNAPSHOT)?,
             &Label::Bootstrap(summary),
             snapshot,
+            |_| {},
         )?;
         folder.fsync_and_rename(temporary, BOOTSTRAP_SNAPSHOT)?;
         Ok(())
@@ -77,17 +78,19 @@ impl BootstrapSnapshot {
     }
 }
 
-/// Fills an empty file. It blocks.
+/// Fills an empty file, and tells `on_progress` how many bytes it has written. It blocks.
 pub fn write(
     empty: BlockingFile,
     label: &Label,
     mut state: StateSnapshot,
+    on_progress: impl Fn(u64),
 ) -> Result<BlockingFile, StorageError> {
     let mut writer = ImmutableWriter::new(empty)?;
     writer.push(label)?;
     writer.end_block()?;
     for record in state.records() {
         writer.push(&record)?;
+        on_progress(writer.written_bytes());
     }
     writer.finish()
 }

@@ -7,7 +7,6 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::{io, mem};
 
 use bytes::Buf;
@@ -138,7 +137,6 @@ impl StateMachine {
                 }
             }
         }
-        self.replicated.bytes_since_snapshot.fetch_add(bytes as u64, Ordering::Relaxed);
         self.work += work::NODE + bytes;
         begun
     }
@@ -213,7 +211,6 @@ impl RaftStateMachine<Types> for StateMachine {
     }
 
     async fn get_snapshot_builder(&mut self) -> SnapshotBuilder {
-        self.replicated.bytes_since_snapshot.store(0, Ordering::Relaxed);
         self.snapshots.builder(self.progress.clone(), self.replicated.state.read().snapshot())
     }
 
@@ -228,7 +225,6 @@ impl RaftStateMachine<Types> for StateMachine {
         let old_state = mem::replace(&mut *state, installed);
         self.snapshots.drop_in_background(old_state);
         self.replicated.applied.send_replace(progress.last_entry);
-        self.replicated.bytes_since_snapshot.store(0, Ordering::Relaxed);
         self.progress = progress;
         Ok(())
     }

@@ -122,7 +122,7 @@ impl Loaded {
         let log = opened_log?;
 
         // The log must go on where the snapshot ends.
-        let snapshot_end = snapshots.progress().last_entry;
+        let snapshot_end = snapshots.last_entry();
         if snapshot_end < log.purged() {
             let problem = "it is missing, or older than the log needs";
             return Err(StorageError::damaged(&dir.files_path().join(SNAPSHOT), problem));

@@ -55,6 +55,10 @@ impl ImmutableWriter {
         if self.block.len() >= BLOCK_BYTES { self.end_block() } else { Ok(()) }
     }
 
+    pub fn written_bytes(&self) -> u64 {
+        self.written_bytes
+    }
+
     /// Makes the next value the first of a block.
     pub fn end_block(&mut self) -> Result<(), StorageError> {
         if self.block.is_empty() { Ok(()) } else { self.write_block() }

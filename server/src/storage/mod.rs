@@ -35,6 +35,7 @@ mod preamble;
 mod record;
 mod recovery;
 mod segment;
+mod segments;
 #[cfg(test)]
 mod tests;
 mod threads;

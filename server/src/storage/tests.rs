@@ -62,6 +62,7 @@ impl TestWal {
             if group[0] == PURGE {
                 first_kept = positions.len() - group.len();
                 log.discard_before(positions[first_kept]);
+                log.durable().await?;
             }
             let kept = log.read::<String>(positions[first_kept..].to_vec()).await.unwrap();
             assert_eq!(kept, groups.concat()[first_kept..positions.len()]);

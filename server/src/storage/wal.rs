@@ -25,11 +25,8 @@ use super::fsync_timer::FsyncTimer;
 use super::identity::MemberId;
 use super::recovery::{Tail, recover};
 use super::segment::{self, FIRST_RECORD, Position, Writer};
+use super::segments::Segments;
 use crate::encoding;
-
-/// How many discarded segments are kept for recycling. By default one compaction frees about this
-/// many.
-const MAX_RECYCLED_SEGMENTS: usize = 5;
 
 type OnDurable = Box<dyn FnOnce(Result<(), StorageError>) + Send>;
 
@@ -60,12 +57,7 @@ pub struct Wal {
     /// The segment that is being written, or the failure that ended the WAL. Only the fsync thread
     /// locks it.
     active: Mutex<Result<Writer, StorageError>>,
-    /// The number of the next segment to create. The lock is held during a creation, so that the
-    /// two threads never create the same segment.
-    next_to_create: Mutex<u64>,
-    /// Discarded segments that wait to be written again. Their disk blocks are allocated already,
-    /// which about halves the time of an fsync.
-    recycled: Mutex<Vec<OpenFile>>,
+    segments: Arc<Segments>,
     threads: WalThreads,
     pub fsync_timer: Arc<FsyncTimer>,
 }
@@ -129,7 +121,7 @@ impl Wal {
             durable_before: end,
             pending_bytes: 0,
         };
-        let next_to_create = segment::list(&dir.wal)?.last().map_or(0, |last| last + 1);
+        let segments = Arc::new(Segments::find(dir.clone(), threads.segments.clone())?);
         let wal = Arc::new(Self {
             member: dir.member(),
             dir,
@@ -138,12 +130,11 @@ impl Wal {
                 end.segment,
                 OpenFile::new(file, &threads.segments),
             ))),
-            next_to_create: Mutex::new(next_to_create),
-            recycled: Mutex::default(),
+            segments,
             threads,
             fsync_timer: Arc::new(FsyncTimer::new(clock)),
         });
-        wal.create_in_background(end.segment + 1);
+        wal.segments.create_in_background(end.segment + 1);
         Ok(wal)
     }
 
@@ -220,37 +211,29 @@ impl Wal {
         async { Ok(read.await??) }
     }
 
-    /// Discards the segments that lie wholly before `keep`, in the background.
+    /// Discards the segments that lie wholly before `keep`, in the background. It first waits until
+    /// the records that have been appended so far are durable, since they explain the loss.
     pub fn discard_before(self: &Arc<Self>, keep: Position) {
-        let wal = self.clone();
-        let discard = move || {
-            if let Err(error) = wal.discard_segments_below(keep.segment) {
-                tracing::warn!("an old part of the log stays until the next snapshot: {error}");
+        self.segments.mark_unwanted_below(keep.segment);
+        let segments = self.segments.clone();
+        let WalThreads { read, segments: segments_thread, .. } = self.threads.clone();
+        self.on_durable(move |fsynced| {
+            if fsynced.is_ok() {
+                // The job passes through the read thread, so that it overtakes no read.
+                let discard = Box::new(move || segments.discard_below(keep.segment));
+                read.submit(Box::new(move || segments_thread.submit(discard)));
             }
-        };
-        // The job passes through the read thread, so that it overtakes no read.
-        let segments_thread = self.threads.segments.clone();
-        self.threads.read.submit(Box::new(move || segments_thread.submit(Box::new(discard))));
+        });
     }
 
-    fn discard_segments_below(&self, first_kept: u64) -> Result<(), StorageError> {
-        // Segments go oldest first, and each durably before the next, so that a crash leaves no
-        // gap.
-        for old in segment::list(&self.dir.wal)?.into_iter().filter(|old| *old < first_kept) {
-            let name = segment::name(old);
-            if self.recycled.lock().len() < MAX_RECYCLED_SEGMENTS {
-                let file = self.dir.wal.rename_to_temporary(&name)?;
-                self.recycled.lock().push(OpenFile::new(file, &self.threads.segments));
-            } else {
-                self.dir.wal.remove(&name)?;
-            }
-        }
-        Ok(())
+    /// The room that is still taken by the segments that are being discarded.
+    pub fn discarding_bytes(&self) -> u64 {
+        self.segments.unwanted_bytes()
     }
 
     /// Writes and fsyncs all that is queued, and tells the callers who waited for it. Returns
     /// whether more callers have begun to wait meanwhile.
-    fn group_commit(self: &Arc<Self>) -> bool {
+    fn group_commit(&self) -> bool {
         let mut queue = self.queue.lock();
         let next = Run::starting_at(queue.last.end());
         let last = mem::replace(&mut queue.last, next);
@@ -283,7 +266,7 @@ impl Wal {
     }
 
     /// Writes and fsyncs runs. The first failure is kept, and is the result of every later call.
-    fn write_unless_failed(self: &Arc<Self>, full: &[Run], last: &Run) -> Result<(), StorageError> {
+    fn write_unless_failed(&self, full: &[Run], last: &Run) -> Result<(), StorageError> {
         let mut active = self.active.lock();
         let writer = active.as_mut().map_err(|failure| failure.clone())?;
         let result = self.write(writer, full, last);
@@ -293,41 +276,17 @@ impl Wal {
         result
     }
 
-    fn write(
-        self: &Arc<Self>,
-        writer: &mut Writer,
-        full: &[Run],
-        last: &Run,
-    ) -> Result<(), StorageError> {
+    fn write(&self, writer: &mut Writer, full: &[Run], last: &Run) -> Result<(), StorageError> {
         for run in full {
             let next = run.segment + 1;
             // The run's end marker promises recovery that the next segment exists.
-            self.create_up_to(next)?;
+            self.segments.create_up_to(next)?;
             writer.append(run.offset, &run.bytes)?;
             let file = self.dir.wal.open_file(&segment::name(next))?;
             *writer = Writer::new(next, OpenFile::new(file, &self.threads.segments));
-            self.create_in_background(next + 1);
+            self.segments.create_in_background(next + 1);
         }
         writer.append(last.offset, &last.bytes)
-    }
-
-    /// Creates a segment ahead of its use. A failure is ignored here, because the fsync thread
-    /// tries again when it needs the segment, and reports the error then.
-    fn create_in_background(self: &Arc<Self>, segment: u64) {
-        let wal = self.clone();
-        self.threads.segments.submit(Box::new(move || drop(wal.create_up_to(segment))));
-    }
-
-    /// Creates every segment up to and including `segment` that has not been created yet.
-    fn create_up_to(&self, segment: u64) -> Result<(), StorageError> {
-        let mut next = self.next_to_create.lock();
-        while *next <= segment {
-            let recycled = self.recycled.lock().pop();
-            let recycled = recycled.as_ref().map(OpenFile::blocking);
-            segment::create(&self.dir.wal, self.member, *next, recycled)?;
-            *next += 1;
-        }
-        Ok(())
     }
 }
 

@@ -40,6 +40,10 @@ pub struct Index {
     pub seen: SeenWatermarks,
     /// Where each entry lies, with no gap up to `last`.
     positions: VecDeque<Position>,
+    /// For each of those entries, what `added_bytes` was just before it.
+    starts: VecDeque<u64>,
+    /// The length of all the records that have been added, of whatever kind.
+    added_bytes: u64,
     /// The newest of those entries. Every entry that is not yet durable is here.
     cache: VecDeque<Entry>,
     cache_bytes: usize,
@@ -62,6 +66,18 @@ impl Index {
         self.positions.front().copied()
     }
 
+    /// The length of the WAL from the first held entry at or after `index` to its end.
+    pub fn bytes_from(&self, index: u64) -> u64 {
+        let slot = index.saturating_sub(self.indexes().start) as usize;
+        self.starts.get(slot).map_or(0, |start| self.added_bytes - start)
+    }
+
+    /// The lowest index for which [`Index::bytes_from`] is at most `bytes`.
+    pub fn first_index_within(&self, bytes: u64) -> u64 {
+        let slot = self.starts.partition_point(|start| self.added_bytes - start > bytes);
+        self.indexes().start + slot as u64
+    }
+
     /// Refuses an entry that would leave a gap, or repeat an index.
     pub fn check(&self, record: &Record) -> Result<(), String> {
         if let Record::Entry(entry) = record
@@ -79,6 +95,7 @@ impl Index {
             Record::Entry(entry) => {
                 self.last = Some(entry.log_id);
                 self.positions.push_back(position);
+                self.starts.push_back(self.added_bytes);
                 self.cache.push_back(entry);
                 self.cache_bytes += cache_cost(position);
             }
@@ -91,6 +108,8 @@ impl Index {
             Record::Committed(committed) => self.committed = self.committed.max(Some(committed)),
             Record::Checkpoint(seen) => self.seen = seen,
         }
+        self.added_bytes += u64::from(position.len);
+        assert_eq!(self.starts.len(), self.positions.len());
         assert!(self.cache.len() <= self.positions.len(), "every cached entry has a position");
     }
 
@@ -98,6 +117,7 @@ impl Index {
         let held = self.indexes();
         for _ in keep.next_index().max(held.start)..held.end {
             let position = self.positions.pop_back().expect("each held index has a position");
+            self.starts.pop_back();
             if self.cache.pop_back().is_some() {
                 self.cache_bytes -= cache_cost(position);
             }
@@ -113,6 +133,7 @@ impl Index {
             self.evict_oldest();
         }
         self.positions.drain(..self.positions.len() - kept);
+        self.starts.drain(..self.starts.len() - kept);
         self.purged = Some(purged);
         if self.positions.is_empty() {
             self.last = self.purged;

@@ -12,6 +12,7 @@
 //! watermarks.
 
 mod index;
+mod room;
 
 use std::fmt::Debug;
 use std::io;
@@ -31,12 +32,10 @@ use super::watermarks::Watermarks;
 use crate::encoding;
 use crate::storage::{DataDir, MemberId, Position, StorageError, Wal, WalThreads};
 use index::{Index, Record};
+pub use room::{LogUsage, Room, Tail};
 
 /// One read for replication stops after this many bytes.
 const READ_BYTES: usize = 1 << 20;
-
-/// When the disk falls this far behind, appends wait for it.
-const MAX_PENDING_BYTES: usize = 64 << 20;
 
 /// The commit index is recorded with each checkpoint, and whenever it has moved by this many
 /// entries.
@@ -51,6 +50,7 @@ pub struct LogStore {
     next_checkpoint: Arc<Mutex<NextCheckpoint>>,
     /// Tells when this member's last vote for itself is durable.
     candidacy: Arc<Mutex<Option<oneshot::Receiver<io::Result<()>>>>>,
+    pub room: Arc<Room>,
     pub watermarks: Arc<Watermarks>,
     pub timing: Arc<Timing>,
 }
@@ -93,6 +93,7 @@ impl LogStore {
             watermarks: Arc::new(Watermarks::new(dir.clone(), index.seen.clone())),
             index: Arc::new(Mutex::new(index)),
             next_checkpoint: Arc::default(),
+            room: Arc::default(),
         })
     }
 
@@ -165,14 +166,8 @@ impl LogStore {
         // The last checkpoint may be in a segment that is about to go.
         self.record(Record::Checkpoint(self.watermarks.seen()))?;
 
-        let wal = self.wal.clone();
-        let watermarks = self.watermarks.clone();
-        self.wal.on_durable(move |fsynced| {
-            if fsynced.is_ok() {
-                watermarks.advance(purge_position);
-                wal.discard_before(first_kept);
-            }
-        });
+        self.after_fsync(Some(purge_position), drop);
+        self.wal.discard_before(first_kept);
         Ok(())
     }
 
@@ -329,9 +324,6 @@ impl RaftLogStorage<Types> for LogStore {
         planted_bug!(AckBeforeSync => let flushed = { flushed.io_completed(Ok(())); IOFlushed::noop() });
         self.after_fsync(last_position, |fsynced| flushed.io_completed(fsynced));
         self.index.lock().trim_cache(self.wal.durable_before());
-        if self.wal.pending_bytes() > MAX_PENDING_BYTES {
-            self.fsync().await?;
-        }
         Ok(())
     }
 

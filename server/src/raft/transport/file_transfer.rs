@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::sync::SetOnce;
+use tokio::sync::{Mutex, MutexGuard, Notify, SetOnce};
 
 use super::link::{Link, PROGRESS_WITHIN, within};
 use crate::storage::{AsyncDir, OpenFile, StorageError};
@@ -14,18 +14,28 @@ const NEXT_CHUNK_WITHIN: Duration = Duration::from_secs(60);
 
 pub struct FileTransfer {
     files: AsyncDir,
+    /// Each received file is as large as the tree, so there is only one at a time.
+    one_at_a_time: Mutex<()>,
+    /// Ends the receipt of a file when another begins, since the first one's sender may be gone.
+    superseded: Notify,
     disk_failure: SetOnce<StorageError>,
 }
 
 impl FileTransfer {
     pub fn new(files: AsyncDir) -> Self {
-        Self { files, disk_failure: SetOnce::new() }
+        Self {
+            files,
+            one_at_a_time: Mutex::default(),
+            superseded: Notify::new(),
+            disk_failure: SetOnce::new(),
+        }
     }
 
-    pub async fn send(&self, link: &mut Link, file: &OpenFile) -> io::Result<()> {
+    /// Takes the file, so that a snapshot that has been replaced is closed as soon as it is sent.
+    pub async fn send(&self, link: &mut Link, file: OpenFile) -> io::Result<()> {
         let mut offset = 0;
         loop {
-            let chunk = Bytes::from(self.files.read_chunk(file, offset).await?);
+            let chunk = Bytes::from(self.files.read_chunk(&file, offset).await?);
             within(PROGRESS_WITHIN, link.sender.send(&chunk)).await?;
             if chunk.is_empty() {
                 return Ok(());
@@ -34,8 +44,27 @@ impl FileTransfer {
         }
     }
 
+    /// Receives a file. The next one waits until the guard is dropped.
+    pub async fn receive(&self, link: &mut Link) -> io::Result<(OpenFile, MutexGuard<'_, ()>)> {
+        self.superseded.notify_waiters();
+        let superseded = self.superseded.notified();
+        let receiving = async {
+            let only_one = self.one_at_a_time.lock().await;
+            Ok((self.store(link).await?, only_one))
+        };
+        tokio::select! {
+            biased;
+            () = superseded => Err(io::Error::other("a later transfer has taken this one's place")),
+            received = receiving => received,
+        }
+    }
+
+    pub fn is_receiving(&self) -> bool {
+        self.one_at_a_time.try_lock().is_err()
+    }
+
     /// Stores a file without a name, so that a crash leaves nothing behind.
-    pub async fn receive(&self, link: &mut Link) -> io::Result<OpenFile> {
+    async fn store(&self, link: &mut Link) -> io::Result<OpenFile> {
         let creating = self.files.run(|dir| Ok(dir.keep_open(dir.files.scratch("incoming")?)));
         let file = self.check(creating.await?)?;
         let mut offset = 0;

@@ -10,6 +10,7 @@ mod peers;
 
 mod file_transfer;
 mod handshake;
+mod laggards;
 
 mod peer_reports;
 

@@ -120,8 +120,10 @@ impl RaftNetworkV2<Types> for Peer {
             return stream_append_sequential(self, requests, option);
         }
         Box::pin(async {
-            let link = self.peers.connect(self.member).await.map_err(unreachable)?;
-            let answers = replicate(link, requests);
+            let laggards = &self.peers.laggards;
+            let link = laggards.unless_cut_off(self.member, self.peers.connect(self.member)).await;
+            let answers = replicate(link.map_err(unreachable)?, requests);
+            let answers = laggards.cut_short(self.member, answers);
             Ok(answers.map(|answer| Ok(answer.map_err(unreachable)?.into())).boxed())
         })
     }
@@ -152,9 +154,11 @@ impl Peer {
         snapshot: SnapshotOf<Types, OpenFile>,
     ) -> io::Result<SnapshotResponse<Types>> {
         let mut link = self.peers.connect(self.member).await?;
-        let _in_transit = self.peers.snapshots_in_transit.token();
+        let _in_transit = self.peers.laggards.begin_snapshot();
+        let last = snapshot.meta.last_log_id;
         link.sender.send(&Request::InstallSnapshot(vote, snapshot.meta)).await?;
-        self.peers.files.send(&mut link, &snapshot.snapshot).await?;
+        let sending = self.peers.files.send(&mut link, snapshot.snapshot);
+        self.peers.laggards.unless_purged(last, sending).await?;
         within(INSTALL_WITHIN, link.receiver.receive()).await
     }
 }

@@ -7,12 +7,12 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use serde::de::DeserializeOwned;
 use tokio::time::Instant;
-use tokio_util::task::TaskTracker;
 
 use super::address_book::AddressBook;
 use super::file_transfer::FileTransfer;
 use super::handshake::Handshake;
 use super::idle_links::{IdleLinks, MAX_IDLE_LINKS};
+use super::laggards::Laggards;
 use super::link::{Link, PROGRESS_WITHIN, within};
 use super::message::{Introduction, Request};
 use super::rollback_guard::RollbackGuard;
@@ -29,12 +29,11 @@ pub struct Probe {
 pub struct Peers {
     pub addresses: Arc<AddressBook>,
     pub files: FileTransfer,
+    pub laggards: Laggards,
     pub timing: Arc<Timing>,
     handshake: Arc<Handshake>,
     rollback_guard: Arc<RollbackGuard>,
     idle: IdleLinks,
-    /// Holds a token for each snapshot that is being sent.
-    pub(super) snapshots_in_transit: TaskTracker,
 }
 
 impl Peers {
@@ -46,12 +45,8 @@ impl Peers {
             handshake,
             timing,
             idle: IdleLinks::default(),
-            snapshots_in_transit: TaskTracker::new(),
+            laggards: Laggards::default(),
         }
-    }
-
-    pub fn is_sending_snapshot(&self) -> bool {
-        !self.snapshots_in_transit.is_empty()
     }
 
     /// Asks a server which member it is. The link ends with the handshake.
@@ -134,7 +129,8 @@ impl Peers {
     pub async fn fetch_bootstrap_snapshot(&self, holder: MemberId) -> io::Result<OpenFile> {
         let mut link = self.connect(holder).await?;
         link.sender.send(&Request::FetchBootstrapSnapshot).await?;
-        self.files.receive(&mut link).await
+        let (file, _) = self.files.receive(&mut link).await?;
+        Ok(file)
     }
 
     async fn exchange<T: DeserializeOwned>(

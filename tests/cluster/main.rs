@@ -3,12 +3,14 @@
 mod backpressure;
 mod backups;
 mod bad_input;
+mod disk_budget;
 mod disks;
 mod durability;
 mod expiry;
 mod hand_off;
 mod http;
 mod implicit_parents;
+mod io_threads;
 mod lease_wait;
 mod lifecycle;
 mod limits;

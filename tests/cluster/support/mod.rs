@@ -5,6 +5,7 @@
 
 pub mod backups;
 pub mod machine;
+pub mod metered_disk;
 
 use std::fmt::{Debug, Display};
 use std::path::{Path, PathBuf};

@@ -3,7 +3,8 @@
 //!
 //! Each measurement has a new cluster, which forms at full speed and is then slowed. That is how
 //! the leader or a follower can be chosen as the slow member. These clusters mostly wait, so many
-//! run side by side. Starting a JVM is not light, so all are started before any is measured.
+//! run side by side. Starting a JVM is not light, so all are started before any is measured, and
+//! the rows that restart their members run apart from the others.
 
 use std::time::{Duration, Instant};
 
@@ -22,10 +23,13 @@ use crate::systems::{Cluster, Environment, System};
 const FSYNC_DELAYS_MS: [u64; 3] = [500, 1300, 2000];
 const FAR_ROUND_TRIP: Duration = Duration::from_millis(300);
 
-const ROWS_SIDE_BY_SIDE: usize = 15;
+const ROWS_SIDE_BY_SIDE: usize = 11;
 
-/// Rows begin this far apart, so that no two of them restart their JVMs at once.
-const ROW_SPACING: Duration = Duration::from_millis(500);
+/// Measurements begin this far apart, so that their bursts of work do not meet.
+const SPACING: Duration = Duration::from_millis(200);
+
+/// Three JVMs that start keep two cores busy for over a second.
+const RESTART_SPACING: Duration = Duration::from_secs(2);
 
 /// A cluster serves a write now and then for this long between being slowed and the fault.
 const SETTLING_TIME: Duration = Duration::from_secs(5);
@@ -80,7 +84,9 @@ pub async fn run(paddock: &System, options: &Options, rows: &mut Vec<Row>) -> Re
     let has_peer = !options.no_peers && peer.is_installed();
     let systems = if has_peer { vec![paddock, &peer] } else { vec![paddock] };
 
-    for group in outages.chunks(ROWS_SIDE_BY_SIDE) {
+    outages.sort_by_key(|outage| outage.spacing());
+    let kinds = outages.chunk_by(|a, b| a.spacing() == b.spacing());
+    for group in kinds.flat_map(|kind| kind.chunks(ROWS_SIDE_BY_SIDE)) {
         let first_row = rows.len();
         rows.extend(group.iter().map(|outage| Row {
             peer: Some(peer.to_string()),
@@ -121,11 +127,12 @@ async fn measure_side_by_side(
     max_wait: Duration,
 ) -> Result<Vec<Measurement>> {
     let mut measurements = Vec::new();
-    for (position, outage) in (0..).zip(outages) {
+    for outage in outages {
         for system in systems {
             let mut cluster = Cluster::start(system, outage.environment()).await?;
+            let delay = outage.spacing() * measurements.len() as u32;
             measurements.push(async move {
-                sleep(position * ROW_SPACING).await;
+                sleep(delay).await;
                 let label = format!("{}, {system}", outage.name());
                 let wait = outage.measure(&mut cluster, &label, max_wait).await;
                 let wait = wait.with_context(|| label.clone())?;
@@ -146,6 +153,10 @@ impl Outage {
             Setting::FarLinks => format!("{} ms between members", FAR_ROUND_TRIP.as_millis()),
         };
         format!("outage: {setting}, {}", self.fault)
+    }
+
+    fn spacing(self) -> Duration {
+        if matches!(self.fault, Fault::Restart) { RESTART_SPACING } else { SPACING }
     }
 
     fn environment(self) -> Environment {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use futures_util::stream::{FuturesUnordered, TryStreamExt};
 use hdrhistogram::Histogram;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 const SIGNIFICANT_FIGURES: u8 = 3;
 
@@ -16,6 +16,17 @@ pub struct Measurement {
     /// The figure, in its row's unit. A [`Meter`] gives operations per second.
     pub value: f64,
     pub latencies: Option<Latencies>,
+    pub side_effects: Option<SideEffects>,
+}
+
+/// What else a heavy neighbour caused, beside a bystander's wait.
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub struct SideEffects {
+    pub had_election: bool,
+    /// How far the leader's resident memory rose at its peak.
+    pub growth_mb: f64,
+    /// How many of the neighbour's own clients were refused or cut off.
+    pub failed_clients: usize,
 }
 
 /// Latencies in milliseconds.
@@ -29,7 +40,7 @@ pub struct Latencies {
 impl Measurement {
     /// A figure that has no latencies, such as an amount of memory.
     pub fn of(value: f64) -> Self {
-        Self { value, latencies: None }
+        Self { value, latencies: None, side_effects: None }
     }
 
     /// A time, in milliseconds.
@@ -106,6 +117,7 @@ impl Meter {
         Ok(Measurement {
             value: nanos.len() as f64 / self.time.as_secs_f64(),
             latencies: Some(latencies),
+            side_effects: None,
         })
     }
 }

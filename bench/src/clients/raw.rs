@@ -13,12 +13,13 @@ use bytes::BytesMut;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use paddock_platform::{Network, SystemNetwork};
 use paddock_proto::request::Write;
-use paddock_proto::{ConnectRequest, ConnectResponse, Encode, ErrorCode, Xid};
+use paddock_proto::{ConnectRequest, ConnectResponse, Encode, ErrorCode, OpCode, Xid};
 use paddock_testkit::{Encoded, RawClient};
 
 use crate::meter::{Meter, run_all};
 
-/// The longest timeout that ZooKeeper's sample settings allow. The client never pings.
+/// The longest timeout that ZooKeeper's sample settings allow. The client pings only when
+/// it is told to.
 pub const SESSION_TIMEOUT: Duration = Duration::from_secs(40);
 
 /// More connection attempts at once could overflow the backlog of a server's listening socket.
@@ -40,7 +41,11 @@ pub struct Connection {
 
 impl Connection {
     pub async fn open(address: SocketAddr) -> Result<Self> {
-        let timeout_ms = SESSION_TIMEOUT.as_millis().try_into()?;
+        Self::open_with(address, SESSION_TIMEOUT).await
+    }
+
+    async fn open_with(address: SocketAddr, session_timeout: Duration) -> Result<Self> {
+        let timeout_ms = session_timeout.as_millis().try_into()?;
         Self::connect(address, &ConnectRequest { timeout_ms, ..ConnectRequest::default() }).await
     }
 
@@ -64,8 +69,16 @@ impl Connection {
 
     /// Opens `count` connections, spread evenly over the addresses.
     pub async fn open_many(addresses: &[SocketAddr], count: usize) -> Result<Vec<Self>> {
+        Self::open_many_with(addresses, count, SESSION_TIMEOUT).await
+    }
+
+    pub async fn open_many_with(
+        addresses: &[SocketAddr],
+        count: usize,
+        session_timeout: Duration,
+    ) -> Result<Vec<Self>> {
         stream::iter(addresses.iter().cycle().take(count))
-            .map(|address| Self::open(*address))
+            .map(|address| Self::open_with(*address, session_timeout))
             .buffered(CONCURRENT_CONNECTS)
             .try_collect()
             .await
@@ -117,6 +130,26 @@ impl Connection {
                 reply?;
             }
         }
+    }
+
+    /// Sends the encoded requests in one write, and reads nothing.
+    pub async fn send_all(&mut self, requests: &[Vec<u8>]) -> Result<()> {
+        for request in requests {
+            self.client.queue(Encoded(request));
+        }
+        Ok(self.client.flush().await?)
+    }
+
+    /// Waits until all requests have been answered. All must succeed.
+    pub async fn wait_for_replies(&mut self) -> Result<()> {
+        self.call_all(std::iter::empty::<&[u8]>()).await
+    }
+
+    /// No request may be in flight, and no watch may be set.
+    pub async fn ping(&mut self) -> Result<()> {
+        self.client.queue_with_xid(Xid::PING, OpCode::PING);
+        self.client.receive().await?.into_result()?;
+        Ok(())
     }
 
     /// Waits for one watch event. No request may be in flight.

@@ -23,11 +23,12 @@ fn row_object(row: &Row) -> Value {
 }
 
 fn summary_object(rounds: &[Measurement]) -> Option<Value> {
-    let Summary { median, gave_up, spread, latencies_ms } = Summary::of(rounds)?;
+    let Summary { median, gave_up, spread, latencies_ms, side_effects } = Summary::of(rounds)?;
     Some(json!({
         "median": median,
         "spread": spread,
         "rounds_that_gave_up": gave_up,
         "p50_p99_longest_ms": latencies_ms,
+        "side_effects": side_effects,
     }))
 }

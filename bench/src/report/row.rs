@@ -1,6 +1,6 @@
 //! One row of the results, and its statistics.
 
-use crate::meter::{Latencies, Measurement};
+use crate::meter::{Latencies, Measurement, SideEffects};
 
 /// More is better for a rate, and less is better for all the others. A unit displays as a figure's
 /// suffix.
@@ -64,6 +64,8 @@ pub struct Summary {
     pub spread: f64,
     /// The median, 99th-percentile and longest latencies of the median round.
     pub latencies_ms: Option<[f64; 3]>,
+    /// The worst of each side effect, over all the rounds.
+    pub side_effects: Option<SideEffects>,
 }
 
 impl Summary {
@@ -80,6 +82,15 @@ impl Summary {
             latencies_ms: middle
                 .latencies
                 .map(|Latencies { median, p99, longest }| [median, p99, longest]),
+            side_effects: rounds.iter().filter_map(|round| round.side_effects).reduce(worst_of),
         })
+    }
+}
+
+fn worst_of(one: SideEffects, other: SideEffects) -> SideEffects {
+    SideEffects {
+        had_election: one.had_election || other.had_election,
+        growth_mb: one.growth_mb.max(other.growth_mb),
+        failed_clients: one.failed_clients.max(other.failed_clients),
     }
 }

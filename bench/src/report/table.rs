@@ -1,10 +1,10 @@
 //! The results as a Markdown table.
 
 use super::row::{Row, Summary, Unit};
-use crate::meter::Measurement;
+use crate::meter::{Measurement, SideEffects};
 
 const HEADER: &str = "\
-| work | Paddock | p50 / p99 / longest, ms | peer | its figure | p50 / p99 / longest, ms | ratio | target |
+| work | Paddock | p50 / p99 / longest ms, or side effects | peer | its figure | p50 / p99 / longest ms, or side effects | ratio | target |
 |---|--:|--:|---|--:|--:|--:|--:|
 ";
 
@@ -18,10 +18,10 @@ pub fn table(rows: &[Row]) -> String {
         let cells = [
             row.name.clone(),
             figure_cell(&row.ours, row.unit),
-            latencies_cell(&row.ours),
+            details_cell(&row.ours),
             peer_cell(row),
             figure_cell(&row.theirs, row.unit),
-            latencies_cell(&row.theirs),
+            details_cell(&row.theirs),
             row.ratio().map(|ratio| three_figures(ratio) + "×").unwrap_or_default(),
             target_cell(row),
         ];
@@ -49,11 +49,17 @@ fn figure_cell(rounds: &[Measurement], unit: Unit) -> String {
     cell
 }
 
-fn latencies_cell(rounds: &[Measurement]) -> String {
-    match Summary::of(rounds).and_then(|summary| summary.latencies_ms) {
-        Some(latencies) => latencies.map(three_figures).join(" / "),
-        None => String::new(),
-    }
+/// A neighbour's row has its side effects here, and any other row its latencies.
+fn details_cell(rounds: &[Measurement]) -> String {
+    let Some(summary) = Summary::of(rounds) else { return String::new() };
+    let Some(SideEffects { had_election, growth_mb, failed_clients }) = summary.side_effects else {
+        return summary
+            .latencies_ms
+            .map(|all| all.map(three_figures).join(" / "))
+            .unwrap_or_default();
+    };
+    let election = if had_election { "an election" } else { "no election" };
+    format!("{election}, +{growth_mb:.0} MB, {failed_clients} cut off")
 }
 
 fn peer_cell(row: &Row) -> String {
@@ -113,6 +119,17 @@ mod tests {
         let line =
             "| restart | 10.0 ms ±10% |  | ZooKeeper | 20.0 ms |  | 2.00× | 2.5×, missed |\n";
         assert_eq!(table(&[row]), format!("{HEADER}{line}"));
+    }
+
+    #[test]
+    fn a_row_shows_the_worst_side_effects_of_any_round() {
+        let round = |value, had_election, growth_mb, failed_clients| Measurement {
+            side_effects: Some(SideEffects { had_election, growth_mb, failed_clients }),
+            ..Measurement::of(value)
+        };
+        let rounds =
+            [round(1.0, true, 5.0, 0), round(2.0, false, 7.0, 0), round(3.0, false, 9.0, 4)];
+        assert_eq!(details_cell(&rounds), "an election, +9 MB, 4 cut off");
     }
 
     #[test]

@@ -4,6 +4,7 @@
 mod compare;
 mod fill;
 mod lifetime;
+mod neighbours;
 mod outage;
 mod scale;
 
@@ -25,6 +26,7 @@ pub async fn run(options: &Options, rows: &mut Vec<Row>) -> Result<()> {
             scale::run(&paddock, rows).await?;
         }
         outage::run(&paddock, options, rows).await?;
+        neighbours::run(&paddock, options, rows).await?;
     } else {
         compare::run_on_given_servers(&paddock, options, rows).await?;
     }

@@ -9,8 +9,10 @@ use nix::sys::signal::Signal;
 use paddock_client::{Admin, Client};
 use paddock_proto::admin::Status;
 use paddock_testkit::{Ensemble, Process, words};
+use tokio::process::Command;
 use tokio::time::{sleep, timeout};
 
+use super::procfs::MemoryTracker;
 use super::slow_link::SlowLinks;
 use super::system::{Environment, System};
 use super::{launch, procfs, strace};
@@ -20,6 +22,9 @@ use crate::clients::redis::Redis;
 
 const SLOW_DISK_FSYNC_DELAY: Duration = Duration::from_millis(2);
 const SLOW_LINKS_ROUND_TRIP: Duration = Duration::from_millis(1);
+
+/// The path is relative to a member's directory.
+const ADMIN_TOKEN_FILE: &str = "paddock/admin-token";
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -56,6 +61,15 @@ impl Cluster {
 
     /// Starts a new cluster, and waits until every member serves.
     pub async fn start(system: &System, environment: Environment) -> Result<Self> {
+        Self::start_with(system, environment, "").await
+    }
+
+    /// Like [`Self::start`], but adds the lines in `settings` to each `zoo.cfg`.
+    pub async fn start_with(
+        system: &System,
+        environment: Environment,
+        settings: &str,
+    ) -> Result<Self> {
         let size = match (system, environment) {
             (System::Redis, _) => 1,
             (_, Environment::FiveMembers) => 5,
@@ -67,7 +81,7 @@ impl Cluster {
             cluster.links = Some(SlowLinks::start(&ensemble, SLOW_LINKS_ROUND_TRIP).await?);
         }
         for index in 0..size {
-            launch::write_zoo_cfg(&ensemble, index, environment)?;
+            launch::write_zoo_cfg(&ensemble, index, environment, settings)?;
         }
         cluster.ensemble = Some(ensemble);
 
@@ -166,8 +180,19 @@ impl Cluster {
 
     /// The administrator's handle on one member of a Paddock cluster.
     pub fn admin(&self, index: usize) -> Result<Admin> {
-        let token = fs::read_to_string(self.ensemble()?.dir(index).join("paddock/admin-token"))?;
+        let token = fs::read_to_string(self.ensemble()?.dir(index).join(ADMIN_TOKEN_FILE))?;
         Ok(Client::builder().admin(&self.addresses[index].to_string())?.token(&token))
+    }
+
+    /// The command that saves a backup from one member into its directory, if the system has one.
+    pub fn backup_command(&self, index: usize) -> Result<Option<Command>> {
+        let System::Paddock(paddock) = &self.system else { return Ok(None) };
+        let dir = self.ensemble()?.dir(index);
+        let mut command = Command::new(&paddock.binary);
+        command.arg("backup").arg(dir.join("backup"));
+        command.arg("--admin-token-file").arg(dir.join(ADMIN_TOKEN_FILE));
+        command.args(["--server", &self.addresses[index].to_string()]);
+        Ok(Some(command))
     }
 
     /// The status of each member of a Paddock cluster, if it answers.
@@ -176,8 +201,15 @@ impl Cluster {
         Ok(admin.members().await?.members.into_iter().map(|member| member.status).collect())
     }
 
-    /// The Raft term of a Paddock cluster.
+    /// Paddock's Raft term, or ZooKeeper's epoch. An election raises it.
     pub async fn term(&self) -> Result<u64> {
+        if self.system == System::ZooKeeper {
+            let leader = self.addresses[self.leader().await?];
+            let summary = words::ask(&leader.to_string(), "srvr").await?;
+            let zxid = summary.lines().find_map(|line| line.strip_prefix("Zxid: 0x"));
+            // The epoch is the upper half of a zxid.
+            return Ok(u64::from_str_radix(zxid.context("the leader has no zxid")?, 16)? >> 32);
+        }
         let statuses = self.statuses().await?;
         statuses.iter().flatten().map(|status| status.term).max().context("no member answers")
     }
@@ -189,6 +221,10 @@ impl Cluster {
             largest = procfs::resident_mb(pid)?.max(largest);
         }
         Ok(largest)
+    }
+
+    pub fn track_memory(&self, index: usize) -> Result<MemoryTracker> {
+        MemoryTracker::start(self.pid(index)?)
     }
 
     /// The processor time of all the members together.

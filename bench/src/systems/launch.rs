@@ -11,16 +11,28 @@ use super::slow_link::{MEMBER_IP, PROXY_IP};
 use super::strace;
 use super::system::{ETCD, Environment, REDIS, System};
 
-/// ZooKeeper's sample settings, with TTL znodes and with no limit on connections from one address.
-const ZOO_CFG_SETTINGS: &str =
-    "tickTime=2000\ninitLimit=10\nsyncLimit=5\nmaxClientCnxns=0\nextendedTypesEnabled=true\n";
+/// ZooKeeper's sample settings, with TTL znodes, two more four-letter words, and no limit on
+/// connections from one address.
+const ZOO_CFG_SETTINGS: &str = "\
+tickTime=2000
+initLimit=10
+syncLimit=5
+maxClientCnxns=0
+extendedTypesEnabled=true
+4lw.commands.whitelist=srvr,wchs,wchp
+";
 
 const JVM_OPTIONS: [&str; 2] = ["-Xmx2g", "-XX:+UseParallelGC"];
 
 /// Writes a member's `myid` and `zoo.cfg`. With slow links, it reaches the others through their
 /// proxies.
-pub fn write_zoo_cfg(ensemble: &Ensemble, index: usize, environment: Environment) -> Result<()> {
-    let mut settings = ZOO_CFG_SETTINGS.to_owned();
+pub fn write_zoo_cfg(
+    ensemble: &Ensemble,
+    index: usize,
+    environment: Environment,
+    more_settings: &str,
+) -> Result<()> {
+    let mut settings = ZOO_CFG_SETTINGS.to_owned() + more_settings;
     for (peer, PeerPorts { quorum, election }) in ensemble.peer_ports().into_iter().enumerate() {
         let is_proxied = environment == Environment::SlowLinks && peer != index;
         let ip = if is_proxied { PROXY_IP } else { MEMBER_IP };

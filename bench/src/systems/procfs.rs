@@ -10,12 +10,37 @@ const TICKS_PER_SECOND: f64 = 100.0;
 /// The place of `utime` among the fields that follow the command's name. `stime` comes next.
 const UTIME_FIELD: usize = 11;
 
+/// The command to `/proc/PID/clear_refs` that makes the present resident memory the peak.
+const RESET_PEAK_MEMORY: &str = "5";
+
 pub fn resident_mb(pid: u32) -> Result<f64> {
-    Ok(status_number(pid, "VmRSS:")? * 1024.0 / 1e6)
+    status_mb(pid, "VmRSS:")
+}
+
+/// Follows a process's resident memory from one moment on. The kernel keeps the peak, so no burst
+/// is missed.
+pub struct MemoryTracker {
+    pid: u32,
+    first_mb: f64,
+}
+
+impl MemoryTracker {
+    pub fn start(pid: u32) -> Result<Self> {
+        fs::write(format!("/proc/{pid}/clear_refs"), RESET_PEAK_MEMORY)?;
+        Ok(Self { pid, first_mb: status_mb(pid, "VmHWM:")? })
+    }
+
+    pub fn peak_growth_mb(&self) -> Result<f64> {
+        Ok((status_mb(self.pid, "VmHWM:")? - self.first_mb).max(0.0))
+    }
 }
 
 pub fn is_traced(pid: u32) -> Result<bool> {
     Ok(status_number(pid, "TracerPid:")? != 0.0)
+}
+
+fn status_mb(pid: u32, label: &str) -> Result<f64> {
+    Ok(status_number(pid, label)? * 1024.0 / 1e6)
 }
 
 fn status_number(pid: u32, label: &str) -> Result<f64> {

@@ -88,7 +88,7 @@ impl RunOptions {
         let defaults = Defaults {
             members: 3,
             workloads: workloads::ALL.iter().filter(runs_by_default).collect(),
-            faults: default_faults().into_iter().filter(is_possible).collect(),
+            faults: FaultKind::VARIANTS.iter().copied().filter(is_possible).collect(),
         };
         let seed = self.seed.unwrap_or_else(|| rand::random::<u32>().into());
         Ok(Plan { threads: self.threads.into(), ..self.common.plan(system, seed, defaults) })
@@ -117,8 +117,8 @@ impl SimOptions {
             .filter(|workload| workload.category != Category::Control)
             .collect();
         let workloads = candidates.sample(&mut rng, WORKLOADS_PER_SEED).copied().collect();
-        let fault_count = rng.random_range(MIN_FAULTS_PER_SEED..=default_faults().len());
-        let faults = default_faults().sample(&mut rng, fault_count).copied().collect();
+        let fault_count = rng.random_range(MIN_FAULTS_PER_SEED..=FaultKind::VARIANTS.len());
+        let faults = FaultKind::VARIANTS.sample(&mut rng, fault_count).copied().collect();
         let members = if rng.random_ratio(1, 5) { 5 } else { 3 };
         self.common.plan(System::Paddock, seed, Defaults { members, workloads, faults })
     }
@@ -187,10 +187,6 @@ impl CommonOptions {
             faults: if self.fault.is_empty() { defaults.faults } else { self.fault.clone() },
         }
     }
-}
-
-fn default_faults() -> Vec<FaultKind> {
-    FaultKind::VARIANTS.iter().copied().filter(|kind| !kind.must_be_named()).collect()
 }
 
 fn bug_parser() -> impl TypedValueParser<Value = Bug> {

@@ -20,18 +20,20 @@ use tokio::time::{sleep, timeout};
 
 use crate::cluster::{AdminReply, AdminRequest, Cluster};
 use crate::fabric::Endpoint;
-use crate::history::{self, Event, NEMESIS, SERVICE};
-use crate::nemesis::{ClientHandle, FaultKind, Lane, Monitor, Nemesis};
+use crate::history::{self, Event, EventType, NEMESIS, SERVICE};
+use crate::nemesis::{ClientHandle, Lane, Monitor, Nemesis};
 use crate::panics;
 use crate::plan::{Plan, System};
 use crate::process::Process;
 use crate::recorder::Recorder;
-use crate::timing::{PATIENCE_FOR_SLOW_DISKS, RECOVERY_LIMIT};
+use crate::timing::{MAX_STRETCH, PATIENCE, RECOVERY_LIMIT};
 use crate::verdict::{NamedVerdict, Verdict, violation};
-use crate::workloads::PROBES;
+use crate::workloads::{PROBES, Workload};
 
 const STATE_HASH_POLL_INTERVAL: Duration = Duration::from_millis(100);
-const TIME_LIMIT_POLL_INTERVAL: Duration = Duration::from_millis(100);
+
+/// A run goes on past its time while a workload has fewer successful operations than this.
+const WANTED_SUCCESSES: usize = 20;
 
 /// What a run leaves behind, before its history is checked.
 pub struct Record {
@@ -97,23 +99,25 @@ async fn inject_faults<C: Cluster>(
 
     let monitor = Monitor::new(cluster, monitor_process.as_ref());
     let nemesis = Nemesis { cluster, clients, kinds: &plan.faults, monitor: &monitor, witness };
-    tokio::join!(biased; nemesis.run(lanes), keep_time(plan.time, &monitor, recorder));
+    tokio::join!(biased; nemesis.run(lanes), keep_time(plan, recorder));
 }
 
-/// Says when the run's time is up. The workloads get little done on slow disks, so those can use up
-/// only a third of it.
-async fn keep_time(time: Duration, monitor: &Monitor<'_, impl Cluster>, recorder: &Recorder) {
-    let mut slow_time = Duration::ZERO;
-    loop {
-        let now = recorder.now().time();
-        if now >= time + slow_time.saturating_sub(time / 3) || !recorder.is_running() {
-            return recorder.stop_running();
-        }
-        sleep(TIME_LIMIT_POLL_INTERVAL.min(time)).await;
-        if monitor.has_slow_disks() {
-            slow_time += recorder.now().time() - now;
-        }
+/// Says when the run's time is up. Long faults can leave a workload with too little to judge, and
+/// the run then goes on for a while.
+async fn keep_time(plan: &Plan, recorder: &Recorder) {
+    let has_done_enough = |workload: &&Workload| {
+        let events = recorder.events();
+        let own = events.iter().filter(|event| event.workload.as_deref() == Some(workload.name));
+        own.filter(|event| event.event_type == EventType::Ok).count() >= WANTED_SUCCESSES
+    };
+    recorder.sleep_while_running(plan.time).await;
+    while recorder.is_running()
+        && recorder.now().time() < MAX_STRETCH * plan.time
+        && !plan.workloads.iter().all(has_done_enough)
+    {
+        sleep(plan.time / 10).await;
     }
+    recorder.stop_running();
 }
 
 struct ProcessFactory<'a, C> {
@@ -133,7 +137,8 @@ impl<C: Cluster> ProcessFactory<'_, C> {
         let machine = self.cluster.platform(id);
         let network =
             self.cluster.fabric().network(Endpoint::Client(id), machine.network.clone(), addresses);
-        let is_patient = self.plan.faults.contains(&FaultKind::SlowDisks) && index % 2 == 1;
+        let is_patient =
+            self.plan.faults.iter().any(|kind| kind.lane().is_long()) && index % 2 == 1;
         Process {
             id,
             index,
@@ -142,7 +147,7 @@ impl<C: Cluster> ProcessFactory<'_, C> {
             platform: Platform { network, scheduler: Some(Gate::default()), ..machine },
             hosts,
             pace: self.plan.pace,
-            patience: if is_patient { PATIENCE_FOR_SLOW_DISKS } else { 1 },
+            patience: if is_patient { PATIENCE } else { 1 },
             rng: RefCell::new(SmallRng::seed_from_u64(self.plan.seed ^ (id << 40))),
         }
     }

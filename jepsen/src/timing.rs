@@ -10,8 +10,8 @@ pub const SESSION_TIMEOUT: Duration = Duration::from_secs(2);
 pub const OPERATION_DEADLINE: Duration = Duration::from_millis(1500);
 
 /// No session or operation can last on the slowest disks with the two limits above. So in a run
-/// that has slow disks, every second Rust client multiplies both by this.
-pub const PATIENCE_FOR_SLOW_DISKS: u32 = 6;
+/// that has slow disks or far links, every second Rust client multiplies both by this.
+pub const PATIENCE: u32 = 6;
 
 /// The share by which the nemesis makes a clock run fast or slow. Two clocks that drift this far in
 /// opposite directions are still within the margin of a session's lease.
@@ -19,6 +19,9 @@ pub const MAX_CLOCK_DRIFT: f64 = 0.08;
 
 /// Once the faults have stopped, all work must finish within this time.
 pub const RECOVERY_LIMIT: Duration = Duration::from_secs(60);
+
+/// A run in which little succeeds goes on for up to this many times its planned time.
+pub const MAX_STRETCH: u32 = 10;
 
 /// Roughly how long a request takes in simulation. A wait of up to this long races with a reply.
 pub const ROUND_TRIP: Duration = Duration::from_millis(10);

@@ -187,6 +187,23 @@ fn a_run_in_which_nothing_happened_gives_no_verdict() -> Result<()> {
     Ok(())
 }
 
+#[cfg(tokio_unstable)]
+#[test]
+fn slow_disks_and_far_links_last_until_service_is_back_and_the_wait_is_shown() -> Result<()> {
+    let dir = tempdir()?;
+    let arguments = "sim --seed 2 --time 10s --pace 200ms --nodes 3 --workload set --out . \
+                     --fault slow-disks,far-links,kill-all";
+    let wait = "The longest wait for service was";
+    jepsen(dir.path(), arguments)?.assert_exit(VALID).assert_says(wait);
+
+    let run_dir = dir.path().join("sim-2");
+    assert!(fs::read_to_string(run_dir.join("report.html"))?.contains(wait));
+    let history = fs::read_to_string(run_dir.join("history.jsonl"))?;
+    assert!(history.contains(r#""f":"slow-disks""#) && history.contains(r#""f":"far-links""#));
+    jepsen(&run_dir, "check --model service history.jsonl")?.assert_exit(VALID);
+    Ok(())
+}
+
 #[cfg(not(tokio_unstable))]
 #[test]
 fn a_build_that_cannot_replay_refuses_and_names_the_flag() -> Result<()> {
@@ -205,7 +222,8 @@ fn a_normal_build_cannot_be_given_a_bug() -> Result<()> {
 
 #[test]
 fn real_processes_pass_while_they_are_killed() -> Result<()> {
-    let arguments = "run --seed 1 --time 8s --pace 20ms --workload set,fair-lock --fault kill-one";
+    let arguments =
+        "run --seed 1 --time 8s --pace 20ms --workload set,fair-lock --fault kill-one --threads 2";
     jepsen(tempdir()?.path(), arguments)?.assert_exit(VALID).assert_says("digests           valid");
     Ok(())
 }

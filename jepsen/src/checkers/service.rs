@@ -22,9 +22,10 @@ use crate::verdict::{Verdict, no_verdict, violation};
 /// hangs, an election that has to be repeated, and a client's pause between two connections.
 const BASE_BOUND: Duration = Duration::from_secs(5);
 
-/// A start, an election, a handshake and a write each take a few fsyncs and round trips in a row.
-const FSYNCS_IN_BOUND: u32 = 12;
-const ROUND_TRIPS_IN_BOUND: u32 = 20;
+/// A start, an election, catching up, a handshake and a write each take a few fsyncs and round trips
+/// in a row.
+const FSYNCS_IN_BOUND: u32 = 15;
+const ROUND_TRIPS_IN_BOUND: u32 = 30;
 
 /// The value of an `expect`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

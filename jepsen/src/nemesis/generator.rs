@@ -27,13 +27,8 @@ const MIN_LONG_FAULT: Duration = Duration::from_secs(5);
 /// Most faults draw from three scales, so that some pass unnoticed, and some outlast an election or
 /// a session.
 pub fn duration(kind: FaultKind, process: &Process) -> Duration {
-    let is_long = match kind {
-        FaultKind::SlowDisks | FaultKind::FarLinks => true,
-        // A disk that hangs stops its leader only once enough has piled up behind it.
-        FaultKind::StalledSyncs => process.one_in(4),
-        _ => false,
-    };
-    if is_long {
+    // A disk that hangs stops its leader only once a follower needs something from it.
+    if kind.lane().is_long() || (kind == FaultKind::StalledSyncs && process.one_in(4)) {
         return MIN_LONG_FAULT + process.random_time(2 * MIN_LONG_FAULT);
     }
     let scales = [SESSION_TIMEOUT / 10, SESSION_TIMEOUT, 3 * SESSION_TIMEOUT];
@@ -43,10 +38,12 @@ pub fn duration(kind: FaultKind, process: &Process) -> Duration {
 
 /// Some clusters bootstrap on slow disks or far links, and the others meet them unprepared.
 pub fn first_quiet_time(lane: Lane, process: &Process) -> Duration {
-    match lane {
-        Lane::Disks | Lane::Distance if process.one_in(5) => Duration::ZERO,
-        Lane::Disks | Lane::Distance => process.random_time(2 * MIN_LONG_FAULT),
-        Lane::Members | Lane::Network | Lane::Clients => process.random_time(SESSION_TIMEOUT),
+    if !lane.is_long() {
+        process.random_time(SESSION_TIMEOUT)
+    } else if process.one_in(5) {
+        Duration::ZERO
+    } else {
+        process.random_time(3 * MIN_LONG_FAULT)
     }
 }
 

@@ -80,6 +80,13 @@ pub enum Lane {
     Distance,
 }
 
+impl Lane {
+    /// Whether the lane's faults outlast those of the other lanes.
+    pub fn is_long(self) -> bool {
+        matches!(self, Self::Disks | Self::Distance)
+    }
+}
+
 impl FaultKind {
     pub fn lane(self) -> Lane {
         use FaultKind::*;
@@ -93,11 +100,6 @@ impl FaultKind {
             SlowDisks => Lane::Disks,
             FarLinks => Lane::Distance,
         }
-    }
-
-    /// Whether the fault is injected only if `--fault` names it.
-    pub fn must_be_named(self) -> bool {
-        matches!(self, Self::SlowDisks | Self::FarLinks | Self::HeavyNeighbour)
     }
 
     /// Whether the fault uses admin requests or the platform's disk, which ZooKeeper lacks.

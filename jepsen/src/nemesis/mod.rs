@@ -76,6 +76,9 @@ impl<C: Cluster> Nemesis<'_, C> {
         if kind.lane() != Lane::Clients {
             self.monitor.hold_while_overdue().await;
         }
+        if !process.recorder.is_running() {
+            return Duration::ZERO;
+        }
         let client_ids = self.clients.iter().map(|client| client.id);
         let fault = generator::fault(kind, process, self.cluster, client_ids).await;
         let duration = generator::duration(kind, process);

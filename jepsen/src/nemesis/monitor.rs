@@ -95,10 +95,6 @@ impl<'a, C: Cluster> Monitor<'a, C> {
         }
     }
 
-    pub fn has_slow_disks(&self) -> bool {
-        self.state.borrow().in_force.iter().any(|(_, impact)| !impact.slow.is_empty())
-    }
-
     /// The time at which the last fault ended, if the cluster has had no cause for an election
     /// lately.
     pub fn calm_since(&self) -> Option<Duration> {

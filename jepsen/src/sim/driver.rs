@@ -14,6 +14,7 @@ use crate::panics;
 use crate::plan::Plan;
 use crate::recorder::Recorder;
 use crate::runner::{self, Record};
+use crate::timing::MAX_STRETCH;
 use crate::verdict::{NamedVerdict, violation};
 
 /// The wall-clock time at which every simulation begins, since the Unix epoch.
@@ -21,9 +22,6 @@ const START_TIME: Duration = Duration::from_secs(1_800_000_000);
 
 /// How long a simulation may go on after its plan's time. The runner's own limits end it sooner.
 const MAX_OVERTIME: Duration = Duration::from_secs(600);
-
-/// Slow disks stretch a plan's time, but by far less than this factor.
-const MAX_STRETCH: u32 = 10;
 
 const TICK: Duration = Duration::from_millis(2);
 const MAX_MESSAGE_LATENCY: Duration = Duration::from_millis(10);

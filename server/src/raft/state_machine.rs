@@ -43,6 +43,8 @@ pub struct StateMachine {
     outcome: Outcome,
     /// The work since the last yield.
     work: usize,
+    /// Whether a command has been applied since then.
+    has_applied: bool,
 }
 
 /// Committed entries that are at hand.
@@ -50,6 +52,8 @@ struct Backlog {
     entries: VecDeque<Entry>,
     /// The entry before those, if a slice ended inside it.
     begun: Option<Begun>,
+    /// How many of this member's batches the last slice has finished.
+    own_finished: usize,
 }
 
 /// An entry that is being applied.
@@ -68,17 +72,31 @@ impl StateMachine {
     ) -> Self {
         let progress = snapshots.progress();
         replicated.applied.send_replace(progress.last_entry);
-        Self { replicated, progress, snapshots, listener, outcome: Outcome::default(), work: 0 }
+        Self {
+            replicated,
+            progress,
+            snapshots,
+            listener,
+            outcome: Outcome::default(),
+            work: 0,
+            has_applied: false,
+        }
     }
 
     /// An error stops the member.
     pub(super) async fn apply_entries(&mut self, entries: VecDeque<Entry>) -> io::Result<()> {
-        let mut backlog = Backlog { entries, begun: None };
+        let mut backlog = Backlog { entries, begun: None, own_finished: 0 };
         while backlog.begun.is_some() || !backlog.entries.is_empty() {
             self.apply_slice(&mut backlog)?;
             if self.work >= SLICE_WORK {
                 self.work = 0;
+                self.has_applied = false;
                 tokio::task::yield_now().await;
+            }
+            // This comes after the yield, so that writes which arrived during a costly command can
+            // get ahead of the next one.
+            for _ in 0..mem::take(&mut backlog.own_finished) {
+                self.replicated.proposer.finish_applied();
             }
         }
         Ok(())
@@ -100,7 +118,7 @@ impl StateMachine {
     fn apply_while_slice_lasts(
         &mut self,
         state: &mut State,
-        Backlog { entries, begun }: &mut Backlog,
+        Backlog { entries, begun, own_finished }: &mut Backlog,
     ) -> io::Result<()> {
         while self.work < SLICE_WORK
             && let Some(mut entry) = begun.take().or_else(|| Some(self.begin(entries.pop_front()?)))
@@ -112,9 +130,7 @@ impl StateMachine {
                     break;
                 }
             }
-            if entry.is_own {
-                self.replicated.proposer.finish_applied();
-            }
+            *own_finished += usize::from(entry.is_own);
             self.replicated.note_succession(self.progress.last_entry, entry.log_id);
             self.progress.last_entry = Some(entry.log_id);
         }
@@ -150,6 +166,7 @@ impl StateMachine {
     ) -> io::Result<()> {
         let mut commands = &batch.commands[..];
         while !commands.is_empty() && self.work < SLICE_WORK {
+            let from_this_command = commands;
             let command = match encoding::decode_next(&mut commands) {
                 Ok(command) => command,
                 // Release 0.1.0 appended forwarded batches unread, so its logs may hold a bad one.
@@ -159,6 +176,14 @@ impl StateMachine {
                 }
                 Err(error) => return Err(io::Error::other(error)),
             };
+            // The replies to earlier commands must not wait for a costly one.
+            let expected_work = work::of_next(&command, state);
+            if expected_work >= SLICE_WORK && self.has_applied {
+                self.work += expected_work;
+                commands = from_this_command;
+                break;
+            }
+            self.has_applied = true;
             if let Command::RaiseVersion(version) = command {
                 version.check_within(self.snapshots.max_version)?;
             }
@@ -170,7 +195,7 @@ impl StateMachine {
                 self.listener.before_own(state, &command);
             }
             state.apply(&command, *time_ms, &mut self.outcome);
-            self.work += work::of_applied(&command, state, &self.outcome);
+            self.work += work::of_applied(expected_work, &self.outcome);
             self.work += self.listener.after(state, &command, &self.outcome, is_own);
 
             if let Command::HashState(request_id) = command

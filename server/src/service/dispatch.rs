@@ -33,7 +33,8 @@ use super::wakes::WakeQueue;
 use super::watches::{Delivery, Event, Firing, NARROW_WATCHERS, Recipient, TooManyEvents, Watches};
 use crate::Config;
 use crate::raft::ApplyListener;
-use crate::state::{Caller, Command, Outcome, State, Verdict, work};
+use crate::state::work::SessionWork;
+use crate::state::{Caller, Command, Outcome, State, Verdict};
 
 pub struct Dispatcher {
     connections: Arc<Connections>,
@@ -162,7 +163,8 @@ impl ApplyListener for Dispatcher {
 
         if let Some(caller) = caller {
             self.answer(state, caller, |answerer| {
-                answerer.connection.work.close = work::of_session_end(state.tree(), caller.session);
+                answerer.connection.work =
+                    SessionWork::after(outcome, state.tree(), caller.session);
                 answerer.after_write(outcome);
             });
         } else if own && let Some(ticket) = command.ticket() {

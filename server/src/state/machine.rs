@@ -119,6 +119,7 @@ impl State {
                 } else {
                     session.add_identity(identity)
                 });
+                outcome.identity_bytes = session.identity_bytes();
                 Verdict::Answered
             }
             Command::ExpireSession(id) => {
@@ -165,6 +166,7 @@ impl State {
     ) -> Verdict {
         let Some(session) = session_of(&mut self.sessions, caller) else { return Verdict::Void };
         let Ok(envelope) = Envelope::open(request) else { return Verdict::Void };
+        outcome.identity_bytes = session.identity_bytes();
 
         if let Some(numbered) = envelope.numbered {
             session.forget_replies(numbered.acknowledged, &mut self.all_reply_bytes);

@@ -35,6 +35,8 @@ pub enum Verdict {
 #[derive(Default)]
 pub struct Outcome {
     pub verdict: Verdict,
+    /// The length of all the identities of the connection that sent the command.
+    pub(super) identity_bytes: usize,
     answer: Vec<u8>,
     /// The added part of each change's path, back to back.
     paths: String,
@@ -89,6 +91,7 @@ impl Outcome {
     }
 
     pub(super) fn clear(&mut self) {
+        self.identity_bytes = 0;
         self.answer.clear();
         self.answer.shrink_to(KEPT_BYTES);
         self.forget_changes();

@@ -123,6 +123,10 @@ impl Session {
         &self.identities
     }
 
+    pub(super) fn identity_bytes(&self) -> usize {
+        self.identities.iter().map(|identity| identity.id.len()).sum()
+    }
+
     /// The identities as they are now, without copying them.
     pub fn shared_identities(&self) -> Arc<[Identity]> {
         self.identities.clone()

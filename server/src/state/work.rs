@@ -33,6 +33,16 @@ pub struct SessionWork {
     pub close: usize,
 }
 
+impl SessionWork {
+    /// The work as it stands after a command of the session's own.
+    pub fn after(outcome: &Outcome, tree: &Tree, session: SessionId) -> Self {
+        Self {
+            each_write: COPIED_BYTE * outcome.identity_bytes,
+            close: of_session_end(tree, session),
+        }
+    }
+}
+
 /// Any write may compare an identity with an ACL, or copy it into one.
 pub fn of_identity(identity: &Identity) -> usize {
     COPIED_BYTE * identity.id.len()
@@ -58,20 +68,25 @@ pub fn of_write(request: &[u8], session: SessionWork) -> usize {
     NODE.max(own) + session.each_write
 }
 
-/// The work that a command has taken, given the state and the outcome that it left.
-pub fn of_applied(command: &Command<'_>, state: &State, outcome: &Outcome) -> usize {
-    let own = match command {
+/// The work that a command is about to take, as far as that can be told beforehand.
+pub fn of_next(command: &Command<'_>, state: &State) -> usize {
+    match *command {
         Command::Write { caller, request } => {
-            let identities = state.session(caller.session).map(|session| session.identities());
-            let each_write = identities.unwrap_or_default().iter().map(of_identity).sum();
-            of_write(request, SessionWork { each_write, close: 0 })
+            let close = of_session_end(&state.tree, caller.session);
+            of_write(request, SessionWork { each_write: 0, close })
         }
+        Command::ExpireSession(session) => NODE + of_session_end(&state.tree, session),
         // These visit every session, and the first also every page of znodes.
         Command::HashState(_) | Command::RaiseVersion(_) => {
             NODE + POINTER * (state.sessions.len() + state.tree.pages().len())
         }
         _ => NODE,
-    };
+    }
+}
+
+/// The work that a command has taken, given what [`of_next`] had `expected`.
+pub fn of_applied(expected: usize, outcome: &Outcome) -> usize {
     // A znode that comes or goes makes two changes.
-    own.max(NODE / 2 * outcome.change_count()) + outcome.answer_bytes().len()
+    let changes = NODE / 2 * outcome.change_count();
+    expected.max(changes) + COPIED_BYTE * outcome.identity_bytes + outcome.answer_bytes().len()
 }

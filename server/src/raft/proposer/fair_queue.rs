@@ -4,11 +4,11 @@
 //! happen here, where a quiet connection can still get ahead of a busy one. A connection's own
 //! writes keep their order.
 //!
-//! This is self-clocked fair queueing. A clock counts work, and each connection's next writes are
-//! due when the clock has advanced by their work. So cheap writes go first, and costly ones are
-//! never starved.
+//! Writes of about the same cost form a class, in which connections take turns. The classes share
+//! the work equally, by start-time fair queueing. So a cheap write waits for at most one costly
+//! one, however many connections have those, and no write is starved.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 
 use foldhash::HashMap;
 
@@ -19,14 +19,26 @@ use crate::state::{Caller, Command, work};
 /// answers a run of them faster.
 const RUN_WORK: usize = 64 * work::NODE;
 
+/// Each class is for writes that cost this many times as much as those of the class before.
+const CLASS_RATIO: usize = 8;
+const CLASSES: usize = 6;
+
 #[derive(Default)]
 pub struct FairQueue {
     /// Oldest first. A connection with nothing held has no entry.
     runs: HashMap<Caller, VecDeque<Run>>,
-    /// When the first run of each connection is due.
-    order: BTreeSet<(u64, Caller)>,
+    /// Each connection in `runs` waits in the class of its first run.
+    classes: [Class; CLASSES],
+    /// The `served` of the last class to be served, before that was added to.
     clock: u64,
     bytes: usize,
+}
+
+#[derive(Default)]
+struct Class {
+    waiting: VecDeque<Caller>,
+    /// The work that the class has been given. The class with the least goes next.
+    served: u64,
 }
 
 /// Consecutive commands of one connection.
@@ -47,10 +59,10 @@ impl FairQueue {
     }
 
     pub fn push(&mut self, caller: Caller, command: &Command<'_>, work: usize) {
-        let runs = self.runs.entry(caller).or_default();
-        if runs.is_empty() {
-            self.order.insert((self.clock + work as u64, caller));
+        if !self.runs.contains_key(&caller) {
+            self.wait_in_class(caller, work);
         }
+        let runs = self.runs.entry(caller).or_default();
         if runs.back().is_none_or(|last| last.work + work > RUN_WORK) {
             runs.push_back(Run::default());
         }
@@ -62,16 +74,28 @@ impl FairQueue {
     }
 
     pub fn pop(&mut self) -> Option<Run> {
-        let (due, caller) = self.order.pop_first()?;
-        self.clock = due;
-        let runs = self.runs.get_mut(&caller).expect("a connection in the order has runs");
+        let busy = self.classes.iter_mut().filter(|class| !class.waiting.is_empty());
+        let class = busy.min_by_key(|class| class.served)?;
+        let caller = class.waiting.pop_front().expect("the class is busy");
+        let runs = self.runs.get_mut(&caller).expect("a connection that waits has runs");
         let run = runs.pop_front().expect("no queue of runs is empty");
-        if let Some(next) = runs.front() {
-            self.order.insert((self.clock + next.work as u64, caller));
+        self.clock = class.served;
+        class.served += run.work as u64;
+        self.bytes -= run.commands.len();
+
+        if let Some(work) = runs.front().map(|next| next.work) {
+            self.wait_in_class(caller, work);
         } else {
             self.runs.remove(&caller);
         }
-        self.bytes -= run.commands.len();
         Some(run)
+    }
+
+    fn wait_in_class(&mut self, caller: Caller, work: usize) {
+        let index = (work / work::NODE).max(1).ilog(CLASS_RATIO) as usize;
+        let class = &mut self.classes[index.min(CLASSES - 1)];
+        // A class gains nothing by having been idle.
+        class.served = class.served.max(self.clock);
+        class.waiting.push_back(caller);
     }
 }

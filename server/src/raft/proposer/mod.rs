@@ -238,13 +238,17 @@ mod tests {
             }
             submit(&proposer, client, 5, 1);
         }
+        for _ in 0..2 {
+            apply_next(&proposer);
+        }
         submit(&proposer, 9, 0, 1);
 
         let applied = Vec::from_iter(std::iter::from_fn(|| apply_next(&proposer)).flatten());
-        assert_eq!(applied[..2], [(1, 0), (9, 0)]);
+        assert_eq!(applied[1], (9, 0), "only the write that was admitted already goes first");
+        assert_eq!(applied.len(), 5 * 6 - 2 + 1);
         for client in 1..=5 {
             let own = applied.iter().filter(|(sender, _)| *sender == client);
-            assert!(own.map(|(_, number)| *number).eq(0..=5));
+            assert!(own.map(|(_, number)| *number).is_sorted());
         }
     }
 

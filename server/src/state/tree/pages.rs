@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use super::node::{Node, NodeId};
 
-/// The size of a page's allocation, which includes the two reference counts of its [`Arc`].
-const PAGE_BYTES: usize = 16 << 10;
+/// The size of a page's allocation, which includes the two reference counts of its [`Arc`]. Pages
+/// are small, because one command can change tens of thousands that a snapshot shares.
+const PAGE_BYTES: usize = 4 << 10;
 const PAGE_NODES: usize = (PAGE_BYTES - 2 * size_of::<usize>()) / size_of::<Option<Node>>();
 
 type Page = [Option<Node>; PAGE_NODES];

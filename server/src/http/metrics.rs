@@ -26,6 +26,7 @@ pub struct Metrics {
 }
 
 pub async fn render(State(metrics): State<Metrics>) -> impl IntoResponse {
+    metrics.own_status.monitor.admit_summary().await;
     let status = metrics.own_status.read();
     let membership = metrics.node.membership();
     let voters = membership.voters();

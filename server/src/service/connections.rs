@@ -38,9 +38,13 @@ impl Connections {
 
     /// Every connection, in the order of their sessions, so that a simulated run can be replayed.
     pub fn all(&self) -> Vec<Arc<Connection>> {
-        let mut connections: Vec<_> = self.0.lock().values().cloned().collect();
-        connections.sort_unstable_by_key(|connection| connection.caller);
-        connections
+        let mut entries = Vec::from_iter(self.0.lock().clone());
+        entries.sort_unstable_by_key(|(session, _)| *session);
+        entries.into_iter().map(|(_, connection)| connection).collect()
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.lock().len()
     }
 
     pub fn close_all(&self) {

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use super::connections::Connections;
 use super::traffic::{Traffic, Usage};
 use super::watches::{self, Watches};
+use crate::state::work;
 use crate::throttle::{Pacer, Throttle};
 
 #[derive(Clone)]
@@ -32,6 +33,11 @@ impl Monitor {
     /// What a long report must go through.
     pub fn pacer(&self) -> Pacer<'_> {
         Pacer::new(&self.throttle)
+    }
+
+    /// Waits until the caller may ask for figures, which visits every connection a few times.
+    pub async fn admit_summary(&self) {
+        self.throttle.admit(work::NODE * self.connections.count()).await;
     }
 
     /// The parts of a member's status that concern its connections.

@@ -63,6 +63,10 @@ impl Words {
     async fn answer_allowed(&self, word: Word) -> String {
         let Self { config, replicated, node, own_status, monitor, started, .. } = self;
         let clock = &*config.platform.clock;
+        // Probes use these two, and must not wait behind other work.
+        if !matches!(word, Word::Ruok | Word::Isro) {
+            monitor.admit_summary().await;
+        }
         // A member that is not serving has no role, and answers only the first three words.
         let role = node.role().filter(|_| self.initialisation.is_done());
         match (word, role) {

@@ -31,6 +31,7 @@ pub use error::ErrorCode;
 pub use event::{EventKind, Notification};
 pub use handshake::{ConnectRequest, ConnectResponse, Extensions, Password};
 pub use ids::{ClusterId, SessionId, Xid, Zxid};
+pub use multi::StepHeader;
 pub use opcode::OpCode;
 pub use stat::Stat;
 pub use wire::{Decode, Encode, Malformed};

@@ -21,16 +21,18 @@ impl StepHeader {
     /// The marker that follows the last step.
     pub const END: Self = Self { opcode: OpCode::ERROR, done: true, code: -1 };
 
+    /// The header of a step in a request.
     pub fn in_request(opcode: OpCode) -> Self {
         Self { opcode, done: false, code: -1 }
     }
 
+    /// The header of a step's result.
     pub fn in_reply(opcode: OpCode, code: i32) -> Self {
         Self { opcode, done: false, code }
     }
 
     /// Reads steps up to the end marker. `step` decodes one body, and is shown the earlier steps.
-    pub fn decode_all<'a, T>(
+    pub(crate) fn decode_all<'a, T>(
         input: &mut &'a [u8],
         step: impl Fn(OpCode, &mut &'a [u8], &[T]) -> Result<T, Malformed>,
     ) -> Result<Vec<T>, Malformed> {

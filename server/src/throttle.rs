@@ -17,18 +17,26 @@
 //! Work is counted and not timed, so that a simulated run can be replayed. Its unit is the copying
 //! of one byte, which takes about a nanosecond.
 
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::Poll;
 
-use futures_util::poll;
+use futures_util::{pending, poll};
 use tokio::runtime::Handle;
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 use tokio::task::coop::unconstrained;
 
 /// About a millisecond of work. Longer work should be cut into pieces of this size, because nothing
 /// interrupts a piece that has been admitted.
 pub const SLICE: usize = 1 << 20;
+
+/// The work of waking a task that then makes a system call.
+pub const POLL_WORK: usize = 2 << 10;
+
+/// A [`Meter`] asks for the least at first, which covers a small request and its reply. It asks for
+/// twice as much each time that it runs out, up to the most.
+const LEAST_CREDIT: usize = 8 << 10;
+const MOST_CREDIT: usize = SLICE / 8;
 
 /// The most that a piece may cost in each queue.
 const QUEUE_LIMITS: [usize; 5] = [SLICE / 32, SLICE / 8, SLICE / 2, 2 * SLICE, usize::MAX];
@@ -51,16 +59,24 @@ impl Throttle {
     /// Waits until the caller may do this much work, which it should then do without awaiting
     /// anything else. It takes no lock unless it has to wait. Cancel safe.
     pub async fn admit(&self, work: usize) {
-        let queue = &self.queues[QUEUE_LIMITS.partition_point(|limit| *limit < work)];
-        let work = u32::try_from(work).unwrap_or(u32::MAX);
-        match queue.try_acquire_many(work) {
-            Ok(permits) => permits.forget(),
+        if !self.try_admit(work) {
             // The box keeps the futures of idle connections small.
-            Err(_) => Box::pin(self.wait_in(queue, work)).await,
+            Box::pin(self.wait(work)).await;
         }
     }
 
-    async fn wait_in(&self, queue: &Semaphore, work: u32) {
+    fn try_admit(&self, work: usize) -> bool {
+        let (queue, work) = self.queue_for(work);
+        queue.try_acquire_many(work).map(SemaphorePermit::forget).is_ok()
+    }
+
+    fn queue_for(&self, work: usize) -> (&Semaphore, u32) {
+        let queue = &self.queues[QUEUE_LIMITS.partition_point(|limit| *limit < work)];
+        (queue, u32::try_from(work).unwrap_or(u32::MAX))
+    }
+
+    async fn wait(&self, work: usize) {
+        let (queue, work) = self.queue_for(work);
         // The piece must be in its queue before `run` looks, and tokio's own budget could otherwise
         // keep the first poll from putting it there.
         let mut acquiring = pin!(unconstrained(queue.acquire_many(work)));
@@ -112,11 +128,100 @@ impl<'a> Pacer<'a> {
     }
 }
 
+/// One task's account with the throttle, for small pieces of work that come between its waits.
+///
+/// The meter has work admitted in larger amounts, and keeps what is left as credit. Credit lapses
+/// whenever the task waits, or a crowd of tasks could save it up and spend it together.
+pub struct Meter<'a> {
+    throttle: &'a Throttle,
+    credit: usize,
+    next_credit: usize,
+}
+
+impl<'a> Meter<'a> {
+    pub fn new(throttle: &'a Throttle) -> Self {
+        Self { throttle, credit: 0, next_credit: LEAST_CREDIT }
+    }
+
+    /// Counts a piece of work, unless that would mean waiting.
+    #[inline]
+    pub fn try_spend(&mut self, work: usize) -> bool {
+        let is_paid = self.credit >= work || self.try_prepay(work);
+        if is_paid {
+            self.credit -= work;
+        }
+        is_paid
+    }
+
+    /// Waits until the task may do a piece of work. Cancel safe.
+    pub async fn spend(&mut self, work: usize) {
+        self.prepay(work).await;
+        self.credit -= work;
+    }
+
+    /// Waits until the task has this much credit. Cancel safe.
+    pub async fn prepay(&mut self, work: usize) {
+        if self.credit < work && !self.try_prepay(work) {
+            self.forget_credit();
+            let credit = work.max(LEAST_CREDIT);
+            self.throttle.admit(credit).await;
+            self.credit = credit;
+        }
+    }
+
+    fn try_prepay(&mut self, work: usize) -> bool {
+        let more = (work - self.credit).max(self.next_credit);
+        let is_admitted = self.throttle.try_admit(more);
+        if is_admitted {
+            self.credit += more;
+            self.next_credit = MOST_CREDIT.min(2 * self.next_credit);
+        }
+        is_admitted
+    }
+
+    /// Adds work that the task has just had admitted by itself.
+    pub fn add_credit(&mut self, work: usize) {
+        self.credit += work;
+    }
+
+    pub fn forget_credit(&mut self) {
+        *self = Self::new(self.throttle);
+    }
+
+    /// Runs a future, each poll of which may take this much work.
+    pub async fn pace<F: Future>(&mut self, work: usize, future: F) -> F::Output {
+        self.pace_with(work, pin!(future), |_| ()).await
+    }
+
+    /// Like [`Meter::pace`], and also tells `on_wait` when the future begins and ceases to wait.
+    /// Time in the throttle's queue is no part of that wait.
+    pub async fn pace_with<F: Future>(
+        &mut self,
+        work: usize,
+        mut future: Pin<&mut F>,
+        on_wait: impl Fn(bool),
+    ) -> F::Output {
+        loop {
+            if !self.try_spend(work) {
+                self.spend(work).await;
+            }
+            if let Poll::Ready(output) = poll!(&mut future) {
+                return output;
+            }
+            self.forget_credit();
+            on_wait(true);
+            pending!();
+            on_wait(false);
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::sync::atomic::AtomicUsize;
     use std::sync::atomic::Ordering::Relaxed;
 
+    use tokio::sync::watch;
     use tokio::task::yield_now;
 
     use super::*;
@@ -150,6 +255,36 @@ mod tests {
                 assert!((now - seen) * work <= 3 * SLICE, "{} pieces ran at once", now - seen);
                 seen = now;
             }
+        }
+    }
+
+    #[tokio::test]
+    async fn paced_tasks_that_are_woken_together_run_a_slice_at_a_time() {
+        let throttle = Arc::new(Throttle::default());
+        tokio::spawn(throttle.clone().run());
+        let (start, started) = watch::channel(());
+        let waiting = Arc::new(AtomicUsize::new(0));
+        for _ in 0..CROWD {
+            let throttle = throttle.clone();
+            let waiting = waiting.clone();
+            let mut started = started.clone();
+            tokio::spawn(async move {
+                let waking = async {
+                    waiting.fetch_add(1, Relaxed);
+                    started.changed().await.unwrap();
+                    waiting.fetch_sub(1, Relaxed);
+                };
+                Meter::new(&throttle).pace(SLICE / 4, waking).await;
+            });
+        }
+        while waiting.load(Relaxed) < CROWD {
+            yield_now().await;
+        }
+
+        start.send_replace(());
+        while let before @ 1.. = waiting.load(Relaxed) {
+            yield_now().await;
+            assert!(before - waiting.load(Relaxed) <= 12);
         }
     }
 

@@ -2,10 +2,11 @@
 
 use std::task::Poll;
 
+use futures_util::future::try_join_all;
 use futures_util::poll;
 use paddock_client::{CreateMode, Error};
 use paddock_platform::Stream;
-use paddock_proto::request::{CreateFlags, MultiRead, Numbered, Read};
+use paddock_proto::request::{CreateFlags, Numbered, Read};
 use paddock_proto::{Encode, MAX_UNANSWERED, OpCode, REPLY_WINDOW_BYTES, Xid, wire};
 use paddock_testkit::requests::{create, lookup, set};
 use paddock_testkit::{Encoded, RawClient};
@@ -35,6 +36,47 @@ async fn clients_that_never_read_are_closed_at_the_members_limit_and_quiet_ones_
     // Each stalled connection holds a reply of a megabyte at least. The other two hold nothing.
     until(async || status_of(&cluster, 1).connections <= 2 + BUFFER_MIB).await;
     assert_eq!(quiet.code(Read::Exists(lookup("/"))).await?, 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn prompt_clients_that_would_overfill_the_members_buffers_are_slowed_and_not_closed()
+-> Result<()> {
+    let cluster = start_with(1, |config| config.max_buffered_bytes(16 << 20)).await?;
+    let address = cluster.connect_string();
+    let megabyte = vec![7; 1_000_000];
+    let mut clients = try_join_all((0..30).map(|_| RawClient::open(&address))).await?;
+
+    try_join_all(clients.iter_mut().map(async |raw| -> Result<()> {
+        assert_eq!(raw.code(set("/", &megabyte)).await?, 0);
+        for _ in 0..5 {
+            raw.queue(Read::GetData(lookup("/")));
+        }
+        for _ in 0..5 {
+            raw.receive().await?.into_result()?;
+        }
+        Ok(())
+    }))
+    .await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn clients_that_stop_within_large_requests_give_way_to_one_that_goes_on() -> Result<()> {
+    const STALLED: usize = 20;
+    let cluster = start_with(1, |config| config.max_buffered_bytes(16 << 20)).await?;
+    let address = cluster.connect_string();
+    let megabyte = vec![7; 1_000_000];
+    let mut frame = Vec::new();
+    wire::put_frame(&mut frame, |out| (Xid(1), set("/", &megabyte)).encode(out));
+
+    let mut stalled = try_join_all((0..STALLED).map(|_| RawClient::open(&address))).await?;
+    for raw in &mut stalled {
+        raw.send_bytes(&frame[..20_000]).await?;
+    }
+    let mut prompt = RawClient::open(&address).await?;
+    assert_eq!(prompt.code(set("/", &megabyte)).await?, 0);
+    until(async || status_of(&cluster, 1).connections < STALLED / 2).await;
     Ok(())
 }
 
@@ -72,37 +114,6 @@ async fn backpressure_keeps_a_flood_of_requests_and_nonsense_from_starving_anyon
     .await;
     assert_eq!(client.session_id(), session);
     assert!(floods.try_join_next().is_none(), "a flood lost its connection");
-    Ok(())
-}
-
-/// The reads ahead of a write must be answered before the write is applied, and every other client
-/// waits meanwhile. So they get a limited share of time, and a connection that needs more is
-/// closed.
-#[tokio::test]
-async fn reads_that_cost_much_and_send_little_cannot_hold_up_a_write() -> Result<()> {
-    const READS: usize = 300;
-    let cluster = start(1).await?;
-    let client = connect(&cluster).await?;
-    let long_name = format!("/{}", "0".repeat(10_000));
-    for _ in 0..10 {
-        client.create(&long_name, "", CreateMode::Sequential).await?;
-    }
-
-    let mut raw = RawClient::open(&cluster.connect_string()).await?;
-    let costly = Read::MultiRead(MultiRead(vec![Read::GetChildren(lookup("/")); 1000])).to_bytes();
-    for _ in 0..READS {
-        raw.queue(Encoded(&costly));
-    }
-    raw.queue(set("/", b""));
-    raw.flush().await?;
-
-    let mut replies = 0;
-    while replies < READS && raw.receive().await.is_ok() {
-        replies += 1;
-    }
-    assert!(replies < READS);
-    let (_, root) = client.get("/").await?;
-    assert_eq!(root.version, 1);
     Ok(())
 }
 

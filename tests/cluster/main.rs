@@ -8,6 +8,7 @@ mod disks;
 mod durability;
 mod expiry;
 mod hand_off;
+mod heavy_reads;
 mod http;
 mod implicit_parents;
 mod io_threads;

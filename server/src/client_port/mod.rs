@@ -24,10 +24,14 @@ use crate::Config;
 use crate::accept::{Newcomer, PortLimits, accept_all};
 use crate::admin::{Operators, Words};
 use crate::service::{Attached, Driver, Ending, Handshakes, Socket};
+use crate::throttle::{Meter, POLL_WORK, SLICE};
 use address_limit::AddressLimit;
 
 /// How long a connection has to get through TLS and show what it is for.
 const OPEN_WITHIN: Duration = Duration::from_secs(10);
+
+/// A step of TLS's handshake may have to make a signature, or to check a certificate.
+const TLS_STEP_WORK: usize = SLICE / 2;
 
 /// A member has one of these, even if it listens both with TLS and without.
 pub struct ClientPort {
@@ -120,25 +124,29 @@ impl ClientPort {
         tls: Option<Acceptor>,
     ) -> Result<(Purpose, Socket), Ending> {
         let opening = async {
-            let mut socket = accept_tls(stream, tls).await?;
-            let purpose = self.route(&mut socket).await?;
+            // Thousands of clients come at once when another member fails.
+            let mut meter = Meter::new(&self.driver.throttle);
+            let work = if tls.is_some() { TLS_STEP_WORK } else { 0 };
+            let mut socket = meter.pace(work, accept_tls(stream, tls)).await?;
+            let purpose = self.route(&mut socket, &mut meter).await?;
             Ok((purpose, socket))
         };
         timeout(OPEN_WITHIN, opening).await.unwrap_or(Err(Ending::Slow(OPEN_WITHIN)))
     }
 
-    async fn route(&self, socket: &mut Socket) -> Result<Purpose, Ending> {
-        let first_bytes = socket.peek().await?;
+    async fn route(&self, socket: &mut Socket, meter: &mut Meter<'_>) -> Result<Purpose, Ending> {
+        let first_bytes = meter.pace(POLL_WORK, socket.peek()).await?;
         if first_bytes == *GREETING {
             socket.skip(GREETING.len());
             socket.stream.writer.write_all(GREETING).await?;
             return Ok(Purpose::Operator);
         }
         if let Some(answer) = self.words.answer(&first_bytes).await {
-            socket.finish(answer.as_bytes()).await?;
+            let work = POLL_WORK + answer.len().min(SLICE);
+            meter.pace(work, socket.finish(answer.as_bytes())).await?;
             return Ok(Purpose::Done);
         }
-        let attached = self.handshakes.perform(socket).await?;
+        let attached = meter.pace(POLL_WORK, self.handshakes.perform(socket)).await?;
         Ok(attached.map_or(Purpose::Done, Purpose::Session))
     }
 }

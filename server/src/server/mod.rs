@@ -125,6 +125,7 @@ impl Server {
 
         tasks.spawn(service.throttle.clone().run());
         tasks.spawn(service.watch_chores());
+        tasks.spawn(service.buffers.clone().run());
         let rounds = service.rounds.clone();
         tasks.spawn(rounds.run(cluster.read_index.clone(), cluster.initialisation.clone()));
         tasks.spawn(admin.own_status.problems.clone().run());

@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
-use super::buffers::BufferBudget;
+use super::budget::Budget;
 use super::connection::Connection;
 use super::connections::Connections;
 use super::watches::{self, Watches};
@@ -22,7 +22,7 @@ pub struct Attachments {
     waiting: Mutex<Waiting>,
     connections: Arc<Connections>,
     watches: Arc<Mutex<Watches>>,
-    buffers: Arc<BufferBudget>,
+    budget: Arc<Budget>,
     needs_cleanup: Notify,
 }
 
@@ -44,13 +44,13 @@ impl Attachments {
     pub fn new(
         connections: Arc<Connections>,
         watches: Arc<Mutex<Watches>>,
-        buffers: Arc<BufferBudget>,
+        budget: Arc<Budget>,
     ) -> Self {
         Self {
             waiting: Mutex::default(),
             connections,
             watches,
-            buffers,
+            budget,
             needs_cleanup: Notify::new(),
         }
     }
@@ -72,7 +72,7 @@ impl Attachments {
         let Some(handshake) = self.waiting.lock().by_ticket.remove(&ticket) else { return };
         let Verdict::Attached(caller) = verdict else { return };
         let session = state.session(caller.session).expect("the session has just been attached");
-        let connection = Arc::new(Connection::new(caller, session.timeout()));
+        let connection = Arc::new(Connection::new(caller, session.timeout(), self.budget.clone()));
         connection.lock().work.close = work::of_session_end(state.tree(), caller.session);
         self.connections.insert(connection.clone());
         // If the client has left meanwhile, this drops the connection again.
@@ -101,10 +101,10 @@ impl Attachments {
 
 impl Drop for Attached {
     fn drop(&mut self) {
-        let Attachments { connections, watches, buffers, needs_cleanup, .. } = &*self.attachments;
+        let Attachments { connections, watches, needs_cleanup, .. } = &*self.attachments;
         // Closing comes first, since a closed connection sets no more watches.
         self.connection.close();
-        buffers.record(&self.connection, 0);
+        self.connection.lock().share.release();
         connections.remove(self.connection.caller);
         let mut watches = watches.lock();
         watches.abandon(self.connection.caller);

@@ -4,7 +4,9 @@
 //! that runs ReadIndex rounds (`rounds`). Only its own task uses the socket. The others change the
 //! [`ConnectionState`] under its lock, and then call [`Connection::wake`].
 
-use std::sync::atomic::AtomicUsize;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use bytes::BytesMut;
@@ -13,32 +15,48 @@ use paddock_proto::{ErrorCode, EventKind, Xid, Zxid};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
+use super::budget::{Budget, Buffer, Pool, Share, UNIT_BYTES};
 use super::ending::Limit;
 use super::lease::Lease;
 use super::locks::LockWrite;
-use super::outbox::Outbox;
+use super::outbox::{OpenReply, Outbox};
 use super::pipeline::Pipeline;
-use super::traffic::Usage;
+use super::reads::Restore;
+use super::reads_ahead::ReadsAhead;
+use super::traffic::{Traffic, Usage};
 use super::watches::SharedEvents;
 use crate::state::Caller;
 use crate::state::work::SessionWork;
 
 pub struct Connection {
     pub caller: Caller,
-    /// This connection's share of the [`BufferBudget`](super::buffers::BufferBudget).
-    pub buffered_bytes: AtomicUsize,
+    pub progress: Progress,
     state: Mutex<ConnectionState>,
     changed: Notify,
+}
+
+/// What shows whether a client has stalled. Only the connection's own task changes it.
+#[derive(Default)]
+pub struct Progress {
+    moved_bytes: AtomicUsize,
+    /// Whether the task waits for the client to take more of a reply, or to send more of a request.
+    awaits_client: AtomicBool,
 }
 
 pub struct ConnectionState {
     /// The requests that have no reply yet.
     pub pipeline: Pipeline<Pending<WriteKind>, Pending<LocalKind>>,
+    /// Decides when a write may enter the pipeline behind reads.
+    pub reads_ahead: ReadsAhead,
     /// Decides when pings are answered, and when the outbox may be sent.
     pub lease: Lease,
     /// The replies and events that have not been sent yet.
     pub outbox: Outbox,
+    pub share: Share,
     pub usage: Usage,
+    /// What has been sent and is not yet in the member's total. Adding to that at once would make
+    /// all connections take one lock.
+    pub unreported: Traffic,
     pub work: SessionWork,
     /// Whether the connection is in the [`WakeQueue`](super::wakes::WakeQueue).
     pub is_in_wake_queue: bool,
@@ -76,6 +94,7 @@ pub enum WriteKind {
 pub enum LocalKind {
     /// The opcode and body of a read.
     Read(BytesMut),
+    Restore(Box<Restore>),
     /// The body of a sync, which is a path for the reply to repeat.
     Sync(BytesMut),
     /// The answer to a credential that adds no identity.
@@ -85,12 +104,15 @@ pub enum LocalKind {
 }
 
 impl Connection {
-    pub fn new(caller: Caller, session_timeout: Duration) -> Self {
+    pub fn new(caller: Caller, session_timeout: Duration, budget: Arc<Budget>) -> Self {
         let state = ConnectionState {
             pipeline: Pipeline::default(),
+            reads_ahead: ReadsAhead::default(),
             lease: Lease::new(session_timeout),
             outbox: Outbox::default(),
+            share: Share::new(budget),
             usage: Usage::default(),
+            unreported: Traffic::default(),
             work: SessionWork::default(),
             is_in_wake_queue: false,
             phase: Phase::Open,
@@ -98,7 +120,7 @@ impl Connection {
         };
         Self {
             caller,
-            buffered_bytes: AtomicUsize::new(0),
+            progress: Progress::default(),
             state: Mutex::new(state),
             changed: Notify::new(),
         }
@@ -132,6 +154,21 @@ impl Connection {
     }
 }
 
+impl Progress {
+    pub fn add(&self, bytes: usize) {
+        self.moved_bytes.store(self.moved_bytes.load(Relaxed).wrapping_add(bytes), Relaxed);
+    }
+
+    pub fn await_client(&self, awaits_client: bool) {
+        self.awaits_client.store(awaits_client, Relaxed);
+    }
+
+    /// The bytes that the socket has moved so far, if the task is waiting for the client.
+    pub fn while_awaiting_client(&self) -> Option<usize> {
+        self.awaits_client.load(Relaxed).then(|| self.moved_bytes.load(Relaxed))
+    }
+}
+
 impl ConnectionState {
     pub fn phase(&self) -> Phase {
         self.phase
@@ -143,7 +180,7 @@ impl ConnectionState {
 
     /// How many requests have no reply yet, pings included.
     pub fn unanswered(&self) -> usize {
-        self.pipeline.len() + self.lease.unanswered_pings()
+        self.pipeline.len() + self.reads_ahead.held_requests() + self.lease.unanswered_pings()
     }
 
     /// Whether a request or a ping could be answered now.
@@ -159,6 +196,7 @@ impl ConnectionState {
     pub fn put_event(&mut self, kind: EventKind, path: &str, zxid: Zxid) {
         if self.takes_events() {
             self.outbox.put_event(kind, path, zxid);
+            self.record_outbox();
         }
     }
 
@@ -166,6 +204,7 @@ impl ConnectionState {
     pub fn put_events(&mut self, events: SharedEvents) {
         if self.takes_events() {
             self.outbox.put_events(events);
+            self.record_outbox();
         }
     }
 
@@ -176,12 +215,43 @@ impl ConnectionState {
         self.phase == Phase::Open
     }
 
+    /// Puts a long reply in its place, unless the connection has been closed meanwhile.
+    pub fn put_ahead(&mut self, reply: OpenReply) {
+        if self.phase != Phase::Closed {
+            self.outbox.put_ahead(reply);
+        }
+    }
+
+    /// Counts an outbox that has grown without waiting for room. This is the last resort if it
+    /// grows faster than the largest connections can be closed.
+    pub fn record_outbox(&mut self) {
+        if self.share.record(Buffer::Outbox, self.outbox.capacity()) {
+            self.close_for(Limit::MemberBuffers);
+        }
+    }
+
+    /// Brings the share up to date with the pipeline and the outbox. An idle connection first lets
+    /// go of its queues, unless `requests` can spare them.
+    pub fn record_queues(&mut self, requests: &Pool) {
+        let queue_bytes =
+            |this: &Self| this.pipeline.capacity_bytes() + this.reads_ahead.capacity_bytes();
+        if self.unanswered() == 0 && queue_bytes(self) >= UNIT_BYTES && !requests.can_spare(0) {
+            self.pipeline.shrink();
+            self.reads_ahead.shrink();
+        }
+        let request_bytes = self.pipeline.bytes() + self.reads_ahead.held_bytes();
+        self.share.record(Buffer::Pipeline, queue_bytes(self) + request_bytes);
+        self.share.record(Buffer::Outbox, self.outbox.capacity());
+        self.share.keep_only_promised(self.reads_ahead.promised_work());
+    }
+
     /// Ends the connection once the replies that are in its outbox have been sent.
     pub fn finish(&mut self) {
         if self.phase == Phase::Open {
             self.phase = Phase::Finishing;
         }
         self.pipeline.abandon();
+        self.reads_ahead = ReadsAhead::default();
         self.lease.abandon_pings();
     }
 
@@ -195,6 +265,7 @@ impl ConnectionState {
         self.finish();
         self.phase = Phase::Closed;
         self.outbox = Outbox::default();
+        self.share.record(Buffer::Outbox, 0);
     }
 
     pub fn close_for(&mut self, limit: Limit) {

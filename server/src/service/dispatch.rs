@@ -8,7 +8,7 @@
 //! 3. If it ended a session or moved it, the session's old connection is closed, unless that
 //!    connection sent the close itself.
 //! 4. The events of the watches that it fires are recorded.
-//! 5. Its own reply is queued, and then those of the reads that waited behind it.
+//! 5. Its own reply is queued.
 //!
 //! A connection's recorded events are queued before the apply loop answers any of its requests, and
 //! at the latest before the lock is released. Other tasks need that lock to answer a request. That

@@ -78,6 +78,12 @@ pub enum Limit {
     UnreadBytes,
     #[error("the member's buffers are at `maxBufferedBytes`, and it is among those that hold most")]
     MemberBuffers,
+    #[error(
+        "it had stalled within a request or a reply, while others waited for `maxBufferedBytes`"
+    )]
+    Stalled,
+    #[error("the znodes that it read ahead of a write grew too much before that write was applied")]
+    ReadsAhead,
     #[error("its watches would pass `maxWatches` or `maxWatchesPerConnection`")]
     Watches,
     #[error(

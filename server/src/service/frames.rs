@@ -17,6 +17,11 @@ pub fn peek(mut input: &[u8]) -> Option<&[u8]> {
     Option::<&[u8]>::decode(&mut input).ok().flatten()
 }
 
+/// The size of the first frame with its length, or zero if the length has not come.
+pub fn length(input: &[u8]) -> usize {
+    u32::from_bytes(input).map_or(0, |length| LENGTH_BYTES + length as usize)
+}
+
 /// Takes the first frame without its length, if all of it has come.
 ///
 /// Only a request that restores watches may pass the usual limit. If the length has come without

@@ -109,6 +109,10 @@ fn unanswered_requests(connection: &Connection) -> Unanswered {
     if locked.phase() != Phase::Open {
         return Unanswered::Other;
     }
+    // A held request is not in the pipeline yet, and may be work under the lock.
+    if locked.reads_ahead.held_requests() > 0 {
+        return Unanswered::Other;
+    }
     Unanswered::of(locked.pipeline.writes_in_order().map(|write| match &write?.kind {
         WriteKind::Write(write) => write.queueing_number(),
         WriteKind::Credential => None,

@@ -19,6 +19,9 @@
 //! write. When the pipeline lets a request go, [`answers`] puts its reply in the [`outbox`], with
 //! the help of [`reads`]. The driver sends the outbox when the lease allows.
 //!
+//! What a request may cost is decided beside that way. A read waits in [`admissions`] for the
+//! throttle and for room in the [`buffers`], and a write waits for costly [`reads_ahead`] of it.
+//!
 //! Two more tasks serve all connections. The apply loop calls [`dispatch`], which answers writes
 //! and fires [`watches`]. The task in [`rounds`] runs the ReadIndex rounds that syncs, pings and
 //! handshakes wait for. What the three tasks share about one client is its [`connection`].
@@ -28,9 +31,11 @@
 //! First the replicated state, then one connection, and then any one of the rest: the watches, the
 //! next round, the proposer's queue and so on. No mutex is held across an `await`.
 
+mod admissions;
 mod answers;
 mod attachments;
 mod availability;
+mod budget;
 mod buffers;
 mod connection;
 mod connections;
@@ -47,6 +52,7 @@ mod monitor;
 mod outbox;
 mod pipeline;
 mod reads;
+mod reads_ahead;
 mod rounds;
 mod socket;
 mod traffic;
@@ -62,10 +68,12 @@ use crate::cluster::{HintSender, Initialisation};
 use crate::raft::Replicated;
 use crate::storage::DataDir;
 use crate::throttle::Throttle;
+use admissions::Admissions;
 pub use attachments::Attached;
 use attachments::Attachments;
 pub use availability::Obstacle;
-use buffers::BufferBudget;
+use budget::Budget;
+use buffers::Buffers;
 use connections::Connections;
 use dispatch::Dispatcher;
 pub use driver::Driver;
@@ -89,12 +97,12 @@ pub struct Service {
     connections: Arc<Connections>,
     watches: Arc<Mutex<Watches>>,
     traffic: Arc<Mutex<Traffic>>,
-    buffers: Arc<BufferBudget>,
     attachments: Arc<Attachments>,
     wake_queue: Arc<WakeQueue>,
     pub rounds: Arc<Rounds>,
     pub hand_offs: Arc<HandOffs>,
     pub throttle: Arc<Throttle>,
+    pub buffers: Arc<Buffers>,
 }
 
 impl Service {
@@ -102,8 +110,9 @@ impl Service {
         let throttle = Arc::new(Throttle::default());
         let connections = Arc::new(Connections::default());
         let watches = Arc::new(Mutex::new(Watches::new(&config)));
-        let buffers = Arc::new(BufferBudget::new(config.max_buffered_bytes, connections.clone()));
-        let attachments = Attachments::new(connections.clone(), watches.clone(), buffers.clone());
+        let budget = Arc::new(Budget::new(config.max_buffered_bytes));
+        let buffers = Arc::new(Buffers::new(budget.clone(), connections.clone()));
+        let attachments = Attachments::new(connections.clone(), watches.clone(), budget);
         let rounds = Rounds::new(connections.clone(), config.platform.clock.clone());
         let hand_offs =
             HandOffs::new(config.id, replicated.clone(), connections.clone(), watches.clone());
@@ -159,13 +168,20 @@ impl Service {
     /// What serves a connection that has its session.
     pub fn driver(&self, hints: Arc<HintSender>) -> Driver {
         Driver {
-            intake: Intake::new(&self.config, self.replicated.clone(), self.rounds.clone()),
+            intake: Intake::new(
+                &self.config,
+                self.replicated.clone(),
+                self.rounds.clone(),
+                self.watches.clone(),
+                self.buffers.budget.clone(),
+            ),
             hand_offs: self.hand_offs.clone(),
             hints,
             replicated: self.replicated.clone(),
             watches: self.watches.clone(),
             rounds: self.rounds.clone(),
             buffers: self.buffers.clone(),
+            admissions: Admissions::new(self.throttle.clone(), self.buffers.clone()),
             throttle: self.throttle.clone(),
             traffic: self.traffic.clone(),
             clock: self.config.platform.clock.clone(),

@@ -1,6 +1,7 @@
 //! What operators may see of a member's connections. Everything is copied out, so that no client
 //! waits while a report is written.
 
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -58,6 +59,10 @@ impl Monitor {
 
     /// What the member has sent to all its connections, past and present.
     pub fn traffic(&self) -> Traffic {
+        for connection in self.connections.all() {
+            let unreported = mem::take(&mut connection.lock().unreported);
+            self.traffic.lock().merge(&unreported);
+        }
         self.traffic.lock().clone()
     }
 
@@ -91,6 +96,9 @@ impl Monitor {
     }
 
     pub fn reset_member_traffic(&self) {
+        for connection in self.connections.all() {
+            connection.lock().unreported = Traffic::default();
+        }
         *self.traffic.lock() = Traffic::default();
     }
 

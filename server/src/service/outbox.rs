@@ -9,23 +9,24 @@ use paddock_platform::Moment;
 use paddock_proto::reply::ReplyHeader;
 use paddock_proto::{ConnectResponse, Encode, ErrorCode, EventKind, Notification, Xid, Zxid, wire};
 
+use super::budget::{Pool, UNIT_BYTES};
 use super::traffic::Tally;
 use super::watches::SharedEvents;
-use crate::throttle::SLICE;
 
 /// At this size an outbox is full, and requests that can wait are not answered until it has been
 /// sent.
 const FULL_BYTES: usize = 1 << 20;
 
-/// Events cannot wait, and nor can reads ahead of a write. If they fill an outbox this far, the
-/// connection ends.
+/// Events cannot wait. If they fill an outbox this far, the connection ends.
 const OVERFLOW_BYTES: usize = 64 << 20;
 
 /// A buffer that has been sent keeps at most this capacity for the next bytes.
 const MAX_KEPT_BYTES: usize = FULL_BYTES / 4;
 
-/// Encoding no more deferred events than this takes about as long as the write to the socket.
-const FEW_DEFERRED_BYTES: usize = 16 << 10;
+/// One release takes about this much of what is deferred.
+const RELEASE_BYTES: usize = FULL_BYTES / 4;
+
+const EVENT_WORK_PER_BYTE: usize = 2;
 
 /// The zxid of an event that was missed while the client was away, and of a fatal error.
 pub const NO_ZXID: Zxid = Zxid(u64::MAX);
@@ -36,10 +37,9 @@ pub struct Outbox {
     deferred: VecDeque<Deferred>,
     /// The sum of [`Deferred::len`].
     deferred_bytes: usize,
+    /// The sum of [`Deferred::memory`].
+    deferred_memory: usize,
     bytes: Vec<u8>,
-    /// Work that these replies took and their length does not show. It counts as so many more
-    /// bytes.
-    hidden_work: usize,
     tally: Tally,
     /// Whether there is anything here but events.
     holds_reply: bool,
@@ -49,8 +49,31 @@ pub struct Outbox {
 struct Deferred {
     /// The bytes that were queued before the events.
     before: Vec<u8>,
-    events: SharedEvents,
+    /// A long reply has none. It is deferred so that nothing is appended to it, which could copy
+    /// it.
+    events: Option<SharedEvents>,
     len: usize,
+    memory: usize,
+}
+
+/// A reply whose body is still being appended, together with the bytes before it.
+pub struct OpenReply {
+    pub bytes: Vec<u8>,
+    /// Where the reply's frame begins.
+    start: usize,
+    /// Where its body begins.
+    body_start: usize,
+    /// How many deferred pieces are ahead of it.
+    position: usize,
+}
+
+impl OpenReply {
+    /// Makes the reply an error, whose code comes just before the body.
+    pub fn fail(&mut self, code: ErrorCode) {
+        self.bytes.truncate(self.body_start - size_of::<i32>());
+        code.encode(&mut self.bytes);
+        self.bytes.shrink_to_fit();
+    }
 }
 
 impl Outbox {
@@ -58,32 +81,46 @@ impl Outbox {
         self.bytes.is_empty() && self.deferred.is_empty()
     }
 
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.bytes.len() + self.deferred_bytes
+    }
+
+    /// The memory that the outbox keeps in use.
     pub fn capacity(&self) -> usize {
-        self.bytes.capacity() + self.deferred_bytes
+        self.bytes.capacity() + self.deferred_memory
     }
 
     pub fn holds_reply(&self) -> bool {
         self.holds_reply
     }
 
+    #[inline]
     pub fn is_full(&self) -> bool {
-        self.bytes.len() + self.deferred_bytes + self.hidden_work >= FULL_BYTES
+        self.len() >= FULL_BYTES
     }
 
     pub fn overflows(&self) -> bool {
-        self.bytes.len() + self.deferred_bytes + self.hidden_work >= OVERFLOW_BYTES
+        self.len() >= OVERFLOW_BYTES
     }
 
-    /// The work that the throttle must admit before the next release, unless that is slight.
-    pub fn work_to_release(&self) -> Option<usize> {
-        let first_bytes = self.deferred.front().map_or(0, |first| first.len);
-        (self.is_full() || self.deferred_bytes > FEW_DEFERRED_BYTES).then(|| SLICE.max(first_bytes))
+    /// The work of encoding the events that the next release takes.
+    pub fn work_to_release(&self) -> usize {
+        let Some(Deferred { events: Some(_), len, .. }) = self.deferred.front() else { return 0 };
+        EVENT_WORK_PER_BYTE * self.deferred_bytes.min(RELEASE_BYTES).max(*len)
     }
 
-    /// Counts work towards the limits, so that costly requests with short replies meet backpressure
-    /// too.
-    pub fn charge(&mut self, hidden_work: usize) {
-        self.hidden_work += hidden_work;
+    /// The size of the buffer that [`Outbox::reserve`] would make, or zero if it needs none.
+    #[inline]
+    pub fn capacity_needed(&self, more_bytes: usize) -> usize {
+        let needed = self.bytes.len() + more_bytes;
+        let capacity = self.bytes.capacity();
+        if needed <= capacity { 0 } else { needed.max(2 * capacity) }
+    }
+
+    #[inline]
+    pub fn reserve(&mut self, more_bytes: usize) {
+        self.bytes.reserve(more_bytes);
     }
 
     pub fn put_handshake(&mut self, response: &ConnectResponse) {
@@ -119,6 +156,37 @@ impl Outbox {
         self.put_reply(xid, zxid, arrived, |out| ErrorCode::answer(result, out));
     }
 
+    /// Begins a reply that is no error, and whose body of about `body_bytes` is made elsewhere.
+    /// Nothing may be released until [`Outbox::put_ahead`] has put it in its place.
+    pub fn open_reply(
+        &mut self,
+        xid: Xid,
+        zxid: Zxid,
+        arrived: Moment,
+        body_bytes: usize,
+    ) -> OpenReply {
+        let start = self.bytes.len();
+        self.put_result(xid, zxid, arrived, Ok(()));
+        let mut bytes = mem::take(&mut self.bytes);
+        bytes.reserve_exact(body_bytes);
+        OpenReply { start, body_start: bytes.len(), bytes, position: self.deferred.len() }
+    }
+
+    /// Queues a completed reply, ahead of all that has been queued since it was opened.
+    pub fn put_ahead(&mut self, OpenReply { mut bytes, start, position, .. }: OpenReply) {
+        let (length, frame) = bytes[start..].split_first_chunk_mut().expect("a frame has begun");
+        *length = (frame.len() as u32).to_be_bytes();
+        self.defer(position, bytes, None);
+    }
+
+    fn defer(&mut self, position: usize, before: Vec<u8>, events: Option<SharedEvents>) {
+        let len = before.len() + events.as_ref().map_or(0, SharedEvents::bytes);
+        let memory = before.capacity() + events.as_ref().map_or(0, SharedEvents::own_bytes);
+        self.deferred_bytes += len;
+        self.deferred_memory += memory;
+        self.deferred.insert(position, Deferred { before, events, len, memory });
+    }
+
     pub fn put_event(&mut self, kind: EventKind, path: &str, zxid: Zxid) {
         self.tally.count_event();
         encode_event(kind, path, zxid, &mut self.bytes);
@@ -130,24 +198,29 @@ impl Outbox {
         }
         let mut before = mem::take(&mut self.bytes);
         before.shrink_to_fit();
-        let len = before.len() + events.bytes();
-        self.deferred_bytes += len;
-        self.deferred.push_back(Deferred { before, events, len });
+        self.defer(self.deferred.len(), before, Some(events));
     }
 
     /// Encodes the oldest deferred events onto `output`, until that has grown by about `max_bytes`.
     fn release_deferred(&mut self, output: &mut Vec<u8>, max_bytes: usize) {
         let mut released_bytes = 0;
         while released_bytes < max_bytes
-            && let Some(Deferred { before, events, len }) = self.deferred.pop_front()
+            && let Some(Deferred { before, events, len, memory }) = self.deferred.pop_front()
         {
-            output.reserve(len);
-            output.extend(before);
-            events.for_each(|event| {
-                self.tally.count_event();
-                encode_event(event.kind, &event.path, event.zxid, output);
-            });
             released_bytes += len;
+            self.deferred_memory -= memory;
+            match events {
+                None if output.is_empty() => *output = before,
+                None => output.extend(before),
+                Some(events) => {
+                    output.reserve(len);
+                    output.extend(before);
+                    events.for_each(|event| {
+                        self.tally.count_event();
+                        encode_event(event.kind, &event.path, event.zxid, output);
+                    });
+                }
+            }
         }
         self.deferred_bytes -= released_bytes;
     }
@@ -155,8 +228,10 @@ impl Outbox {
     /// Moves everything to the end of `output`, and says what that was. If many events are deferred
     /// it moves only the first, unless these are the connection's last bytes.
     pub fn release(&mut self, output: &mut Cursor<Vec<u8>>, is_last: bool) -> Tally {
-        self.release_deferred(output.get_mut(), if is_last { usize::MAX } else { FULL_BYTES / 4 });
-        if !self.deferred.is_empty() {
+        self.release_deferred(output.get_mut(), if is_last { usize::MAX } else { RELEASE_BYTES });
+        // Appending to a long reply could copy it.
+        let must_wait = !is_last && !self.bytes.is_empty() && output.get_ref().len() >= FULL_BYTES;
+        if must_wait || !self.deferred.is_empty() {
             return Tally::default();
         }
         if output.has_remaining() {
@@ -168,7 +243,6 @@ impl Outbox {
             self.bytes.clear();
         }
         self.holds_reply = false;
-        self.hidden_work = 0;
         mem::take(&mut self.tally)
     }
 }
@@ -179,12 +253,13 @@ fn encode_event(kind: EventKind, path: &str, zxid: Zxid, out: &mut Vec<u8>) {
     wire::put_frame(out, |out| (header, event).encode(out));
 }
 
-/// Empties an `output` that has been sent. It keeps its memory only if that is modest and was well
-/// used, so that one burst does not make an idle connection large for good.
-pub fn recycle(output: &mut Cursor<Vec<u8>>) {
+/// Empties an `output` that has been sent. It keeps its memory only if that is modest, was well
+/// used and can be spared, so that one burst does not make an idle connection large for good.
+pub fn recycle(output: &mut Cursor<Vec<u8>>, pool: &Pool) {
     output.set_position(0);
     let buffer = output.get_mut();
     let was_mostly_unused = buffer.capacity() > 16 * buffer.len().max(512);
+    let is_needed_elsewhere = buffer.capacity() >= UNIT_BYTES && !pool.can_spare(0);
     buffer.clear();
-    buffer.shrink_to(if was_mostly_unused { 0 } else { MAX_KEPT_BYTES });
+    buffer.shrink_to(if was_mostly_unused || is_needed_elsewhere { 0 } else { MAX_KEPT_BYTES });
 }

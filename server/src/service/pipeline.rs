@@ -8,8 +8,9 @@
 //!
 //! # How it is kept
 //!
-//! A *write* goes through the Raft log. It is proposed as soon as it arrives, without waiting for
-//! earlier requests, so a client can have thousands on their way. A *local* request, such as a
+//! A *write* goes through the Raft log. It is proposed as soon as it is taken in, without waiting
+//! for earlier requests, so a client can have thousands on their way. Only costly
+//! [reads ahead](super::reads_ahead) of it delay its being taken in. A *local* request, such as a
 //! read, is answered by this member alone. Both kinds wait in one queue, and leave it only at its
 //! head:
 //!
@@ -17,7 +18,7 @@
 //! |---|---|
 //! | a write | when this member applies it |
 //! | a sync | when a ReadIndex round that began after its arrival has confirmed the session, or just before a later write of this connection is applied |
-//! | another local request | at once, or at the latest just before a later write of this connection is applied |
+//! | another local request | when its connection can afford it, or at the latest just before a later write of this connection is applied |
 //!
 //! # Who calls it
 //!
@@ -25,9 +26,9 @@
 //!
 //! | task | also holds | calls |
 //! |---|---|---|
-//! | the connection's, in `intake` | nothing | the `push_*` methods, having just proposed any write |
-//! | the connection's, in `answers` | the state's read lock | [`Pipeline::pop_ready`] |
-//! | the apply loop, in `answers` | the state's write lock | [`Pipeline::pop_ahead_of_write`], then it applies the write, then [`Pipeline::pop_applied_write`] and [`Pipeline::pop_ready`] |
+//! | the connection's, in `intake` | nothing, or the state's read lock | the `push_*` methods, having just proposed any write |
+//! | the connection's, in `answers` | the state's read lock | [`Pipeline::ready`], then [`Pipeline::pop_answered`] |
+//! | the apply loop, in `answers` | the state's write lock | [`Pipeline::ahead_of_write`] and [`Pipeline::pop_answered`], then it applies the write, then [`Pipeline::pop_applied_write`] |
 //! | any that ends the connection | | [`Pipeline::abandon`] |
 //!
 //! # Why it is safe
@@ -124,6 +125,23 @@ impl<W, L> Pipeline<W, L> {
         })
     }
 
+    /// The local requests that would be just ahead of a new write, newest first.
+    pub fn locals_at_tail(&self) -> impl Iterator<Item = &L> {
+        self.queue.iter().rev().map_while(|entry| match &entry.request {
+            Request::Local(local) | Request::Sync(local, _) => Some(local),
+            Request::Write(_) => None,
+        })
+    }
+
+    /// The memory of the queue itself.
+    pub fn capacity_bytes(&self) -> usize {
+        self.queue.capacity() * size_of::<Entry<W, L>>()
+    }
+
+    pub fn shrink(&mut self) {
+        self.queue.shrink_to_fit();
+    }
+
     pub fn waiting_syncs(&self) -> usize {
         self.queue.iter().filter(|entry| matches!(entry.request, Request::Sync(..))).count()
     }
@@ -165,7 +183,7 @@ impl<W, L> Pipeline<W, L> {
     /// Forgets every request, because the connection has ended.
     pub fn abandon(&mut self) {
         self.stage = Stage::Abandoned;
-        self.queue.clear();
+        self.queue = VecDeque::new();
         self.bytes = 0;
     }
 
@@ -181,15 +199,26 @@ impl<W, L> Pipeline<W, L> {
         }
     }
 
-    /// Takes the head, if it is a local request that waits for nothing more.
-    pub fn pop_ready(&mut self, ended_round: RoundNumber) -> Option<L> {
-        if self.is_head_ready(ended_round) { self.pop_local() } else { None }
+    /// The head, if it is a local request that waits for nothing more.
+    pub fn ready(&mut self, ended_round: RoundNumber) -> Option<&mut L> {
+        if self.is_head_ready(ended_round) { self.ahead_of_write() } else { None }
     }
 
-    /// Takes the next of the local requests ahead of the write that is about to be applied. Call it
+    /// The next of the local requests ahead of the write that is about to be applied. Answer them
     /// until it gives `None`. Syncs are among them even if their rounds have not ended.
-    pub fn pop_ahead_of_write(&mut self) -> Option<L> {
-        self.pop_local()
+    pub fn ahead_of_write(&mut self) -> Option<&mut L> {
+        match &mut self.queue.front_mut()?.request {
+            Request::Local(local) | Request::Sync(local, _) => Some(local),
+            Request::Write(_) => None,
+        }
+    }
+
+    /// Takes the local request at the head, which has been answered.
+    pub fn pop_answered(&mut self) -> L {
+        match self.pop() {
+            Some(Request::Local(local) | Request::Sync(local, _)) => local,
+            _ => panic!("only the local request at the head is answered"),
+        }
     }
 
     /// Takes the write that has just been applied. It gives `None` only if the pipeline has been
@@ -201,16 +230,6 @@ impl<W, L> Pipeline<W, L> {
         match self.pop() {
             Some(Request::Write(write)) => Some(write),
             _ => panic!("an applied write is at the head, since all ahead of it has been answered"),
-        }
-    }
-
-    fn pop_local(&mut self) -> Option<L> {
-        if matches!(self.head()?, Request::Write(_)) {
-            return None;
-        }
-        match self.pop()? {
-            Request::Local(local) | Request::Sync(local, _) => Some(local),
-            Request::Write(_) => unreachable!("the head is not a write"),
         }
     }
 
@@ -236,11 +255,13 @@ mod tests {
     const NO_ROUND: RoundNumber = RoundNumber(0);
 
     fn ready(pipeline: &mut Named, ended_round: RoundNumber) -> Vec<&'static str> {
-        iter::from_fn(|| pipeline.pop_ready(ended_round)).collect()
+        iter::from_fn(|| pipeline.ready(ended_round).is_some().then(|| pipeline.pop_answered()))
+            .collect()
     }
 
     fn ahead_of_write(pipeline: &mut Named) -> Vec<&'static str> {
-        iter::from_fn(|| pipeline.pop_ahead_of_write()).collect()
+        iter::from_fn(|| pipeline.ahead_of_write().is_some().then(|| pipeline.pop_answered()))
+            .collect()
     }
 
     #[test]
@@ -323,7 +344,7 @@ mod tests {
 
         pipeline.pop_applied_write();
         assert_eq!(pipeline.bytes(), 11);
-        pipeline.pop_ready(NO_ROUND);
+        pipeline.pop_answered();
         assert_eq!(pipeline.bytes(), 0);
     }
 }

@@ -15,6 +15,8 @@
 
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use paddock_platform::{Clock, Moment};
@@ -43,6 +45,8 @@ const OVERDUE_AFTER: Duration = Duration::from_secs(2);
 pub struct Rounds {
     /// The round that has not begun yet.
     next: Mutex<Round>,
+    /// Its number, which changes under its lock and can be read without.
+    next_number: AtomicU64,
     /// Notified when something waits for the next round.
     awaited: Notify,
     /// The round that is under way.
@@ -82,6 +86,7 @@ impl Rounds {
     pub fn new(connections: Arc<Connections>, clock: Arc<dyn Clock>) -> Self {
         Self {
             next: Mutex::new(Round::new(RoundNumber(1))),
+            next_number: AtomicU64::new(1),
             awaited: Notify::new(),
             present: Mutex::default(),
             availability: watch::Sender::default(),
@@ -92,6 +97,10 @@ impl Rounds {
 
     /// Has the next round report a connection's session alive. `lease` is that connection's.
     pub fn join_next(&self, connection: &Arc<Connection>, lease: &mut Lease) {
+        // A busy connection has nearly always joined already, and then needs no shared lock.
+        if lease.joined_round().0 == self.next_number.load(SeqCst) {
+            return;
+        }
         let mut next = self.next.lock();
         if lease.join_round(next.number) {
             next.connections.push(connection.clone());
@@ -204,6 +213,7 @@ impl Rounds {
     fn take_next(&self) -> Round {
         let mut next = self.next.lock();
         let following = Round::new(RoundNumber(next.number.0 + 1));
+        self.next_number.store(following.number.0, SeqCst);
         mem::replace(&mut *next, following)
     }
 

@@ -3,12 +3,14 @@
 use std::io;
 use std::time::Duration;
 
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, BufMut, BytesMut};
 use paddock_platform::{Reader, Stream};
 use paddock_proto::wire;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 use tokio_util::codec::Decoder;
+
+use super::budget::UNIT_BYTES;
 
 /// How long a client has to take its connection's last bytes.
 const SEND_LAST_WITHIN: Duration = Duration::from_secs(12);
@@ -19,7 +21,10 @@ const CLOSE_WITHIN: Duration = Duration::from_secs(2);
 /// An idle connection reads the least at a time. One whose reads keep filling its buffer grows to
 /// the most.
 const LEAST_READ_BYTES: usize = 2 << 10;
-const MOST_READ_BYTES: usize = 128 << 10;
+pub(super) const MOST_READ_BYTES: usize = 128 << 10;
+
+/// While the member has no memory to spare, reads are so small that their buffers do not count.
+const SPARING_READ_BYTES: usize = UNIT_BYTES / 4;
 
 pub struct Socket {
     pub stream: Stream,
@@ -33,11 +38,14 @@ pub(super) struct Input {
     pub bytes: BytesMut,
     /// How much the next read should be able to take.
     read_size: usize,
+    /// The size of the allocation that `bytes` is the end of.
+    allocated_bytes: usize,
 }
 
 impl Socket {
     pub fn new(stream: Stream, subject: Option<String>) -> Self {
-        let input = Input { bytes: BytesMut::new(), read_size: LEAST_READ_BYTES };
+        let input =
+            Input { bytes: BytesMut::new(), read_size: LEAST_READ_BYTES, allocated_bytes: 0 };
         Self { stream, subject, input }
     }
 
@@ -71,7 +79,7 @@ impl Socket {
     /// Fails when the client leaves. Any requests that come meanwhile are kept, and if they fill
     /// the buffer it stops watching and succeeds. Cancel safe.
     pub async fn watch_for_departure(&mut self) -> io::Result<()> {
-        while self.input.bytes.len() < MOST_READ_BYTES {
+        while self.input.bytes.len() < UNIT_BYTES {
             self.read().await?;
         }
         Ok(())
@@ -88,23 +96,59 @@ impl Socket {
     }
 
     async fn read(&mut self) -> io::Result<()> {
-        self.input.read_from(&mut self.stream.reader).await
+        // Nothing counts this buffer before the connection has its session.
+        self.input.read_size = LEAST_READ_BYTES;
+        if let Some(bytes) = self.input.capacity_needed(0) {
+            self.input.resize(bytes);
+        }
+        self.input.read_from(&mut self.stream.reader).await.map(drop)
     }
 }
 
 impl Input {
-    /// Reads at least one byte. It fails at the end of the stream. Cancel safe.
-    pub async fn read_from(&mut self, reader: &mut Reader) -> io::Result<()> {
-        let is_oversized = self.bytes.capacity() > 8 * self.read_size;
-        if self.bytes.is_empty() && is_oversized {
-            self.bytes = BytesMut::new();
-        }
-        let spare_bytes = self.bytes.capacity() - self.bytes.len();
-        if spare_bytes < self.read_size / 2 {
-            self.bytes.reserve(self.read_size);
-        }
+    pub fn allocated_bytes(&self) -> usize {
+        self.allocated_bytes
+    }
 
-        let read_bytes = reader.read_buf(&mut self.bytes).await?;
+    /// Lets go of memory that the next frame does not need. If the member has none to spare, that
+    /// includes any that an earlier frame has used, so that others get their turn for it.
+    pub fn trim(&mut self, can_spare_memory: bool) {
+        let is_oversized = if can_spare_memory {
+            self.bytes.is_empty() && self.allocated_bytes > 8 * self.read_size
+        } else {
+            self.read_size = self.read_size.min(SPARING_READ_BYTES);
+            let is_used = self.bytes.is_empty() || self.bytes.capacity() < self.allocated_bytes / 2;
+            is_used && self.allocated_bytes >= UNIT_BYTES
+        };
+        if is_oversized {
+            self.resize(self.bytes.len());
+        }
+    }
+
+    /// The size that the buffer must be given before the next read, unless it will do as it is. A
+    /// long frame gets all its room at once, so that connections never hold parts and wait for each
+    /// other's.
+    pub fn capacity_needed(&mut self, frame_bytes: usize) -> Option<usize> {
+        let held_bytes = self.bytes.len();
+        let is_long = frame_bytes > self.read_size;
+        let missing_bytes = if is_long { frame_bytes - held_bytes } else { self.read_size / 2 };
+        if self.bytes.try_reclaim(missing_bytes) {
+            return None;
+        }
+        Some(frame_bytes.max(held_bytes) + self.read_size)
+    }
+
+    pub fn resize(&mut self, capacity: usize) {
+        let mut bytes = BytesMut::with_capacity(capacity);
+        bytes.extend_from_slice(&self.bytes);
+        self.bytes = bytes;
+        self.allocated_bytes = capacity;
+    }
+
+    /// Reads at least one byte, into a buffer that has the [capacity](Input::capacity_needed), and
+    /// says how many. It fails at the end of the stream. Cancel safe.
+    pub async fn read_from(&mut self, reader: &mut Reader) -> io::Result<usize> {
+        let read_bytes = reader.read_buf(&mut (&mut self.bytes).limit(MOST_READ_BYTES)).await?;
         if read_bytes == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
@@ -113,6 +157,6 @@ impl Input {
         } else if read_bytes < self.read_size / 16 {
             self.read_size = (self.read_size / 2).max(LEAST_READ_BYTES);
         }
-        Ok(())
+        Ok(read_bytes)
     }
 }

@@ -80,6 +80,15 @@ impl Traffic {
         }
     }
 
+    /// Adds the counts and latencies of another, but not its last reply.
+    pub fn merge(&mut self, other: &Self) {
+        self.events += other.events;
+        self.replies += other.replies;
+        self.total_latency += other.total_latency;
+        self.least_latency = self.least_latency.into_iter().chain(other.least_latency).min();
+        self.most_latency = self.most_latency.max(other.most_latency);
+    }
+
     /// Counts an outbox that is released `now`.
     pub fn add(&mut self, released: &Tally, now: Moment) {
         self.events += released.events;

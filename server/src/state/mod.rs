@@ -71,5 +71,5 @@ pub use machine::{MAX_REAPED_WEIGHT, State};
 pub use outcome::{Change, Outcome, Verdict};
 pub use session::MAX_IDENTITIES;
 pub use snapshot::{Record, StateSnapshot};
-pub use tree::{CONFIG_NODE, Kind, Meta, NodeId, Tree};
+pub use tree::{CONFIG_NODE, Kind, Meta, NodeId, Pages, Tree};
 pub use version::ClusterVersion;

@@ -5,6 +5,7 @@ use paddock_proto::request::{Lookup, SelectWatches, WatchTurn};
 use paddock_proto::{ErrorCode, Identity, Permissions, path};
 use parking_lot::Mutex;
 
+use super::cost::Sizer;
 use crate::service::watches::{TooManyWatches, WatchKind, Watches};
 use crate::state::{AclCache, Caller, NodeId, State, Tree};
 
@@ -23,6 +24,11 @@ impl<'a> View<'a> {
         Self { caller, identities, tree: state.tree(), watches, acl_cache: AclCache::default() }
     }
 
+    #[inline]
+    pub fn sizer(&self) -> Sizer<'a> {
+        Sizer { tree: self.tree, session: self.caller.session, identities: self.identities }
+    }
+
     /// The znode at `path`, if its ACL gives the connection any of these permissions.
     pub fn find(&mut self, path: &str, permissions: Permissions) -> Result<NodeId, ErrorCode> {
         let id = self.tree.find(path).ok_or(ErrorCode::NoNode)?;
@@ -31,13 +37,13 @@ impl<'a> View<'a> {
         Ok(id)
     }
 
-    /// Finds a znode to read, and sets a watch on it if the request asks for one.
-    pub fn look_up(&mut self, lookup: &Lookup<'_>, kind: WatchKind) -> Result<NodeId, ErrorCode> {
-        let id = self.find(&lookup.path, Permissions::READ)?;
-        if lookup.watch {
-            self.watch(&lookup.path, kind)?;
-        }
-        Ok(id)
+    #[inline]
+    pub fn watch_if_asked(
+        &self,
+        lookup: &Lookup<'_>,
+        kind: WatchKind,
+    ) -> Result<(), TooManyWatches> {
+        if lookup.watch { self.watch(&lookup.path, kind) } else { Ok(()) }
     }
 
     pub fn watch(&self, path: &str, kind: WatchKind) -> Result<(), TooManyWatches> {

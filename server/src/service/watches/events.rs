@@ -66,6 +66,11 @@ impl SharedEvents {
         self.feeds.iter().map(|feed| feed.bytes).sum()
     }
 
+    /// This connection's part of the memory that the feeds take.
+    pub fn own_bytes(&self) -> usize {
+        self.feeds.iter().map(|feed| feed.bytes.div_ceil(feed.watcher_count.max(1))).sum()
+    }
+
     /// Whether encoding the events at once could take changes times watchers.
     pub fn are_worth_deferring(&self) -> bool {
         self.bytes() > FEW_EVENTS_BYTES && self.feeds.iter().any(|feed| feed.watcher_count > 1)

@@ -26,6 +26,8 @@ pub struct ChildIndex {
 pub struct Children {
     /// The number of children, grandchildren and so on.
     pub descendants: u32,
+    /// The length of all the children's names together.
+    pub name_bytes: usize,
     /// The children that are contenders, under their [`NodeId`]s.
     pub queue: LockQueue,
     by_name: ShardedTable<(NameHash, NodeId)>,
@@ -121,6 +123,7 @@ impl Children {
 
     fn insert(&mut self, id: NodeId, name: &[u8], hash: NameHash) {
         self.by_name.insert(hash.spread(), (hash, id), |(hash, _)| hash.spread());
+        self.name_bytes += name.len();
         if let Some(contender) = Contender::parse(name) {
             self.queue.insert(id.0, contender);
         }
@@ -133,6 +136,7 @@ impl Children {
             |(hash, _)| hash.spread(),
         );
         assert!(removed.is_some(), "a znode is among its parent's children");
+        self.name_bytes -= name.len();
         if let Some(contender) = Contender::parse(name) {
             let was_queued = self.queue.remove(id.0, contender);
             assert!(was_queued, "every contender is in its parent's queue");

@@ -79,6 +79,10 @@ impl Tree {
         self.children.of(id).map_or(0, Children::count)
     }
 
+    pub fn child_name_bytes(&self, id: NodeId) -> usize {
+        self.children.of(id).map_or(0, |children| children.name_bytes)
+    }
+
     pub fn descendant_count(&self, id: NodeId) -> u32 {
         self.children.of(id).map_or(0, |children| children.descendants)
     }

@@ -9,18 +9,20 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{AbortHandle, abortable};
-use tokio::time::sleep;
+use futures_util::future::{AbortHandle, abortable, join};
+use tokio::time::{Instant, sleep};
 
 use super::node::RaftNode;
 use super::runtime::Scope;
-use super::transport::Peers;
+use super::transport::{Peers, Probe};
 use crate::storage::MemberId;
 
 const PROBE_EVERY: Duration = Duration::from_millis(500);
 
 /// A new link to a member that is nearer than this costs too little to be worth keeping spares.
 const KEEP_SPARE_LINKS_FROM: Duration = Duration::from_millis(10);
+
+const DIAL_ROUND_TRIPS: u32 = 3;
 
 pub struct Prober {
     pub node: Arc<RaftNode>,
@@ -54,15 +56,25 @@ impl Prober {
 
 async fn keep_probing(peers: Arc<Peers>, member: MemberId) {
     loop {
-        match peers.probe(member).await {
-            Ok(probe) => {
-                peers.timing.record(member, probe.round_trip, probe.fsync_time);
-                if peers.timing.round_trip(member) >= Some(KEEP_SPARE_LINKS_FROM) {
-                    peers.open_spare_links(member).await;
-                }
-            }
-            Err(_) => peers.timing.forget(member),
+        if probe(&peers, member).await.is_err() {
+            peers.timing.forget(member);
         }
         sleep(PROBE_EVERY).await;
     }
+}
+
+async fn probe(peers: &Peers, member: MemberId) -> io::Result<()> {
+    let began = Instant::now();
+    peers.open_idle_link(member).await?;
+    // After a start the election cannot wait for a measurement, so the dial's time stands in.
+    let round_trip = peers.timing.round_trip(member).unwrap_or(began.elapsed() / DIAL_ROUND_TRIPS);
+    let opening_spares = async {
+        if round_trip >= KEEP_SPARE_LINKS_FROM {
+            peers.open_spare_links(member).await;
+        }
+    };
+    let ((), probed) = join(opening_spares, peers.probe(member)).await;
+    let Probe { round_trip, fsync_time } = probed?;
+    peers.timing.record_probe(member, round_trip, fsync_time);
+    Ok(())
 }

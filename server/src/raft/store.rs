@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use paddock_platform::Worker;
+use tokio::time::Instant;
 
 use super::log_store::LogStore;
 use super::proposer::Proposer;
@@ -71,8 +72,11 @@ impl Store {
 
         let nonce = config.platform.random.u64();
         let log_offset = loaded.log.durable_offset();
+        let began = Instant::now();
         let counted = loaded.files.run(move |dir| dir.count_start(nonce, log_offset));
         counted.await.doing("open", &config.data_dir)??;
+        // That fsynced a file and its folder. The first election needs to know how slow the disk is.
+        loaded.log.timing.record_fsync(began.elapsed() / 2);
         Ok(loaded.into_store(workers))
     }
 
@@ -104,7 +108,7 @@ impl Loaded {
             read_thread: workers.wal.read.clone(),
         };
 
-        // The snapshot and the log are read side by side, on two threads.
+        // The snapshot is read, the log is read and the folders are fsynced, all side by side.
         let opening_snapshots = files.run({
             let files = files.clone();
             let config = config.clone();
@@ -116,10 +120,12 @@ impl Loaded {
             let clock = config.platform.clock.clone();
             move || LogStore::open(&dir, threads, clock)
         });
+        let fsynced = dir.fsync_folders([&workers.wal.read, &workers.wal.fsync]).await;
         let opened_snapshots = opening_snapshots.await.doing("open", path)?;
         let opened_log = opening_log.await.doing("open", path)?;
         let (snapshots, state) = opened_snapshots?;
         let log = opened_log?;
+        fsynced?;
 
         // The log must go on where the snapshot ends.
         let snapshot_end = snapshots.last_entry();

@@ -24,8 +24,8 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(1);
 const LONGEST_FSYNC: Duration = Duration::from_secs(10);
 
 /// The fsyncs between a leader's failure and the next write: the one that is under way, the vote's,
-/// the new leader's first entry's, and the write's own.
-const FSYNCS_PER_ELECTION: u32 = 4;
+/// and that of the new leader's first entries.
+const FSYNCS_PER_ELECTION: u32 = 3;
 
 /// An entry waits for the fsync that is under way, and then for its own.
 const FSYNCS_PER_COMMIT: u32 = 2;
@@ -80,7 +80,16 @@ impl Timing {
         ANSWER_WITHIN + 3 * self.exchange_time()
     }
 
-    pub(super) fn record(&self, member: MemberId, round_trip: Duration, fsync_time: Duration) {
+    pub(super) fn record_fsync(&self, time: Duration) {
+        self.fsyncs.record(time);
+    }
+
+    pub(super) fn record_probe(
+        &self,
+        member: MemberId,
+        round_trip: Duration,
+        fsync_time: Duration,
+    ) {
         let mut others = self.others.lock();
         let measured = others.entry(member).or_default();
         measured.round_trips.record(round_trip);

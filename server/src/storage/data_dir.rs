@@ -55,8 +55,12 @@ impl DataDir {
         // The first check ran without the lock, so another server could have come in between.
         ownership::check_identity(&identity, config)?;
 
-        files.clean_up_after_crash()?;
-        wal.clean_up_after_crash()?;
+        // The WAL is created next, and must not outlast an identity whose rename is not durable.
+        if identity.starts == 0 {
+            files.fsync()?;
+        }
+        files.remove_temporary_files()?;
+        wal.remove_temporary_files()?;
         Ok(Self {
             files: DroppedOn::new(thread, files),
             wal: DroppedOn::new(thread, wal),
@@ -65,6 +69,20 @@ impl DataDir {
             root: config.data_dir.clone(),
             identity: Mutex::new(identity),
         })
+    }
+
+    /// Fsyncs the two folders side by side, one on each of `threads`. A killed process may have left
+    /// a rename that is visible but not durable, so every start needs this before it takes part.
+    pub async fn fsync_folders(
+        self: &Arc<Self>,
+        threads: [&Arc<dyn Worker>; 2],
+    ) -> Result<(), StorageError> {
+        let dir = self.clone();
+        let files = threads[0].run(move || dir.files.fsync());
+        let dir = self.clone();
+        let wal = threads[1].run(move || dir.wal.fsync());
+        let files = files.await.doing("sync", self.files_path())?;
+        files.and(wal.await.doing("sync", self.wal_path())?)
     }
 
     /// Refuses directories that are ZooKeeper's or another server's, without locking or writing.

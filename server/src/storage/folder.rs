@@ -36,14 +36,14 @@ impl Folder {
     }
 
     /// Removes the temporary files that an earlier run has left.
-    pub(super) fn clean_up_after_crash(&self) -> Result<(), StorageError> {
+    pub(super) fn remove_temporary_files(&self) -> Result<(), StorageError> {
         for name in self.list()? {
             if name.ends_with(TEMPORARY_SUFFIX) {
-                self.remove(&name)?;
+                // If a crash undoes this, the next start does it again.
+                self.disk.remove(&self.path.join(&name)).doing("remove", &self.path.join(name))?;
             }
         }
-        // A killed process may have left a rename that is visible but not yet durable.
-        self.fsync()
+        Ok(())
     }
 
     pub fn path(&self) -> &Path {
@@ -125,7 +125,7 @@ impl Folder {
         Ok(file)
     }
 
-    fn fsync(&self) -> Result<(), StorageError> {
+    pub(super) fn fsync(&self) -> Result<(), StorageError> {
         self.disk.sync_dir(&self.path).doing("sync", &self.path)
     }
 }

@@ -37,6 +37,11 @@ impl FsyncTimer {
         }
     }
 
+    /// Counts an fsync of some other file on the same disk.
+    pub fn record(&self, time: Duration) {
+        self.times.lock().finished.record(time);
+    }
+
     /// How long recent fsyncs have taken.
     pub fn typical(&self) -> Duration {
         self.times.lock().finished.typical()

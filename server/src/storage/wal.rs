@@ -170,6 +170,11 @@ impl Wal {
         self.threads.fsync.submit(Box::new(move || while wal.group_commit() {}));
     }
 
+    /// Like [`Wal::on_durable`], but it starts no fsync. The caller must see that one follows.
+    pub fn on_next_fsync(&self, done: impl FnOnce(Result<(), StorageError>) + Send + 'static) {
+        self.queue.lock().waiting.push(Box::new(done));
+    }
+
     /// Waits until every record that has been appended so far is durable.
     pub async fn durable(self: &Arc<Self>) -> Result<(), StorageError> {
         let (done, result) = oneshot::channel();

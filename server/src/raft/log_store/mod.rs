@@ -21,7 +21,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
-use openraft::{LogIdOptionExt, LogState, OptionalSend, RaftLogReader};
+use openraft::type_config::TypeConfigExt;
+use openraft::{EntryPayload, LogIdOptionExt, LogState, OptionalSend, RaftLogReader};
 use paddock_platform::{Clock, planted_bug};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
@@ -40,6 +41,11 @@ const READ_BYTES: usize = 1 << 20;
 /// The commit index is recorded with each checkpoint, and whenever it has moved by this many
 /// entries.
 const COMMIT_STRIDE: u64 = 64;
+
+/// A new leader's first entry lingers for this part of an fsync's time, within these bounds.
+const FIRST_ENTRY_LINGER_DIVISOR: u32 = 16;
+const MIN_LINGER: Duration = Duration::from_millis(5);
+const MAX_LINGER: Duration = Duration::from_millis(100);
 
 /// Clones share the log.
 #[derive(Clone)]
@@ -166,7 +172,7 @@ impl LogStore {
         // The last checkpoint may be in a segment that is about to go.
         self.record(Record::Checkpoint(self.watermarks.seen()))?;
 
-        self.after_fsync(Some(purge_position), drop);
+        self.wal.on_durable(self.advancing(Some(purge_position), drop));
         self.wal.discard_before(first_kept);
         Ok(())
     }
@@ -178,18 +184,33 @@ impl LogStore {
         Ok(())
     }
 
-    /// Asks for an fsync. The watermark moves to `last` before `done` can tell anyone of it.
-    fn after_fsync(
+    /// A callback for an fsync, which moves the watermark to `last` before `done` can tell anyone.
+    fn advancing<Done: FnOnce(io::Result<()>) + Send + 'static>(
         &self,
         last: Option<Position>,
-        done: impl FnOnce(io::Result<()>) + Send + 'static,
-    ) {
+        done: Done,
+    ) -> impl FnOnce(Result<(), StorageError>) + use<Done> {
         let watermarks = self.watermarks.clone();
-        self.wal.on_durable(move |fsynced| {
+        move |fsynced| {
             if let (Ok(()), Some(position)) = (&fsynced, last) {
                 watermarks.advance(position);
             }
             done(fsynced.map_err(Into::into));
+        }
+    }
+
+    /// On a slow disk, a new leader's first entry lingers for a small part of an fsync's time. The
+    /// writes that have waited for the election arrive by then, and need no fsync of their own.
+    fn fsync_after_linger(&self, done: impl FnOnce(Result<(), StorageError>) + Send + 'static) {
+        let linger = self.timing.typical_fsync_time() / FIRST_ENTRY_LINGER_DIVISOR;
+        if linger < MIN_LINGER {
+            return self.wal.on_durable(done);
+        }
+        self.wal.on_next_fsync(done);
+        let wal = self.wal.clone();
+        Types::spawn(async move {
+            tokio::time::sleep(linger.min(MAX_LINGER)).await;
+            wal.on_durable(drop);
         });
     }
 
@@ -289,7 +310,7 @@ impl RaftLogStorage<Types> for LogStore {
             let (done, durable) = oneshot::channel();
             *self.candidacy.lock() = Some(durable);
             let position = self.record(Record::Vote(*vote))?;
-            self.after_fsync(Some(position), |fsynced| drop(done.send(fsynced)));
+            self.wal.on_durable(self.advancing(Some(position), |fsynced| drop(done.send(fsynced))));
         } else {
             self.record_durably(Record::Vote(*vote)).await?;
         }
@@ -318,11 +339,18 @@ impl RaftLogStorage<Types> for LogStore {
         I: IntoIterator<Item = Entry, IntoIter: OptionalSend> + OptionalSend,
     {
         let mut last_position = None;
+        let mut ends_with_blank = false;
         for entry in entries {
+            ends_with_blank = matches!(entry.payload, EntryPayload::Blank);
             last_position = Some(self.record(Record::Entry(entry))?);
         }
         planted_bug!(AckBeforeSync => let flushed = { flushed.io_completed(Ok(())); IOFlushed::noop() });
-        self.after_fsync(last_position, |fsynced| flushed.io_completed(fsynced));
+        let done = self.advancing(last_position, |fsynced| flushed.io_completed(fsynced));
+        if ends_with_blank {
+            self.fsync_after_linger(done);
+        } else {
+            self.wal.on_durable(done);
+        }
         self.index.lock().trim_cache(self.wal.durable_before());
         Ok(())
     }

@@ -29,5 +29,5 @@ pub use link::{Link, PROGRESS_WITHIN, within};
 pub use message::{AppendAnswer, HandOffHint, IdleTimes, Introduction, Request};
 pub use network::{APPEND_WINDOW, Network, VOTE_WITHIN};
 pub use peer_reports::PeerReports;
-pub use peers::Peers;
+pub use peers::{Peers, Probe};
 pub use rollback_guard::RollbackGuard;

@@ -114,12 +114,7 @@ impl Peers {
     pub async fn probe(&self, member: MemberId) -> io::Result<Probe> {
         let link = match self.idle.take_oldest(member) {
             Some(link) => link,
-            None => {
-                let mut link = self.open_link(member).await?;
-                // A member that has just started holds back its first answer, so that is not timed.
-                within(PROGRESS_WITHIN, link.exchange::<Duration>(&Request::Probe)).await?;
-                link
-            }
+            None => self.open_link(member).await?,
         };
         let sent_at = Instant::now();
         let fsync_time = self.exchange(member, link, &Request::Probe, PROGRESS_WITHIN).await?;
@@ -148,10 +143,12 @@ impl Peers {
         answer
     }
 
-    /// Opens a link for requests. A member that may have been rolled back opens none.
+    /// Opens a link for requests. A member that may have been rolled back gets no further than the
+    /// handshake.
     async fn open_link(&self, member: MemberId) -> io::Result<Link> {
+        let dialled = self.dial(member.server, Some(member.disk)).await;
         self.rollback_guard.until_cleared().await;
-        let (link, _) = self.dial(member.server, Some(member.disk)).await?;
+        let (link, _) = dialled?;
         Ok(link)
     }
 

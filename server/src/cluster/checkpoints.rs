@@ -31,6 +31,8 @@ pub struct Checkpoints {
 
 impl Checkpoints {
     pub async fn run(&self) -> io::Result<Infallible> {
+        // This vouches for what the start has found, and moves the start's count to the identity.
+        self.note_durable_offset().await?;
         loop {
             tokio::time::sleep(CHECKPOINT_EVERY).await;
             // A checkpoint also stores the other members' watermarks, which must not pile up.
@@ -47,7 +49,11 @@ impl Checkpoints {
         planted_bug!(DamageCutAsTornWrite => return Ok(()));
         self.log.fsync().await?;
         self.log.checkpoint(Duration::ZERO).await?;
+        self.note_durable_offset().await
+    }
+
+    async fn note_durable_offset(&self) -> io::Result<()> {
         let log_offset = self.log.durable_offset();
-        Ok(self.files.run(move |dir| dir.note_clean_stop(log_offset)).await??)
+        Ok(self.files.run(move |dir| dir.note_wal_durable_to(log_offset)).await??)
     }
 }

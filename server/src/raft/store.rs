@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::future::join;
 use paddock_platform::Worker;
 use tokio::time::Instant;
 
@@ -72,17 +73,17 @@ impl Store {
 
         let nonce = config.platform.random.u64();
         let log_offset = loaded.log.durable_offset();
-        let began = Instant::now();
         let counted = loaded.files.run(move |dir| dir.count_start(nonce, log_offset));
         counted.await.doing("open", &config.data_dir)??;
-        // That fsynced a file and its folder. The first election needs to know how slow the disk is.
-        loaded.log.timing.record_fsync(began.elapsed() / 2);
+        loaded.make_durable().await?;
         Ok(loaded.into_store(workers))
     }
 
     /// Loads the data of a member that will not run.
     pub async fn inspect(config: &Config, workers: &Workers) -> Result<Self, StorageError> {
-        Ok(Loaded::read(config, workers).await?.into_store(workers))
+        let loaded = Loaded::read(config, workers).await?;
+        loaded.make_durable().await?;
+        Ok(loaded.into_store(workers))
     }
 }
 
@@ -108,7 +109,7 @@ impl Loaded {
             read_thread: workers.wal.read.clone(),
         };
 
-        // The snapshot is read, the log is read and the folders are fsynced, all side by side.
+        // The snapshot and the log are read side by side, on two threads.
         let opening_snapshots = files.run({
             let files = files.clone();
             let config = config.clone();
@@ -120,23 +121,35 @@ impl Loaded {
             let clock = config.platform.clock.clone();
             move || LogStore::open(&dir, threads, clock)
         });
-        let fsynced = dir.fsync_folders([&workers.wal.read, &workers.wal.fsync]).await;
         let opened_snapshots = opening_snapshots.await.doing("open", path)?;
         let opened_log = opening_log.await.doing("open", path)?;
         let (snapshots, state) = opened_snapshots?;
         let log = opened_log?;
-        fsynced?;
 
         // The log must go on where the snapshot ends.
-        let snapshot_end = snapshots.last_entry();
-        if snapshot_end < log.purged() {
+        if snapshots.last_entry() < log.purged() {
             let problem = "it is missing, or older than the log needs";
             return Err(StorageError::damaged(&dir.files_path().join(SNAPSHOT), problem));
         }
-        if let Some(snapshot_end) = snapshot_end {
-            log.continue_from(snapshot_end).doing("write", dir.wal_path())?;
-        }
         Ok(Self { files, log, snapshots, state })
+    }
+
+    /// Fsyncs all that has been read, since a killed process may have left some of it only visible.
+    /// The fsyncs run side by side, so a start on a slow disk waits for one.
+    async fn make_durable(&self) -> Result<(), StorageError> {
+        let Self { files, log, snapshots, .. } = self;
+        let began = Instant::now();
+        let folder = files.run(|dir| dir.fsync_files_folder());
+        let (folder, wal) = join(folder, log.fsync_recovered()).await;
+        folder.doing("sync", files.dir.files_path())??;
+        wal?;
+        // The first election needs to know how slow the disk is.
+        log.timing.record_fsync(began.elapsed());
+
+        match snapshots.last_entry() {
+            Some(end) => log.continue_from(end).doing("write", files.dir.wal_path()),
+            None => Ok(()),
+        }
     }
 
     fn into_store(self, workers: &Workers) -> Store {

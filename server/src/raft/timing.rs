@@ -74,6 +74,12 @@ impl Timing {
         self.others.lock().get(&member).map(|measured| measured.round_trips.typical())
     }
 
+    /// Whether another member's fsync takes longer than a round trip to it.
+    pub(super) fn is_disk_slower_than_link(&self, member: MemberId) -> bool {
+        let others = self.others.lock();
+        others.get(&member).is_some_and(|other| other.fsync_time > other.round_trips.typical())
+    }
+
     /// The limit on a request that waits for no disk, and for one further exchange at most.
     pub fn answer_limit(&self) -> Duration {
         // The further exchange may queue behind one that is in flight.

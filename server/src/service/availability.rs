@@ -1,8 +1,8 @@
 //! Decides when a member that cannot serve its clients sends them on to the other members.
 //!
 //! **A client is sent on while most of its session's timeout is still left.** The member closes
-//! its connection, or refuses its handshake, once an outage has lasted for that client's
-//! [`patience`]. A short election is thus only a pause, and a member that has long been cut off
+//! its connection, or refuses its handshake, once an outage has lasted for a sixth of that
+//! timeout. A short election is thus only a pause, and a member that has long been cut off
 //! refuses at once, as ZooKeeper does.
 //!
 //! ```text
@@ -16,14 +16,13 @@ use std::time::Duration;
 
 use paddock_platform::Moment;
 
-/// After an outage of this length the member is cut off, and has no clients left.
+/// After an outage of this length, plus the time that an election takes in its cluster, the member
+/// is cut off and has no clients left.
 const MAX_PATIENCE: Duration = Duration::from_secs(2);
 
-/// For how long an outage holds a client with this session timeout. A client pings after a third of
-/// its timeout, so it then has about half left in which to reach another member.
-fn patience(session_timeout: Duration) -> Duration {
-    MAX_PATIENCE.min(session_timeout / 6)
-}
+/// A client pings after a third of its timeout. If an outage holds it for this part of the timeout,
+/// it has about half left in which to reach another member.
+const SESSION_TIMEOUT_DIVISOR: u32 = 6;
 
 /// What keeps a member from serving. In each message, "it" is the member.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -41,6 +40,8 @@ pub enum Obstacle {
 #[derive(Clone, Copy, Default)]
 pub struct Availability {
     is_serving: bool,
+    /// What slow disks and far links add to an election.
+    election_time: Duration,
     outage: Option<Outage>,
 }
 
@@ -48,6 +49,7 @@ pub struct Availability {
 struct Outage {
     began: Moment,
     lasted: Duration,
+    max_patience: Duration,
     obstacle: Obstacle,
     obstacle_since: Moment,
     /// The obstacle that was last given as the reason for being cut off.
@@ -76,7 +78,14 @@ impl Availability {
 
     /// Whether a client with this session timeout should try another member.
     pub fn sends_on(&self, session_timeout: Duration) -> bool {
-        self.outage.is_some_and(|outage| outage.lasted >= patience(session_timeout))
+        self.outage.is_some_and(|outage| {
+            outage.lasted >= outage.max_patience.min(session_timeout / SESSION_TIMEOUT_DIVISOR)
+        })
+    }
+
+    /// The other members have no leader during an election either, so later outages allow for one.
+    pub fn set_election_time(&mut self, election_time: Duration) {
+        self.election_time = election_time;
     }
 
     /// Notes what the member finds at `now`. Returns an obstacle that is news for an operator.
@@ -89,6 +98,7 @@ impl Availability {
         let outage = self.outage.get_or_insert(Outage {
             began: now,
             lasted: Duration::ZERO,
+            max_patience: MAX_PATIENCE + self.election_time,
             obstacle,
             obstacle_since: now,
             reported: None,
@@ -98,7 +108,7 @@ impl Availability {
             outage.obstacle = obstacle;
             outage.obstacle_since = now;
         }
-        if outage.lasted < MAX_PATIENCE {
+        if outage.lasted < outage.max_patience {
             return None;
         }
         self.is_serving = false;
@@ -142,6 +152,17 @@ mod tests {
         });
         assert_eq!(sent_on, [[false, false], [false, false], [true, false], [true, true]]);
         assert!(!member.is_serving());
+    }
+
+    #[test]
+    fn a_slow_election_holds_only_the_sessions_that_can_afford_it() {
+        let mut member = serving();
+        member.set_election_time(Duration::from_secs(6));
+        let sent_on = [0, 1000, 7999, 8000].map(|millis| {
+            member.observe(Some(NoLeader), at(millis));
+            [SHORT, LONG].map(|timeout| member.sends_on(timeout))
+        });
+        assert_eq!(sent_on, [[false, false], [true, false], [true, false], [true, true]]);
     }
 
     #[test]

@@ -55,6 +55,13 @@ struct Entitlement {
     previous: Option<Caller>,
 }
 
+/// The command for a handshake, on its way through the log.
+struct Proposed {
+    entitlement: Entitlement,
+    /// It fails if the command is void or may be lost.
+    applied: oneshot::Receiver<Attached>,
+}
+
 impl Handshakes {
     /// Reads a client's handshake, and gives the client its session. The response is then in the
     /// connection's outbox. It gives `None` if it has told the client that its session has expired.
@@ -113,15 +120,24 @@ impl Handshakes {
         peer: SocketAddr,
         subject: Option<String>,
     ) -> Result<Attached, Rejection> {
+        let arrival = || self.arrival(peer, subject.clone());
+        // A resume is void unless the session is as this member last saw it. So it need not wait for
+        // the round, and after an election it shares the commit that the round waits for.
         let resuming = resumed_by(request, &self.replicated.state.read());
+        let early_resume = resuming.and_then(|_| self.propose(request, arrival()).ok());
         self.rounds.catch_up(resuming.map(|previous| previous.session)).await?;
+        check_is_own_client(request, &self.replicated.state.read())?;
 
         let clock = &self.config.platform.clock;
         let asked_at = clock.now();
-        let (handshake, applied) = oneshot::channel();
-        let Entitlement { password, previous } =
-            self.propose(request, self.arrival(peer, subject), handshake)?;
-        let attached = applied.await.map_err(|_| Rejection::Overtaken)?;
+        let (Entitlement { password, previous }, attached) = if let Some(proposed) = early_resume
+            && let Ok(attached) = proposed.applied.await
+        {
+            (proposed.entitlement, attached)
+        } else {
+            let proposed = self.propose(request, arrival())?;
+            (proposed.entitlement, proposed.applied.await.map_err(|_| Rejection::Overtaken)?)
+        };
 
         // This reads the state, whose lock must be taken before the connection's.
         let response = self.response_without_session(request);
@@ -145,36 +161,27 @@ impl Handshakes {
     }
 
     /// Proposes the command that gives a request its session, if the request is entitled to one.
-    fn propose(
-        &self,
-        request: &ConnectRequest,
-        arrival: Arrival,
-        handshake: oneshot::Sender<Attached>,
-    ) -> Result<Entitlement, Rejection> {
+    fn propose(&self, request: &ConnectRequest, arrival: Arrival) -> Result<Proposed, Rejection> {
         // Installing a snapshot drops all tickets and all commands, under the state's write lock.
         // Holding the state keeps it from dropping this command and leaving its ticket to wait.
         let state = self.replicated.state.read();
         let Entitlement { password, previous } = self.entitlement(request, &state)?;
         let timeout_ms = self.negotiate_timeout(request).as_millis() as u32;
+        let (handshake, applied) = oneshot::channel();
         let ticket = self.attachments.register(handshake);
         self.replicated.proposer.submit(&match previous {
             Some(previous) => Command::ResumeSession { ticket, timeout_ms, arrival, previous },
             None => Command::OpenSession { ticket, timeout_ms, arrival, password },
         });
-        Ok(Entitlement { password, previous })
+        Ok(Proposed { entitlement: Entitlement { password, previous }, applied })
     }
 
-    /// Judges a request by this member's state, which must have caught up with the leader's.
+    /// Judges a request by this member's state. A rejection counts only if that has caught up.
     fn entitlement(
         &self,
         request: &ConnectRequest,
         state: &State,
     ) -> Result<Entitlement, Rejection> {
-        // Such a client comes from another cluster. Paddock's own client tells clusters apart by
-        // their ids, so it gets a response instead.
-        if request.last_zxid_seen > state.zxid() && request.extensions == Extensions::NONE {
-            return Err(Rejection::FromTheFuture(request.last_zxid_seen));
-        }
         if request.session == NEW_SESSION {
             if state.sessions().len() >= MAX_SESSIONS {
                 return Err(Rejection::TooManySessions(MAX_SESSIONS));
@@ -241,4 +248,13 @@ fn resumed_by(request: &ConnectRequest, state: &State) -> Option<Caller> {
     let session = state.session(request.session)?;
     let previous = Caller { session: request.session, connection: session.connection() };
     (session.password() == request.password).then_some(previous)
+}
+
+/// A client that has seen more than a member that has caught up comes from another cluster.
+/// Paddock's own client tells clusters apart by their ids, so it gets a response instead.
+fn check_is_own_client(request: &ConnectRequest, state: &State) -> Result<(), Rejection> {
+    if request.last_zxid_seen > state.zxid() && request.extensions == Extensions::NONE {
+        return Err(Rejection::FromTheFuture(request.last_zxid_seen));
+    }
+    Ok(())
 }

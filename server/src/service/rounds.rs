@@ -243,6 +243,7 @@ impl Rounds {
             let obstacle = self.find_obstacle(node, initialisation);
             let mut news = None;
             self.availability.send_modify(|availability| {
+                availability.set_election_time(2 * node.timing.commit_time());
                 news = availability.observe(obstacle, self.clock.now());
             });
             if let Some(obstacle) = news {

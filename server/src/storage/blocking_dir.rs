@@ -13,6 +13,7 @@ use super::file::{BlockingFile, NotSend, OpenFile};
 use super::folder::Folder;
 use super::identity::{Disqualification, Identity};
 use super::layout::{ADMIN_TOKEN, SERVED_MARKER};
+use super::start_marker::StartMarker;
 
 const SERVED_MARKER_TEXT: &str = "A Paddock member has served clients from this directory. If a new \
                                cluster forms here, it waits until the old one's locks have lapsed.\n";
@@ -55,20 +56,24 @@ impl<'a> BlockingDir<'a> {
         self.update_identity(|identity| identity.cluster = Some(cluster))
     }
 
-    /// Counts a start, which begins an incarnation. The WAL must end at `log_offset`, and be
-    /// durable.
+    /// Counts a start, which begins an incarnation. The WAL must end at `log_offset`. The count is
+    /// durable after [`BlockingDir::fsync_files_folder`].
     pub fn count_start(&self, nonce: u64, log_offset: u64) -> Result<(), StorageError> {
-        self.update_identity(|identity| {
-            identity.starts += 1;
-            identity.past_runs.incarnations.begin(identity.starts, nonce, log_offset);
-            identity.past_runs.wal_durable_to = log_offset;
-        })
+        let start = StartMarker { starts: self.starts() + 1, nonce, log_offset };
+        start.create(self.files)?;
+        self.identity.lock().count(start);
+        Ok(())
+    }
+
+    pub fn fsync_files_folder(&self) -> Result<(), StorageError> {
+        self.files.fsync()
     }
 
     /// Records that the WAL is durable up to `log_offset`, so that the next start cannot mistake
-    /// corruption in the last write for a torn write.
-    pub fn note_clean_stop(&self, log_offset: u64) -> Result<(), StorageError> {
-        self.update_identity(|identity| identity.past_runs.wal_durable_to = log_offset)
+    /// corruption before that for a torn write.
+    pub fn note_wal_durable_to(&self, log_offset: u64) -> Result<(), StorageError> {
+        self.update_identity(|identity| identity.past_runs.wal_durable_to = log_offset)?;
+        StartMarker::remove_all(self.files)
     }
 
     /// Records that no member may ever run on this directory again.

@@ -1,7 +1,7 @@
 //! A member's locked directories, and the identity that ties them to it.
 //!
 //! While a [`DataDir`] exists, no other server can use its directories. The identity that it shows
-//! is always the one on disk, because a change is made durable before it becomes visible.
+//! is always the one on disk, because a change is made durable before anything acts on it.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -16,6 +16,7 @@ use super::folder::Folder;
 use super::identity::{Disqualification, Identity, MemberId};
 use super::incarnation::{Incarnations, Watermark};
 use super::layout::{BOOTSTRAP_SNAPSHOT, FOLDER, IDENTITY, SERVED_MARKER, SNAPSHOT, WAL_FOLDER};
+use super::start_marker::StartMarker;
 use super::threads::{DroppedOn, on_own_thread};
 use super::{ownership, segment};
 use crate::config::{Config, ServerId};
@@ -48,13 +49,16 @@ impl DataDir {
         let marker = BlockingFile::open_if_found(&**disk, config.data_dir.join(SERVED_MARKER));
         let has_served = !matches!(marker, Ok(None));
 
-        let identity = match files.open_if_present(IDENTITY)? {
+        let mut identity = match files.open_if_present(IDENTITY)? {
             Some(file) => Identity::read(&file)?,
             None => create_identity(config, &files, &wal)?,
         };
         // The first check ran without the lock, so another server could have come in between.
         ownership::check_identity(&identity, config)?;
 
+        for start in StartMarker::list(&files)? {
+            identity.count(start);
+        }
         // The WAL is created next, and must not outlast an identity whose rename is not durable.
         if identity.starts == 0 {
             files.fsync()?;
@@ -69,20 +73,6 @@ impl DataDir {
             root: config.data_dir.clone(),
             identity: Mutex::new(identity),
         })
-    }
-
-    /// Fsyncs the two folders side by side, one on each of `threads`. A killed process may have left
-    /// a rename that is visible but not durable, so every start needs this before it takes part.
-    pub async fn fsync_folders(
-        self: &Arc<Self>,
-        threads: [&Arc<dyn Worker>; 2],
-    ) -> Result<(), StorageError> {
-        let dir = self.clone();
-        let files = threads[0].run(move || dir.files.fsync());
-        let dir = self.clone();
-        let wal = threads[1].run(move || dir.wal.fsync());
-        let files = files.await.doing("sync", self.files_path())?;
-        files.and(wal.await.doing("sync", self.wal_path())?)
     }
 
     /// Refuses directories that are ZooKeeper's or another server's, without locking or writing.

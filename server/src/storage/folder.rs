@@ -39,8 +39,7 @@ impl Folder {
     pub(super) fn remove_temporary_files(&self) -> Result<(), StorageError> {
         for name in self.list()? {
             if name.ends_with(TEMPORARY_SUFFIX) {
-                // If a crash undoes this, the next start does it again.
-                self.disk.remove(&self.path.join(&name)).doing("remove", &self.path.join(name))?;
+                self.remove_lazily(&name)?;
             }
         }
         Ok(())
@@ -112,9 +111,19 @@ impl Folder {
 
     /// Durably removes a file.
     pub fn remove(&self, name: &str) -> Result<(), StorageError> {
-        let path = self.path.join(name);
-        self.disk.remove(&path).doing("remove", &path)?;
+        self.remove_lazily(name)?;
         self.fsync()
+    }
+
+    /// Removes a file that does no harm if a crash brings it back.
+    pub(super) fn remove_lazily(&self, name: &str) -> Result<(), StorageError> {
+        let path = self.path.join(name);
+        self.disk.remove(&path).doing("remove", &path)
+    }
+
+    /// Creates an empty file, which is durable after the next [`Folder::fsync`].
+    pub(super) fn create_empty(&self, name: &str) -> Result<(), StorageError> {
+        BlockingFile::create(&*self.disk, self.path.join(name)).map(drop)
     }
 
     fn rename(&self, mut file: BlockingFile, name: &str) -> Result<BlockingFile, StorageError> {

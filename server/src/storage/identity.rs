@@ -14,6 +14,7 @@ use super::folder::Folder;
 use super::immutable::{ImmutableReader, ImmutableWriter};
 use super::incarnation::Incarnations;
 use super::layout::IDENTITY;
+use super::start_marker::StartMarker;
 use crate::config::ServerId;
 use crate::encoding;
 
@@ -52,7 +53,7 @@ pub struct Identity {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct PastRuns {
     pub incarnations: Incarnations,
-    /// The end of the WAL at the last start or clean stop. Everything before this offset was
+    /// The end of the WAL soon after the last start, or at a clean stop. Everything before this offset was
     /// fsynced, so a bad record there is corruption and not a torn write.
     pub wal_durable_to: u64,
     /// The verdict is stored because the member that gave the evidence may be down at the next
@@ -77,6 +78,14 @@ impl Identity {
             identity.past_runs = encoding::decode(&block).map_err(|error| reader.damaged(error))?;
         }
         Ok(identity)
+    }
+
+    /// Counts a start, unless it is not the next one.
+    pub fn count(&mut self, start: StartMarker) {
+        if start.starts.checked_sub(1) == Some(self.starts) {
+            self.starts = start.starts;
+            self.past_runs.incarnations.begin(start.starts, start.nonce, start.log_offset);
+        }
     }
 
     /// Durably replaces the identity file in `folder`.

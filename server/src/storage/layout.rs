@@ -24,6 +24,7 @@ pub const BOOTSTRAP_SNAPSHOT: &str = "seed";
 /// The random key with which members on loopback authenticate each other.
 pub const PEER_KEY: &str = "peer-key";
 pub const ADMIN_TOKEN: &str = "admin-token";
+pub const START_MARKER_PREFIX: &str = "start-";
 pub const VOTERS: &str = "voters";
 
 impl Config {

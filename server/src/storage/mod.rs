@@ -36,6 +36,7 @@ mod record;
 mod recovery;
 mod segment;
 mod segments;
+mod start_marker;
 #[cfg(test)]
 mod tests;
 mod threads;

@@ -35,7 +35,7 @@ pub struct Tail {
 
 /// Passes every record to `replay`, in order, and truncates a torn write at the end.
 ///
-/// When this returns, every record that it replayed is durable.
+/// Every record that it replayed is durable once the caller has fsynced the tail's file.
 pub fn recover(
     dir: &DataDir,
     mut replay: impl FnMut(Position, &[u8]) -> Result<(), String>,
@@ -84,13 +84,14 @@ pub fn recover(
     if last_write.is_empty()
         && let Some((full, its_last_write)) = previous
     {
-        full.rewrite_and_fsync(its_last_write)?;
+        full.rewrite(its_last_write)?;
+        full.file.fsync()?;
     }
     if durable_to.is_some() {
         tracing::info!("cutting an unfinished write from the end of {:?}", last.file.path);
     }
     last.erase_from(end.offset)?;
-    last.rewrite_and_fsync(last_write)?;
+    last.rewrite(last_write)?;
     Ok(Tail { end, file: last.file })
 }
 
@@ -172,14 +173,13 @@ impl Contents {
         Ok(())
     }
 
-    /// Makes the last write durable, in case the process died before its fsync or the fsync failed.
+    /// Makes the last write again, in case the process died before its fsync or the fsync failed.
     ///
-    /// Another fsync would not be enough. After a failed one, Linux marks the pages clean, so it
+    /// Another fsync alone would not be enough. After a failed one, Linux marks the pages clean, so it
     /// still shows the bytes but never stores them unless they are written again.
-    fn rewrite_and_fsync(&self, last_write: Range<u32>) -> Result<(), StorageError> {
+    fn rewrite(&self, last_write: Range<u32>) -> Result<(), StorageError> {
         let bytes = &self.bytes[last_write.start as usize..last_write.end as usize];
-        self.file.write(last_write.start.into(), bytes)?;
-        self.file.fsync()
+        self.file.write(last_write.start.into(), bytes)
     }
 
     /// Tries every byte from `offset` on for a header of this segment, whether or not its payload

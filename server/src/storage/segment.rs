@@ -24,6 +24,7 @@ pub const FIRST_RECORD: u32 = 512;
 /// The first segment's capacity. Each later one doubles it, [`MAX_DOUBLINGS`] times at most.
 const SMALLEST_BYTES: u32 = 128 << 10;
 const MAX_DOUBLINGS: u64 = 7;
+pub const MAX_CAPACITY: u32 = SMALLEST_BYTES << MAX_DOUBLINGS;
 
 /// An fsync that must allocate disk blocks takes twice as long. So a small write that reaches
 /// unallocated space also writes this many zeros, and the writes after it find their blocks ready.
@@ -53,7 +54,7 @@ impl Position {
     }
 }
 
-/// The length at which a segment is full, which its last record may overshoot. The first segments
+/// The length at which a segment is full, which its last write may overshoot. The first segments
 /// are small, so that a short WAL is read quickly.
 pub fn capacity(segment: u64) -> u32 {
     SMALLEST_BYTES << segment.min(MAX_DOUBLINGS)
@@ -107,6 +108,10 @@ pub struct Writer {
 impl Writer {
     pub fn new(segment: u64, file: OpenFile) -> Self {
         Self { file, capacity: capacity(segment), allocated_to: 0 }
+    }
+
+    pub fn fsync(&self) -> Result<(), StorageError> {
+        self.file.blocking().fsync()
     }
 
     /// Writes records at `offset`, which is where the earlier records end, and fsyncs them.

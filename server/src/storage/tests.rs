@@ -53,7 +53,10 @@ impl TestWal {
                 Ok(())
             },
         )?;
+        log.fsync_recovered().await?;
         BlockingDir::new(&dir, &files_thread).count_start(0, log.durable_before().log_offset())?;
+        BlockingDir::new(&dir, &files_thread)
+            .note_wal_durable_to(log.durable_before().log_offset())?;
         let mut positions = Vec::new();
         let mut first_kept = 0;
         for group in groups {

@@ -105,7 +105,8 @@ impl Run {
 }
 
 impl Wal {
-    /// Opens the WAL and passes each of its records to `replay`. This call blocks.
+    /// Opens the WAL and passes each of its records to `replay`. This call blocks. Nothing may be
+    /// appended before [`Wal::fsync_recovered`] has returned.
     pub fn open(
         dir: Arc<DataDir>,
         threads: WalThreads,
@@ -138,10 +139,31 @@ impl Wal {
         Ok(wal)
     }
 
+    /// Makes all that [`Wal::open`] has found durable. A killed process may have left records, or the
+    /// name of a segment, that are visible but not durable. The two fsyncs run side by side.
+    pub async fn fsync_recovered(self: &Arc<Self>) -> Result<(), StorageError> {
+        let wal = self.clone();
+        let tail = self.threads.fsync.run(move || match &*wal.active.lock() {
+            Ok(writer) => writer.fsync(),
+            Err(failure) => Err(failure.clone()),
+        });
+        let dir = self.dir.clone();
+        let folder = self.threads.read.run(move || dir.wal.fsync());
+        tail.await.doing("sync", self.dir.wal.path())??;
+        folder.await.doing("sync", self.dir.wal.path())?
+    }
+
     /// Queues a record. The record is written at the latest after the next [`Wal::on_durable`].
     pub fn append(&self, record: &impl Serialize) -> Position {
         let queue = &mut *self.queue.lock();
-        if queue.last.end().offset >= segment::capacity(queue.last.segment) {
+        // Each new segment costs three fsyncs. So a burst does not run through all the small ones
+        // in one group commit, but overfills the second.
+        let capacity = if queue.full.is_empty() {
+            segment::capacity(queue.last.segment)
+        } else {
+            segment::MAX_CAPACITY
+        };
+        if queue.last.end().offset >= capacity {
             let end_marker = queue.last.push(self.member, |_| {});
             queue.pending_bytes += end_marker.len as usize;
             let next = Run::starting_at(Position::point(queue.last.segment + 1, FIRST_RECORD));
@@ -290,6 +312,8 @@ impl Wal {
             let file = self.dir.wal.open_file(&segment::name(next))?;
             *writer = Writer::new(next, OpenFile::new(file, &self.threads.segments));
             self.segments.create_in_background(next + 1);
+            // The disk has shown that it does not hang.
+            self.fsync_timer.begin();
         }
         writer.append(last.offset, &last.bytes)
     }

@@ -103,6 +103,11 @@ impl LogStore {
         })
     }
 
+    /// Makes what [`LogStore::open`] has read durable. It must come before any change.
+    pub(super) async fn fsync_recovered(&self) -> Result<(), StorageError> {
+        self.wal.fsync_recovered().await
+    }
+
     /// The WAL is durable up to this offset.
     pub fn durable_offset(&self) -> u64 {
         self.wal.durable_before().log_offset()

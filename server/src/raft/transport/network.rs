@@ -1,11 +1,11 @@
 //! Sends Raft's RPCs to the other members, as openraft's network.
 
 use std::convert::Infallible;
-use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
+use std::{io, mem};
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
@@ -52,6 +52,8 @@ pub struct Peer {
     member: MemberId,
     /// Entries are pipelined on a link of their own. Heartbeats are single calls on idle links.
     pipelined: bool,
+    /// Whether the next stream is the first, which probes for where the two logs match.
+    is_first_stream: bool,
 }
 
 impl RaftNetworkFactory<Types> for Network {
@@ -59,7 +61,13 @@ impl RaftNetworkFactory<Types> for Network {
 
     async fn new_client(&mut self, member: MemberId, info: &MemberInfo) -> Peer {
         self.peers.addresses.learn_member(member, info);
-        Peer { peers: self.peers.clone(), can_lead: self.can_lead.clone(), member, pipelined: true }
+        Peer {
+            peers: self.peers.clone(),
+            can_lead: self.can_lead.clone(),
+            member,
+            pipelined: true,
+            is_first_stream: true,
+        }
     }
 
     async fn new_heartbeat_client(&mut self, member: MemberId, _: &MemberInfo) -> Peer {
@@ -68,6 +76,7 @@ impl RaftNetworkFactory<Types> for Network {
             can_lead: self.can_lead.clone(),
             member,
             pipelined: false,
+            is_first_stream: false,
         }
     }
 }
@@ -119,6 +128,16 @@ impl RaftNetworkV2<Types> for Peer {
         if !self.pipelined {
             return stream_append_sequential(self, requests, option);
         }
+        // Nothing more is sent until the probe has been answered, and with entries in it that takes
+        // an fsync. Raft takes the answer to an empty probe as a partial success.
+        let mut empties_next = mem::take(&mut self.is_first_stream)
+            && self.peers.timing.is_disk_slower_than_link(self.member);
+        let requests = requests.map(move |mut request| {
+            if mem::take(&mut empties_next) {
+                request.entries.clear();
+            }
+            request
+        });
         Box::pin(async {
             let laggards = &self.peers.laggards;
             let link = laggards.unless_cut_off(self.member, self.peers.connect(self.member)).await;

@@ -1,8 +1,10 @@
-//! Elections among members whose disks are slow or hung. The harness also has far links.
+//! Elections among members whose disks are slow or hung, or who are far apart.
 
 use std::time::Duration;
 
-use crate::support::machine::{Fsyncs, start_on_machines};
+use futures_util::poll;
+
+use crate::support::machine::{Fsyncs, Machine, start_on, start_on_machines};
 use crate::support::*;
 
 /// This is longer than an election timeout, and than the limit on an answer, of a fast cluster.
@@ -56,5 +58,51 @@ async fn a_leader_whose_disk_hangs_gives_way() -> Result<()> {
 
     machines.of(leader).set_fsyncs(Fsyncs::Work);
     converge(&cluster).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn followers_that_are_far_apart_replace_a_leader_whose_heartbeats_keep_coming() -> Result<()>
+{
+    // The lowest server bootstraps the cluster, and so is its first leader.
+    let far = || Machine::with_round_trip(Duration::from_millis(200));
+    let (cluster, machines) = start_on([Machine::default(), far(), far()]).await?;
+    assert_eq!(soon(cluster.leader()).await, 1);
+    let client = connect_with_timeout(&address_of(&cluster, 2), LONG_SESSION).await?;
+
+    machines.of(1).set_fsyncs(Fsyncs::Stall);
+    client.set("/", "").await?;
+    until(async || soon(cluster.leader()).await != 1).await;
+    client.set("/", "").await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_follower_that_campaigns_acknowledges_no_entry_before_its_fsync() -> Result<()> {
+    let (cluster, machines) = start_on_machines().await?;
+    let [leader, followers @ ..] = roles(&cluster).await;
+    let members = admin(&cluster)?.members().await?.members;
+    let address = members.into_iter().find(|member| member.id == leader).unwrap().address.unwrap();
+    let mut clients = Vec::new();
+    for member in [leader, followers[0], followers[1]] {
+        clients.push(connect_with_timeout(&address_of(&cluster, member), LONG_SESSION).await?);
+    }
+    converge(&cluster).await;
+
+    for follower in followers {
+        machines.of(follower).set_fsyncs(Fsyncs::Stall);
+        machines.of(follower).be_refused_by(&address);
+    }
+    // The followers' own writes get stuck, so they dial the leader again, are refused, and campaign.
+    let mut writes = Vec::new();
+    for client in &clients {
+        writes.push(begin(client.set("/", "on one disk only")).await);
+    }
+    throughout(Duration::from_secs(4), async || assert!(poll!(&mut writes[0]).is_pending())).await;
+
+    machines.set_fsyncs(Fsyncs::Work);
+    for write in writes {
+        write.await?;
+    }
     Ok(())
 }

@@ -47,6 +47,8 @@ macro_rules! planted_bug {
 pub enum Bug {
     /// A member acknowledges log entries before it has fsynced them to its WAL.
     AckBeforeSync,
+    /// A follower that becomes a candidate acknowledges the entries that it has not yet fsynced.
+    CandidateAcksBeforeSync,
     /// Timeouts take no account of slow disks or far links.
     ConstantTimeouts,
     /// A member answers a `sync` request without waiting for a ReadIndex round.

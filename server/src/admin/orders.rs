@@ -153,7 +153,7 @@ impl Orders {
                 None => "no other server is a voter that is in touch".into(),
             }));
         };
-        if !self.node.transfer_leadership_to(successor).await {
+        if self.node.transfer_leadership_to(successor).await != Some(successor) {
             let server = successor.server;
             return Err(Refusal::Unconfirmed(format!("server {server} has not taken over")));
         }

@@ -14,8 +14,8 @@ use paddock_platform::planted_bug;
 use crate::raft::{LogStore, RaftNode};
 use crate::storage::AsyncDir;
 
-/// After a crash, only corruption in a write more recent than this and the linger can be taken for a
-/// torn write.
+/// After a crash, only corruption in a write more recent than this and two lingers can be taken for
+/// a torn write.
 const CHECKPOINT_EVERY: Duration = Duration::from_millis(500);
 
 /// On a slow disk, an fsync for a checkpoint alone would delay the next write or vote. So the
@@ -39,7 +39,7 @@ impl Checkpoints {
             let membership = self.node.membership();
             self.log.watermarks.retain(|member| membership.contains(member));
             planted_bug!(DamageCutAsTornWrite => continue);
-            let linger = LINGER_FSYNCS * self.log.timing.fsync_time();
+            let linger = LINGER_FSYNCS * self.log.timing.typical_fsync_time();
             self.log.checkpoint(linger.min(MAX_LINGER)).await?;
         }
     }

@@ -12,7 +12,8 @@
 //! one does not cut it short.
 //!
 //! Each member judges by its own disk. That is enough, because a pre-vote needs a majority: if an
-//! election is still waiting for slow voters, every majority includes one of them.
+//! election is still waiting for slow voters, every majority includes one of them. A slow
+//! candidate may be overtaken, which only shortens the outage.
 
 use std::time::Duration;
 
@@ -83,9 +84,9 @@ impl ElectionTimer {
         };
     }
 
-    /// Begins the wait for an election again. A vote's fsync may have used up the first one.
-    pub fn note_vote_sent(&mut self, now: Instant) {
-        self.since = now;
+    /// Begins the wait for an election again at `start`. A vote's fsync may have used up the first.
+    pub fn note_vote_sent(&mut self, start: Instant) {
+        self.since = start;
     }
 
     /// Notes the last message from the leader, or on the leader the last answer of a quorum.

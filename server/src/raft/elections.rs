@@ -88,9 +88,14 @@ impl Elections {
         request: VoteRequest<Types>,
     ) -> io::Result<VoteResponse<Types>> {
         self.end_openrafts_lease().await?;
+        // A chosen successor must not be overtaken while it waits for its own disk.
+        let candidates_wait = match request.leadership_transfer_from {
+            Some(_) => self.node.timing.fsync_wait_of(request.vote.leader_id.node_id),
+            None => Duration::ZERO,
+        };
         let response = self.node.raft.vote(request).await.map_err(stopped)?;
         if response.vote_granted {
-            self.node.election_timer().note_vote_sent(Instant::now());
+            self.node.election_timer().note_vote_sent(Instant::now() + candidates_wait);
         }
         Ok(response)
     }

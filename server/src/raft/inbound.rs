@@ -59,6 +59,12 @@ impl Inbound {
         can_lead: bool,
     ) -> io::Result<()> {
         self.node.election_timer().note_heartbeat(request.vote, can_lead);
+        // Raft gives up its pre-vote whenever it hears the leader, so on far links it would never
+        // replace this one. The leader needs the answer to regain its quorum, and learns from it
+        // only that this member has voted for no later one.
+        if !can_lead && self.log.vote() == Some(request.vote) {
+            return link.sender.send(&AppendAnswer::MatchesUpTo(request.prev_log_id)).await;
+        }
         let appending = self.node.raft.append_entries(request).map_err(io::Error::other);
         answer(link, PROGRESS_WITHIN, appending.map_ok(AppendAnswer::from)).await
     }

@@ -236,21 +236,23 @@ impl RaftNode {
     /// whether another has taken over.
     pub async fn transfer_leadership(&self) -> bool {
         match self.membership().best_successor(None) {
-            Some(successor) => self.transfer_leadership_to(successor).await,
+            Some(successor) => {
+                self.transfer_leadership_to(successor).await.is_some_and(|leader| leader != self.id)
+            }
             None => false,
         }
     }
 
-    pub async fn transfer_leadership_to(&self, successor: MemberId) -> bool {
-        let Some(own) = self.leadership_with_quorum() else { return false };
-        if self.raft.trigger().transfer_leader(successor).await.is_err() {
-            return false;
-        }
-        let succeeded = self.until_vote(|vote| vote.committed && vote.leader_id > own);
+    /// Returns the next leader, if there is one in time. If the successor is too slow, that is
+    /// another member, or this one again.
+    pub async fn transfer_leadership_to(&self, successor: MemberId) -> Option<MemberId> {
+        let own = self.leadership_with_quorum()?;
+        self.raft.trigger().transfer_leader(successor).await.ok()?;
+        let next = self.until_vote(|vote| vote.committed && vote.leader_id > own);
         let listener = self.transfer_listener.transfer_begun(own, successor);
         let limit = TRANSFER_WITHIN + self.timing.slowest_election_time();
-        let (succeeded, _) = join(timeout(limit, succeeded), timeout(limit, listener)).await;
-        succeeded.is_ok()
+        let (next, _) = join(timeout(limit, next), timeout(limit, listener)).await;
+        Some(next.ok()?.leader_id.node_id)
     }
 
     async fn until_vote(&self, is_wanted: impl Fn(&Vote) -> bool + Send) -> Vote {

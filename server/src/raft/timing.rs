@@ -60,8 +60,8 @@ impl Timing {
         self.fsyncs.typical().max(self.fsyncs.running_for())
     }
 
-    /// What this member tells the others. A hang says nothing of how long later work will take.
-    pub(super) fn typical_fsync_time(&self) -> Duration {
+    /// The recent fsyncs alone. A hang says nothing of how long later work will take.
+    pub fn typical_fsync_time(&self) -> Duration {
         self.fsyncs.typical()
     }
 
@@ -72,6 +72,12 @@ impl Timing {
     /// The recent round trip to another member, unless it does not answer.
     pub fn round_trip(&self, member: MemberId) -> Option<Duration> {
         self.others.lock().get(&member).map(|measured| measured.round_trips.typical())
+    }
+
+    /// How long another member's fsync may hold it up.
+    pub(super) fn fsync_wait_of(&self, member: MemberId) -> Duration {
+        let fsync_time = self.others.lock().get(&member).map(|other| other.fsync_time);
+        FSYNCS_PER_COMMIT * fsync_time.unwrap_or_default().min(LONGEST_FSYNC)
     }
 
     /// Whether another member's fsync takes longer than a round trip to it.

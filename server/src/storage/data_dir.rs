@@ -59,9 +59,11 @@ impl DataDir {
         for start in StartMarker::list(&files)? {
             identity.count(start);
         }
-        // The WAL is created next, and must not outlast an identity whose rename is not durable.
+        // The identity, the WAL's first segment and the count of the first start must become durable
+        // in that order, even if an earlier try was killed between a rename and its fsync.
         if identity.starts == 0 {
             files.fsync()?;
+            wal.fsync()?;
         }
         files.remove_temporary_files()?;
         wal.remove_temporary_files()?;

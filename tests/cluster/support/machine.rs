@@ -9,14 +9,16 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt};
 use paddock_client::{Client, ClientBuilder};
 use paddock_platform::{
-    Clock, Disk, DiskLock, File, Gate, Listener, Moment, Network, Platform, Stream, SystemClock,
-    SystemDisk, SystemNetwork, Worker,
+    Clock, Disk, DiskLock, File, Gate, Listener, Moment, Network, Platform, Reader, Stream,
+    SystemClock, SystemDisk, SystemNetwork, Worker,
 };
 use paddock_server::{Config, LocalCluster, Server, ServerError, ServerId};
 use parking_lot::{Condvar, Mutex};
-use tokio_util::io::{InspectReader, InspectWriter};
+use tokio::time::sleep;
+use tokio_util::io::{InspectReader, InspectWriter, ReaderStream, StreamReader};
 
 use super::{Result, config_in};
 
@@ -41,6 +43,7 @@ struct State {
     capacity: Mutex<Option<Capacity>>,
     fsyncs: Mutex<Fsyncs>,
     fsyncs_changed: Condvar,
+    round_trip: Duration,
 }
 
 /// An address that refuses this machine's connections.
@@ -67,6 +70,11 @@ pub enum Fsyncs {
 }
 
 impl Machine {
+    /// A machine on whose own connections everything arrives this much later.
+    pub fn with_round_trip(round_trip: Duration) -> Self {
+        Self { state: Arc::new(State { round_trip, ..State::default() }) }
+    }
+
     pub fn platform(&self) -> Platform {
         let this = Arc::new(self.clone());
         Platform { network: this.clone(), disk: this.clone(), clock: this, ..Platform::default() }
@@ -178,7 +186,10 @@ impl Network for Machine {
                 port.refused_count += 1;
                 return Err(io::ErrorKind::ConnectionRefused.into());
             }
-            let stream = SystemNetwork.connect(address).await?;
+            let mut stream = SystemNetwork.connect(address).await?;
+            if !self.state.round_trip.is_zero() {
+                stream.reader = delayed(stream.reader, self.state.round_trip);
+            }
 
             let state = self.state.clone();
             let counting_reader = InspectReader::new(stream.reader, move |bytes: &[u8]| {
@@ -200,6 +211,12 @@ impl Network for Machine {
             Ok(listener)
         })
     }
+}
+
+/// Delays each read. That is a round trip for a request and its answer, but not for a stream.
+fn delayed(reader: Reader, delay: Duration) -> Reader {
+    let chunks = ReaderStream::new(reader).then(move |chunk| sleep(delay).map(|()| chunk));
+    Box::new(StreamReader::new(Box::pin(chunks)))
 }
 
 impl Disk for Machine {
@@ -313,7 +330,11 @@ impl Drop for Machines {
 
 /// Starts a cluster of three in which each member has a machine of its own.
 pub async fn start_on_machines() -> Result<(LocalCluster, Machines)> {
-    let machines = Machines { all: Default::default() };
+    start_on(Default::default()).await
+}
+
+pub async fn start_on(all: [Machine; 3]) -> Result<(LocalCluster, Machines)> {
+    let machines = Machines { all };
     let platforms = machines.all.each_ref().map(Machine::platform);
     let cluster = LocalCluster::builder(3)
         .configure(move |id, config| config.platform(platforms[id as usize - 1].clone()))

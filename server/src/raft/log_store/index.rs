@@ -66,6 +66,10 @@ impl Index {
         self.positions.front().copied()
     }
 
+    pub fn last_position(&self) -> Option<Position> {
+        self.positions.back().copied()
+    }
+
     /// The length of the WAL from the first held entry at or after `index` to its end.
     pub fn bytes_from(&self, index: u64) -> u64 {
         let slot = index.saturating_sub(self.indexes().start) as usize;

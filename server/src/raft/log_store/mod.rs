@@ -26,6 +26,7 @@ use openraft::{EntryPayload, LogIdOptionExt, LogState, OptionalSend, RaftLogRead
 use paddock_platform::{Clock, planted_bug};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
+use tokio::time::{Instant, sleep, sleep_until};
 
 use super::timing::Timing;
 use super::types::{Entry, LogId, Types, Vote};
@@ -46,6 +47,9 @@ const COMMIT_STRIDE: u64 = 64;
 const FIRST_ENTRY_LINGER_DIVISOR: u32 = 16;
 const MIN_LINGER: Duration = Duration::from_millis(5);
 const MAX_LINGER: Duration = Duration::from_millis(100);
+
+/// A lingering checkpoint looks this often whether another fsync has taken it along.
+const CHECK_LINGER_EVERY: Duration = Duration::from_millis(100);
 
 /// Clones share the log.
 #[derive(Clone)]
@@ -119,7 +123,7 @@ impl LogStore {
     }
 
     /// Appends a checkpoint and waits for its fsync, unless nothing has changed since the last one.
-    /// It first lingers for `linger`, in which an entry's fsync may take it along.
+    /// It first lingers for up to `linger`, in which an entry's fsync may take it along.
     pub async fn checkpoint(&self, linger: Duration) -> io::Result<()> {
         // The records up to here are durable, so the header of the next record will say that they
         // were.
@@ -135,8 +139,11 @@ impl LogStore {
         let has_grown = due.covered_offset < covered_offset;
         if has_grown || due.committed.is_some() || seen != self.index.lock().seen {
             let position = self.record(Record::Checkpoint(seen))?;
-            tokio::time::sleep(linger).await;
-            if self.wal.durable_before() <= position {
+            let deadline = Instant::now() + linger;
+            while !self.is_durable(position) && Instant::now() < deadline {
+                sleep_until(deadline.min(Instant::now() + CHECK_LINGER_EVERY)).await;
+            }
+            if !self.is_durable(position) {
                 self.fsync().await?;
             }
         }
@@ -204,7 +211,7 @@ impl LogStore {
         }
     }
 
-    /// On a slow disk, a new leader's first entry lingers for a small part of an fsync's time. The
+    /// On each slow disk, a new leader's first entry lingers for a small part of an fsync's time. The
     /// writes that have waited for the election arrive by then, and need no fsync of their own.
     fn fsync_after_linger(&self, done: impl FnOnce(Result<(), StorageError>) + Send + 'static) {
         let linger = self.timing.typical_fsync_time() / FIRST_ENTRY_LINGER_DIVISOR;
@@ -214,9 +221,22 @@ impl LogStore {
         self.wal.on_next_fsync(done);
         let wal = self.wal.clone();
         Types::spawn(async move {
-            tokio::time::sleep(linger.min(MAX_LINGER)).await;
+            sleep(linger.min(MAX_LINGER)).await;
             wal.on_durable(drop);
         });
+    }
+
+    async fn until_entries_are_durable(&self) -> io::Result<()> {
+        planted_bug!(CandidateAcksBeforeSync => return Ok(()));
+        let last_entry = self.index.lock().last_position();
+        if last_entry.is_some_and(|position| !self.is_durable(position)) {
+            self.fsync().await?;
+        }
+        Ok(())
+    }
+
+    fn is_durable(&self, record: Position) -> bool {
+        self.durable_offset() >= record.log_offset()
     }
 
     async fn until_candidacy_is_durable(&self) -> io::Result<()> {
@@ -305,6 +325,9 @@ impl RaftLogStorage<Types> for LogStore {
     ///   If it crashes first, nothing rests on the vote that it forgets.
     /// - The mark that a candidate has won goes with the next fsync. It promises nothing more than
     ///   the vote for that candidate did, because no other leadership lies between the two.
+    ///
+    /// **Every entry of an earlier leadership must be durable when this returns.** openraft takes a
+    /// saved vote as proof of that, and acknowledges those entries at once.
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
         let is_own_candidacy = !vote.committed && vote.leader_id.node_id == self.own_id;
         let only_commits = self.vote().is_some_and(|old| old.leader_id == vote.leader_id);
@@ -312,6 +335,9 @@ impl RaftLogStorage<Types> for LogStore {
             self.until_candidacy_is_durable().await?;
             self.record(Record::Vote(*vote))?;
         } else if is_own_candidacy {
+            // The election timer must see the vote during the wait, or it would campaign again.
+            self.index.lock().vote = Some(*vote);
+            self.until_entries_are_durable().await?;
             let (done, durable) = oneshot::channel();
             *self.candidacy.lock() = Some(durable);
             let position = self.record(Record::Vote(*vote))?;

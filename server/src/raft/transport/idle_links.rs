@@ -8,9 +8,13 @@ use parking_lot::Mutex;
 use super::link::Link;
 use crate::storage::MemberId;
 
-/// More idle links to one member than this are closed. A new leader takes this many at once: for
-/// its heartbeats, to find where the logs match, and to replicate. A probe may have the fourth.
-pub const MAX_IDLE_LINKS: usize = 4;
+/// A new leader takes this many links to a member at once: for its heartbeats, to find where the
+/// logs match, and to replicate. A probe may have the fourth.
+pub const SPARE_LINKS: usize = 4;
+
+/// More idle links to one member than this are closed. It leaves room for those that were in use
+/// when the spares were opened.
+const MAX_IDLE_LINKS: usize = SPARE_LINKS + 3;
 
 /// Each member's links are in the order in which they were last used.
 #[derive(Default)]

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::address_book::AddressBook;
 use super::file_transfer::FileTransfer;
 use super::handshake::Handshake;
-use super::idle_links::{IdleLinks, MAX_IDLE_LINKS};
+use super::idle_links::{IdleLinks, SPARE_LINKS};
 use super::laggards::Laggards;
 use super::link::{Link, PROGRESS_WITHIN, within};
 use super::message::{Introduction, Request};
@@ -80,9 +80,9 @@ impl Peers {
         Ok(())
     }
 
-    /// Opens as many idle links to a member as are kept, side by side.
+    /// Opens the spare links to a member that are missing, side by side.
     pub async fn open_spare_links(&self, member: MemberId) {
-        let opening = (self.idle.count(member)..MAX_IDLE_LINKS).map(|_| self.open_link(member));
+        let opening = (self.idle.count(member)..SPARE_LINKS).map(|_| self.open_link(member));
         for link in join_all(opening).await.into_iter().flatten() {
             self.idle.keep(member, link);
         }

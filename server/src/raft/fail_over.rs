@@ -26,6 +26,11 @@ const CAMPAIGN_SPACING: Duration = Duration::from_millis(20);
 /// The other followers find out within about this long, and refuse a pre-vote until they do.
 const FIRST_CAMPAIGN_AFTER: Duration = Duration::from_millis(3);
 
+/// A member with a slow disk leaves the first campaign to the others, who would be quicker leaders.
+/// It waits for this part of an fsync's time, up to the bound.
+const SLOW_DISK_DIVISOR: u32 = 8;
+const MAX_SLOW_DISK_DELAY: Duration = Duration::from_millis(100);
+
 /// Whether a failure to connect is what a dead member would cause. A live member that is out of
 /// file descriptors can cause it too. A timeout suggests nothing, since the member may be only
 /// slow.
@@ -56,7 +61,8 @@ impl FailOver {
             let peers = self.peers.clone();
             self.scope.spawn(async move { peers.open_idle_link(voter).await });
         }
-        sleep(FIRST_CAMPAIGN_AFTER).await;
+        let own_disk = self.node.timing.typical_fsync_time() / SLOW_DISK_DIVISOR;
+        sleep(FIRST_CAMPAIGN_AFTER.max(own_disk.min(MAX_SLOW_DISK_DELAY))).await;
         for voter in voters {
             if voter == self.node.id() {
                 self.elections.campaign_if_ready().await?;

@@ -83,7 +83,7 @@ impl Availability {
         })
     }
 
-    /// The other members have no leader during an election either, so later outages allow for one.
+    /// The other members have no leader during an election either, so an outage allows for one.
     pub fn set_election_time(&mut self, election_time: Duration) {
         self.election_time = election_time;
     }
@@ -98,11 +98,15 @@ impl Availability {
         let outage = self.outage.get_or_insert(Outage {
             began: now,
             lasted: Duration::ZERO,
-            max_patience: MAX_PATIENCE + self.election_time,
+            max_patience: MAX_PATIENCE,
             obstacle,
             obstacle_since: now,
             reported: None,
         });
+        // The failure may have left a slower majority. A member that is cut off stays so.
+        if outage.lasted < outage.max_patience {
+            outage.max_patience = MAX_PATIENCE + self.election_time;
+        }
         outage.lasted = now.since(outage.began);
         if outage.obstacle != obstacle {
             outage.obstacle = obstacle;

@@ -124,8 +124,9 @@ impl TestWal {
 async fn records_come_back_in_order_across_segments() {
     let wal = TestWal::new();
     let large = "x".repeat(200_000);
-    let positions = wal.write(&[&["a", &large, &large, &large, "b"], &["c"]]).await;
-    assert!(positions[4].segment >= 2);
+    let positions = wal.write(&[&["a", &large, &large, &large], &["b"], &["c"]]).await;
+    // One group commit begins only one small segment, and overfills it.
+    assert_eq!(Vec::from_iter(positions.iter().map(|at| at.segment)), [0, 0, 1, 1, 2, 2]);
     wal.write(&[&["d"]]).await;
     assert_eq!(wal.records().await, ["a", &large, &large, &large, "b", "c", "d"]);
 }
@@ -178,7 +179,7 @@ async fn a_missing_or_shortened_segment_is_refused() {
     let large = "x".repeat(300_000);
     for segment in [1, 2] {
         let wal = TestWal::new();
-        assert_eq!(wal.write(&[&[&large, &large, "last"]]).await[2].segment, 2);
+        assert_eq!(wal.write(&[&[&large, &large], &["last"]]).await[2].segment, 2);
         fs::File::options().write(true).open(wal.path(segment)).unwrap().set_len(600).unwrap();
         wal.assert_refused(segment).await;
         fs::remove_file(wal.path(segment)).unwrap();

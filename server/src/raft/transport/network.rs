@@ -52,8 +52,8 @@ pub struct Peer {
     member: MemberId,
     /// Entries are pipelined on a link of their own. Heartbeats are single calls on idle links.
     pipelined: bool,
-    /// Whether the next stream is the first, which probes for where the two logs match.
-    is_first_stream: bool,
+    /// Until the member has accepted a request, each stream probes for where the two logs match.
+    has_matched: bool,
 }
 
 impl RaftNetworkFactory<Types> for Network {
@@ -66,7 +66,7 @@ impl RaftNetworkFactory<Types> for Network {
             can_lead: self.can_lead.clone(),
             member,
             pipelined: true,
-            is_first_stream: true,
+            has_matched: false,
         }
     }
 
@@ -76,7 +76,7 @@ impl RaftNetworkFactory<Types> for Network {
             can_lead: self.can_lead.clone(),
             member,
             pipelined: false,
-            is_first_stream: false,
+            has_matched: false,
         }
     }
 }
@@ -130,8 +130,8 @@ impl RaftNetworkV2<Types> for Peer {
         }
         // Nothing more is sent until the probe has been answered, and with entries in it that takes
         // an fsync. Raft takes the answer to an empty probe as a partial success.
-        let mut empties_next = mem::take(&mut self.is_first_stream)
-            && self.peers.timing.is_disk_slower_than_link(self.member);
+        let mut empties_next =
+            !self.has_matched && self.peers.timing.is_disk_slower_than_link(self.member);
         let requests = requests.map(move |mut request| {
             if mem::take(&mut empties_next) {
                 request.entries.clear();
@@ -143,7 +143,13 @@ impl RaftNetworkV2<Types> for Peer {
             let link = laggards.unless_cut_off(self.member, self.peers.connect(self.member)).await;
             let answers = replicate(link.map_err(unreachable)?, requests);
             let answers = laggards.cut_short(self.member, answers);
-            Ok(answers.map(|answer| Ok(answer.map_err(unreachable)?.into())).boxed())
+            let has_matched = &mut self.has_matched;
+            let answers = answers.map(move |answer| {
+                let answer = answer.map_err(unreachable)?;
+                *has_matched |= matches!(answer, AppendAnswer::MatchesUpTo(_));
+                Ok(answer.into())
+            });
+            Ok(answers.boxed())
         })
     }
 

@@ -8,9 +8,9 @@
 //! |---|---|---|
 //! | the snapshot | T | |
 //! | the next one, a received one, or a replaced one that is being sent | T | they take turns |
-//! | a backup | T | there is one at a time |
+//! | a backup, or at first a bootstrap snapshot | T | there is one at a time |
 //! | the log | 2 I and the headroom | entries wait for [`Budget::room`] |
-//! | entries that were on their way when the room ran out | 36 MiB | a stream's window is no larger |
+//! | entries on their way when the room ran out | 36 MiB | a stream's window is no larger |
 //! | the unused parts of the WAL's segments | 64 MiB | purged segments are recycled first |
 //!
 //! With the default minimum of 64 MiB, that is within the 5 T + 256 MiB of `docs/operations.md`.

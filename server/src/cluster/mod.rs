@@ -9,7 +9,7 @@
 //! | carrying sessions' idle times over a transfer | the old leader | [`idle_times`] |
 //! | removing containers and TTL nodes | the leader | [`reaper`] |
 //! | adding learners and giving them votes | the leader | [`membership`] |
-//! | snapshots, and purging the log | every member | [`compaction`] |
+//! | snapshots, and purging the log | every member | [`compaction`], [`disk_budget`] |
 //! | noticing that a disk has lost writes | every member | [`rollback`], [`checkpoints`] |
 //! | carrying hints of early hand-offs | any member | [`hints`] |
 //!

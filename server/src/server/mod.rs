@@ -36,7 +36,8 @@ use layers::{AdminParts, Layers};
 /// # }
 /// ```
 ///
-/// Dropping it stops the member as a crash would, which loses nothing that was acknowledged.
+/// Dropping it stops the member as a crash would, which loses nothing that was acknowledged. Its
+/// data directory is then free a moment later, so call [`Server::shutdown`] before a restart.
 #[must_use = "dropping a server stops it"]
 pub struct Server {
     address: SocketAddr,

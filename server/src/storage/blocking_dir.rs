@@ -15,8 +15,8 @@ use super::identity::{Disqualification, Identity};
 use super::layout::{ADMIN_TOKEN, SERVED_MARKER};
 use super::start_marker::StartMarker;
 
-const SERVED_MARKER_TEXT: &str = "A Paddock member has served clients from this directory. If a new \
-                               cluster forms here, it waits until the old one's locks have lapsed.\n";
+const SERVED_MARKER_TEXT: &str = "A Paddock member has served clients from this directory. If a \
+    new cluster forms here, it waits until the old one's locks have lapsed.\n";
 
 /// Everything that blocks on a [`DataDir`]. Only [`AsyncDir::run`](super::AsyncDir::run) lends one
 /// out, so async code cannot call any of it by mistake.

@@ -123,14 +123,12 @@ impl Wal {
             pending_bytes: 0,
         };
         let segments = Arc::new(Segments::find(dir.clone(), threads.segments.clone())?);
+        let writer = Writer::new(end.segment, OpenFile::new(file, &threads.segments));
         let wal = Arc::new(Self {
             member: dir.member(),
             dir,
             queue: Mutex::new(queue),
-            active: Mutex::new(Ok(Writer::new(
-                end.segment,
-                OpenFile::new(file, &threads.segments),
-            ))),
+            active: Mutex::new(Ok(writer)),
             segments,
             threads,
             fsync_timer: Arc::new(FsyncTimer::new(clock)),

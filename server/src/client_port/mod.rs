@@ -33,6 +33,10 @@ const OPEN_WITHIN: Duration = Duration::from_secs(10);
 /// A step of TLS's handshake may have to make a signature, or to check a certificate.
 const TLS_STEP_WORK: usize = SLICE / 2;
 
+/// Closing a socket takes long, and tens of thousands of clients can leave together. This is enough
+/// to keep the closes out of the throttle's queue for small requests.
+const CLOSE_WORK: usize = SLICE / 16;
+
 /// A member has one of these, even if it listens both with TLS and without.
 pub struct ClientPort {
     max_connections: usize,
@@ -101,7 +105,9 @@ impl ClientPort {
         // The arms borrow the socket, because moving it out would give this future space for two.
         let served = match opened {
             Ok((Purpose::Session(ref attached), ref mut socket)) => {
-                self.driver.run(attached, socket).await
+                let served = self.driver.run(attached, socket).await;
+                self.driver.throttle.admit(CLOSE_WORK).await;
+                served
             }
             Ok((Purpose::Operator, ref mut socket)) => {
                 Box::pin(self.operators.serve(socket)).await.map_err(Ending::Io)

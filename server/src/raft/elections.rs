@@ -33,6 +33,10 @@ const CAMPAIGN_DELAY_MS: Range<u64> = 250..400;
 /// The deadline can come closer, as when a slow fsync ends, so it is looked at this often.
 const CHECK_EVERY: Duration = Duration::from_millis(100);
 
+/// A leader waits this much longer for its quorum than a follower does for it. Links that have just
+/// become slower are measured in that time.
+const QUORUM_GRACE: Duration = Duration::from_secs(1);
+
 pub struct Elections {
     pub node: Arc<RaftNode>,
     pub random: Arc<dyn Random>,
@@ -123,7 +127,8 @@ impl Elections {
     /// A new leader has not been answered yet, and its timer gives it the time for that.
     fn is_fit_to_lead(&self) -> bool {
         let has_quorum = self.node.leadership_with_quorum().is_some();
-        (has_quorum || !self.is_ready_for_election()) && !self.node.timing.is_disk_hung()
+        let deadline = self.node.election_timer().deadline(self.node.slowness());
+        (has_quorum || Instant::now() < deadline + QUORUM_GRACE) && !self.node.timing.is_disk_hung()
     }
 
     /// A follower in openraft has a leader lease of a fixed length, which would overrule the timer.

@@ -178,9 +178,14 @@ impl Wal {
         self: &Arc<Self>,
         done: impl FnOnce(Result<(), StorageError>) + Send + 'static,
     ) {
+        self.on_next_fsync(done);
+        self.start_fsync();
+    }
+
+    /// Sees to it that an fsync follows, if anyone waits for one.
+    pub fn start_fsync(self: &Arc<Self>) {
         let mut queue = self.queue.lock();
-        queue.waiting.push(Box::new(done));
-        if queue.is_scheduled {
+        if queue.is_scheduled || queue.waiting.is_empty() {
             return;
         }
         queue.is_scheduled = true;
@@ -190,7 +195,7 @@ impl Wal {
         self.threads.fsync.submit(Box::new(move || while wal.group_commit() {}));
     }
 
-    /// Like [`Wal::on_durable`], but it starts no fsync. The caller must see that one follows.
+    /// Like [`Wal::on_durable`], but [`Wal::start_fsync`] must follow.
     pub fn on_next_fsync(&self, done: impl FnOnce(Result<(), StorageError>) + Send + 'static) {
         self.queue.lock().waiting.push(Box::new(done));
     }

@@ -222,7 +222,7 @@ impl LogStore {
         let wal = self.wal.clone();
         Types::spawn(async move {
             sleep(linger.min(MAX_LINGER)).await;
-            wal.on_durable(drop);
+            wal.start_fsync();
         });
     }
 

@@ -32,9 +32,12 @@ pub struct LeaderDuties {
 }
 
 impl LeaderDuties {
-    /// Does nothing unless this member leads a quorum.
+    /// Proposes nothing unless this member leads a quorum.
     pub async fn tick(&mut self) -> io::Result<()> {
-        let Some(leadership) = self.node.leadership_with_quorum() else { return Ok(()) };
+        let Some(leadership) = self.node.leadership_with_quorum() else {
+            self.session_tracker.lock().tick_without_quorum(self.clock.now());
+            return Ok(());
+        };
         // Until the leader has applied an entry of its own, an expiry from an earlier term may
         // still be committed (the session tracker's invariant 2). It serves nobody yet, either.
         let Some(succession) = self.replicated.succession_of(leadership) else { return Ok(()) };

@@ -44,7 +44,7 @@ impl Reading {
     }
 }
 
-// No timeout or idle time is longer than `u32::MAX` milliseconds, so these cannot overflow.
+// A reading spans centuries, which no timeout, idle time or outage comes near.
 impl Add<Duration> for Reading {
     type Output = Self;
 

@@ -31,6 +31,12 @@
 //! log shows that: a leadership confirms only once an entry of its own is committed, so the new
 //! leader's first entry must come right after one of the old leader's.
 //!
+//! # A lost quorum
+//!
+//! Members turn their clients away while there is no quorum, and those then back off. So after such
+//! an outage no session expires for as long again, or for its whole timeout if that is less. The
+//! lease does not need that.
+//!
 //! # The cost
 //!
 //! A touch only notes the time. Each session waits in a queue for the deadline that it had when it
@@ -42,6 +48,7 @@ mod clock;
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::time::Duration;
 use std::{mem, vec};
 
@@ -96,6 +103,10 @@ struct Deadlines {
     inherited_at: Reading,
     /// The work of costly expiries that the ticks so far have not made up for.
     costly_work: usize,
+    /// When the leader found that it had no quorum, unless it has ticked with one since.
+    quorum_lost_at: Option<Moment>,
+    /// The time after the last lost quorum in which clients may still be finding their way back.
+    grace: Range<Reading>,
 }
 
 #[derive(Clone, Copy)]
@@ -175,7 +186,7 @@ impl SessionTracker {
         let Some(deadlines) = self.deadlines_of(applied.leadership, now) else {
             return Overdue::default();
         };
-        let now = deadlines.clock.tick(now);
+        let now = deadlines.advance_to(now);
         if let Some(inherited) = inherited {
             deadlines.inherited = inherited.idle_ms.into_iter();
             deadlines.inherited_at = now;
@@ -183,6 +194,13 @@ impl SessionTracker {
         deadlines.track_inherited(now);
         deadlines.track_new(state, now);
         deadlines.find_overdue(state, now)
+    }
+
+    /// Takes the place of [`SessionTracker::tick`] while this member leads no quorum.
+    pub fn tick_without_quorum(&mut self, now: Moment) {
+        if let Some(deadlines) = &mut self.deadlines {
+            deadlines.quorum_lost_at.get_or_insert(now);
+        }
     }
 
     /// Ends `leadership`'s right to confirm sessions, and returns its idle times for a successor.
@@ -215,6 +233,17 @@ impl SessionTracker {
 }
 
 impl Deadlines {
+    fn advance_to(&mut self, now: Moment) -> Reading {
+        let reading = self.clock.tick(now);
+        if let Some(lost_at) = self.quorum_lost_at.take() {
+            let end = reading + now.since(lost_at);
+            if end > self.grace.end {
+                self.grace = reading..end;
+            }
+        }
+        reading
+    }
+
     fn touch(&mut self, alive: &[SessionId], now: Moment) {
         let now = self.clock.read(now);
         for &id in alive {
@@ -274,7 +303,9 @@ impl Deadlines {
             };
             let tracked = self.sessions.get_mut(&id).expect("a queued session is tracked");
             // The timeout is read afresh, because a resumed session may have a longer one.
-            let deadline = tracked.idle_since + session.timeout();
+            let timeout = session.timeout();
+            let end_of_grace = self.grace.end.min(self.grace.start + timeout);
+            let deadline = end_of_grace.max(tracked.idle_since + timeout);
             if tracked.phase == Phase::Expiring {
                 overdue.repeated.push(id);
             } else if deadline <= now {

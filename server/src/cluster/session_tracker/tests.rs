@@ -131,6 +131,17 @@ fn a_session_that_is_confirmed_right_after_a_pause_has_a_whole_timeout() {
 }
 
 #[test]
+fn clients_have_as_long_to_come_back_as_the_quorum_was_lost_but_at_most_a_timeout() {
+    for (outage_ms, left_ms) in [(300, 800), (1500, 1500), (60_000, TIMEOUT_MS)] {
+        let mut leader = Leader::new();
+        leader.serve_for(1000);
+        leader.tracker.tick_without_quorum(leader.now);
+        assert!(!leader.expires_after(outage_ms));
+        assert_eq!(leader.millis_until_expiry(), left_ms);
+    }
+}
+
+#[test]
 fn an_unplanned_election_gives_a_whole_timeout_even_to_an_expiring_session() {
     let mut leader = Leader::new();
     leader.millis_until_expiry();

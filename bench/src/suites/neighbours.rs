@@ -9,6 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use paddock_proto::admin::Order;
 use tokio::sync::{oneshot, watch};
 use tokio::time::{sleep, timeout};
 
@@ -77,11 +78,12 @@ async fn measure(
     let leader = cluster.leader().await?;
     let address = cluster.addresses[leader];
     let backup = cluster.backup_command(leader)?;
+    let term = cluster.term().await?;
     let mut clients =
         neighbour.prepare(address).await.with_context(|| format!("cannot set {system} up"))?;
     sleep(REST_TIME).await;
+    reinstate(&cluster, leader).await?;
 
-    let term = cluster.term().await?;
     let memory = cluster.track_memory(leader)?;
     let (stop, stopped) = watch::channel(());
     let (on_leader, on_follower) = tokio::try_join!(
@@ -107,6 +109,20 @@ async fn measure(
     };
     let longest_wait = waits.map(|(one, other)| one.max(other));
     Ok(Measurement { side_effects: Some(side_effects), ..Measurement::of_wait(longest_wait) })
+}
+
+/// A set-up can itself cause an election, after which the neighbour would be on a follower. Only
+/// Paddock can give the leadership back.
+async fn reinstate(cluster: &Cluster, leader: usize) -> Result<()> {
+    if cluster.is_leader(leader).await {
+        return Ok(());
+    }
+    eprintln!("warning: the set-up deposed {}'s leader", cluster.system);
+    if let System::Paddock(_) = cluster.system {
+        let server = leader as u64 + 1;
+        cluster.admin(leader)?.manage(Order::TransferLeadership(Some(server))).await?;
+    }
+    Ok(())
 }
 
 /// Returns once the bystander is writing. Its longest wait is sent after the sender of `stopped`

@@ -193,6 +193,13 @@ async fn a_client_that_has_seen_a_later_zxid_than_the_cluster_is_refused() -> Re
     let cluster = start(1).await?;
     let ahead = ConnectRequest { last_zxid_seen: Zxid(1 << 62), ..Default::default() };
     assert!(RawClient::connect(&cluster.connect_string(), &ahead).await.is_err());
+
+    // A refused resume leaves the session where it is.
+    let mut live = RawClient::open(&cluster.connect_string()).await?;
+    let ConnectResponse { session, password, .. } = live.session;
+    let resume = ConnectRequest { session, password, ..ahead };
+    assert!(RawClient::connect(&cluster.connect_string(), &resume).await.is_err());
+    assert_eq!(live.call(OpCode::PING).await?.header.xid, Xid::PING);
     Ok(())
 }
 

@@ -1,8 +1,8 @@
 //! ZooKeeper's handshake, which opens a session or resumes one.
 //!
-//! Both begin with a ReadIndex round. So a client never sees an older state than it has seen
+//! Both wait for a ReadIndex round. So a client never sees an older state than it has seen
 //! elsewhere, and is never told that its session has expired merely because this member is behind.
-//! Both then go through the log, so that all members agree which connection has the session, and
+//! Both also go through the log, so that all members agree which connection has the session, and
 //! writes from any older connection are void.
 
 use std::net::SocketAddr;
@@ -120,24 +120,20 @@ impl Handshakes {
         peer: SocketAddr,
         subject: Option<String>,
     ) -> Result<Attached, Rejection> {
-        let arrival = || self.arrival(peer, subject.clone());
-        // A resume is void unless the session is as this member last saw it. So it need not wait for
-        // the round, and after an election it shares the commit that the round waits for.
+        let propose = || self.propose(request, self.arrival(peer, subject.clone()));
         let resuming = resumed_by(request, &self.replicated.state.read());
-        let early_resume = resuming.and_then(|_| self.propose(request, arrival()).ok());
+        // A resume is void unless the session is as this member last saw it, so it is safe before
+        // the round. After an outage it then shares the commit that the round waits for.
+        let resumes_early = resuming.is_some() && !self.rounds.is_untroubled();
+        let early = if resumes_early { propose().ok() } else { None };
         self.rounds.catch_up(resuming.map(|previous| previous.session)).await?;
         check_is_own_client(request, &self.replicated.state.read())?;
 
         let clock = &self.config.platform.clock;
         let asked_at = clock.now();
-        let (Entitlement { password, previous }, attached) = if let Some(proposed) = early_resume
-            && let Ok(attached) = proposed.applied.await
-        {
-            (proposed.entitlement, attached)
-        } else {
-            let proposed = self.propose(request, arrival())?;
-            (proposed.entitlement, proposed.applied.await.map_err(|_| Rejection::Overtaken)?)
-        };
+        let Proposed { entitlement, applied } = early.map_or_else(propose, Ok)?;
+        let Entitlement { password, previous } = entitlement;
+        let attached = applied.await.map_err(|_| Rejection::Overtaken)?;
 
         // This reads the state, whose lock must be taken before the connection's.
         let response = self.response_without_session(request);

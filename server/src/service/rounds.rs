@@ -135,6 +135,11 @@ impl Rounds {
         self.availability.borrow().is_serving()
     }
 
+    /// Whether this member serves, and no outage has begun.
+    pub fn is_untroubled(&self) -> bool {
+        self.availability.borrow().is_untroubled()
+    }
+
     /// Why this member is not serving, given that it is not.
     pub fn obstacle(&self) -> Obstacle {
         self.availability.borrow().obstacle().unwrap_or(Obstacle::CatchingUp)

@@ -22,8 +22,8 @@ use crate::verdict::{Verdict, no_verdict, violation};
 /// hangs, an election that has to be repeated, and a client's pause between two connections.
 const BASE_BOUND: Duration = Duration::from_secs(5);
 
-/// A start, an election, catching up, a handshake and a write each take a few fsyncs and round trips
-/// in a row.
+/// A start, an election, catching up, a handshake and a write each take a few fsyncs and round
+/// trips in a row.
 const FSYNCS_IN_BOUND: u32 = 15;
 const ROUND_TRIPS_IN_BOUND: u32 = 30;
 

@@ -9,14 +9,13 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use paddock_platform::Gate;
 use tokio::sync::Mutex;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
 use super::fault::Fault;
 use super::monitor::Monitor;
-use super::neighbour::{Load, Neighbour};
+use super::neighbour::Neighbour;
 use crate::cluster::{AdminReply, AdminRequest, Affliction, Cluster, Tampering};
 use crate::fabric::{Direction, Link};
-use crate::history::NO_KEY;
 use crate::process::Process;
 use crate::timing::RECOVERY_LIMIT;
 
@@ -24,16 +23,6 @@ const ADMIN_RETRY_DELAY: Duration = Duration::from_millis(100);
 
 /// The smallest cluster that keeps a quorum when one member loses its disk.
 const MIN_SIZE_TO_LOSE_A_DISK: usize = 3;
-
-/// A heavy neighbour gives up after this long, since its member may be paused or cut off.
-const LOAD_TIMEOUT: Duration = Duration::from_secs(15);
-
-/// Members that have lost their leader begin an election within this time.
-const TIME_TO_ELECT: Duration = Duration::from_secs(1);
-
-/// A busy machine can cause an election by itself, so a load on real processes is blamed only if
-/// it causes one this many times in a row.
-const REAL_TRIES_OF_A_LOAD: usize = 3;
 
 /// Two lanes hold a lock during each fault, which another lane can take to keep them quiet. Whoever
 /// needs both takes `members` first.
@@ -125,7 +114,10 @@ impl<C: Cluster> Injector<'_, '_, C> {
                 self.outlast_other_faults(set, round_trip / 2).await;
                 !links.is_empty()
             }
-            Fault::Neighbour(member, load) => self.put_load(member, load).await,
+            Fault::Neighbour(member, load) => {
+                let neighbour = Neighbour { cluster: self.cluster, member };
+                neighbour.put(load, self.monitor, self.witness).await
+            }
         }
     }
 
@@ -145,33 +137,6 @@ impl<C: Cluster> Injector<'_, '_, C> {
         let _no_network_fault = self.locks.network.lock().await;
         self.monitor.wait_for_service().await;
         set(Duration::ZERO);
-    }
-
-    /// If no other fault is near, this also records whether the load causes elections.
-    async fn put_load(&self, member: usize, load: Load) -> bool {
-        let neighbour = Neighbour { cluster: self.cluster, member };
-        let try_load =
-            async || matches!(timeout(LOAD_TIMEOUT, neighbour.run(load)).await, Ok(Ok(())));
-        let Some(calm_since) = self.monitor.calm_since() else { return try_load().await };
-
-        let invocation = self.witness.invoke("neighbour", NO_KEY, format!("{load:?}"));
-        let tries = if C::IS_SIMULATED { 1 } else { REAL_TRIES_OF_A_LOAD };
-        let mut terms = vec![self.cluster.term().await];
-        let mut had_effect = false;
-        while terms.len() <= tries && terms.is_sorted_by(|before, after| before < after) {
-            had_effect |= try_load().await;
-            // A member may do some of the work only after the client has gone.
-            sleep(TIME_TO_ELECT).await;
-            terms.push(self.cluster.term().await);
-        }
-        match terms.into_iter().collect::<Option<Vec<_>>>() {
-            _ if self.monitor.calm_since() != Some(calm_since) => {
-                invocation.fail("another fault struck")
-            }
-            Some(terms) => invocation.ok(terms),
-            None => invocation.fail("no member told its term"),
-        }
-        had_effect
     }
 
     async fn kill(&self, members: &[usize]) -> bool {

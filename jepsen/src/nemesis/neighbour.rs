@@ -14,12 +14,27 @@ use paddock_proto::{ConnectRequest, Encode, ErrorCode};
 use paddock_testkit::RawClient;
 use paddock_testkit::requests::{create, lookup, set, watching};
 use tokio::io::AsyncWriteExt;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
+use super::monitor::Monitor;
 use crate::cluster::Cluster;
+use crate::history::NO_KEY;
+use crate::process::Process;
 
 const ROOT: &str = "/neighbour";
-const SESSION_TIMEOUT_MS: i32 = 10_000;
+
+/// A heavy neighbour gives up after this long, since its member may be paused or cut off.
+const LOAD_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// Members that have lost their leader begin an election within this time.
+const TIME_TO_ELECT: Duration = Duration::from_secs(1);
+
+/// A busy machine can cause an election by itself, so a load on real processes is blamed only if
+/// it causes one this many times in a row.
+const REAL_TRIES_OF_A_LOAD: usize = 3;
+
+/// The neighbour sends no pings, so its sessions must outlast a load.
+const SESSION_TIMEOUT_MS: i32 = LOAD_TIMEOUT.as_millis() as i32;
 
 /// A member stops reading at 4,096 unanswered requests, and a raw client reads only after writing.
 const BATCH: usize = 2000;
@@ -64,8 +79,34 @@ pub struct Neighbour<'a, C> {
 impl<C: Cluster> Neighbour<'_, C> {
     const SIZES: Sizes = if C::IS_SIMULATED { SIMULATED } else { REAL };
 
+    /// Returns whether the whole load was put on the member. If no other fault is near, `witness`
+    /// records whether it causes elections.
+    pub async fn put(&self, load: Load, monitor: &Monitor<'_, C>, witness: &Process) -> bool {
+        let try_load = async || matches!(timeout(LOAD_TIMEOUT, self.run(load)).await, Ok(Ok(())));
+        let Some(calm_since) = monitor.calm_since() else { return try_load().await };
+
+        let invocation = witness.invoke("neighbour", NO_KEY, format!("{load:?}"));
+        let tries = if C::IS_SIMULATED { 1 } else { REAL_TRIES_OF_A_LOAD };
+        let mut terms = vec![self.cluster.term().await];
+        let mut had_effect = false;
+        while terms.len() <= tries && terms.is_sorted_by(|before, after| before < after) {
+            had_effect |= try_load().await;
+            // A member may do some of the work only after the client has gone.
+            sleep(TIME_TO_ELECT).await;
+            terms.push(self.cluster.term().await);
+        }
+        match terms.into_iter().collect::<Option<Vec<_>>>() {
+            _ if monitor.calm_since() != Some(calm_since) => {
+                invocation.fail("another fault struck")
+            }
+            Some(terms) => invocation.ok(terms),
+            None => invocation.fail("no member told its term"),
+        }
+        had_effect
+    }
+
     /// Fails if a connection does, as it may under other faults.
-    pub async fn run(&self, load: Load) -> Result<()> {
+    async fn run(&self, load: Load) -> Result<()> {
         let mut owner = self.open_session().await?;
         owner.call(create(ROOT, CreateFlags::PERSISTENT)).await?;
         // Another session's znodes may still be waiting for their expiry.

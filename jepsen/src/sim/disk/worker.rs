@@ -1,8 +1,8 @@
 //! A stand-in for an I/O thread. It runs its jobs in order, each in one piece after a random delay.
 //!
-//! A job cannot wait in its middle, so the time of a slow fsync passes before or after it. The WAL's
-//! thread, whose every job is an fsync, waits before the job, so nothing is durable early. Any
-//! other thread stays busy after a job, for as long as that job's fsyncs would have taken.
+//! A job cannot wait in its middle, so the time of a slow fsync passes before or after it. The
+//! WAL's thread, whose every job is an fsync, waits before the job, so nothing is durable early.
+//! Any other thread stays busy after a job, for as long as that job's fsyncs would have taken.
 
 use std::sync::Arc;
 

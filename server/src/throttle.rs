@@ -9,9 +9,9 @@
 //! # How it is kept
 //!
 //! A task says what a piece of work will cost, and waits until it is [admitted](Throttle::admit).
-//! Pieces of about the same cost share a queue, and each queue admits one [`SLICE`] of work for
-//! each worker thread. [`Throttle::run`] then allows the next slice, but only after the runtime has
-//! run its other tasks and polled its sockets and timers. So the queues share the time equally, and
+//! Pieces of about the same cost share a queue, and each queue admits a [`SLICE`] or a few for
+//! each worker thread. [`Throttle::run`] then allows as much again, but only after the runtime has
+//! run its other tasks and polled its sockets and timers. So the queues share the time, and
 //! a small piece never waits behind a crowd of large ones. No work waits while the runtime is idle.
 //!
 //! Work is counted and not timed, so that a simulated run can be replayed. Its unit is the copying
@@ -38,20 +38,27 @@ pub const POLL_WORK: usize = 2 << 10;
 const LEAST_CREDIT: usize = 8 << 10;
 const MOST_CREDIT: usize = SLICE / 8;
 
-/// The most that a piece may cost in each queue.
-const QUEUE_LIMITS: [usize; 5] = [SLICE / 32, SLICE / 8, SLICE / 2, 2 * SLICE, usize::MAX];
+/// For each queue, the most that a piece may cost, and how much the queue admits at a time. Small
+/// pieces get more, so that an ordinary load does not wait at all, and its writes share batches.
+const QUEUES: [(usize, usize); 5] = [
+    (SLICE / 32, 4 * SLICE),
+    (SLICE / 8, 4 * SLICE),
+    (SLICE / 2, SLICE),
+    (2 * SLICE, SLICE),
+    (usize::MAX, SLICE),
+];
 
 /// A member has one of these.
 pub struct Throttle {
     /// The permits of each queue are the work that it may still admit.
-    queues: [Semaphore; QUEUE_LIMITS.len()],
+    queues: [Semaphore; QUEUES.len()],
     /// Notified when a piece has begun to wait.
     wanted: Notify,
 }
 
 impl Default for Throttle {
     fn default() -> Self {
-        Self { queues: QUEUE_LIMITS.map(|_| Semaphore::new(SLICE)), wanted: Notify::new() }
+        Self { queues: QUEUES.map(|(_, allowed)| Semaphore::new(allowed)), wanted: Notify::new() }
     }
 }
 
@@ -71,7 +78,7 @@ impl Throttle {
     }
 
     fn queue_for(&self, work: usize) -> (&Semaphore, u32) {
-        let queue = &self.queues[QUEUE_LIMITS.partition_point(|limit| *limit < work)];
+        let queue = &self.queues[QUEUES.partition_point(|(most, _)| *most < work)];
         (queue, u32::try_from(work).unwrap_or(u32::MAX))
     }
 
@@ -92,15 +99,15 @@ impl Throttle {
 
     /// Admits the work that waits, for as long as the member lives.
     pub async fn run(self: Arc<Self>) {
-        let allowed = SLICE * Handle::current().metrics().num_workers();
+        let workers = Handle::current().metrics().num_workers();
         loop {
             // A queue in which anything waits has no permits left.
             if self.queues.iter().all(|queue| queue.available_permits() > 0) {
                 self.wanted.notified().await;
             }
             tokio::task::yield_now().await;
-            for queue in &self.queues {
-                queue.add_permits(allowed.saturating_sub(queue.available_permits()));
+            for (queue, (_, allowed)) in self.queues.iter().zip(QUEUES) {
+                queue.add_permits((allowed * workers).saturating_sub(queue.available_permits()));
             }
         }
     }
@@ -189,8 +196,8 @@ impl<'a> Meter<'a> {
     }
 
     /// Runs a future, each poll of which may take this much work.
-    pub async fn pace<F: Future>(&mut self, work: usize, future: F) -> F::Output {
-        self.pace_with(work, pin!(future), |_| ()).await
+    pub async fn pace<F: Future>(&mut self, work: usize, future: Pin<&mut F>) -> F::Output {
+        self.pace_with(work, future, |_| ()).await
     }
 
     /// Like [`Meter::pace`], and also tells `on_wait` when the future begins and ceases to wait.
@@ -274,7 +281,7 @@ mod tests {
                     started.changed().await.unwrap();
                     waiting.fetch_sub(1, Relaxed);
                 };
-                Meter::new(&throttle).pace(SLICE / 4, waking).await;
+                Meter::new(&throttle).pace(SLICE / 4, pin!(waking)).await;
             });
         }
         while waiting.load(Relaxed) < CROWD {
@@ -294,7 +301,7 @@ mod tests {
         while done.load(Relaxed) < 10 {
             yield_now().await;
         }
-        for _ in 0..40 {
+        for _ in 0..100 {
             throttle.admit(SLICE / 8).await;
         }
         assert!(done.load(Relaxed) < 30);

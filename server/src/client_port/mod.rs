@@ -12,6 +12,7 @@
 mod address_limit;
 
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -133,7 +134,7 @@ impl ClientPort {
             // Thousands of clients come at once when another member fails.
             let mut meter = Meter::new(&self.driver.throttle);
             let work = if tls.is_some() { TLS_STEP_WORK } else { 0 };
-            let mut socket = meter.pace(work, accept_tls(stream, tls)).await?;
+            let mut socket = meter.pace(work, pin!(accept_tls(stream, tls))).await?;
             let purpose = self.route(&mut socket, &mut meter).await?;
             Ok((purpose, socket))
         };
@@ -141,7 +142,7 @@ impl ClientPort {
     }
 
     async fn route(&self, socket: &mut Socket, meter: &mut Meter<'_>) -> Result<Purpose, Ending> {
-        let first_bytes = meter.pace(POLL_WORK, socket.peek()).await?;
+        let first_bytes = meter.pace(POLL_WORK, pin!(socket.peek())).await?;
         if first_bytes == *GREETING {
             socket.skip(GREETING.len());
             socket.stream.writer.write_all(GREETING).await?;
@@ -149,10 +150,10 @@ impl ClientPort {
         }
         if let Some(answer) = self.words.answer(&first_bytes).await {
             let work = POLL_WORK + answer.len().min(SLICE);
-            meter.pace(work, socket.finish(answer.as_bytes())).await?;
+            meter.pace(work, pin!(socket.finish(answer.as_bytes()))).await?;
             return Ok(Purpose::Done);
         }
-        let attached = meter.pace(POLL_WORK, self.handshakes.perform(socket)).await?;
+        let attached = meter.pace(POLL_WORK, pin!(self.handshakes.perform(socket))).await?;
         Ok(attached.map_or(Purpose::Done, Purpose::Session))
     }
 }

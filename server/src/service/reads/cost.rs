@@ -28,7 +28,7 @@ pub const PATH_WORK: usize = 384;
 const ACL_ENTRY_WORK: usize = 128;
 
 /// Setting a watch allocates, and takes its part in the growth of a large table.
-pub const WATCH_WORK: usize = 2 << 10;
+pub const WATCH_WORK: usize = 4 << 10;
 
 /// What it takes to answer a request.
 #[derive(Clone, Copy, Default)]

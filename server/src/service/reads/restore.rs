@@ -20,8 +20,8 @@ use crate::service::watches::{TooManyWatches, WatchKind};
 /// One slice takes about this much of the request.
 const SLICE_BYTES: usize = 4 << 10;
 
-/// Each watch takes as few as 16 bytes, in a request with paths of any use.
-const WORK_PER_BYTE: usize = WATCH_WORK / 16;
+/// A watch typically takes 32 bytes of the request.
+const WORK_PER_BYTE: usize = WATCH_WORK / 32;
 
 /// The lists of paths in a `setWatches2`, in order. A `setWatches` has only the first three.
 const LISTS: [List; 5] =

@@ -42,6 +42,29 @@ async fn a_transfer_waits_for_the_successors_slow_disk() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_slow_follower_gets_the_entries_after_a_snapshot_although_nobody_writes() -> Result<()> {
+    let (mut cluster, machines) = start_on_machines().await?;
+    let [leader, behind, other] = roles(&cluster).await;
+    cluster.kill(behind).await?;
+    let client = connect_to(&cluster, leader).await?;
+    let first_segment = data_dir_of(&cluster, leader).join("paddock/log").join(FIRST_SEGMENT);
+    until(async || {
+        cluster.server(leader).unwrap().snapshot().await;
+        client.set("/", [7; 20_000]).await.is_ok() && !first_segment.exists()
+    })
+    .await;
+    client.close().await?;
+    cluster.kill(other).await?;
+    cluster.kill(leader).await?;
+
+    // The next leader commits nothing, not even its first entry, without this follower.
+    machines.of(behind).set_fsyncs(Fsyncs::Take(Duration::from_millis(50)));
+    cluster.restart(behind).await?;
+    cluster.restart(leader).await?;
+    until_ready(&cluster, behind).await
+}
+
+#[tokio::test]
 async fn a_leader_whose_disk_hangs_gives_way() -> Result<()> {
     let (cluster, machines) = start_on_machines().await?;
     let [leader, follower, _] = roles(&cluster).await;
@@ -101,6 +124,9 @@ async fn a_follower_that_campaigns_acknowledges_no_entry_before_its_fsync() -> R
     throughout(Duration::from_secs(4), async || assert!(poll!(&mut writes[0]).is_pending())).await;
 
     machines.set_fsyncs(Fsyncs::Work);
+    for follower in followers {
+        machines.of(follower).stop_being_refused_after(0);
+    }
     for write in writes {
         write.await?;
     }

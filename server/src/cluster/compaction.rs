@@ -48,7 +48,9 @@ impl Compaction {
 
         // A snapshot that is being received takes the room of the member's own, and replaces it.
         let is_busy = building.is_some() || self.peers.files.is_receiving();
-        if budget.is_snapshot_due(&usage) && !is_busy {
+        // A purge that Raft put off while this member led is taken up again only after a snapshot.
+        let is_purge_stuck = !leads && room == 0 && self.log.first_index() < self.first_kept;
+        if (budget.is_snapshot_due(&usage) || is_purge_stuck) && !is_busy {
             self.node.take_snapshot().await?;
         }
         Ok(())

@@ -13,10 +13,12 @@
 //! | entries on their way when the room ran out | 36 MiB | a stream's window is no larger |
 //! | the unused parts of the WAL's segments | 64 MiB | purged segments are recycled first |
 //!
+//! Just after a purge the last row can be larger, by what the log has given up.
+//!
 //! With the default minimum of 64 MiB, that is within the 5 T + 256 MiB of `docs/operations.md`.
 //!
-//! An entry waits only for what the member can do by itself: a snapshot, a purge, an fsync or
-//! apply. Room that only a commit can free never holds a follower back, since it may need the next
+//! On a follower, an entry waits only for what the member can do by itself: a snapshot, a purge, an
+//! fsync or apply. Room that only a commit can free never holds a follower back, since it may need the next
 //! entry to learn of that commit.
 
 use std::ops::RangeInclusive;

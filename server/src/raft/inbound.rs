@@ -135,7 +135,11 @@ impl Inbound {
         let mut last_sent = None;
         while let Some(ready) = results.next().await {
             for result in ready {
-                unsent.push(AppendAnswer::from(result.map_err(io::Error::other)?));
+                let result = result.map_err(io::Error::other)?;
+                if let Ok(Some(matched)) = result {
+                    debug_assert!(self.log.may_acknowledge(matched), "{matched} is not durable");
+                }
+                unsent.push(AppendAnswer::from(result));
             }
             let can_wait = unsent.last() == last_sent.as_ref() && unsent.len() < APPEND_WINDOW / 4;
             if can_wait

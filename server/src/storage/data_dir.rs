@@ -1,7 +1,8 @@
 //! A member's locked directories, and the identity that ties them to it.
 //!
 //! While a [`DataDir`] exists, no other server can use its directories. The identity that it shows
-//! is always the one on disk, because a change is made durable before anything acts on it.
+//! is what the identity file and the [start markers](super::start_marker) say together. A change
+//! is made durable before anything acts on it.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -58,6 +59,11 @@ impl DataDir {
 
         for start in StartMarker::list(&files)? {
             identity.count(start);
+            // A power cut has lost the marker before this one. No such start told anyone anything,
+            // and it must not be counted once the gap has been filled.
+            if start.starts > identity.starts {
+                start.remove(&files)?;
+            }
         }
         // The identity, the WAL's first segment and the count of the first start must become durable
         // in that order, even if an earlier try was killed between a rename and its fsync.

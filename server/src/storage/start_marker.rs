@@ -35,7 +35,12 @@ impl StartMarker {
     /// Call it once the identity file counts every start. A crash may bring a marker back, and the
     /// count then shows that it is old.
     pub fn remove_all(folder: &Folder) -> Result<(), StorageError> {
-        Self::list(folder)?.iter().try_for_each(|marker| folder.remove_lazily(&marker.name()))
+        Self::list(folder)?.iter().try_for_each(|marker| marker.remove(folder))
+    }
+
+    /// The removal is durable after the folder's next fsync.
+    pub fn remove(&self, folder: &Folder) -> Result<(), StorageError> {
+        folder.remove_lazily(&self.name())
     }
 
     fn name(&self) -> String {

@@ -66,6 +66,11 @@ impl Index {
         self.positions.front().copied()
     }
 
+    pub fn position_of(&self, index: u64) -> Option<Position> {
+        let from_first = index.checked_sub(self.indexes().start)?;
+        self.positions.get(from_first as usize).copied()
+    }
+
     pub fn last_position(&self) -> Option<Position> {
         self.positions.back().copied()
     }

@@ -1,7 +1,8 @@
 //! Raft's log and vote, kept as records in the WAL.
 //!
-//! No member is told that an entry or a vote is stored before its fsync. Recent entries are served
-//! from memory, and older ones are read back by their position.
+//! No entry is acknowledged, and no vote is granted, before its fsync. `save_vote` says which votes
+//! are not waited for. Recent entries are served from memory, and older ones are read back by their
+//! position.
 //!
 //! The commit index is recorded only now and then, behind the entries that it covers. A restarted
 //! member applies that much by itself, and hears of the rest from the leader. No client can see it
@@ -235,6 +236,16 @@ impl LogStore {
         Ok(())
     }
 
+    /// Whether an acknowledgement of the log up to `entry` is true. Once the member follows a leader,
+    /// that one may have replaced the entry, so only the time of an election can be judged.
+    pub(super) fn may_acknowledge(&self, entry: LogId) -> bool {
+        let index = self.index.lock();
+        let follows_leader = index.vote.is_some_and(|vote| vote.committed);
+        let position = index.position_of(entry.index);
+        drop(index);
+        follows_leader || position.is_none_or(|position| self.is_durable(position))
+    }
+
     fn is_durable(&self, record: Position) -> bool {
         self.durable_offset() >= record.log_offset()
     }
@@ -321,8 +332,8 @@ impl RaftLogStorage<Types> for LogStore {
     /// openraft saves four votes in a row in one election, and each fsync would add to the outage.
     /// Only a vote for another member has to be waited for.
     ///
-    /// - A candidate asks for votes during the fsync of its own. It waits for that before it leads.
-    ///   If it crashes first, nothing rests on the vote that it forgets.
+    /// - A candidate asks for votes during the fsync of its own. It waits for that before it leads
+    ///   or campaigns again. If it crashes first, nothing rests on the one vote that it forgets.
     /// - The mark that a candidate has won goes with the next fsync. It promises nothing more than
     ///   the vote for that candidate did, because no other leadership lies between the two.
     ///
@@ -338,6 +349,7 @@ impl RaftLogStorage<Types> for LogStore {
             // The election timer must see the vote during the wait, or it would campaign again.
             self.index.lock().vote = Some(*vote);
             self.until_entries_are_durable().await?;
+            self.until_candidacy_is_durable().await?;
             let (done, durable) = oneshot::channel();
             *self.candidacy.lock() = Some(durable);
             let position = self.record(Record::Vote(*vote))?;

@@ -1,11 +1,11 @@
 //! Sends Raft's RPCs to the other members, as openraft's network.
 
 use std::convert::Infallible;
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
-use std::{io, mem};
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
@@ -18,6 +18,7 @@ use openraft::raft::{
 };
 use openraft::type_config::alias::SnapshotOf;
 use openraft::{OptionalSend, RaftNetworkFactory, RaftNetworkV2};
+use paddock_platform::planted_bug;
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 
@@ -52,7 +53,7 @@ pub struct Peer {
     member: MemberId,
     /// Entries are pipelined on a link of their own. Heartbeats are single calls on idle links.
     pipelined: bool,
-    /// Until the member has accepted a request, each stream probes for where the two logs match.
+    /// Until the member has accepted a request, a stream usually probes for where the two logs match.
     has_matched: bool,
 }
 
@@ -128,12 +129,14 @@ impl RaftNetworkV2<Types> for Peer {
         if !self.pipelined {
             return stream_append_sequential(self, requests, option);
         }
-        // Nothing more is sent until the probe has been answered, and with entries in it that takes
-        // an fsync. Raft takes the answer to an empty probe as a partial success.
-        let mut empties_next =
+        // Nothing more is sent until a probe has been answered, and with entries in it that takes an
+        // fsync. Raft takes the answer to an empty one as a partial success.
+        let is_emptied =
             !self.has_matched && self.peers.timing.is_disk_slower_than_link(self.member);
+        // After a snapshot the stream is no probe. Only its end makes Raft send the entries again.
+        let requests = requests.take(if is_emptied { 1 } else { usize::MAX });
         let requests = requests.map(move |mut request| {
-            if mem::take(&mut empties_next) {
+            if is_emptied {
                 request.entries.clear();
             }
             request
@@ -170,6 +173,7 @@ impl RaftNetworkV2<Types> for Peer {
 
 impl Peer {
     async fn call<T: DeserializeOwned>(&self, request: Request, limit: Duration) -> Rpc<T> {
+        planted_bug!(ConstantTimeouts => let limit = Duration::from_secs(1));
         Ok(self.peers.call(self.member, &request, limit).await.map_err(unreachable)?)
     }
 

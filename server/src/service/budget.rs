@@ -27,7 +27,7 @@ const MAX_PROMISED_WORK: usize = 16 * SLICE;
 
 pub struct Budget {
     max_bytes: usize,
-    /// The sum of every share's bytes.
+    /// The sum of every share's bytes, and of every [`Charge`].
     used_bytes: AtomicUsize,
     pub requests: Pool,
     pub replies: Pool,
@@ -63,6 +63,12 @@ pub struct Share {
     apply_work: usize,
 }
 
+/// Memory that several connections keep in use, outside the pools. Dropping this gives it back.
+pub struct Charge {
+    budget: Arc<Budget>,
+    bytes: usize,
+}
+
 impl Budget {
     pub fn new(max_bytes: usize) -> Self {
         Self {
@@ -84,6 +90,16 @@ impl Budget {
     pub fn excess_bytes(&self) -> usize {
         let used_bytes = self.used_bytes();
         if used_bytes > self.max_bytes / 8 * 7 { used_bytes - self.max_bytes / 4 * 3 } else { 0 }
+    }
+
+    pub fn is_overspent(&self) -> bool {
+        self.used_bytes() > self.max_bytes
+    }
+
+    fn note_growth(&self) {
+        if self.excess_bytes() > 0 {
+            self.nearly_spent.notify_one();
+        }
     }
 
     /// Waits until there may be [excess bytes](Self::excess_bytes).
@@ -143,6 +159,10 @@ impl Share {
         Self { budget, bytes: [0; 4], apply_work: 0 }
     }
 
+    pub fn budget(&self) -> &Arc<Budget> {
+        &self.budget
+    }
+
     pub fn bytes(&self) -> usize {
         self.bytes.iter().sum()
     }
@@ -168,10 +188,8 @@ impl Share {
             pool.freed.notify_one();
             return false;
         }
-        if budget.excess_bytes() > 0 {
-            budget.nearly_spent.notify_one();
-        }
-        budget.used_bytes() > budget.max_bytes
+        budget.note_growth();
+        budget.is_overspent()
     }
 
     /// Takes a part of the work that the apply loop can be promised, if that much is left.
@@ -214,6 +232,20 @@ impl Share {
 impl Drop for Share {
     fn drop(&mut self) {
         self.release();
+    }
+}
+
+impl Charge {
+    pub fn new(budget: Arc<Budget>, bytes: usize) -> Self {
+        budget.used_bytes.fetch_add(bytes, Relaxed);
+        budget.note_growth();
+        Self { budget, bytes }
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.budget.used_bytes.fetch_sub(self.bytes, Relaxed);
     }
 }
 

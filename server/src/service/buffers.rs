@@ -135,18 +135,18 @@ impl Buffers {
         .collect()
     }
 
-    fn close_largest(&self) {
+    pub fn close_largest(&self) {
         let mut excess_bytes = self.budget.excess_bytes();
         let mut connections = self.connections.all();
         // Those that are closed already come first, since their memory is about to be freed.
         connections.sort_by_cached_key(|connection| {
             let locked = connection.lock();
-            Reverse((locked.phase() == Phase::Closed, locked.share.bytes()))
+            Reverse((locked.phase() == Phase::Closed, locked.kept_bytes()))
         });
         for connection in connections {
             let mut locked = connection.lock();
-            let bytes = locked.share.bytes();
-            if excess_bytes > 0 && bytes > 0 {
+            if excess_bytes > 0 && locked.kept_bytes() > 0 {
+                let bytes = locked.share.bytes() + locked.outbox.unshared_burst_memory();
                 excess_bytes = excess_bytes.saturating_sub(bytes);
                 locked.close_for(Limit::MemberBuffers);
                 connection.wake();

@@ -183,6 +183,11 @@ impl ConnectionState {
         self.pipeline.len() + self.reads_ahead.held_requests() + self.lease.unanswered_pings()
     }
 
+    /// The counted memory that the connection keeps in use, alone or with others.
+    pub fn kept_bytes(&self) -> usize {
+        self.share.bytes() + self.outbox.burst_memory() / UNIT_BYTES * UNIT_BYTES
+    }
+
     /// Whether a request or a ping could be answered now.
     pub fn can_answer(&self) -> bool {
         let is_any_ready = self.pipeline.is_head_ready(self.lease.confirmed_round())
@@ -203,7 +208,7 @@ impl ConnectionState {
     /// Does what [`ConnectionState::put_event`] does, for many events.
     pub fn put_events(&mut self, events: SharedEvents) {
         if self.takes_events() {
-            self.outbox.put_events(events);
+            self.outbox.put_events(events, self.share.budget());
             self.record_outbox();
         }
     }

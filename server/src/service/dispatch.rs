@@ -13,8 +13,9 @@
 //! A connection's recorded events are queued before the apply loop answers any of its requests, and
 //! at the latest before the lock is released. Other tasks need that lock to answer a request. That
 //! gives ZooKeeper's two promises about watches: an event is queued before any reply that shows its
-//! change, and after the reply that set its watch. As in ZooKeeper, the exception is a restored
-//! watch that has missed its change, whose event comes before the reply to `setWatches`.
+//! change, and after the reply that set its watch. The exception is a restored watch, whose event
+//! can come before the reply to `setWatches`. As in ZooKeeper, it does if the watch has missed its
+//! change. It also does if the watch is restored in an early slice, and fires before the last.
 
 use std::mem;
 use std::sync::Arc;
@@ -25,12 +26,15 @@ use parking_lot::Mutex;
 
 use super::answers::Answerer;
 use super::attachments::Attachments;
+use super::buffers::Buffers;
 use super::connection::Connection;
 use super::connections::Connections;
 use super::ending::Limit;
 use super::hand_offs::HandOffs;
 use super::wakes::WakeQueue;
-use super::watches::{Delivery, Event, Firing, NARROW_WATCHERS, Recipient, TooManyEvents, Watches};
+use super::watches::{
+    Delivery, Event, Firing, NARROW_WATCHERS, Recipient, SharedEvents, TooManyEvents, Watches,
+};
 use crate::Config;
 use crate::raft::ApplyListener;
 use crate::state::work::SessionWork;
@@ -43,6 +47,7 @@ pub struct Dispatcher {
     hand_offs: Arc<HandOffs>,
     clock: Arc<dyn Clock>,
     wake_queue: Arc<WakeQueue>,
+    buffers: Arc<Buffers>,
     /// The events of the commands that have been applied under this hold of the lock.
     firing: Firing,
     /// The connections that have something new to send. They are woken when the lock has been
@@ -60,6 +65,7 @@ impl Dispatcher {
         attachments: Arc<Attachments>,
         hand_offs: Arc<HandOffs>,
         wake_queue: Arc<WakeQueue>,
+        buffers: Arc<Buffers>,
     ) -> Self {
         Self {
             connections,
@@ -68,6 +74,7 @@ impl Dispatcher {
             hand_offs,
             clock: config.platform.clock.clone(),
             wake_queue,
+            buffers,
             firing: Firing::default(),
             to_wake: Vec::new(),
             path: String::new(),
@@ -175,10 +182,12 @@ impl ApplyListener for Dispatcher {
 
     fn before_unlock(&mut self, state: &State) {
         let mut wakes_left = NARROW_WATCHERS;
+        let mut has_deferred = false;
         let deliveries = mem::take(&mut self.firing).finish(|caller| recipient(state, caller));
         for Delivery { to, events, is_narrow } in deliveries {
             let Some(connection) = self.connections.get(to) else { continue };
             let mut locked = connection.lock();
+            has_deferred |= events.as_ref().is_ok_and(SharedEvents::are_worth_deferring);
             match events {
                 Ok(events) => locked.put_events(events),
                 Err(TooManyEvents) => locked.close_for(Limit::UnreadBytes),
@@ -191,6 +200,10 @@ impl ApplyListener for Dispatcher {
             } else {
                 self.wake_queue.push(&connection, &mut locked);
             }
+        }
+        // Bursts can come faster than the task that closes the largest connections runs.
+        if has_deferred && self.buffers.budget.is_overspent() {
+            self.buffers.close_largest();
         }
     }
 

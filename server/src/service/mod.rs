@@ -29,7 +29,8 @@
 //! # The order of mutexes
 //!
 //! First the replicated state, then one connection, and then any one of the rest: the watches, the
-//! next round, the proposer's queue and so on. No mutex is held across an `await`.
+//! next round, the proposer's queue and so on. None of these is held across an `await`. Only
+//! tokio's mutexes are, which are the queues for room in the [`buffers`] and for long replies.
 
 mod admissions;
 mod answers;
@@ -140,6 +141,7 @@ impl Service {
             self.attachments.clone(),
             self.hand_offs.clone(),
             self.wake_queue.clone(),
+            self.buffers.clone(),
         )
     }
 

@@ -3,13 +3,14 @@
 use std::collections::VecDeque;
 use std::io::Cursor;
 use std::mem;
+use std::sync::Arc;
 
 use bytes::Buf;
 use paddock_platform::Moment;
 use paddock_proto::reply::ReplyHeader;
 use paddock_proto::{ConnectResponse, Encode, ErrorCode, EventKind, Notification, Xid, Zxid, wire};
 
-use super::budget::{Pool, UNIT_BYTES};
+use super::budget::{Budget, Pool, UNIT_BYTES};
 use super::traffic::Tally;
 use super::watches::SharedEvents;
 
@@ -23,7 +24,8 @@ const OVERFLOW_BYTES: usize = 64 << 20;
 /// A buffer that has been sent keeps at most this capacity for the next bytes.
 const MAX_KEPT_BYTES: usize = FULL_BYTES / 4;
 
-/// One release takes about this much of what is deferred.
+/// One release stops taking what is deferred at this size. It can pass that by one event, or by
+/// bytes that are encoded already, which it never splits.
 const RELEASE_BYTES: usize = FULL_BYTES / 4;
 
 const EVENT_WORK_PER_BYTE: usize = 2;
@@ -39,6 +41,8 @@ pub struct Outbox {
     deferred_bytes: usize,
     /// The sum of [`Deferred::memory`].
     deferred_memory: usize,
+    /// The sum of [`Deferred::burst_memory`].
+    burst_memory: usize,
     bytes: Vec<u8>,
     tally: Tally,
     /// Whether there is anything here but events.
@@ -52,8 +56,6 @@ struct Deferred {
     /// A long reply has none. It is deferred so that nothing is appended to it, which could copy
     /// it.
     events: Option<SharedEvents>,
-    len: usize,
-    memory: usize,
 }
 
 /// A reply whose body is still being appended, together with the bytes before it.
@@ -65,6 +67,21 @@ pub struct OpenReply {
     body_start: usize,
     /// How many deferred pieces are ahead of it.
     position: usize,
+}
+
+impl Deferred {
+    fn len(&self) -> usize {
+        self.before.len() + self.events.as_ref().map_or(0, SharedEvents::bytes)
+    }
+
+    fn memory(&self) -> usize {
+        let events_memory = self.events.as_ref().map_or(0, SharedEvents::own_memory);
+        size_of::<Self>() + self.before.capacity() + events_memory
+    }
+
+    fn burst_memory(&self) -> usize {
+        self.events.as_ref().map_or(0, SharedEvents::burst_memory)
+    }
 }
 
 impl OpenReply {
@@ -86,9 +103,20 @@ impl Outbox {
         self.bytes.len() + self.deferred_bytes
     }
 
-    /// The memory that the outbox keeps in use.
+    /// The memory that the outbox keeps in use, apart from bursts.
     pub fn capacity(&self) -> usize {
         self.bytes.capacity() + self.deferred_memory
+    }
+
+    /// The memory of the bursts that the outbox keeps in use, alone or with others.
+    pub fn burst_memory(&self) -> usize {
+        self.burst_memory
+    }
+
+    /// The memory of the bursts that no other outbox keeps in use.
+    pub fn unshared_burst_memory(&self) -> usize {
+        let all = self.deferred.iter().filter_map(|piece| piece.events.as_ref());
+        all.filter(|events| events.is_last_of_burst()).map(SharedEvents::burst_memory).sum()
     }
 
     pub fn holds_reply(&self) -> bool {
@@ -106,8 +134,8 @@ impl Outbox {
 
     /// The work of encoding the events that the next release takes.
     pub fn work_to_release(&self) -> usize {
-        let Some(Deferred { events: Some(_), len, .. }) = self.deferred.front() else { return 0 };
-        EVENT_WORK_PER_BYTE * self.deferred_bytes.min(RELEASE_BYTES).max(*len)
+        let Some(Deferred { events: Some(_), before }) = self.deferred.front() else { return 0 };
+        EVENT_WORK_PER_BYTE * self.deferred_bytes.min(RELEASE_BYTES).max(before.len())
     }
 
     /// The size of the buffer that [`Outbox::reserve`] would make, or zero if it needs none.
@@ -176,15 +204,22 @@ impl Outbox {
     pub fn put_ahead(&mut self, OpenReply { mut bytes, start, position, .. }: OpenReply) {
         let (length, frame) = bytes[start..].split_first_chunk_mut().expect("a frame has begun");
         *length = (frame.len() as u32).to_be_bytes();
-        self.defer(position, bytes, None);
+        self.defer(position, Deferred { before: bytes, events: None });
     }
 
-    fn defer(&mut self, position: usize, before: Vec<u8>, events: Option<SharedEvents>) {
-        let len = before.len() + events.as_ref().map_or(0, SharedEvents::bytes);
-        let memory = before.capacity() + events.as_ref().map_or(0, SharedEvents::own_bytes);
-        self.deferred_bytes += len;
-        self.deferred_memory += memory;
-        self.deferred.insert(position, Deferred { before, events, len, memory });
+    fn defer(&mut self, position: usize, piece: Deferred) {
+        self.deferred_bytes += piece.len();
+        self.deferred_memory += piece.memory();
+        self.burst_memory += piece.burst_memory();
+        self.deferred.insert(position, piece);
+    }
+
+    fn take_oldest_deferred(&mut self) -> Option<Deferred> {
+        let piece = self.deferred.pop_front()?;
+        self.deferred_bytes -= piece.len();
+        self.deferred_memory -= piece.memory();
+        self.burst_memory -= piece.burst_memory();
+        Some(piece)
     }
 
     pub fn put_event(&mut self, kind: EventKind, path: &str, zxid: Zxid) {
@@ -192,37 +227,40 @@ impl Outbox {
         encode_event(kind, path, zxid, &mut self.bytes);
     }
 
-    pub fn put_events(&mut self, events: SharedEvents) {
+    pub fn put_events(&mut self, events: SharedEvents, budget: &Arc<Budget>) {
         if !events.are_worth_deferring() {
             return events.for_each(|event| self.put_event(event.kind, &event.path, event.zxid));
         }
+        events.charge_to(budget);
         let mut before = mem::take(&mut self.bytes);
         before.shrink_to_fit();
-        self.defer(self.deferred.len(), before, Some(events));
+        self.defer(self.deferred.len(), Deferred { before, events: Some(events) });
     }
 
     /// Encodes the oldest deferred events onto `output`, until that has grown by about `max_bytes`.
     fn release_deferred(&mut self, output: &mut Vec<u8>, max_bytes: usize) {
         let mut released_bytes = 0;
         while released_bytes < max_bytes
-            && let Some(Deferred { before, events, len, memory }) = self.deferred.pop_front()
+            && let Some(Deferred { before, events }) = self.take_oldest_deferred()
         {
-            released_bytes += len;
-            self.deferred_memory -= memory;
+            released_bytes += before.len();
             match events {
                 None if output.is_empty() => *output = before,
                 None => output.extend(before),
-                Some(events) => {
-                    output.reserve(len);
+                Some(mut events) => {
+                    let bytes_left = max_bytes.saturating_sub(released_bytes);
+                    output.reserve(before.len() + events.bytes().min(bytes_left));
                     output.extend(before);
-                    events.for_each(|event| {
+                    released_bytes += events.take(bytes_left, |event| {
                         self.tally.count_event();
                         encode_event(event.kind, &event.path, event.zxid, output);
                     });
+                    if !events.is_empty() {
+                        self.defer(0, Deferred { before: Vec::new(), events: Some(events) });
+                    }
                 }
             }
         }
-        self.deferred_bytes -= released_bytes;
     }
 
     /// Moves everything to the end of `output`, and says what that was. If many events are deferred

@@ -5,8 +5,9 @@
 //! writes keep their order.
 //!
 //! Writes of about the same cost form a class, in which connections take turns. The classes share
-//! the work equally, by start-time fair queueing. So a cheap write waits for at most one costly
-//! one, however many connections have those, and no write is starved.
+//! the work equally, by start-time fair queueing. So a cheap write does not wait for all the
+//! costly ones, however many connections have those, and no write is starved. It still waits for
+//! work that has been admitted, for the turn of each other class, and for other members' writes.
 
 use std::collections::VecDeque;
 

@@ -6,11 +6,11 @@
 
 use std::collections::BTreeSet;
 use std::mem;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
-use super::events::{Event, Feed, Recipient, SharedEvents, merge};
+use super::events::{Burst, Event, FRAME_BYTES, Feed, Merge, Recipient, SharedEvents};
 use super::recursive::AncestorSearch;
 use super::table::{WatchKind, WatchTable};
 use crate::state::{Caller, work};
@@ -39,7 +39,14 @@ pub struct Firing {
     indexes: HashMap<Caller, usize>,
     lasting: LastingFeeds,
     next_number: u64,
+    /// The size of all feeds together, in which an event's path counts once.
     bytes: usize,
+    /// The size of the events' frames, however many feeds have each.
+    distinct_bytes: usize,
+    /// The memory of the events' paths and ACLs.
+    shared_memory: usize,
+    /// The addresses of the ACLs in `shared_memory`. The events keep them from being reused.
+    acls: HashSet<usize>,
     pub(super) work: usize,
 }
 
@@ -57,6 +64,8 @@ struct Watcher {
     feeds: Vec<usize>,
     /// The watcher has had the events with lower numbers.
     first_number: u64,
+    /// The part of [`Firing::distinct_bytes`] that those events are.
+    past_bytes: usize,
 }
 
 /// What is left for one connection when the lock is released.
@@ -89,26 +98,34 @@ impl Firing {
         if first_number == self.next_number {
             return Ok(());
         }
-        let feeds = || watcher.feeds.iter().map(|index| &self.feeds[*index]);
-        check_whole(feeds())?;
+        watcher.past_bytes = self.distinct_bytes;
+        check_whole(watcher.feeds.iter().map(|index| &self.feeds[*index]))?;
         let numbers = (self.next_number - first_number) as usize;
         self.work += EVENT_WORK * (numbers + watcher.feeds.len());
-        merge(feeds(), first_number, &recipient(), visit);
+        let mut merge = Merge::new(&self.feeds, &watcher.feeds, first_number, recipient());
+        merge.advance(&self.feeds, usize::MAX, visit);
         Ok(())
     }
 
     /// Hands out the events that have not been taken.
     pub fn finish(self, recipient: impl Fn(Caller) -> Recipient) -> impl Iterator<Item = Delivery> {
-        let all_feeds = Vec::from_iter(self.feeds.into_iter().map(Arc::new));
+        let entries: usize = self.feeds.iter().map(|feed| feed.events.capacity()).sum();
+        let memory = size_of::<Burst>()
+            + self.feeds.capacity() * size_of::<Feed>()
+            + entries * size_of::<Event>()
+            + self.shared_memory;
+        let burst = Arc::new(Burst { feeds: self.feeds, memory, charge: OnceLock::new() });
         let waiting = self.watchers.into_iter();
         waiting.filter(move |watcher| watcher.first_number < self.next_number).map(move |watcher| {
-            let Watcher { caller, feeds, first_number } = watcher;
-            let feeds = Vec::from_iter(feeds.into_iter().map(|index| all_feeds[index].clone()));
-            let is_narrow = feeds.iter().any(|feed| feed.watcher_count <= NARROW_WATCHERS);
-            let events = check_whole(feeds.iter().map(Arc::as_ref)).map(|()| SharedEvents {
-                feeds,
-                first_number,
-                recipient: recipient(caller),
+            let Watcher { caller, feeds: indexes, first_number, past_bytes } = watcher;
+            let feeds = || indexes.iter().map(|index| &burst.feeds[*index]);
+            let is_narrow = feeds().any(|feed| feed.watcher_count <= NARROW_WATCHERS);
+            let feed_bytes: usize = feeds().map(|feed| feed.bytes).sum();
+            let events = check_whole(feeds()).map(|()| SharedEvents {
+                burst: burst.clone(),
+                merge: Merge::new(&burst.feeds, &indexes, first_number, recipient(caller)),
+                bytes: feed_bytes.min(self.distinct_bytes - past_bytes),
+                has_other_watchers: feeds().any(|feed| feed.watcher_count > 1),
             });
             Delivery { to: caller, events, is_narrow }
         })
@@ -124,7 +141,7 @@ impl Firing {
         for &caller in watchers {
             let index = *self.indexes.entry(caller).or_insert_with(|| {
                 let feeds = Vec::new();
-                self.watchers.push(Watcher { caller, feeds, first_number: 0 });
+                self.watchers.push(Watcher { caller, feeds, first_number: 0, past_bytes: 0 });
                 self.watchers.len() - 1
             });
             self.watchers[index].feeds.push(feed);
@@ -176,13 +193,24 @@ impl Firing {
         }
         let event = event(self.next_number);
         self.next_number += 1;
+        let mut copies = 0;
         for &feed in feeds {
             let feed = &mut self.feeds[feed];
             feed.is_cut_short |= self.bytes > MAX_BYTES && feed.bytes > SHORT_FEED_BYTES;
             if !feed.is_cut_short {
                 feed.events.push(event.clone());
                 feed.bytes += event.frame_bytes();
-                self.bytes += event.frame_bytes();
+                copies += 1;
+            }
+        }
+        if copies > 0 {
+            self.bytes += copies * FRAME_BYTES + event.path.len();
+            self.distinct_bytes += event.frame_bytes();
+            self.shared_memory += event.path.len();
+            if let Some(acl) = &event.readers
+                && self.acls.insert(Arc::as_ptr(acl).addr())
+            {
+                self.shared_memory += acl.memory();
             }
         }
         self.work += EVENT_WORK * feeds.len();

@@ -4,6 +4,8 @@
 //! again. Every caller that sets or fires a watch also holds the state's lock. So no change can
 //! fall between a read and the watch that it sets.
 
+#[cfg(test)]
+mod deferral_tests;
 mod events;
 mod firing;
 mod recursive;

@@ -6,19 +6,19 @@ use paddock_proto::SessionId;
 use super::*;
 use crate::throttle::Throttle;
 
-fn caller(number: u64) -> Caller {
+pub(super) fn caller(number: u64) -> Caller {
     Caller { session: SessionId(number), connection: Zxid(number) }
 }
 
-fn recipient(caller: Caller) -> Recipient {
+pub(super) fn recipient(caller: Caller) -> Recipient {
     Recipient { session: caller.session, identities: Arc::default() }
 }
 
-fn watches() -> Watches {
+pub(super) fn watches() -> Watches {
     Watches::new(&Config::new("unused"))
 }
 
-fn set(watches: &mut Watches, firing: &mut Firing, zxid: u64, path: &str) {
+pub(super) fn set(watches: &mut Watches, firing: &mut Firing, zxid: u64, path: &str) {
     watches.fire(Zxid(zxid), &Change { kind: EventKind::DataChanged, path, readers: None }, firing);
 }
 

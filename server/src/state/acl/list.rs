@@ -104,6 +104,11 @@ impl AccessList {
         self.bytes.saturating_sub(FREE_BYTES)
     }
 
+    /// About how much memory the list takes.
+    pub fn memory(&self) -> usize {
+        size_of::<Self>() + self.bytes + self.named.allocation_size() + size_of_val(&*self.networks)
+    }
+
     /// Whether anyone may read the znode.
     #[inline]
     pub fn is_public(&self) -> bool {

@@ -11,7 +11,7 @@ mod requested;
 mod schemes;
 
 pub use cache::AclCache;
-pub(super) use interner::Interner;
+pub(crate) use interner::Interner;
 pub use list::AccessList;
 #[cfg(test)]
 pub(super) use list::COMPARISONS;

@@ -32,6 +32,7 @@ mod address;
 mod clock;
 mod disk;
 mod network;
+mod prompt_writer;
 mod random;
 mod tasks;
 mod worker;

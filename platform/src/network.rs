@@ -8,9 +8,11 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use rustix::net::sockopt::set_ipv6_v6only;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::net::tcp::OwnedWriteHalf;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
 use crate::os::descriptor_limit;
+use crate::prompt_writer::PromptWriter;
 
 /// The receiving half of a [`Stream`].
 pub type Reader = Box<dyn AsyncRead + Send + Sync + Unpin>;
@@ -107,7 +109,9 @@ impl Network for SystemNetwork {
     }
 
     fn connect(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Stream>> {
-        Box::pin(async move { into_stream(TcpStream::connect(address).await?, address) })
+        Box::pin(async move {
+            into_stream(TcpStream::connect(address).await?, address, |half| Box::new(half))
+        })
     }
 
     fn listen(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Arc<dyn Listener>>> {
@@ -139,7 +143,7 @@ impl Listener for SystemListener {
     fn accept(&self) -> BoxFuture<'_, io::Result<Stream>> {
         Box::pin(async {
             let (socket, peer) = self.socket.accept().await?;
-            into_stream(socket, peer)
+            into_stream(socket, peer, |half| Box::new(PromptWriter::new(half)))
         })
     }
 
@@ -148,12 +152,16 @@ impl Listener for SystemListener {
     }
 }
 
-fn into_stream(socket: TcpStream, peer: SocketAddr) -> io::Result<Stream> {
+fn into_stream(
+    socket: TcpStream,
+    peer: SocketAddr,
+    wrap: fn(OwnedWriteHalf) -> Writer,
+) -> io::Result<Stream> {
     // Paddock batches its own writes, so Nagle's algorithm could only add delay.
     socket.set_nodelay(true)?;
     let reserve_left_percent = reserve_left_percent(&socket);
     let (reader, writer) = socket.into_split();
-    Ok(Stream { reader: Box::new(reader), writer: Box::new(writer), peer, reserve_left_percent })
+    Ok(Stream { reader: Box::new(reader), writer: wrap(writer), peer, reserve_left_percent })
 }
 
 fn reserve_left_percent(newest: &TcpStream) -> u64 {

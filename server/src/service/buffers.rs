@@ -16,7 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{Mutex, MutexGuard};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{sleep, timeout};
 
 use super::budget::{Budget, Pool, UNIT_BYTES};
 use super::connection::{Connection, Phase};
@@ -27,14 +27,15 @@ use super::ending::Limit;
 /// pool free for it.
 const SMALL_BYTES: usize = 256 << 10;
 
-/// A client has stalled if it moves too little in this time, while no room comes free. The time
-/// halves whenever closing some has only let in more that stall, or a crowd of them would
-/// keep everyone behind it waiting for minutes.
-const LONGEST_STALL: Duration = Duration::from_millis(250);
-const SHORTEST_STALL: Duration = Duration::from_millis(10);
+/// A client has stalled if it moves too little in this time, while no room comes free. TCP shows
+/// progress only once in a round trip, so a shorter time would close far clients at any speed.
+const STALL: Duration = Duration::from_millis(500);
+
+/// That time begins after this, in which the newest replies fill their sockets' buffers.
+const SETTLE: Duration = Duration::from_millis(50);
 
 /// Too little is less than a unit, or than this fraction of what the connection holds. So no client
-/// keeps room for much more than so many times the longest stall, while others wait for it.
+/// keeps room for much more than so many times [`STALL`], while others wait for it.
 const LEAST_PART_MOVED: usize = 64;
 
 /// A search for the largest connections visits them all, so it is not repeated sooner than this.
@@ -50,19 +51,12 @@ pub struct Buffers {
     pub budget: Arc<Budget>,
     connections: Arc<Connections>,
     /// For each [`Purpose`], those that wait for room. The first of them holds the lock.
-    queues: [Mutex<Option<Closing>>; 2],
-}
-
-/// The last time that stalled connections were closed.
-#[derive(Clone, Copy)]
-struct Closing {
-    at: Instant,
-    stall: Duration,
+    queues: [Mutex<()>; 2],
 }
 
 /// The first place in a queue for room. Keep it until the new buffer has been recorded.
 pub struct Room<'a> {
-    _first: MutexGuard<'a, Option<Closing>>,
+    _first: MutexGuard<'a, ()>,
 }
 
 impl Buffers {
@@ -79,31 +73,23 @@ impl Buffers {
     /// Waits until a buffer of this size may be made. Cancel safe.
     pub async fn until_room(&self, purpose: Purpose, bytes: usize) -> Room<'_> {
         let pool = self.pool(purpose);
-        let mut last_closing = self.queues[purpose as usize].lock().await;
+        let first = self.queues[purpose as usize].lock().await;
         let mut leaves_quarter = bytes > SMALL_BYTES;
         loop {
-            let stall = match *last_closing {
-                Some(Closing { at, stall }) if at.elapsed() < LONGEST_STALL => stall / 2,
-                _ => LONGEST_STALL,
-            }
-            .max(SHORTEST_STALL);
-            let comes_free = || timeout(stall, until_fits(pool, bytes, leaves_quarter));
-
-            if comes_free().await.is_ok() {
+            let comes_free = |within| timeout(within, until_fits(pool, bytes, leaves_quarter));
+            if comes_free(SETTLE).await.is_ok() {
                 break;
             }
             let suspects = self.awaiting_clients(pool);
-            if comes_free().await.is_ok() {
+            if comes_free(STALL).await.is_ok() {
                 break;
             }
-            if close_stalled(suspects) {
-                *last_closing = Some(Closing { at: Instant::now(), stall });
-            } else {
+            if !close_stalled(suspects) {
                 // Small buffers that come and go must not keep a large one out for ever.
                 leaves_quarter = false;
             }
         }
-        Room { _first: last_closing }
+        Room { _first: first }
     }
 
     /// Closes the largest connections whenever the member is close to its limit, for as long as the
@@ -178,4 +164,55 @@ fn close_stalled(mut suspects: Vec<(Arc<Connection>, usize)>) -> bool {
         connection.wake();
     }
     !suspects.is_empty()
+}
+
+#[cfg(test)]
+mod tests {
+    use paddock_proto::{SessionId, Zxid};
+
+    use super::*;
+    use crate::service::budget::Buffer;
+    use crate::state::Caller;
+
+    const MIB: usize = 1 << 20;
+
+    /// Adds a connection that waits for its client to take a reply of a mebibyte.
+    fn add_reader(buffers: &Buffers, number: u64) -> Arc<Connection> {
+        let caller = Caller { session: SessionId(number), connection: Zxid(1) };
+        let connection =
+            Arc::new(Connection::new(caller, Duration::from_secs(30), buffers.budget.clone()));
+        connection.lock().share.record(Buffer::Output, MIB);
+        connection.progress.await_client(true);
+        buffers.connections.insert(connection.clone());
+        connection
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_far_client_that_keeps_reading_outlasts_a_crowd_that_stalls() {
+        const ROUND_TRIP: Duration = Duration::from_millis(300);
+        let buffers = Buffers::new(Arc::new(Budget::new(6 * MIB)), Arc::default());
+        let far = add_reader(&buffers, 0);
+        let reading = async {
+            loop {
+                sleep(ROUND_TRIP).await;
+                far.progress.add(UNIT_BYTES);
+            }
+        };
+        let crowd = async {
+            for number in 1..20 {
+                let _room = buffers.until_room(Purpose::Reply, MIB).await;
+                let stalled = add_reader(&buffers, number);
+                let connections = buffers.connections.clone();
+                tokio::spawn(async move {
+                    stalled.closed().await;
+                    connections.remove(stalled.caller);
+                });
+            }
+        };
+        tokio::select! {
+            () = reading => {}
+            ended = timeout(Duration::from_secs(20), crowd) => ended.expect("room is made"),
+        }
+        assert!(far.lock().phase() == Phase::Open);
+    }
 }

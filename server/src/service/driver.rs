@@ -83,7 +83,11 @@ impl Driver {
             admission: None,
             input_room: None,
         };
-        let served = task.serve().await;
+        let mut served = task.serve().await;
+        self.replicated.proposer.end_connection(connection.caller);
+        if served.is_ok() {
+            served = Box::pin(task.finish()).await;
+        }
         let unreported = mem::take(&mut connection.lock().unreported);
         self.traffic.lock().merge(&unreported);
         served
@@ -91,6 +95,7 @@ impl Driver {
 }
 
 impl<'a> Task<'a> {
+    /// Takes requests and answers them, for as long as the connection is open.
     async fn serve(&mut self) -> Result<(), Ending> {
         loop {
             if frames::peek(&self.socket.input.bytes).is_some() {
@@ -109,7 +114,7 @@ impl<'a> Task<'a> {
             let may_read = stopped == Stopped::NeedsBytes && self.prepare_input();
             self.record_buffers(0);
             if phase != Phase::Open {
-                return Box::pin(self.finish()).await;
+                return Ok(());
             }
             let event = self.next_event(may_read, may_take_more).await?;
             self.connection.progress.await_client(false);

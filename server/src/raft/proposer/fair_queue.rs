@@ -59,6 +59,25 @@ impl FairQueue {
         self.bytes
     }
 
+    /// How many connections have writes here.
+    pub fn connections(&self) -> usize {
+        self.runs.len()
+    }
+
+    pub fn bytes_of(&self, caller: Caller) -> usize {
+        self.runs.get(&caller).into_iter().flatten().map(|run| run.commands.len()).sum()
+    }
+
+    /// Drops all the writes of a connection.
+    pub fn remove(&mut self, caller: Caller) {
+        self.bytes -= self.bytes_of(caller);
+        if self.runs.remove(&caller).is_some() {
+            for class in &mut self.classes {
+                class.waiting.retain(|waiting| *waiting != caller);
+            }
+        }
+    }
+
     pub fn push(&mut self, caller: Caller, command: &Command<'_>, work: usize) {
         if !self.runs.contains_key(&caller) {
             self.wait_in_class(caller, work);

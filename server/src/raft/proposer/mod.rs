@@ -6,6 +6,8 @@
 //! submitted**, whatever happens to leaders and links. So an election is only a pause for this
 //! member's clients. If the member crashes or installs a snapshot, some first part of each
 //! connection's commands is applied and the rest never are, and all its connections end.
+//! The same may befall a single connection that [ends](Proposer::end_connection) while the member
+//! is over its limit.
 //!
 //! # States of a command
 //!
@@ -34,7 +36,7 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 
 use super::batch::{Batch, BatchId, Origin};
-use crate::state::{Command, work};
+use crate::state::{Caller, Command, work};
 use crate::storage::MemberId;
 use batcher::Batcher;
 pub use batcher::Linger;
@@ -44,6 +46,9 @@ use window::ResendWindow;
 /// With this much unapplied, the member applies backpressure: each connection may submit only one
 /// command at a time.
 const MAX_UNAPPLIED_BYTES: usize = 32 << 20;
+
+/// An ended connection's held writes are small up to this size, as a close or a lock's release is.
+const SMALL_REMAINDER_BYTES: usize = 1 << 10;
 
 /// With this much [work] on its way to be applied, further writes are held back. That is more than
 /// the window holds of ordinary writes.
@@ -70,6 +75,12 @@ struct Queue {
     batch_work: VecDeque<usize>,
     /// The work of those batches and of the batcher's.
     admitted_work: usize,
+}
+
+impl Queue {
+    fn is_below_limit(&self) -> bool {
+        self.held.bytes() + self.batcher.bytes() + self.window.bytes() < MAX_UNAPPLIED_BYTES
+    }
 }
 
 impl Proposer {
@@ -109,8 +120,20 @@ impl Proposer {
 
     /// Whether connections may submit freely, or must apply backpressure.
     pub fn is_below_limit(&self) -> bool {
-        let queue = self.queue.lock();
-        queue.held.bytes() + queue.batcher.bytes() + queue.window.bytes() < MAX_UNAPPLIED_BYTES
+        self.queue.lock().is_below_limit()
+    }
+
+    /// Takes note that a connection will submit nothing more. Backpressure cannot slow a client
+    /// that leaves and comes back, so over the limit its held writes are dropped. They are the last
+    /// that it submitted, and none of them has been sent.
+    pub fn end_connection(&self, caller: Caller) {
+        let mut queue = self.queue.lock();
+        // Other clients would wait a session timeout for a close or a release that was dropped.
+        let is_spared = queue.held.bytes_of(caller) <= SMALL_REMAINDER_BYTES
+            && queue.held.connections() * SMALL_REMAINDER_BYTES <= MAX_UNAPPLIED_BYTES;
+        if !queue.is_below_limit() && !is_spared {
+            queue.held.remove(caller);
+        }
     }
 
     /// Waits for the next batch that the present leader has not been sent. Cancel safe.
@@ -208,10 +231,13 @@ mod tests {
 
     use super::*;
     use crate::encoding;
-    use crate::state::Caller;
+
+    fn caller(client: u8) -> Caller {
+        Caller { session: SessionId(client.into()), connection: Zxid(1) }
+    }
 
     fn submit(proposer: &Proposer, client: u8, number: u8, work: usize) {
-        let caller = Caller { session: SessionId(client.into()), connection: Zxid(1) };
+        let caller = caller(client);
         let command = Command::Write { caller, request: &[client, number] };
         proposer.submit_with(Linger::Never, &command, work);
     }
@@ -250,6 +276,30 @@ mod tests {
             let own = applied.iter().filter(|(sender, _)| *sender == client);
             assert!(own.map(|(_, number)| *number).is_sorted());
         }
+    }
+
+    #[test]
+    fn ended_connections_leave_only_small_writes_beyond_the_limit() {
+        const LARGE_BYTES: usize = MAX_UNAPPLIED_BYTES / 8;
+        let proposer = Proposer::new(1.into(), 1);
+        for client in 0..12 {
+            let command =
+                Command::Write { caller: caller(client), request: &vec![client; LARGE_BYTES] };
+            proposer.submit_with(Linger::Never, &command, MAX_ADMITTED_WORK);
+            submit(&proposer, client, 0, 1);
+            // This connection lives on, and keeps the member over its limit.
+            if client != 10 {
+                proposer.end_connection(caller(client));
+            }
+        }
+        submit(&proposer, 12, 0, 1);
+        proposer.end_connection(caller(12));
+
+        let applied = std::iter::from_fn(|| apply_next(&proposer)).flatten();
+        let mut clients = Vec::from_iter(applied.map(|(client, _)| client));
+        clients.sort_unstable();
+        assert_eq!(clients, [0, 0, 1, 1, 2, 2, 3, 3, 4, 4, 5, 5, 6, 6, 10, 10, 12]);
+        assert_eq!(proposer.queue.lock().held.bytes(), 0);
     }
 
     #[test]

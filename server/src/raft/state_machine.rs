@@ -2,6 +2,9 @@
 //!
 //! It works in slices. After a few milliseconds' [work] it lets go of the state and yields, even in
 //! the middle of a batch, so that Raft and readers never wait for more than that and one command.
+//! The reads that [`ApplyListener::before_own`] answers are not counted towards a slice, and add to
+//! that wait. The listener has a bound of its own for them.
+//!
 //! Each command has a zxid of its own, so a reader cannot tell where a batch ends. Snapshots are
 //! taken and installed between calls of `apply`, and so never see a part of an entry.
 

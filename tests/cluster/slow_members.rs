@@ -116,7 +116,8 @@ async fn a_follower_that_campaigns_acknowledges_no_entry_before_its_fsync() -> R
         machines.of(follower).set_fsyncs(Fsyncs::Stall);
         machines.of(follower).be_refused_by(&address);
     }
-    // The followers' own writes get stuck, so they dial the leader again, are refused, and campaign.
+    // The followers' own writes get stuck, so they dial the leader again, are refused, and
+    // campaign.
     let mut writes = Vec::new();
     for client in &clients {
         writes.push(begin(client.set("/", "on one disk only")).await);

@@ -18,8 +18,8 @@
 //! With the default minimum of 64 MiB, that is within the 5 T + 256 MiB of `docs/operations.md`.
 //!
 //! On a follower, an entry waits only for what the member can do by itself: a snapshot, a purge, an
-//! fsync or apply. Room that only a commit can free never holds a follower back, since it may need the next
-//! entry to learn of that commit.
+//! fsync or apply. Room that only a commit can free never holds a follower back, since it may need
+//! the next entry to learn of that commit.
 
 use std::ops::RangeInclusive;
 

@@ -85,8 +85,8 @@ impl Elections {
         Ok(response)
     }
 
-    /// The timer has no say here. A majority has granted the candidate a pre-vote, or its leader has
-    /// chosen it.
+    /// The timer has no say here. A majority has granted the candidate a pre-vote, or its leader
+    /// has chosen it.
     pub(super) async fn vote(
         &self,
         request: VoteRequest<Types>,

@@ -32,12 +32,12 @@
 //! # Slow rounds
 //!
 //! If every round took over T/3, no reply would ever flow. So when two confirming rounds in a row
-//! are that slow, the lease stays fresh for just longer than the quicker of them took. A stock client
-//! then trusts its session that much too long, as it does after any delayed reply. One slow round
-//! alone, as after a pause, changes nothing, and Paddock's client is safe either way.
+//! are that slow, the lease stays fresh for just longer than the quicker of them took. A stock
+//! client then trusts its session that much too long, as it does after any delayed reply. One slow
+//! round alone, as after a pause, changes nothing, and Paddock's client is safe either way.
 //!
-//! A withheld reply has rounds report its session alive, though its client may be dead. So that must
-//! end: if two rounds in a row take over 2T/3, the connection is closed.
+//! A withheld reply has rounds report its session alive, though its client may be dead. So that
+//! must end: if two rounds in a row take over 2T/3, the connection is closed.
 //!
 //! # States
 //!

@@ -1,7 +1,7 @@
 //! Wakes a crowd of connections a few at a time.
 //!
-//! Each connection that is woken writes to its socket. If one change woke tens of thousands at once,
-//! Raft and every other client would wait in the runtime's queue behind them all.
+//! Each connection that is woken writes to its socket. If one change woke tens of thousands at
+//! once, Raft and every other client would wait in the runtime's queue behind them all.
 
 use std::collections::VecDeque;
 use std::sync::Arc;

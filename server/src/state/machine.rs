@@ -22,7 +22,8 @@ use super::writes;
 /// How many zxids a second of wall-clock time stands for in [`first_zxid`].
 const ZXIDS_PER_SECOND: u64 = 1 << 21;
 
-/// From cluster version 2 on, one command reaps znodes of about this [weight](Tree::weight) at most.
+/// From cluster version 2 on, one command reaps znodes of about this [weight](Tree::weight) at
+/// most.
 pub const MAX_REAPED_WEIGHT: usize = 20_000;
 
 /// Everything that is replicated.

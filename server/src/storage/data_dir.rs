@@ -65,8 +65,8 @@ impl DataDir {
                 start.remove(&files)?;
             }
         }
-        // The identity, the WAL's first segment and the count of the first start must become durable
-        // in that order, even if an earlier try was killed between a rename and its fsync.
+        // The identity, the WAL's first segment and the count of the first start must become
+        // durable in that order, even if an earlier try was killed between a rename and its fsync.
         if identity.starts == 0 {
             files.fsync()?;
             wal.fsync()?;

@@ -53,8 +53,8 @@ pub struct Identity {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct PastRuns {
     pub incarnations: Incarnations,
-    /// The end of the WAL soon after the last start, or at a clean stop. Everything before this offset was
-    /// fsynced, so a bad record there is corruption and not a torn write.
+    /// The end of the WAL soon after the last start, or at a clean stop. Everything before this
+    /// offset was fsynced, so a bad record there is corruption and not a torn write.
     pub wal_durable_to: u64,
     /// The verdict is stored because the member that gave the evidence may be down at the next
     /// start.

@@ -175,8 +175,8 @@ impl Contents {
 
     /// Makes the last write again, in case the process died before its fsync or the fsync failed.
     ///
-    /// Another fsync alone would not be enough. After a failed one, Linux marks the pages clean, so it
-    /// still shows the bytes but never stores them unless they are written again.
+    /// Another fsync alone would not be enough. After a failed one, Linux marks the pages clean, so
+    /// it still shows the bytes but never stores them unless they are written again.
     fn rewrite(&self, last_write: Range<u32>) -> Result<(), StorageError> {
         let bytes = &self.bytes[last_write.start as usize..last_write.end as usize];
         self.file.write(last_write.start.into(), bytes)

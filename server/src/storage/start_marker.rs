@@ -1,9 +1,9 @@
 //! Counts a start of the member with one fsync.
 //!
 //! A start must be durable before the member says anything to another one. Replacing the identity
-//! file takes two fsyncs, and can only follow that of the WAL. On a slow disk those would be a third
-//! of the outage after a restart. So a start first creates an empty file whose name says it all,
-//! which one fsync of the folder makes durable. The identity file takes its place soon after.
+//! file takes two fsyncs, and can only follow that of the WAL. On a slow disk those would be a
+//! third of the outage after a restart. So a start first creates an empty file whose name says it
+//! all, which one fsync of the folder makes durable. The identity file takes its place soon after.
 
 use super::error::StorageError;
 use super::folder::Folder;

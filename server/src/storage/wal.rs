@@ -137,8 +137,8 @@ impl Wal {
         Ok(wal)
     }
 
-    /// Makes all that [`Wal::open`] has found durable. A killed process may have left records, or the
-    /// name of a segment, that are visible but not durable. The two fsyncs run side by side.
+    /// Makes all that [`Wal::open`] has found durable. A killed process may have left records, or
+    /// the name of a segment, that are visible but not durable. The two fsyncs run side by side.
     pub async fn fsync_recovered(self: &Arc<Self>) -> Result<(), StorageError> {
         let wal = self.clone();
         let tail = self.threads.fsync.run(move || match &*wal.active.lock() {

@@ -69,8 +69,8 @@ const EXAMINE_WITHIN: Duration = Duration::from_secs(60);
 /// Further expiries wait for the next tick, so that a flood of them cannot hold up the log.
 const MAX_EXPIRIES_PER_TICK: usize = 1000;
 
-/// A session whose end takes more [work] than this is costly. Costly sessions are expired at no more
-/// than so much work a tick on average, and the others do not wait for them.
+/// A session whose end takes more [work] than this is costly. Costly sessions are expired at no
+/// more than so much work a tick on average, and the others do not wait for them.
 const COSTLY_WORK: usize = 8 * work::NODE;
 const COSTLY_WORK_PER_TICK: usize = 16 << 20;
 

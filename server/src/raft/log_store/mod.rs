@@ -1,6 +1,6 @@
 //! Raft's log and vote, kept as records in the WAL.
 //!
-//! No entry is acknowledged, and no vote is granted, before its fsync. `save_vote` says which votes
+//! No entry is acknowledged, and no vote is granted, before its fsync. [`votes`] says which votes
 //! are not waited for. Recent entries are served from memory, and older ones are read back by their
 //! position.
 //!
@@ -14,6 +14,7 @@
 
 mod index;
 mod room;
+mod votes;
 
 use std::fmt::Debug;
 use std::io;
@@ -212,8 +213,8 @@ impl LogStore {
         }
     }
 
-    /// On each slow disk, a new leader's first entry lingers for a small part of an fsync's time. The
-    /// writes that have waited for the election arrive by then, and need no fsync of their own.
+    /// On each slow disk, a new leader's first entry lingers for a small part of an fsync's time.
+    /// The writes that have waited for the election arrive by then, and need no fsync of their own.
     fn fsync_after_linger(&self, done: impl FnOnce(Result<(), StorageError>) + Send + 'static) {
         let linger = self.timing.typical_fsync_time() / FIRST_ENTRY_LINGER_DIVISOR;
         if linger < MIN_LINGER {
@@ -227,32 +228,8 @@ impl LogStore {
         });
     }
 
-    async fn until_entries_are_durable(&self) -> io::Result<()> {
-        planted_bug!(CandidateAcksBeforeSync => return Ok(()));
-        let last_entry = self.index.lock().last_position();
-        if last_entry.is_some_and(|position| !self.is_durable(position)) {
-            self.fsync().await?;
-        }
-        Ok(())
-    }
-
-    /// Whether an acknowledgement of the log up to `entry` is true. Once the member follows a leader,
-    /// that one may have replaced the entry, so only the time of an election can be judged.
-    pub(super) fn may_acknowledge(&self, entry: LogId) -> bool {
-        let index = self.index.lock();
-        let follows_leader = index.vote.is_some_and(|vote| vote.committed);
-        let position = index.position_of(entry.index);
-        drop(index);
-        follows_leader || position.is_none_or(|position| self.is_durable(position))
-    }
-
     fn is_durable(&self, record: Position) -> bool {
         self.durable_offset() >= record.log_offset()
-    }
-
-    async fn until_candidacy_is_durable(&self) -> io::Result<()> {
-        let Some(durable) = self.candidacy.lock().take() else { return Ok(()) };
-        durable.await.map_err(io::Error::other)?
     }
 
     /// Queues a record for the next fsync.
@@ -329,35 +306,8 @@ impl RaftLogStorage<Types> for LogStore {
         self.clone()
     }
 
-    /// openraft saves four votes in a row in one election, and each fsync would add to the outage.
-    /// Only a vote for another member has to be waited for.
-    ///
-    /// - A candidate asks for votes during the fsync of its own. It waits for that before it leads
-    ///   or campaigns again. If it crashes first, nothing rests on the one vote that it forgets.
-    /// - The mark that a candidate has won goes with the next fsync. It promises nothing more than
-    ///   the vote for that candidate did, because no other leadership lies between the two.
-    ///
-    /// **Every entry of an earlier leadership must be durable when this returns.** openraft takes a
-    /// saved vote as proof of that, and acknowledges those entries at once.
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        let is_own_candidacy = !vote.committed && vote.leader_id.node_id == self.own_id;
-        let only_commits = self.vote().is_some_and(|old| old.leader_id == vote.leader_id);
-        if only_commits {
-            self.until_candidacy_is_durable().await?;
-            self.record(Record::Vote(*vote))?;
-        } else if is_own_candidacy {
-            // The election timer must see the vote during the wait, or it would campaign again.
-            self.index.lock().vote = Some(*vote);
-            self.until_entries_are_durable().await?;
-            self.until_candidacy_is_durable().await?;
-            let (done, durable) = oneshot::channel();
-            *self.candidacy.lock() = Some(durable);
-            let position = self.record(Record::Vote(*vote))?;
-            self.wal.on_durable(self.advancing(Some(position), |fsynced| drop(done.send(fsynced))));
-        } else {
-            self.record_durably(Record::Vote(*vote)).await?;
-        }
-        Ok(())
+        self.store_vote(*vote).await
     }
 
     /// The record causes no fsync of its own, since losing it does no harm.

@@ -53,7 +53,8 @@ pub struct Peer {
     member: MemberId,
     /// Entries are pipelined on a link of their own. Heartbeats are single calls on idle links.
     pipelined: bool,
-    /// Until the member has accepted a request, a stream usually probes for where the two logs match.
+    /// Until the member has accepted a request, a stream usually probes for where the two logs
+    /// match.
     has_matched: bool,
 }
 
@@ -129,8 +130,8 @@ impl RaftNetworkV2<Types> for Peer {
         if !self.pipelined {
             return stream_append_sequential(self, requests, option);
         }
-        // Nothing more is sent until a probe has been answered, and with entries in it that takes an
-        // fsync. Raft takes the answer to an empty one as a partial success.
+        // Nothing more is sent until a probe has been answered, and with entries in it that takes
+        // an fsync. Raft takes the answer to an empty one as a partial success.
         let is_emptied =
             !self.has_matched && self.peers.timing.is_disk_slower_than_link(self.member);
         // After a snapshot the stream is no probe. Only its end makes Raft send the entries again.

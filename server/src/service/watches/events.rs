@@ -1,8 +1,9 @@
 //! Watch events that are recorded once, however many connections they are for.
 //!
 //! A *feed* holds the changes that one set of watchers is told of, such as all who have a recursive
-//! watch on one path. A connection's events are the merge of its feeds. Merging and encoding them is
-//! the work that grows with changes times watchers, and it is left to each connection's own task.
+//! watch on one path. A connection's events are the merge of its feeds. Merging and encoding them
+//! is the work that grows with changes times watchers, and it is left to each connection's own
+//! task.
 //!
 //! A *burst* is all the feeds that were recorded under one hold of the state's lock. They share
 //! paths and ACLs, so a burst is kept as a whole, and counts once against the member's [`Budget`].

@@ -181,8 +181,8 @@ impl Watches {
         }
     }
 
-    /// Records an event for each waiter whose turn has come now that the znode at `deleted` is gone.
-    /// Call it after [`Watches::fire`] has seen all of the command's changes.
+    /// Records an event for each waiter whose turn has come now that the znode at `deleted` is
+    /// gone. Call it after [`Watches::fire`] has seen all of the command's changes.
     pub fn fire_turns(&mut self, state: &State, deleted: &str, firing: &mut Firing) {
         let has_gone = |caller| self.table.has_abandoned(caller);
         let work = self.waiters.advance(state, deleted, has_gone, |to, path| {

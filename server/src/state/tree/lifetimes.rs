@@ -16,8 +16,8 @@ pub type Due<T> = (T, Zxid);
 pub struct Lifetimes {
     /// The ephemeral znodes, by owner.
     pub ephemerals: BTreeSet<(SessionId, NodeId)>,
-    /// The total [weight](super::Tree::weight) of each owner's ephemeral znodes. A weight depends on
-    /// a znode's ancestors, so the tree keeps this up to date.
+    /// The total [weight](super::Tree::weight) of each owner's ephemeral znodes. A weight depends
+    /// on a znode's ancestors, so the tree keeps this up to date.
     pub ephemeral_weights: HashMap<SessionId, usize>,
     /// The containers and implicit parents that have lost their last child, by the zxid of that
     /// loss.

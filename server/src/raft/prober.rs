@@ -73,8 +73,11 @@ async fn probe(peers: &Peers, member: MemberId) -> io::Result<()> {
             peers.open_spare_links(member).await;
         }
     };
-    let ((), probed) = join(opening_spares, peers.probe(member)).await;
-    let Probe { round_trip, fsync_time } = probed?;
-    peers.timing.record_probe(member, round_trip, fsync_time);
-    Ok(())
+    let measuring = async {
+        let Probe { round_trip, fsync_time } = peers.probe(member).await?;
+        peers.timing.record_probe(member, round_trip, fsync_time);
+        Ok(())
+    };
+    let ((), measured) = join(opening_spares, measuring).await;
+    measured
 }

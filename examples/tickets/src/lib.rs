@@ -12,8 +12,7 @@ pub async fn next_ticket(client: &Client) -> Result<u64> {
     lock.run(async |guard| increment(&guard.client()).await).await?
 }
 
-/// Reads the last number and writes the next. Without the lock, two callers could read the same
-/// one.
+/// Reads the last number and writes the next. Without the lock, two callers could read the same one.
 async fn increment(client: &Client) -> Result<u64> {
     match client.get(LAST_TICKET).await {
         Ok((data, _stat)) => {

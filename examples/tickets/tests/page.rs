@@ -1,5 +1,4 @@
-//! Checks `docs/getting-started.md` against this package, which is the project that the page
-//! builds.
+//! Checks `docs/getting-started.md` against this package, which is the project that the page builds.
 //!
 //! This file is the only one here that the page does not show.
 

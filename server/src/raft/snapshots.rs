@@ -109,6 +109,8 @@ impl Snapshots {
     pub async fn join_cluster(self: &Arc<Self>, cluster: ClusterId) -> io::Result<()> {
         let snapshots = self.clone();
         let joined = self.files.run(move |dir| match snapshots.current() {
+            // On a slow disk, many handshakes ask before the first one's fsyncs have ended.
+            _ if dir.cluster() == Some(cluster) => Ok(()),
             None => Ok(dir.join_cluster(cluster)?),
             Some(_) => Err(io::Error::other("this member has joined a cluster already")),
         });

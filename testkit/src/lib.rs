@@ -8,6 +8,7 @@
 //! | lay out the directories, ports and `zoo.cfg` files of a cluster | [`Ensemble`] |
 //! | run Debian's ZooKeeper | [`zookeeper`] |
 //! | run a child process that does not outlive its handle | [`Process`] |
+//! | watch a disk's operations, or make them slow or fail | [`HookedDisk`] |
 //! | wait for something without guessing how long it takes | [`soon`] and [`until`] |
 //!
 //! Together they start three ZooKeeper servers and write to one:
@@ -33,6 +34,7 @@
 //! # }
 //! ```
 
+mod disk;
 mod ensemble;
 mod ports;
 mod process;
@@ -42,6 +44,7 @@ mod waiting;
 pub mod words;
 pub mod zookeeper;
 
+pub use disk::{DiskHook, DiskOperation, HookedDisk};
 pub use ensemble::{Ensemble, PeerPorts};
 pub use ports::{ReservedPort, loopback};
 pub use process::Process;

@@ -2,11 +2,10 @@
 //! on standard input and replies go to standard output, as one line of JSON each.
 
 use std::path::Path;
-use std::sync::Arc;
 
 use anyhow::Result;
-use paddock_platform::Platform;
 use paddock_server::{Config, Server};
+use paddock_testkit::HookedDisk;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use super::slow_disk::SlowDisk;
@@ -17,7 +16,7 @@ const SNAPSHOT_AFTER_BYTES: u64 = 256 << 10;
 
 /// Serves until standard input ends, so that a member never outlives the harness.
 pub async fn serve_as_member(config: &Path) -> Result<()> {
-    let platform = Platform { disk: Arc::new(SlowDisk::of(config)), ..Platform::default() };
+    let platform = HookedDisk::new(SlowDisk::of(config)).into_platform();
     let config = Config::from_file(config)?
         .snapshot_after_bytes(SNAPSHOT_AFTER_BYTES)
         .admin_token(ADMIN_TOKEN)

@@ -12,10 +12,10 @@ use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt};
 use paddock_client::{Client, ClientBuilder};
 use paddock_platform::{
-    Clock, Disk, DiskLock, File, Gate, Listener, Moment, Network, Platform, Reader, Stream,
-    SystemClock, SystemDisk, SystemNetwork, Worker,
+    Clock, Gate, Listener, Moment, Network, Platform, Reader, Stream, SystemClock, SystemNetwork,
 };
 use paddock_server::{Config, LocalCluster, Server, ServerError, ServerId};
+use paddock_testkit::{DiskHook, DiskOperation, HookedDisk};
 use parking_lot::{Condvar, Mutex};
 use tokio::time::sleep;
 use tokio_util::io::{InspectReader, InspectWriter, ReaderStream, StreamReader};
@@ -77,7 +77,8 @@ impl Machine {
 
     pub fn platform(&self) -> Platform {
         let this = Arc::new(self.clone());
-        Platform { network: this.clone(), disk: this.clone(), clock: this, ..Platform::default() }
+        let disk = Arc::new(HookedDisk::new(self.clone()));
+        Platform { network: this.clone(), disk, clock: this, ..Platform::default() }
     }
 
     /// Sets up a client that runs on this machine.
@@ -145,10 +146,6 @@ impl Machine {
     pub fn set_fsyncs(&self, fsyncs: Fsyncs) {
         *self.state.fsyncs.lock() = fsyncs;
         self.state.fsyncs_changed.notify_all();
-    }
-
-    fn wrap(&self, file: Arc<dyn File>) -> Arc<dyn File> {
-        Arc::new(FaultyFile { file, machine: self.state.clone() })
     }
 }
 
@@ -219,81 +216,37 @@ fn delayed(reader: Reader, delay: Duration) -> Reader {
     Box::new(StreamReader::new(Box::pin(chunks)))
 }
 
-impl Disk for Machine {
-    fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        Ok(self.wrap(SystemDisk.create(path)?))
-    }
-
-    fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        Ok(self.wrap(SystemDisk.open(path)?))
-    }
-
-    fn create_dir(&self, dir: &Path) -> io::Result<()> {
-        SystemDisk.create_dir(dir)
-    }
-
-    fn lock(&self, dir: &Path) -> io::Result<DiskLock> {
-        SystemDisk.lock(dir)
-    }
-
-    fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
-        SystemDisk.list(dir)
-    }
-
-    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        SystemDisk.rename(from, to)
-    }
-
-    fn remove(&self, path: &Path) -> io::Result<()> {
-        SystemDisk.remove(path)
-    }
-
-    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        SystemDisk.sync_dir(dir)
-    }
-
-    fn worker(&self, name: &str) -> io::Result<Arc<dyn Worker>> {
-        SystemDisk.worker(name)
+impl DiskHook for Machine {
+    fn before(&self, operation: DiskOperation<'_>, _: &Path) -> io::Result<()> {
+        match operation {
+            DiskOperation::Sync => self.state.before_fsync(),
+            DiskOperation::Write { growth: growth @ 1.., .. } => self.state.check_room(growth),
+            _ => Ok(()),
+        }
     }
 }
 
-struct FaultyFile {
-    file: Arc<dyn File>,
-    machine: Arc<State>,
-}
-
-impl File for FaultyFile {
-    fn sync(&self) -> io::Result<()> {
-        let changed = &self.machine.fsyncs_changed;
-        let mut fsyncs = self.machine.fsyncs.lock();
-        changed.wait_while(&mut fsyncs, |fsyncs| *fsyncs == Fsyncs::Stall);
+impl State {
+    fn before_fsync(&self) -> io::Result<()> {
+        let mut fsyncs = self.fsyncs.lock();
+        self.fsyncs_changed.wait_while(&mut fsyncs, |fsyncs| *fsyncs == Fsyncs::Stall);
         if let Fsyncs::Take(time) = *fsyncs {
-            changed.wait_for(&mut fsyncs, time);
+            self.fsyncs_changed.wait_for(&mut fsyncs, time);
         }
         if *fsyncs == Fsyncs::Fail {
             return Err(io::Error::other("the disk is broken"));
         }
-        self.file.sync()
+        Ok(())
     }
 
-    fn size(&self) -> io::Result<u64> {
-        self.file.size()
-    }
-
-    fn read(&self, offset: u64, len: usize) -> io::Result<Vec<u8>> {
-        self.file.read(offset, len)
-    }
-
-    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        let growth = (offset + bytes.len() as u64).saturating_sub(self.size()?);
-        let capacity = self.machine.capacity.lock().clone();
-        if let Some(capacity) = capacity
-            && growth > 0
-            && bytes_used(&capacity.data_dir) + growth > capacity.bytes
+    fn check_room(&self, growth: u64) -> io::Result<()> {
+        let capacity = self.capacity.lock().clone();
+        if capacity
+            .is_some_and(|Capacity { data_dir, bytes }| bytes_used(&data_dir) + growth > bytes)
         {
             return Err(io::ErrorKind::StorageFull.into());
         }
-        self.file.write(offset, bytes)
+        Ok(())
     }
 }
 

@@ -7,14 +7,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use paddock_client::Client;
-use paddock_platform::{Disk, DiskLock, File, Platform, SystemDisk, Worker};
+use paddock_platform::Platform;
 use paddock_server::{Config, LocalCluster, ServerId};
+use paddock_testkit::{DiskHook, DiskOperation, HookedDisk};
 use parking_lot::{Condvar, Mutex};
 
 use super::{FIRST_SEGMENT, Result, data_dir_of, soon, until};
 
-/// The real disk, but with fsyncs that do nothing. Clones are the same
-/// disk. It knows only the files that were created through it.
+/// The real disk, but with fsyncs that do nothing. Clones are the same disk. It knows only the
+/// files that were created through it.
 #[derive(Clone, Default)]
 pub struct MeteredDisk {
     meter: Arc<Meter>,
@@ -52,10 +53,10 @@ impl Drop for Inode {
 }
 
 impl Meter {
-    fn note(&self, operation: &str, path: &Path) {
+    fn note(&self, operation: DiskOperation<'_>, path: &Path) {
         if tokio::runtime::Handle::try_current().is_ok() {
             let name = path.file_name().unwrap_or_default().display();
-            self.uses_on_runtime.lock().insert(format!("{operation} {name}"));
+            self.uses_on_runtime.lock().insert(format!("{operation:?} {name}"));
         }
     }
 
@@ -75,7 +76,7 @@ impl Meter {
 
 impl MeteredDisk {
     pub fn platform(&self) -> Platform {
-        Platform { disk: Arc::new(self.clone()), ..Platform::default() }
+        HookedDisk::new(self.clone()).without_fsyncs().into_platform()
     }
 
     /// The most that the files have ever taken together, deleted ones that were open included.
@@ -106,104 +107,39 @@ impl MeteredDisk {
         self.meter.hold.lock().as_mut().unwrap().passes = count;
         self.meter.hold_changed.notify_all();
     }
-
-    fn wrap(&self, path: &Path, file: Arc<dyn File>) -> Arc<dyn File> {
-        let new_inode = || Arc::new(Inode { meter: self.meter.clone(), length: 0.into() });
-        let inode = self.names.lock().entry(path.into()).or_insert_with(new_inode).clone();
-        Arc::new(MeteredFile { file, path: path.into(), inode })
-    }
 }
 
-impl Disk for MeteredDisk {
-    fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        self.meter.note("create", path);
-        Ok(self.wrap(path, SystemDisk.create(path)?))
-    }
-
-    fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
-        self.meter.note("open", path);
-        Ok(self.wrap(path, SystemDisk.open(path)?))
-    }
-
-    fn create_dir(&self, dir: &Path) -> io::Result<()> {
-        self.meter.note("create", dir);
-        SystemDisk.create_dir(dir)
-    }
-
-    fn lock(&self, dir: &Path) -> io::Result<DiskLock> {
-        self.meter.note("lock", dir);
-        let held = (SystemDisk.lock(dir)?, self.meter.clone(), dir.to_owned());
-        Ok(Box::new(scopeguard::guard(held, |(_lock, meter, dir)| meter.note("unlock", &dir))))
-    }
-
-    fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
-        self.meter.note("list", dir);
-        SystemDisk.list(dir)
-    }
-
-    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        self.meter.note("rename", from);
+impl DiskHook for MeteredDisk {
+    fn before(&self, operation: DiskOperation<'_>, path: &Path) -> io::Result<()> {
+        self.meter.note(operation, path);
         let mut names = self.names.lock();
-        SystemDisk.rename(from, to)?;
-        if let Some(inode) = names.remove(from) {
+        if operation == DiskOperation::Remove {
+            names.remove(path);
+        } else if let DiskOperation::Rename { to } = operation
+            && let Some(inode) = names.remove(path)
+        {
             names.insert(to.into(), inode);
         }
         Ok(())
     }
 
-    fn remove(&self, path: &Path) -> io::Result<()> {
-        self.meter.note("remove", path);
-        self.names.lock().remove(path);
-        SystemDisk.remove(path)
+    fn for_file(&self, path: &Path) -> Option<Arc<dyn DiskHook>> {
+        let new_inode = || Arc::new(Inode { meter: self.meter.clone(), length: 0.into() });
+        Some(self.names.lock().entry(path.into()).or_insert_with(new_inode).clone())
     }
+}
 
-    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
-        self.meter.note("fsync", dir);
+impl DiskHook for Inode {
+    fn before(&self, operation: DiskOperation<'_>, path: &Path) -> io::Result<()> {
+        let Self { meter, length } = self;
+        meter.note(operation, path);
+        if let DiskOperation::Write { end, .. } = operation {
+            meter.wait_if_held(path);
+            let growth = end.saturating_sub(length.fetch_max(end, Ordering::Relaxed));
+            let total = meter.bytes.fetch_add(growth, Ordering::Relaxed) + growth;
+            meter.peak_bytes.fetch_max(total, Ordering::Relaxed);
+        }
         Ok(())
-    }
-
-    fn worker(&self, name: &str) -> io::Result<Arc<dyn Worker>> {
-        SystemDisk.worker(name)
-    }
-}
-
-struct MeteredFile {
-    file: Arc<dyn File>,
-    path: PathBuf,
-    inode: Arc<Inode>,
-}
-
-impl File for MeteredFile {
-    fn size(&self) -> io::Result<u64> {
-        self.inode.meter.note("measure", &self.path);
-        self.file.size()
-    }
-
-    fn read(&self, offset: u64, len: usize) -> io::Result<Vec<u8>> {
-        self.inode.meter.note("read", &self.path);
-        self.file.read(offset, len)
-    }
-
-    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        let Inode { meter, length } = &*self.inode;
-        meter.note("write", &self.path);
-        meter.wait_if_held(&self.path);
-        let end = offset + bytes.len() as u64;
-        let growth = end.saturating_sub(length.fetch_max(end, Ordering::Relaxed));
-        let total = meter.bytes.fetch_add(growth, Ordering::Relaxed) + growth;
-        meter.peak_bytes.fetch_max(total, Ordering::Relaxed);
-        self.file.write(offset, bytes)
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        self.inode.meter.note("fsync", &self.path);
-        Ok(())
-    }
-}
-
-impl Drop for MeteredFile {
-    fn drop(&mut self) {
-        self.inode.meter.note("close", &self.path);
     }
 }
 

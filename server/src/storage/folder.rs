@@ -102,10 +102,11 @@ impl Folder {
         self.disk.rename(&temporary.path, &self.path.join(name)).doing("rename", &temporary.path)
     }
 
-    /// Creates an empty file and unlinks it, so that it vanishes with its last handle.
+    /// Creates an empty file and unlinks it, so that it vanishes with its last handle. If a crash
+    /// brings it back, the next start removes it as a temporary file.
     pub fn scratch(&self, name: &str) -> Result<BlockingFile, StorageError> {
         let file = self.create_temporary(name)?;
-        self.remove(&temporary_name(name))?;
+        self.remove_lazily(&temporary_name(name))?;
         Ok(file)
     }
 

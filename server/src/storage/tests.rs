@@ -1,13 +1,17 @@
-//! Checks that recovery truncates the torn writes that a crash can leave, and refuses corruption.
+//! Checks that recovery clears away what a crash can leave, and refuses corruption.
 
 use std::fs;
+use std::io;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use paddock_testkit::{DiskOperation, HookedDisk};
 use tempfile::TempDir;
 
+use super::folder::Folder;
 use super::record::HEADER_BYTES;
+use super::start_marker::StartMarker;
 use super::{BlockingDir, DataDir, Position, StorageError, Wal, WalThreads, segment};
 use crate::{Config, encoding};
 
@@ -228,4 +232,35 @@ async fn a_second_torn_write_cannot_complete_a_truncated_record() {
     assert_eq!(wal.records().await, ["safe"]);
     wal.overwrite(torn, 0, &mark);
     assert_eq!(wal.records().await, ["safe"]);
+}
+
+#[tokio::test]
+async fn a_start_marker_that_follows_a_gap_is_not_counted_once_the_gap_is_filled() {
+    let root = TempDir::new().unwrap();
+    let config = Config::new(root.path());
+    let thread = config.platform.disk.worker("files").unwrap();
+    thread.stop().await;
+    let open = || DataDir::open(&config, &thread).unwrap();
+
+    // A power cut has kept the marker of the second start, and lost that of the first.
+    StartMarker { starts: 2, nonce: 22, log_offset: 0 }.create(&open().files).unwrap();
+    BlockingDir::new(&open(), &thread).count_start(11, 0).unwrap();
+
+    let watermark = open().watermark(0);
+    assert_eq!((watermark.incarnation, watermark.nonce), (1, 11));
+}
+
+#[test]
+fn a_scratch_file_has_no_name_and_costs_no_fsync() {
+    let root = TempDir::new().unwrap();
+    let refuse_fsyncs = |operation: DiskOperation<'_>, _: &Path| match operation {
+        DiskOperation::Sync | DiskOperation::SyncDir => Err(io::Error::other("an fsync")),
+        _ => Ok(()),
+    };
+    let disk = HookedDisk::new(refuse_fsyncs).into_platform().disk;
+    let folder = Folder::open(&disk, root.path().into()).unwrap();
+    let names = folder.list().unwrap();
+
+    let _file = folder.scratch("incoming").unwrap();
+    assert_eq!(folder.list().unwrap(), names);
 }

@@ -1,11 +1,16 @@
 //! Tests of the log store and the state machine adapter, which include openraft's own suites.
 
 use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use openraft::storage::{RaftLogStorage, RaftLogStorageExt};
 use openraft::testing::log::{ApplicationStoreBuilder, ApplicationSuite, StoreBuilder, Suite};
 use openraft::{EntryPayload, RaftLogReader, RaftSnapshotBuilder, StorageError};
-use paddock_proto::{Password, SessionId, Zxid};
+use paddock_proto::{ClusterId, Password, SessionId, Zxid};
+use paddock_testkit::{DiskOperation, HookedDisk};
 use tempfile::TempDir;
 
 use super::batch::{Batch, BatchId, Leadership, Origin, Proposal};
@@ -200,5 +205,78 @@ async fn an_entry_whose_file_has_been_replaced_is_an_error_and_not_a_gap() -> io
 
     let error = live.log.try_get_log_entries(0..1).await.unwrap_err();
     assert!(error.to_string().contains("replaced"), "{error}");
+    Ok(())
+}
+
+/// A new store, all of whose fsyncs fail once [`Breakable::break_disk`] has been called. So a call
+/// fails if it waits for an fsync.
+struct Breakable {
+    store: Store,
+    is_broken: Arc<AtomicBool>,
+    _dir: TempDir,
+}
+
+impl Breakable {
+    async fn open() -> io::Result<Self> {
+        let is_broken = Arc::new(AtomicBool::new(false));
+        let disk = HookedDisk::new({
+            let is_broken = is_broken.clone();
+            move |operation: DiskOperation<'_>, _: &Path| match operation {
+                DiskOperation::Sync if is_broken.load(Relaxed) => Err(io::Error::other("broken")),
+                _ => Ok(()),
+            }
+        });
+        let dir = TempDir::new()?;
+        let config = Config::new(dir.path()).platform(disk.into_platform());
+        let store = Store::open(&config, &Workers::start(&config)?).await?;
+        Ok(Self { store, is_broken, _dir: dir })
+    }
+
+    fn break_disk(&self) {
+        self.is_broken.store(true, Relaxed);
+    }
+}
+
+#[tokio::test]
+async fn a_candidate_waits_for_its_own_vote_only_before_it_leads_or_campaigns_again()
+-> io::Result<()> {
+    for (term, committed) in [(1, true), (2, false)] {
+        let mut member = Breakable::open().await?;
+        member.break_disk();
+        let node_id = member.store.files.dir.member();
+        let vote = |term, committed| Vote { leader_id: Leadership { term, node_id }, committed };
+
+        member.store.log.save_vote(&vote(1, false)).await?;
+        let saved = member.store.log.save_vote(&vote(term, committed)).await;
+        assert!(saved.is_err(), "the vote in term {term} has not waited");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_joining_member_writes_its_cluster_once_however_many_handshakes_ask() -> io::Result<()> {
+    let member = Breakable::open().await?;
+    member.store.snapshots.join_cluster(ClusterId(7)).await?;
+    member.break_disk();
+    member.store.snapshots.join_cluster(ClusterId(7)).await?;
+    assert_eq!(member.store.files.dir.cluster(), Some(ClusterId(7)));
+    Ok(())
+}
+
+/// Only the predecessor's idle times may be used, so a member that won a transfer in between must
+/// show as that.
+#[tokio::test]
+async fn a_leaderships_predecessor_is_the_last_one_with_an_entry() -> io::Result<()> {
+    let (_dir, _log, mut machine) = Stores.build().await.map_err(io::Error::other)?;
+    let blank = |(term, index)| Entry {
+        log_id: LogId::new(leadership(term), index),
+        payload: EntryPayload::Blank,
+    };
+    machine.apply_entries([(1, 0)].map(blank).into()).await?;
+    // The second leadership's only entry is applied together with those of the next.
+    machine.apply_entries([(2, 1), (4, 2), (4, 3)].map(blank).into()).await?;
+
+    let succession = machine.replicated.succession_of(leadership(4)).unwrap();
+    assert_eq!(succession.predecessor, Some(leadership(2)));
     Ok(())
 }

@@ -186,6 +186,18 @@ fn idle_times_are_not_used_if_another_leadership_came_between() {
 }
 
 #[test]
+fn a_leader_that_returns_after_a_transfer_uses_its_idle_times_unless_another_member_won_it() {
+    for (term, left_ms) in [(2, TIMEOUT_MS - 1500), (3, TIMEOUT_MS)] {
+        let mut leader = Leader::new();
+        leader.serve_for(1500);
+        let idle_times = leader.give_up();
+        leader.term = term;
+        leader.inherit(idle_times);
+        assert_eq!(leader.millis_until_expiry(), left_ms);
+    }
+}
+
+#[test]
 fn idle_times_that_come_late_do_not_shorten_the_successors_own_promise() {
     let mut leader = Leader::new();
     leader.serve_for(1500);

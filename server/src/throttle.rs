@@ -114,6 +114,9 @@ impl Throttle {
 }
 
 /// Takes a long job through the throttle, one slice at a time.
+///
+/// Unlike a [`Meter`], it always waits in the queue of whole slices, however small its steps are.
+/// So small requests never wait behind long jobs.
 pub struct Pacer<'a> {
     throttle: &'a Throttle,
     /// How much of the admitted work has not been done.

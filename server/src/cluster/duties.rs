@@ -119,7 +119,7 @@ pub struct Duties {
     initialisation: Arc<Initialisation>,
     reconciler: Reconciler,
     checkpoints: Arc<Checkpoints>,
-    ticker: Ticker,
+    pub(super) ticker: Ticker,
     scope: Scope,
 }
 
@@ -188,6 +188,7 @@ impl Duties {
                     addresses: handshake.addresses.clone(),
                     reports: handshake.reports.clone(),
                     clock: config.platform.clock.clone(),
+                    last_proposal: None,
                 },
                 replicated: replicated.clone(),
                 snapshots: snapshots.clone(),

@@ -1,7 +1,8 @@
 //! The commands that the leader proposes by its own decision.
 //!
 //! Each tick decides afresh from the state. So a proposal that is lost, or is skipped because the
-//! leadership has ended, is simply made again by whoever leads then.
+//! leadership has ended, is simply made again by whoever leads then. A tick does not repeat
+//! proposals that are still on their way, since that would keep a slow disk busy.
 
 use std::io;
 use std::sync::Arc;
@@ -14,7 +15,9 @@ use super::initialisation::Initialisation;
 use super::membership::config_node_text;
 use super::reaper::Reaper;
 use super::session_tracker::{Overdue, SessionTracker};
-use crate::raft::{AddressBook, Membership, PeerReports, RaftNode, Replicated, Succession};
+use crate::raft::{
+    AddressBook, Membership, PeerReports, Proposed, RaftNode, Replicated, Succession,
+};
 use crate::state::{CONFIG_NODE, Command};
 
 /// The log names at most this many of the sessions that expire in one tick.
@@ -29,6 +32,8 @@ pub struct LeaderDuties {
     pub addresses: Arc<AddressBook>,
     pub reports: Arc<PeerReports>,
     pub clock: Arc<dyn Clock>,
+    /// The latest proposal, apart from expiries, which the session tracker repeats by itself.
+    pub last_proposal: Option<Proposed>,
 }
 
 impl LeaderDuties {
@@ -44,16 +49,24 @@ impl LeaderDuties {
 
         self.expire_sessions(succession).await?;
 
+        // This is read before the state, which then shows the proposal if it has been applied.
+        let last = self.last_proposal.as_mut();
+        let is_waiting =
+            last.is_some_and(|last| last.leadership == leadership && last.is_pending());
+        // The reaper must see every tick, to know how long a container has been empty.
+        let mut commands = self.reap();
+        if is_waiting {
+            return Ok(());
+        }
         let membership = self.node.membership();
         let config_text = config_node_text(&membership, |server| self.addresses.address_of(server));
-        let mut commands = self.reap();
         commands.extend(self.config_node_update(&config_text));
         // The version rises before the initialisation, so that a new cluster opens under the newest
         // rules.
         commands.extend(self.version_raise(&membership));
         commands.extend(self.initialisation.settings_update());
         for command in commands {
-            self.node.propose_as_leader(leadership, [command]).await?;
+            self.last_proposal = Some(self.node.propose_as_leader(leadership, [command]).await?);
         }
         Ok(())
     }
@@ -69,7 +82,8 @@ impl LeaderDuties {
             expiries.for_each(|expiry| self.replicated.proposer.submit(&expiry));
             Ok(())
         });
-        self.node.propose_as_leader(succession.leadership, expiries).await
+        self.node.propose_as_leader(succession.leadership, expiries).await?;
+        Ok(())
     }
 
     fn overdue_sessions(&self, succession: Succession) -> Overdue {

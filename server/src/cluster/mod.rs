@@ -36,6 +36,9 @@ mod reaper;
 pub mod rollback;
 mod session_tracker;
 
+#[cfg(test)]
+mod duty_tests;
+
 pub use checkpoints::Checkpoints;
 pub use duties::{Duties, Parts};
 pub use hints::HintSender;

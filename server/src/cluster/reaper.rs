@@ -3,8 +3,7 @@
 //! An empty container is kept for a few seconds. So a busy lock does not make and remove its path
 //! for every grant, and a client that has just made a container can still use it.
 //!
-//! Clients' writes wait behind the reaper's commands, so each tick removes only so much. A command
-//! that is proposed again before it has been applied names the same znodes, and then costs nothing.
+//! Clients' writes wait behind the reaper's commands, so each tick removes only so much.
 
 use std::collections::VecDeque;
 use std::time::Duration;

@@ -53,9 +53,11 @@ pub use fail_over::FailOver;
 pub use forwarding::Forwarder;
 pub use inbound::Inbound;
 pub use listener::ApplyListener;
+#[cfg(test)]
+pub use listener::NoListener;
 pub use log_store::{LogStore, LogUsage, Tail};
 pub use membership::{CAUGHT_UP_WITHIN_ENTRIES, Membership, MembershipChange};
-pub use node::{RaftNode, TransferListener};
+pub use node::{Proposed, RaftNode, TransferListener};
 pub use prober::Prober;
 pub use proposer::Linger;
 pub use replay::{Replayed, replay_whole_log};

@@ -141,6 +141,18 @@ impl RaftNode {
         Some(next.ok()?.leader_id.node_id)
     }
 
+    /// Makes this member follow `leader`, as a heartbeat of that one would.
+    #[cfg(test)]
+    pub async fn follow(&self, leader: Leadership) {
+        let heartbeat = openraft::raft::AppendEntriesRequest {
+            vote: Vote { leader_id: leader, committed: true },
+            prev_log_id: None,
+            entries: Vec::new(),
+            leader_commit: None,
+        };
+        self.raft.append_entries(heartbeat).await.unwrap().unwrap();
+    }
+
     async fn until_vote(&self, is_wanted: impl Fn(&Vote) -> bool + Send) -> Vote {
         let mut votes = self.raft.watch_vote_progress();
         match votes.wait_until(move |vote| vote.as_ref().is_some_and(&is_wanted)).await {

@@ -2,29 +2,53 @@
 
 use std::io;
 
+use openraft::impls::ProgressResponder;
+use openraft::raft::ClientWriteResult;
+use openraft::type_config::alias::WriteResponderOf;
 use openraft::{LogIdOptionExt, ReadPolicy};
+use tokio::sync::oneshot;
+use tokio::sync::oneshot::error::TryRecvError;
 
 use super::RaftNode;
 use crate::raft::batch::{Batch, Leadership, Origin, Proposal};
 use crate::raft::membership::CAUGHT_UP_WITHIN_ENTRIES;
-use crate::raft::types::LogId;
+use crate::raft::types::{LogId, Types};
 use crate::state::Command;
 
+/// Follows a leader's own proposal through the log.
+pub struct Proposed {
+    pub leadership: Leadership,
+    result: oneshot::Receiver<ClientWriteResult<Types>>,
+}
+
+impl Proposed {
+    /// Whether the proposal has been neither applied nor dropped.
+    pub fn is_pending(&mut self) -> bool {
+        matches!(self.result.try_recv(), Err(TryRecvError::Empty))
+    }
+}
+
 impl RaftNode {
-    /// Stamps a batch with the time and gives it to Raft, which drops it unless this member leads.
-    /// A member's batch first waits for room in the log, and fails if none comes in time.
+    /// Proposes a member's batch. It first waits for room in the log, and fails if none comes in
+    /// time.
     pub(in crate::raft) async fn append(&self, batch: Batch) -> io::Result<()> {
-        // The leader's own decisions do not wait, because the same task makes the room.
-        if let Origin::Member(..) = batch.origin {
-            self.log.room.take_for_batch(&batch).await?;
-        }
+        self.log.room.take_for_batch(&batch).await?;
+        self.write(batch, None).await
+    }
+
+    /// Stamps a batch with the time and gives it to Raft, which drops it unless this member leads.
+    async fn write(
+        &self,
+        batch: Batch,
+        responder: Option<WriteResponderOf<Types>>,
+    ) -> io::Result<()> {
         // A leader whose disk hangs is about to be replaced, and no follower wins a pre-vote while
         // the others' logs keep growing.
         if self.timing.is_disk_hung() {
             return Ok(());
         }
         let proposal = Proposal { time_ms: self.clock.unix_millis(), batch };
-        self.raft.client_write_ff(proposal, None).await.map_err(io::Error::other)
+        self.raft.client_write_ff(proposal, responder).await.map_err(io::Error::other)
     }
 
     /// Proposes commands that the leader has decided on. They take effect only if they enter the
@@ -34,8 +58,11 @@ impl RaftNode {
         &self,
         leadership: Leadership,
         commands: impl IntoIterator<Item = Command<'a>>,
-    ) -> io::Result<()> {
-        self.append(Batch::new(Origin::Leader(leadership), commands)).await
+    ) -> io::Result<Proposed> {
+        let (responder, result) = ProgressResponder::complete_only();
+        // These commands do not wait for room, because the same task makes the room.
+        self.write(Batch::new(Origin::Leader(leadership), commands), Some(responder)).await?;
+        Ok(Proposed { leadership, result })
     }
 
     /// The leader's step of ReadIndex. It notes its commit index, or its own first entry if that is

@@ -34,6 +34,7 @@ use super::timing::Timing;
 use super::transport::{Network, Peers};
 use super::types::{LogId, MemberInfo, SnapshotMeta, Types, Vote};
 use crate::storage::{MemberId, OpenFile};
+pub use log::Proposed;
 
 /// Hears that this member has begun to transfer its leadership.
 pub trait TransferListener: Send + Sync {

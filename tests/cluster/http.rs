@@ -136,6 +136,20 @@ async fn the_dashboard_shows_nothing_that_an_anonymous_client_could_not_find() -
 }
 
 #[tokio::test]
+async fn the_dashboard_lists_fewer_children_if_their_names_are_long() -> Result<()> {
+    let cluster = start_with_http(1).await?;
+    let client = connect_to(&cluster, 1).await?;
+    put(&client, "/long", "").await?;
+    for number in 0..20 {
+        put(&client, &format!("/long/child{number:016000}"), "").await?;
+    }
+    let listing = get(&cluster, 1, "localhost", "/api/node?path=/long").await.body;
+    assert_eq!(listing.matches("\"child0").count(), 8);
+    assert!(listing.contains("\"num_children\":20"));
+    Ok(())
+}
+
+#[tokio::test]
 async fn only_an_administrator_is_shown_sessions_whose_locks_are_private() -> Result<()> {
     let cluster = start(1).await?;
     let holders = hold_private_and_public_locks(&cluster).await?;

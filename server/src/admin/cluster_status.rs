@@ -103,6 +103,7 @@ impl ClusterSurvey {
 
     async fn status_of(&self, member: MemberId) -> Option<Status> {
         if member == self.node.id() {
+            self.own_status.monitor.admit_summary().await;
             return Some(self.own_status.read());
         }
         self.peers.call(member, &Request::Status, STATUS_WITHIN).await.ok()

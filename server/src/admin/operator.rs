@@ -83,8 +83,7 @@ impl Operators {
 
     async fn public_sessions(&self) -> Result<Vec<SessionInfo>, Refusal> {
         catch_up(&self.read_index).await?;
-        let work = public::work_of_views(self.replicated.state.read().tree());
-        self.throttle.admit(work).await;
+        self.throttle.admit(public::VIEWS_WORK).await;
         Ok(public::sessions(self.replicated.state.read().tree()))
     }
 

@@ -91,6 +91,7 @@ async fn node(
     State(dashboard): State<Dashboard>,
     Query(query): Query<NodeQuery>,
 ) -> Result<Json<NodeView>, (StatusCode, String)> {
+    dashboard.throttle.admit(public::NODE_WORK).await;
     let view = public::node(dashboard.replicated.state.read().tree(), &query.path);
     match view {
         Ok(view) => Ok(Json(view)),
@@ -101,8 +102,7 @@ async fn node(
 
 /// The locks, and the sessions that own ephemeral znodes.
 async fn holders(State(dashboard): State<Dashboard>) -> Json<Value> {
-    let work = public::work_of_views(dashboard.replicated.state.read().tree());
-    dashboard.throttle.admit(work).await;
+    dashboard.throttle.admit(public::VIEWS_WORK).await;
     let state = dashboard.replicated.state.read();
     let locks = public::locks(state.tree());
     let mut sessions = public::sessions(state.tree());

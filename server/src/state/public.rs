@@ -17,17 +17,25 @@ use super::work;
 /// The [weight](Tree::weight) of the ephemeral znodes that a view looks at.
 const MAX_EPHEMERAL_WEIGHT: usize = 40_000;
 const MAX_CHILDREN: usize = 500;
+const MAX_NAMES_BYTES: usize = 128 << 10;
 const MAX_LOCKS: usize = 100;
 const MAX_CONTENDERS: usize = 20;
 const MAX_DATA_BYTES: usize = 4096;
 const MAX_LABEL_BYTES: usize = 200;
+
+/// About the most work that [`node`] takes, with the encoding of its view.
+pub const NODE_WORK: usize = work::NODE / 4 * MAX_CHILDREN + 4 * MAX_NAMES_BYTES;
+
+/// About the most work that [`sessions`] and [`locks`] take. The number of ephemeral znodes cannot
+/// tell it, since a few with long paths cost as much as many.
+pub const VIEWS_WORK: usize = work::NODE * MAX_EPHEMERAL_WEIGHT;
 
 #[derive(Serialize)]
 pub struct NodeView {
     /// The start of the data, if that is text.
     text: Option<String>,
     stat: Stat,
-    /// The names of up to [`MAX_CHILDREN`] children.
+    /// The names of up to [`MAX_CHILDREN`] children, within [`MAX_NAMES_BYTES`].
     children: BTreeSet<String>,
 }
 
@@ -68,17 +76,21 @@ pub fn node(tree: &Tree, path: &str) -> Result<NodeView, ErrorCode> {
         // The cut may have split the last character.
         Err(error) => error.error_len().is_none(),
     };
-    let names = tree.children(id).map(|child| String::from_utf8_lossy(tree[child].name()).into());
+    let mut children = BTreeSet::new();
+    let mut names_bytes = 0;
+    for child in tree.children(id).take(MAX_CHILDREN) {
+        let name = tree[child].name();
+        names_bytes += name.len();
+        if names_bytes > MAX_NAMES_BYTES {
+            break;
+        }
+        children.insert(String::from_utf8_lossy(name).into());
+    }
     Ok(NodeView {
         text: is_text.then(|| String::from_utf8_lossy(start).into()),
         stat: tree.stat(id),
-        children: names.take(MAX_CHILDREN).collect(),
+        children,
     })
-}
-
-/// About the work that [`sessions`] and [`locks`] take.
-pub fn work_of_views(tree: &Tree) -> usize {
-    work::NODE * tree.all_ephemerals().len().min(MAX_EPHEMERAL_WEIGHT)
 }
 
 /// Whether [`sessions`] and [`locks`] look at every ephemeral znode.

@@ -111,7 +111,7 @@ impl Config {
             snapshot_after_bytes: 64 << 20,
             max_cluster_version: ClusterVersion::LATEST,
             max_tree_bytes: 4 << 30,
-            max_watches: 6_000_000,
+            max_watches: 4_000_000,
             max_watches_per_connection: 2_000_000,
             max_buffered_bytes: 1 << 30,
             worker_threads: None,
@@ -208,7 +208,7 @@ impl Config {
     }
 
     /// Sets how many watches one connection may have, and how many this member may have in all. The
-    /// defaults are 2,000,000 and 6,000,000.
+    /// defaults are 2,000,000 and 4,000,000.
     ///
     /// A watch counts as one, plus one for each 256 bytes of its path.
     pub fn max_watches(self, max_watches_per_connection: usize, max_watches: usize) -> Self {

@@ -9,7 +9,7 @@
 //! paths and ACLs, so a burst is kept as a whole, and counts once against the member's [`Budget`].
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, VecDeque};
 use std::sync::{Arc, OnceLock};
 
 use paddock_proto::{EventKind, Identity, Permissions, SessionId, Zxid};
@@ -38,7 +38,7 @@ pub struct Event {
 
 #[derive(Default)]
 pub struct Feed {
-    /// By rising number.
+    /// By rising number. A feed gets its first event from the change for which it is made.
     pub(super) events: Vec<Event>,
     /// The size of the events' frames.
     pub(super) bytes: usize,
@@ -72,8 +72,11 @@ pub struct SharedEvents {
 
 /// How far a connection has come in its feeds.
 pub(super) struct Merge {
-    /// The next event of each feed that has one.
+    /// The next event of each begun feed that has one.
     places: BinaryHeap<Reverse<Place>>,
+    /// The other feeds, in the order of their first events. Each one-shot watch has a feed, so
+    /// beginning them all at once would cost the apply loop far more than firing them does.
+    unbegun: VecDeque<usize>,
     /// The connection has had the events with lower numbers.
     first_number: u64,
     recipient: Recipient,
@@ -94,7 +97,7 @@ impl Event {
 
 impl SharedEvents {
     pub fn is_empty(&self) -> bool {
-        self.merge.places.is_empty()
+        self.merge.places.is_empty() && self.merge.unbegun.is_empty()
     }
 
     /// The size of the events' frames at most. The exact size would take a merge, so this is the
@@ -105,7 +108,8 @@ impl SharedEvents {
 
     /// The memory that is this connection's alone, apart from the burst.
     pub fn own_memory(&self) -> usize {
-        self.merge.places.capacity() * size_of::<Place>()
+        let Merge { places, unbegun, .. } = &self.merge;
+        places.capacity() * size_of::<Place>() + unbegun.capacity() * size_of::<usize>()
     }
 
     /// The memory of the burst, all of which stays in use as long as these events do.
@@ -141,14 +145,9 @@ impl SharedEvents {
 }
 
 impl Merge {
-    /// Begins at `first_number` in those of `feeds` that have these `indexes`.
-    pub fn new(feeds: &[Feed], indexes: &[usize], first_number: u64, recipient: Recipient) -> Self {
-        let mut places = Vec::with_capacity(indexes.len());
-        places.extend(indexes.iter().filter_map(|&feed| {
-            let index = feeds[feed].events.partition_point(|event| event.number < first_number);
-            Place::at(feeds, feed, index)
-        }));
-        Self { places: places.into(), first_number, recipient }
+    /// Begins at `first_number` in the feeds that have these `indexes`, which must rise.
+    pub fn new(indexes: Vec<usize>, first_number: u64, recipient: Recipient) -> Self {
+        Self { places: BinaryHeap::new(), unbegun: indexes.into(), first_number, recipient }
     }
 
     /// Visits the next events in order, and each once, until it has passed `max_bytes` of frames.
@@ -159,19 +158,18 @@ impl Merge {
         max_bytes: usize,
         mut visit: impl FnMut(&Event),
     ) -> usize {
-        let Recipient { session, identities } = &self.recipient;
         let mut acls = AclCache::default();
         let mut passed_bytes = 0;
         while passed_bytes < max_bytes
-            && let Some(Reverse(Place { number, feed, index })) = self.places.pop()
+            && let Some(Place { number, feed, index }) = self.pop_first(feeds)
         {
-            self.places.extend(Place::at(feeds, feed, index + 1));
             if number < self.first_number {
                 continue;
             }
             self.first_number = number + 1;
             let event = &feeds[feed].events[index];
             passed_bytes += event.frame_bytes();
+            let Recipient { session, identities } = &self.recipient;
             // An event must not tell a client of a znode that it may not read.
             let may_read = |acl| acls.check(acl, *session, identities, Permissions::READ).is_ok();
             if event.readers.as_ref().is_none_or(may_read) {
@@ -179,6 +177,21 @@ impl Merge {
             }
         }
         passed_bytes
+    }
+
+    /// Moves past the event with the lowest number, having begun every feed that could hold it.
+    fn pop_first(&mut self, feeds: &[Feed]) -> Option<Place> {
+        while let Some(&feed) = self.unbegun.front()
+            && let events = &feeds[feed].events
+            && self.places.peek().is_none_or(|Reverse(first)| events[0].number <= first.number)
+        {
+            self.unbegun.pop_front();
+            let index = events.partition_point(|event| event.number < self.first_number);
+            self.places.extend(Place::at(feeds, feed, index));
+        }
+        let Reverse(first) = self.places.pop()?;
+        self.places.extend(Place::at(feeds, first.feed, first.index + 1));
+        Some(first)
     }
 }
 

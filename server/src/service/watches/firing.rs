@@ -102,7 +102,7 @@ impl Firing {
         check_whole(watcher.feeds.iter().map(|index| &self.feeds[*index]))?;
         let numbers = (self.next_number - first_number) as usize;
         self.work += EVENT_WORK * (numbers + watcher.feeds.len());
-        let mut merge = Merge::new(&self.feeds, &watcher.feeds, first_number, recipient());
+        let mut merge = Merge::new(watcher.feeds.clone(), first_number, recipient());
         merge.advance(&self.feeds, usize::MAX, visit);
         Ok(())
     }
@@ -120,12 +120,13 @@ impl Firing {
             let Watcher { caller, feeds: indexes, first_number, past_bytes } = watcher;
             let feeds = || indexes.iter().map(|index| &burst.feeds[*index]);
             let is_narrow = feeds().any(|feed| feed.watcher_count <= NARROW_WATCHERS);
+            let has_other_watchers = feeds().any(|feed| feed.watcher_count > 1);
             let feed_bytes: usize = feeds().map(|feed| feed.bytes).sum();
             let events = check_whole(feeds()).map(|()| SharedEvents {
                 burst: burst.clone(),
-                merge: Merge::new(&burst.feeds, &indexes, first_number, recipient(caller)),
+                merge: Merge::new(indexes, first_number, recipient(caller)),
                 bytes: feed_bytes.min(self.distinct_bytes - past_bytes),
-                has_other_watchers: feeds().any(|feed| feed.watcher_count > 1),
+                has_other_watchers,
             });
             Delivery { to: caller, events, is_narrow }
         })

@@ -1,7 +1,9 @@
 //! When sessions end while the members are in trouble: a dead one in time, and a live one never.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use futures_util::future::try_join_all;
+use paddock_client::{Client, CreateMode};
 use paddock_proto::admin::Order;
 use paddock_proto::request::CreateFlags;
 use paddock_proto::{ConnectRequest, OpCode, Xid};
@@ -64,5 +66,30 @@ async fn a_member_that_is_cut_off_sends_its_client_on_before_the_session_ends() 
 
     let resumed = RawClient::resume(&address_of(&cluster, leader), &raw.session).await?;
     assert_eq!(resumed.session.session, raw.session.session);
+    Ok(())
+}
+
+#[tokio::test]
+async fn costly_closes_on_different_members_leave_time_for_other_writes_between_them() -> Result<()>
+{
+    let cluster = start(3).await?;
+    let witness = connect(&cluster).await?;
+    // Each znode below this parent counts as 63, and is still quick to delete.
+    let parent = format!("/{}", "p".repeat(16_000));
+    put(&witness, &parent, "").await?;
+    let mut owners = Vec::new();
+    for member in 1..=3 {
+        let owner = connect_to(&cluster, member).await?;
+        let paths = Vec::from_iter((0..400).map(|number| format!("{parent}/{member}-{number}")));
+        try_join_all(paths.iter().map(|path| owner.create(path, "", CreateMode::Ephemeral)))
+            .await?;
+        owners.push(owner);
+    }
+
+    let began = Instant::now();
+    soon(try_join_all(owners.iter().map(Client::close))).await?;
+    assert!(began.elapsed() >= Duration::from_millis(100), "the third close waits three ticks");
+    witness.sync().await?;
+    assert_eq!(child_count(&witness, &parent).await, 0);
     Ok(())
 }

@@ -89,6 +89,10 @@ impl PeerPort {
                 Request::Manage(order, seen_version) => {
                     link.sender.send(&self.orders.carry_out(order, seen_version).await).await?;
                 }
+                Request::PermitClose(work) => {
+                    let is_permitted = self.read_index.session_tracker.lock().permit_close(work);
+                    link.sender.send(&is_permitted).await?;
+                }
                 Request::IdleTimes(idle_times) => {
                     self.read_index.session_tracker.lock().offer(idle_times);
                     link.sender.send(&()).await?;

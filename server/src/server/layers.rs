@@ -10,7 +10,7 @@ use crate::admin::{
     StateHashes, Words,
 };
 use crate::client_port::ClientPort;
-use crate::cluster::{self, Duties};
+use crate::cluster::{self, ClosePermits, Duties};
 use crate::http::{Dashboard, HttpPort, Metrics};
 use crate::peer_port::PeerPort;
 use crate::raft::{Store, Workers};
@@ -88,7 +88,11 @@ impl Layers {
         };
         let handshakes =
             service.handshakes(cluster.initialisation.clone(), store.files.dir.clone());
-        ClientPort::new(config, handshakes, service.driver(cluster.hints.clone()), operators, words)
+        let session_tracker = cluster.read_index.session_tracker.clone();
+        let close_permits =
+            ClosePermits::new(cluster.node.clone(), cluster.peers.clone(), session_tracker);
+        let driver = service.driver(cluster.hints.clone(), close_permits);
+        ClientPort::new(config, handshakes, driver, operators, words)
     }
 
     pub fn peer_port(&self) -> PeerPort {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, BytesMut};
 use paddock_platform::{Clock, Moment};
-use paddock_proto::request::{Credential, Read, RequestHeader, Write};
+use paddock_proto::request::{Credential, Envelope, Read, RequestHeader, Write};
 use paddock_proto::{Decode, ErrorCode, MAX_UNANSWERED, MAX_UNANSWERED_BYTES, OpCode, Xid};
 use parking_lot::Mutex;
 
@@ -24,6 +24,7 @@ use super::reads_ahead::Request;
 use super::rounds::Rounds;
 use super::watches::Watches;
 use crate::Config;
+use crate::cluster::MAX_UNPERMITTED_WORK;
 use crate::config::Secret;
 use crate::raft::{Linger, Replicated};
 use crate::state::{Caller, Command, acl, work};
@@ -67,6 +68,9 @@ pub enum Stopped {
     NeedsBytes,
     /// The connection may take no request now, so its socket should not be read.
     Blocked,
+    /// The next frame closes the session, and that takes so much work that the leader must permit
+    /// it. The socket should not be read meanwhile, or a client that leaves would lose its close.
+    NeedsClosePermit { work: usize },
 }
 
 impl Intake {
@@ -146,7 +150,11 @@ impl Intake {
         let has_room = self.budget.requests.used() <= self.budget.requests.limit;
         let max_unanswered = if has_room { MAX_UNANSWERED } else { MAX_UNANSWERED_WITHOUT_ROOM };
         let mut heard_at = None;
+        let is_close_barred = locked.work.close > MAX_UNPERMITTED_WORK && !locked.has_close_permit;
         while allows_request(locked, max_unanswered) {
+            if is_close_barred && frames::peek(input).is_some_and(is_close) {
+                return Ok(Some(Stopped::NeedsClosePermit { work: locked.work.close }));
+            }
             let Some(frame) = frames::take(input, may_be_restoring)? else {
                 return Ok(Some(Stopped::NeedsBytes));
             };
@@ -353,6 +361,11 @@ fn work_at_tail(
 fn is_write(opcode: OpCode) -> bool {
     let is_only_for_multi = matches!(opcode, OpCode::CHECK | OpCode::CHECK_CZXID | OpCode::FENCE);
     opcode == OpCode::NUMBERED || (Write::includes(opcode) && !is_only_for_multi)
+}
+
+fn is_close(frame: &[u8]) -> bool {
+    let envelope = frame.get(size_of::<Xid>()..).and_then(|request| Envelope::open(request).ok());
+    envelope.and_then(|envelope| envelope.opcode()) == Some(OpCode::CLOSE_SESSION)
 }
 
 /// Whether a connection has resumed a session, and has sent nothing since but credentials.

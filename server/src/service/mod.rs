@@ -30,7 +30,8 @@
 //!
 //! First the replicated state, then one connection, and then any one of the rest: the watches, the
 //! next round, the proposer's queue and so on. None of these is held across an `await`. Only
-//! tokio's mutexes are, which are the queues for room in the [`buffers`] and for long replies.
+//! tokio's mutexes are, which are the queues for room in the [`buffers`], for long replies and for
+//! costly closes.
 
 mod admissions;
 mod answers;
@@ -65,7 +66,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::Config;
-use crate::cluster::{HintSender, Initialisation};
+use crate::cluster::{ClosePermits, HintSender, Initialisation};
 use crate::raft::Replicated;
 use crate::storage::DataDir;
 use crate::throttle::Throttle;
@@ -168,7 +169,7 @@ impl Service {
     }
 
     /// What serves a connection that has its session.
-    pub fn driver(&self, hints: Arc<HintSender>) -> Driver {
+    pub fn driver(&self, hints: Arc<HintSender>, close_permits: ClosePermits) -> Driver {
         Driver {
             intake: Intake::new(
                 &self.config,
@@ -179,6 +180,7 @@ impl Service {
             ),
             hand_offs: self.hand_offs.clone(),
             hints,
+            close_permits,
             replicated: self.replicated.clone(),
             watches: self.watches.clone(),
             rounds: self.rounds.clone(),

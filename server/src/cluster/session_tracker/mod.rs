@@ -101,7 +101,7 @@ struct Deadlines {
     /// The predecessor's idle times that are not yet in `sessions`, and when they were accepted.
     inherited: vec::IntoIter<(SessionId, u32)>,
     inherited_at: Reading,
-    /// The work of costly expiries that the ticks so far have not made up for.
+    /// The work of costly expiries and closes that the ticks so far have not made up for.
     costly_work: usize,
     /// When the leader found that it had no quorum, unless it has ticked with one since.
     quorum_lost_at: Option<Moment>,
@@ -194,6 +194,17 @@ impl SessionTracker {
         deadlines.track_inherited(now);
         deadlines.track_new(state, now);
         deadlines.find_overdue(state, now)
+    }
+
+    /// Whether a [costly close](super::close_permits) may be proposed, which then counts like a
+    /// costly expiry. Expiries go first, since each tick makes room and uses it in one step.
+    pub fn permit_close(&mut self, work: usize) -> bool {
+        let Some(Deadlines { costly_work, .. }) = &mut self.deadlines else { return false };
+        let has_room = *costly_work < COSTLY_WORK_PER_TICK;
+        if has_room {
+            *costly_work = costly_work.saturating_add(work);
+        }
+        has_room
     }
 
     /// Takes the place of [`SessionTracker::tick`] while this member leads no quorum.

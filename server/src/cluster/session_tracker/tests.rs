@@ -252,4 +252,15 @@ fn sessions_with_many_ephemeral_nodes_expire_one_after_another_and_hold_up_no_ot
     assert_eq!(leader.tick_after(TICK_MS).new, [costly[0], cheap]);
     assert_eq!(leader.tick_after(TICK_MS).new, []);
     assert_eq!(leader.tick_after(TICK_MS).new, [costly[1]]);
+    assert!(!leader.tracker.permit_close(COSTLY_WORK_PER_TICK), "a close waits for an expiry");
+}
+
+#[test]
+fn a_costly_close_is_permitted_once_the_ticks_have_made_up_for_the_one_before() {
+    let mut leader = Leader::new();
+    let permitted = [(); 7].map(|()| {
+        leader.tick_after(TICK_MS);
+        leader.tracker.permit_close(3 * COSTLY_WORK_PER_TICK)
+    });
+    assert_eq!(permitted, [true, false, false, true, false, false, true]);
 }

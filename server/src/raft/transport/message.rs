@@ -127,6 +127,8 @@ pub enum Request {
     Probe,
     /// A leader sends these to its successor. The answer is empty.
     IdleTimes(IdleTimes),
+    /// Asks the leader whether a session's close that takes so much work may be proposed.
+    PermitClose(usize),
 }
 
 /// For how long each session had been silent when a leadership stopped confirming sessions.

@@ -16,7 +16,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use openraft::errors::RaftError;
 use openraft::raft::{
     TransferLeaderError, TransferLeaderRequest, TransferLeaderResponse, VoteRequest, VoteResponse,
 };
@@ -52,8 +51,7 @@ impl Elections {
             // On a leader, openraft's timer has one use: it ends a transfer that nobody takes up.
             self.node.raft.runtime_config().elect(leads);
 
-            let deadline = self.node.election_timer().deadline(self.node.slowness());
-            let campaign_at = deadline.max(last_try) + delay;
+            let campaign_at = self.deadline().max(last_try) + delay;
             if Instant::now() < campaign_at {
                 sleep_until(campaign_at.min(Instant::now() + CHECK_EVERY)).await;
                 continue;
@@ -79,7 +77,7 @@ impl Elections {
         request: VoteRequest<Types>,
     ) -> io::Result<VoteResponse<Types>> {
         self.end_openrafts_lease().await?;
-        let mut response = self.node.raft.pre_vote(request).await.map_err(stopped)?;
+        let mut response = self.node.raft.pre_vote(request).await.map_err(io::Error::other)?;
         // This comes last, because the request may have waited behind the fsync of a vote.
         response.vote_granted &= self.is_ready_for_election();
         Ok(response)
@@ -97,7 +95,7 @@ impl Elections {
             Some(_) => self.node.timing.fsync_wait_of(request.vote.leader_id.node_id),
             None => Duration::ZERO,
         };
-        let response = self.node.raft.vote(request).await.map_err(stopped)?;
+        let response = self.node.raft.vote(request).await.map_err(io::Error::other)?;
         if response.vote_granted {
             self.node.election_timer().note_vote_sent(Instant::now() + candidates_wait);
         }
@@ -127,8 +125,13 @@ impl Elections {
     /// A new leader has not been answered yet, and its timer gives it the time for that.
     fn is_fit_to_lead(&self) -> bool {
         let has_quorum = self.node.leadership_with_quorum().is_some();
-        let deadline = self.node.election_timer().deadline(self.node.slowness());
-        (has_quorum || Instant::now() < deadline + QUORUM_GRACE) && !self.node.timing.is_disk_hung()
+        let is_in_grace = Instant::now() < self.deadline() + QUORUM_GRACE;
+        (has_quorum || is_in_grace) && !self.node.timing.is_disk_hung()
+    }
+
+    fn deadline(&self) -> Instant {
+        let slowness = self.node.slowness();
+        self.node.election_timer().deadline(slowness)
     }
 
     /// A follower in openraft has a leader lease of a fixed length, which would overrule the timer.
@@ -146,8 +149,4 @@ impl Elections {
         let Range { start, end } = CAMPAIGN_DELAY_MS;
         Duration::from_millis(start + self.random.u64() % (end - start))
     }
-}
-
-fn stopped(error: RaftError<Types>) -> io::Error {
-    io::Error::other(error)
 }

@@ -6,11 +6,12 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{AbortHandle, abortable, join};
-use tokio::time::{Instant, sleep};
+use tokio::time::{sleep, timeout};
 
 use super::node::RaftNode;
 use super::runtime::Scope;
@@ -19,10 +20,8 @@ use crate::storage::MemberId;
 
 const PROBE_EVERY: Duration = Duration::from_millis(500);
 
-/// A new link to a member that is nearer than this costs too little to be worth keeping spares.
+/// A new link to a member that answers sooner than this costs too little to be worth keeping spares.
 const KEEP_SPARE_LINKS_FROM: Duration = Duration::from_millis(10);
-
-const DIAL_ROUND_TRIPS: u32 = 3;
 
 pub struct Prober {
     pub node: Arc<RaftNode>,
@@ -56,28 +55,20 @@ impl Prober {
 
 async fn keep_probing(peers: Arc<Peers>, member: MemberId) {
     loop {
-        if probe(&peers, member).await.is_err() {
-            peers.timing.forget(member);
+        let mut measuring = pin!(measure(&peers, member));
+        // After a start the election cannot wait for the measurement, so its slowness decides.
+        if timeout(KEEP_SPARE_LINKS_FROM, &mut measuring).await.is_err() {
+            join(measuring, peers.open_spare_links(member)).await;
         }
         sleep(PROBE_EVERY).await;
     }
 }
 
-async fn probe(peers: &Peers, member: MemberId) -> io::Result<()> {
-    let began = Instant::now();
-    peers.open_idle_link(member).await?;
-    // After a start the election cannot wait for a measurement, so the dial's time stands in.
-    let round_trip = peers.timing.round_trip(member).unwrap_or(began.elapsed() / DIAL_ROUND_TRIPS);
-    let opening_spares = async {
-        if round_trip >= KEEP_SPARE_LINKS_FROM {
-            peers.open_spare_links(member).await;
+async fn measure(peers: &Peers, member: MemberId) {
+    match peers.probe(member).await {
+        Ok(Probe { round_trip, fsync_time }) => {
+            peers.timing.record_probe(member, round_trip, fsync_time);
         }
-    };
-    let measuring = async {
-        let Probe { round_trip, fsync_time } = peers.probe(member).await?;
-        peers.timing.record_probe(member, round_trip, fsync_time);
-        Ok(())
-    };
-    let ((), measured) = join(opening_spares, measuring).await;
-    measured
+        Err(_) => peers.timing.forget(member),
+    }
 }

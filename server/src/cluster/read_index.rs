@@ -49,7 +49,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
 use super::session_tracker::{SessionTracker, Unconfirmed};
-use crate::raft::{LogId, Peers, RaftNode, Replicated, Request, RollbackGuard};
+use crate::raft::{Leadership, LogId, Peers, RaftNode, Replicated, Request, RollbackGuard};
 use crate::storage::MemberId;
 
 const RETRY_AFTER: Duration = Duration::from_millis(20);
@@ -80,21 +80,27 @@ impl ReadIndex {
     /// Runs the protocol, and returns those of the `alive` sessions whose leases it has not
     /// renewed. It keeps trying for as long as there is no leader with a quorum. Cancel safe.
     pub async fn run(&self, alive: &[SessionId]) -> Unconfirmed {
-        self.apply(self.ask(alive).await).await
+        loop {
+            if let Some(confirmation) = self.ask(self.leader_to_ask().await, alive).await {
+                return self.apply(confirmation).await;
+            }
+        }
     }
 
-    /// Steps 1 to 3 of [`ReadIndex::run`].
-    pub async fn ask(&self, alive: &[SessionId]) -> Confirmation {
+    /// Waits until there is a leader for [`ReadIndex::ask`].
+    pub async fn leader_to_ask(&self) -> Leadership {
         // A single voter needs no other member to lead, but may be an old copy from before others
         // joined.
         self.rollback_guard.until_cleared().await;
-        loop {
-            let leader = self.node.known_leader().await;
-            tokio::select! {
-                biased;
-                confirmation = self.ask_until_answered(leader.node_id, alive) => break confirmation,
-                () = self.node.until_leader_changes(leader) => {}
-            }
+        self.node.known_leader().await
+    }
+
+    /// Steps 1 to 3 of [`ReadIndex::run`]. It gives nothing if the leader changes first.
+    pub async fn ask(&self, leader: Leadership, alive: &[SessionId]) -> Option<Confirmation> {
+        tokio::select! {
+            biased;
+            confirmation = self.ask_until_answered(leader.node_id, alive) => Some(confirmation),
+            () = self.node.until_leader_changes(leader) => None,
         }
     }
 

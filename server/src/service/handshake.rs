@@ -24,7 +24,7 @@ use crate::Config;
 use crate::cluster::Initialisation;
 use crate::raft::Replicated;
 use crate::state::acl::SUPER;
-use crate::state::{Arrival, Caller, Command, State};
+use crate::state::{Arrival, Caller, Command, Session, State};
 use crate::storage::DataDir;
 
 const MAX_HANDSHAKE_BYTES: usize = 1024;
@@ -57,7 +57,7 @@ struct Entitlement {
 
 /// The command for a handshake, on its way through the log.
 struct Proposed {
-    entitlement: Entitlement,
+    password: Password,
     /// It fails if the command is void or may be lost.
     applied: oneshot::Receiver<Attached>,
 }
@@ -121,18 +121,20 @@ impl Handshakes {
         subject: Option<String>,
     ) -> Result<Attached, Rejection> {
         let propose = || self.propose(request, self.arrival(peer, subject.clone()));
-        let resuming = resumed_by(request, &self.replicated.state.read());
+        // The leader's state will be at least as new as this, so it will know this timeout.
+        let known_timeout =
+            resumed_by(request, &self.replicated.state.read()).map(|session| session.timeout());
+        let resuming = known_timeout.map(|_| request.session);
         // A resume is void unless the session is as this member last saw it, so it is safe before
         // the round. After an outage it then shares the commit that the round waits for.
         let resumes_early = resuming.is_some() && !self.rounds.is_untroubled();
         let early = if resumes_early { propose().ok() } else { None };
-        self.rounds.catch_up(resuming.map(|previous| previous.session)).await?;
+        let renewed_at = self.rounds.catch_up(resuming).await?;
         check_is_own_client(request, &self.replicated.state.read())?;
 
         let clock = &self.config.platform.clock;
         let asked_at = clock.now();
-        let Proposed { entitlement, applied } = early.map_or_else(propose, Ok)?;
-        let Entitlement { password, previous } = entitlement;
+        let Proposed { password, applied } = early.map_or_else(propose, Ok)?;
         let attached = applied.await.map_err(|_| Rejection::Overtaken)?;
 
         // This reads the state, whose lock must be taken before the connection's.
@@ -147,10 +149,16 @@ impl Handshakes {
             ..response
         });
         connection.usage = Usage::new(peer, clock.unix_millis());
-        // A resumed session may be about to expire. Its lease stays unconfirmed, which withholds
-        // the response, like any reply, until the leader has confirmed the session.
-        if previous.is_none() {
-            connection.lease.start_for_new_session(asked_at);
+        // A resumed session may be about to expire, or may have been confirmed for a shorter timeout
+        // than it has now. Its lease then stays unconfirmed, which withholds the response, like any
+        // reply, until another round has confirmed the session.
+        if request.session == NEW_SESSION {
+            // No leader can have started this session's timeout any earlier.
+            connection.lease.start_at(asked_at);
+        } else if let Some(renewed_at) = renewed_at
+            && known_timeout == Some(connection.lease.timeout())
+        {
+            connection.lease.start_at(renewed_at);
         }
         drop(connection);
         Ok(attached)
@@ -169,7 +177,7 @@ impl Handshakes {
             Some(previous) => Command::ResumeSession { ticket, timeout_ms, arrival, previous },
             None => Command::OpenSession { ticket, timeout_ms, arrival, password },
         });
-        Ok(Proposed { entitlement: Entitlement { password, previous }, applied })
+        Ok(Proposed { password, applied })
     }
 
     /// Judges a request by this member's state. A rejection counts only if that has caught up.
@@ -185,7 +193,8 @@ impl Handshakes {
             let password = Password(self.config.platform.random.u128().to_be_bytes());
             return Ok(Entitlement { password, previous: None });
         }
-        let previous = resumed_by(request, state).ok_or(Rejection::Expired)?;
+        let session = resumed_by(request, state).ok_or(Rejection::Expired)?;
+        let previous = Caller { session: request.session, connection: session.connection() };
         Ok(Entitlement { password: request.password, previous: Some(previous) })
     }
 
@@ -239,11 +248,9 @@ impl Handshakes {
     }
 }
 
-/// The connection that has the session which a request names, if the request has its password.
-fn resumed_by(request: &ConnectRequest, state: &State) -> Option<Caller> {
-    let session = state.session(request.session)?;
-    let previous = Caller { session: request.session, connection: session.connection() };
-    (session.password() == request.password).then_some(previous)
+/// The session that a request names, if the request has its password.
+fn resumed_by<'a>(request: &ConnectRequest, state: &'a State) -> Option<&'a Session> {
+    state.session(request.session).filter(|session| session.password() == request.password)
 }
 
 /// A client that has seen more than a member that has caught up comes from another cluster.

@@ -41,8 +41,8 @@
 //!
 //! # States
 //!
-//! A lease is *unconfirmed* at first if the session was resumed, since that session may be about to
-//! expire. It is *fresh* for T/3 after a confirming round began, and then *stale*. On an open
+//! A lease is *unconfirmed* at first, unless the session is new or the handshake's round has confirmed
+//! it. It is *fresh* for T/3 after a confirming round began, and then *stale*. On an open
 //! connection, replies flow only while it is fresh. A confirmation makes it fresh again if its
 //! round took less than that. A connection that is finishing sends its last bytes regardless and
 //! then closes, so those bytes prove nothing about the session. A session that the leader does not
@@ -104,10 +104,10 @@ impl Lease {
         }
     }
 
-    /// Starts the lease of a session that did not exist before `asked_at`. That needs no round,
-    /// because no leader can have started the session's timeout any earlier.
-    pub fn start_for_new_session(&mut self, asked_at: Moment) {
-        self.renewed_at = Some(asked_at);
+    /// Starts the lease of a session that its handshake has shown to last a whole timeout from
+    /// `renewed_at`.
+    pub fn start_at(&mut self, renewed_at: Moment) {
+        self.renewed_at = Some(renewed_at);
     }
 
     pub fn timeout(&self) -> Duration {
@@ -308,11 +308,11 @@ mod tests {
     }
 
     #[test]
-    fn only_a_new_session_is_answered_before_its_first_round() {
+    fn only_a_lease_that_the_handshake_started_allows_replies_before_its_first_round() {
         let mut lease = Lease::new(TIMEOUT);
         assert!(!lease.allows_replies(second(0)));
 
-        lease.start_for_new_session(second(0));
+        lease.start_at(second(0));
         assert!(lease.allows_replies(second(10)));
         assert!(!lease.allows_replies(second(11)));
     }

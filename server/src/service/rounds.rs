@@ -8,7 +8,8 @@
 //!
 //! **Nothing ever joins a round that has begun.** That round's read index may be older than the
 //! arrival, so it would prove nothing. Joining and beginning take the same lock, and whatever joins
-//! gets the next round.
+//! gets the next round. A round whose leader is replaced is given up, and all in it join the next
+//! one, so that a single round after an election serves everything that has waited.
 //!
 //! The same task watches for an outage, and sends clients on to other members when
 //! [`availability`](super::availability) says so. Slow disks and far members make no outage.
@@ -60,9 +61,14 @@ struct Round {
     number: RoundNumber,
     /// The connections whose sessions this round reports alive.
     connections: Vec<Arc<Connection>>,
-    handshakes: Vec<oneshot::Sender<()>>,
-    /// The sessions that those handshakes resume, which are reported alive too.
-    resuming: Vec<SessionId>,
+    handshakes: Vec<Handshake>,
+}
+
+struct Handshake {
+    /// The session that the handshake resumes, which is reported alive too.
+    resuming: Option<SessionId>,
+    /// It gets the time at which the round began, if the leader has confirmed that session.
+    round_ended: oneshot::Sender<Option<Moment>>,
 }
 
 /// What a round waits for, and since when.
@@ -74,11 +80,17 @@ struct Waiting {
 
 impl Round {
     fn new(number: RoundNumber) -> Self {
-        Self { number, connections: Vec::new(), handshakes: Vec::new(), resuming: Vec::new() }
+        Self { number, connections: Vec::new(), handshakes: Vec::new() }
     }
 
     fn is_empty(&self) -> bool {
         self.connections.is_empty() && self.handshakes.is_empty()
+    }
+
+    fn alive(&self) -> Vec<SessionId> {
+        let resuming = self.handshakes.iter().filter_map(|handshake| handshake.resuming);
+        let connected = self.connections.iter().map(|connection| connection.caller.session);
+        resuming.chain(connected).collect()
     }
 }
 
@@ -112,17 +124,13 @@ impl Rounds {
         self.awaited.notify_one();
     }
 
-    /// Waits until this member has applied all that was committed before the call. The round
-    /// restarts the timeout of the session that is `resuming`, whose commit may take long.
-    pub async fn catch_up(&self, resuming: Option<SessionId>) -> Result<(), Rejection> {
-        let (handshake, round_ended) = oneshot::channel();
-        {
-            let mut next = self.next.lock();
-            next.handshakes.push(handshake);
-            next.resuming.extend(resuming);
-        }
+    /// Waits until this member has applied all that was committed before the call. If the leader
+    /// has confirmed the session that is `resuming`, this returns when its lease began.
+    pub async fn catch_up(&self, resuming: Option<SessionId>) -> Result<Option<Moment>, Rejection> {
+        let (round_ended, renewed_at) = oneshot::channel();
+        self.next.lock().handshakes.push(Handshake { resuming, round_ended });
         self.begin_next_soon();
-        round_ended.await.map_err(|_| Rejection::NotServing(self.obstacle()))
+        renewed_at.await.map_err(|_| Rejection::NotServing(self.obstacle()))
     }
 
     /// Waits until a client with this session timeout should try another member. Cancel safe.
@@ -184,16 +192,21 @@ impl Rounds {
 
     async fn run_next(&self, read_index: &ReadIndex, initialisation: &Initialisation) {
         self.until_next_is_wanted().await;
-        let round = self.take_next();
         if !initialisation.is_done() {
             self.begin_waiting(Obstacle::CatchingUp);
             initialisation.until_done().await;
         }
-        // Leases count from here, which is before the leader can have heard of this round.
-        let began = self.begin_waiting(Obstacle::NoAnswer);
-        let mut alive = round.resuming;
-        alive.extend(round.connections.iter().map(|connection| connection.caller.session));
-        let confirmation = read_index.ask(&alive).await;
+        self.begin_waiting(Obstacle::NoAnswer);
+        let (round, began, confirmation) = loop {
+            let leader = read_index.leader_to_ask().await;
+            let round = self.take_next();
+            // Leases count from here, which is before the leader can have heard of this round.
+            let began = self.clock.now();
+            match read_index.ask(leader, &round.alive()).await {
+                Some(confirmation) => break (round, began, confirmation),
+                None => self.move_to_next(round),
+            }
+        };
         self.begin_waiting(Obstacle::CatchingUp);
         let unconfirmed = read_index.apply(confirmation).await;
         let ended = self.clock.now();
@@ -209,10 +222,18 @@ impl Rounds {
                 confirm(&connection, round.number, began, ended);
             }
         }
-        for handshake in round.handshakes {
+        for Handshake { resuming, round_ended } in round.handshakes {
+            let is_confirmed = resuming.is_some_and(|session| !unconfirmed.contains(session));
             // The client may have left.
-            handshake.send(()).ok();
+            round_ended.send(is_confirmed.then_some(began)).ok();
         }
+    }
+
+    fn move_to_next(&self, round: Round) {
+        for connection in round.connections {
+            self.join_next(&connection, &mut connection.lock().lease);
+        }
+        self.next.lock().handshakes.extend(round.handshakes);
     }
 
     fn take_next(&self) -> Round {
@@ -222,10 +243,8 @@ impl Rounds {
         mem::replace(&mut *next, following)
     }
 
-    fn begin_waiting(&self, obstacle: Obstacle) -> Moment {
-        let since = self.clock.now();
-        *self.present.lock() = Some(Waiting { obstacle, since });
-        since
+    fn begin_waiting(&self, obstacle: Obstacle) {
+        *self.present.lock() = Some(Waiting { obstacle, since: self.clock.now() });
     }
 
     fn note_round_ended(&self) {

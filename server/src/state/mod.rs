@@ -69,7 +69,7 @@ pub use command::{Arrival, Caller, Command};
 pub use loader::Loader;
 pub use machine::{MAX_REAPED_WEIGHT, State};
 pub use outcome::{Change, Outcome, Verdict};
-pub use session::MAX_IDENTITIES;
+pub use session::{MAX_IDENTITIES, Session};
 pub use snapshot::{Record, StateSnapshot};
 pub use tree::{CONFIG_NODE, Kind, Meta, NodeId, Pages, Tree};
 pub use version::ClusterVersion;

@@ -134,6 +134,12 @@ pub struct Unconfirmed {
     pub ended: BTreeSet<SessionId>,
 }
 
+impl Unconfirmed {
+    pub fn contains(&self, session: SessionId) -> bool {
+        self.expiring.contains(&session) || self.ended.contains(&session)
+    }
+}
+
 /// The sessions whose expiry the leader must propose.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Overdue {

@@ -23,6 +23,9 @@ use crate::systems::{Cluster, Environment, System};
 const FSYNC_DELAYS_MS: [u64; 3] = [500, 1300, 2000];
 const FAR_ROUND_TRIP: Duration = Duration::from_millis(300);
 
+/// ZooKeeper waits out a pause of this length, and Paddock replaces the leader if that is quick.
+const BRIEF_PAUSE: Duration = Duration::from_secs(2);
+
 const ROWS_SIDE_BY_SIDE: usize = 11;
 
 /// Measurements begin this far apart, so that their bursts of work do not meet.
@@ -68,6 +71,9 @@ enum Fault {
     Kill,
     /// The leader gets SIGSTOP, and is never continued.
     Pause,
+    /// The leader gets SIGSTOP, and SIGCONT after [`BRIEF_PAUSE`].
+    #[strum(to_string = "2 s pause")]
+    BriefPause,
     /// Paddock transfers its leadership. ZooKeeper cannot, so its leader gets SIGTERM.
     Transfer,
     /// All members get SIGKILL, and are started again at once.
@@ -107,8 +113,9 @@ pub async fn run(paddock: &System, options: &Options, rows: &mut Vec<Row>) -> Re
 fn all() -> Vec<Outage> {
     use Fault::*;
     use SlowMembers::*;
-    let with_each_fault =
-        |setting| [Kill, Pause, Transfer, Restart].map(|fault| Outage { setting, fault });
+    let with_each_fault = |setting| {
+        [Kill, Pause, BriefPause, Transfer, Restart].map(|fault| Outage { setting, fault })
+    };
     let mut outages = Vec::new();
     for delay in FSYNC_DELAYS_MS.map(Duration::from_millis) {
         for members in [Follower, Leader, AllThree] {
@@ -231,12 +238,18 @@ impl Setting {
 }
 
 impl Fault {
-    /// Returns once the cluster has a new leader.
+    /// Returns once the cluster has a leader again.
     async fn inject(self, cluster: &mut Cluster, leader: usize, label: &str) -> Result<()> {
         let mut deposed = Some(leader);
         match (self, &cluster.system) {
             (Self::Kill, _) => cluster.kill(leader).await?,
             (Self::Pause, _) => cluster.signal(leader, Signal::SIGSTOP)?,
+            (Self::BriefPause, _) => {
+                cluster.signal(leader, Signal::SIGSTOP)?;
+                sleep(BRIEF_PAUSE).await;
+                cluster.signal(leader, Signal::SIGCONT)?;
+                deposed = None;
+            }
             (Self::Transfer, System::Paddock(_)) => {
                 // A transfer that is reported to have failed may still end in a new leader.
                 let order = Order::TransferLeadership(None);

@@ -33,6 +33,10 @@ pub fn write_zoo_cfg(
     more_settings: &str,
 ) -> Result<()> {
     let mut settings = ZOO_CFG_SETTINGS.to_owned() + more_settings;
+    if environment == Environment::SlowLinks {
+        // Only members on one machine use key files, and ZooKeeper's prove nothing to each other.
+        settings += "allowUnauthenticatedPeers=true\n";
+    }
     for (peer, PeerPorts { quorum, election }) in ensemble.peer_ports().into_iter().enumerate() {
         let is_proxied = environment == Environment::SlowLinks && peer != index;
         let ip = if is_proxied { PROXY_IP } else { MEMBER_IP };

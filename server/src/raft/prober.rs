@@ -2,7 +2,7 @@
 //!
 //! Followers have nothing else to say to each other until their leader fails, and by then it is too
 //! late to measure. A new link takes three round trips, so the prober also keeps spare links to a
-//! far member, for that election and for the leader that it chooses.
+//! member that has been slow to answer, for that election and for the leader that it chooses.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -20,7 +20,7 @@ use crate::storage::MemberId;
 
 const PROBE_EVERY: Duration = Duration::from_millis(500);
 
-/// A new link to a member that answers sooner than this costs too little to be worth keeping spares.
+/// A new link to a member that answers sooner than this costs too little to keep spares for.
 const KEEP_SPARE_LINKS_FROM: Duration = Duration::from_millis(10);
 
 pub struct Prober {

@@ -149,9 +149,9 @@ impl Handshakes {
             ..response
         });
         connection.usage = Usage::new(peer, clock.unix_millis());
-        // A resumed session may be about to expire, or may have been confirmed for a shorter timeout
-        // than it has now. Its lease then stays unconfirmed, which withholds the response, like any
-        // reply, until another round has confirmed the session.
+        // A resumed session may be about to expire, or may have been confirmed for a shorter
+        // timeout than it has now. Its lease then stays unconfirmed, which withholds the response,
+        // like any reply, until another round has confirmed the session.
         if request.session == NEW_SESSION {
             // No leader can have started this session's timeout any earlier.
             connection.lease.start_at(asked_at);

@@ -41,12 +41,13 @@
 //!
 //! # States
 //!
-//! A lease is *unconfirmed* at first, unless the session is new or the handshake's round has confirmed
-//! it. It is *fresh* for T/3 after a confirming round began, and then *stale*. On an open
-//! connection, replies flow only while it is fresh. A confirmation makes it fresh again if its
-//! round took less than that. A connection that is finishing sends its last bytes regardless and
-//! then closes, so those bytes prove nothing about the session. A session that the leader does not
-//! confirm gets no call here: its lease goes stale, and its connection is closed.
+//! A lease is *unconfirmed* at first, unless the session is new or the handshake's round has
+//! confirmed it for its whole timeout. It is *fresh* for T/3 after a confirming round began, and
+//! then *stale*. On an open connection, replies flow only while it is fresh. A confirmation makes
+//! it fresh again if its round took less than that. A connection that is finishing sends its last
+//! bytes regardless and then closes, so those bytes prove nothing about the session. A session that
+//! the leader does not confirm gets no call here: its lease goes stale, and its connection is
+//! closed.
 //!
 //! # Who calls it
 //!
@@ -54,8 +55,9 @@
 //!
 //! | task | calls |
 //! |---|---|
+//! | the connection's, in its handshake | [`Lease::start_at`] |
 //! | the connection's, as requests arrive | [`Lease::join_round`], then [`Lease::push_ping`] and [`Lease::is_renewal_due`] |
-//! | the one that runs the [`rounds`](super::rounds) | [`Lease::confirm`] |
+//! | the one that runs the [`rounds`](super::rounds) | [`Lease::confirm`], or [`Lease::join_round`] if a round is given up |
 //! | the connection's, before it sends | [`Lease::pop_confirmed_ping`] and [`Lease::allows_replies`] |
 //! | the apply loop, before an expiry | [`Lease::may_be_relied_on`], to assert the promise |
 

@@ -50,7 +50,7 @@ pub struct Rounds {
     next_number: AtomicU64,
     /// Notified when something waits for the next round.
     awaited: Notify,
-    /// The round that is under way.
+    /// What the rounds' task waits for, unless no round is wanted.
     present: Mutex<Option<Waiting>>,
     availability: watch::Sender<Availability>,
     connections: Arc<Connections>,
@@ -196,6 +196,8 @@ impl Rounds {
             self.begin_waiting(Obstacle::CatchingUp);
             initialisation.until_done().await;
         }
+        // This wait spans all the leaders that are asked, so that it ends in a cut-off if none
+        // answers.
         self.begin_waiting(Obstacle::NoAnswer);
         let (round, began, confirmation) = loop {
             let leader = read_index.leader_to_ask().await;

@@ -9,7 +9,7 @@ use super::link::Link;
 use crate::storage::MemberId;
 
 /// A new leader takes this many links to a member at once: for its heartbeats, to find where the
-/// logs match, and to replicate. A probe may have the fourth.
+/// logs match, to replicate, and for a vote that is still unanswered. A probe has another.
 pub const SPARE_LINKS: usize = 4;
 
 /// More idle links to one member than this are closed. It leaves room for those that were in use

@@ -4,7 +4,6 @@
 //! watcher is visited once for each feed. A persistent or recursive watch keeps its feed from one
 //! change to the next. So the work grows with changes plus watchers, and not with their product.
 
-use std::collections::BTreeSet;
 use std::mem;
 use std::sync::{Arc, OnceLock};
 
@@ -133,12 +132,16 @@ impl Firing {
     }
 
     /// Begins a feed for these watchers, unless there are none, and returns its index.
-    pub(super) fn new_feed(&mut self, watchers: &BTreeSet<Caller>) -> Option<usize> {
-        if watchers.is_empty() {
+    pub(super) fn new_feed<'a>(
+        &mut self,
+        watchers: impl ExactSizeIterator<Item = &'a Caller>,
+    ) -> Option<usize> {
+        let watcher_count = watchers.len();
+        if watcher_count == 0 {
             return None;
         }
         let feed = self.feeds.len();
-        self.feeds.push(Feed { watcher_count: watchers.len(), ..Feed::default() });
+        self.feeds.push(Feed { watcher_count, ..Feed::default() });
         for &caller in watchers {
             let index = *self.indexes.entry(caller).or_insert_with(|| {
                 let feeds = Vec::new();
@@ -147,7 +150,7 @@ impl Firing {
             });
             self.watchers[index].feeds.push(feed);
         }
-        self.work += WATCHER_WORK * watchers.len();
+        self.work += WATCHER_WORK * watcher_count;
         Some(feed)
     }
 
@@ -167,7 +170,7 @@ impl Firing {
         }
         // Otherwise a busy znode could gather watchers that have gone, and visit them for ever.
         table.remove_abandoned(path, kind);
-        let feed = self.new_feed(table.watchers(path, kind)?)?;
+        let feed = self.new_feed(table.watchers(path, kind)?.iter())?;
         self.lasting.by_path.insert(key, feed);
         Some(feed)
     }

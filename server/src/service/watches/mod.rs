@@ -13,7 +13,6 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
 
@@ -156,10 +155,10 @@ impl Watches {
         if watched_path.is_some() {
             feeds.extend(firing.lasting_feed(&mut self.table, path, WatchKind::Persistent));
             if matches!(kind, EventKind::Deleted | EventKind::ChildrenChanged) {
-                feeds.extend(firing.new_feed(&self.table.take(path, WatchKind::Children)));
+                feeds.extend(firing.new_feed(self.table.take(path, WatchKind::Children).iter()));
             }
             if kind != EventKind::ChildrenChanged {
-                feeds.extend(firing.new_feed(&self.table.take(path, WatchKind::Data)));
+                feeds.extend(firing.new_feed(self.table.take(path, WatchKind::Data).iter()));
             }
         }
         if self.table.has_recursive_watches() && kind != EventKind::ChildrenChanged {
@@ -186,7 +185,7 @@ impl Watches {
     pub fn fire_turns(&mut self, state: &State, deleted: &str, firing: &mut Firing) {
         let has_gone = |caller| self.table.has_abandoned(caller);
         let work = self.waiters.advance(state, deleted, has_gone, |to, path| {
-            tell_contenders(firing, &[to].into(), state.zxid(), EventKind::Turn, path);
+            tell_contenders(firing, &[to], state.zxid(), EventKind::Turn, path);
         });
         firing.work += work;
     }
@@ -195,12 +194,12 @@ impl Watches {
 /// A contender is told about its own znode whatever the ACL, since its lock depends on that.
 fn tell_contenders(
     firing: &mut Firing,
-    contenders: &BTreeSet<Caller>,
+    contenders: &[Caller],
     zxid: Zxid,
     kind: EventKind,
     path: Arc<str>,
 ) {
-    let feed = firing.new_feed(contenders);
+    let feed = firing.new_feed(contenders.iter());
     firing.record(feed.as_slice(), |number| Event { number, zxid, kind, path, readers: None });
 }
 

@@ -220,10 +220,10 @@ impl WatchTable {
     }
 
     /// Removes the watches of one kind from a path, and returns their watchers.
-    pub fn take(&mut self, path: &str, kind: WatchKind) -> BTreeSet<Caller> {
-        let Some((_, watchers)) = self.change(path, kind, mem::take) else {
-            return BTreeSet::new();
-        };
+    pub fn take(&mut self, path: &str, kind: WatchKind) -> Vec<Caller> {
+        let Some((_, watchers)) = self.change(path, kind, mem::take) else { return Vec::new() };
+        // A large set is scattered over memory, and one walk that does nothing else waits least.
+        let watchers = Vec::from_iter(watchers);
         for caller in &watchers {
             self.totals.subtract(*caller, path, kind);
         }

@@ -72,7 +72,7 @@ impl PeerPort {
                 }
                 Request::Propose(batch) => {
                     if !has_proposed {
-                        self.raft.begin_proposals(caller).await?;
+                        self.raft.begin_proposals(caller)?;
                         has_proposed = true;
                     }
                     self.raft.propose(caller, batch).await?;

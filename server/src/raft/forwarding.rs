@@ -55,7 +55,6 @@ impl Forwarder {
 
     async fn send_until_cut_off(&self, leader: Leadership) {
         if leader.node_id == self.node.id() {
-            self.node.until_leader_is_established().await;
             while self.node.append(self.replicated.proposer.next_unsent().await).await.is_ok() {}
             return sleep(REDIAL_AFTER).await;
         }

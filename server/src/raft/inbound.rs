@@ -101,11 +101,10 @@ impl Inbound {
     /// Call it before the first [`Inbound::propose`] on a link. It fails if the sender is no
     /// member: one that has been removed never sees its batches applied, and would send them for
     /// ever.
-    pub async fn begin_proposals(&self, sender: MemberId) -> io::Result<()> {
+    pub fn begin_proposals(&self, sender: MemberId) -> io::Result<()> {
         if !self.node.membership().contains(sender) {
             return Err(io::Error::other("its writes are refused, since it is no member"));
         }
-        self.node.until_leader_is_established().await;
         Ok(())
     }
 

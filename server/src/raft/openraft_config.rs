@@ -11,6 +11,10 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(100);
 /// answered. One heartbeat is in flight at a time, so this allows for round trips of 700 ms.
 const QUORUM_ANSWER_COUNTS_FOR: Duration = Duration::from_millis(1500);
 
+/// A proposal that is made this soon after that message reaches Raft in time.
+pub const PROPOSALS_TAKEN_FOR: Duration =
+    QUORUM_ANSWER_COUNTS_FOR.saturating_sub(HEARTBEAT_INTERVAL);
+
 pub fn openraft_config() -> openraft::Config {
     let millis = |duration: Duration| duration.as_millis() as u64;
     openraft::Config {

@@ -14,13 +14,14 @@ use tokio::time::{Instant, timeout};
 use super::RaftNode;
 use crate::raft::batch::Leadership;
 use crate::raft::election_timer::{ElectionTimer, LEADER_LEASE, Slowness};
-use crate::raft::types::{LogId, Types, Vote};
+use crate::raft::openraft_config::PROPOSALS_TAKEN_FOR;
+use crate::raft::types::{Types, Vote};
 use crate::storage::MemberId;
 
 // These limits are for a fast cluster. Each use adds the time that `Timing` has measured.
 
-/// How long a proposal is held back for a quorum to answer a new leader.
-const ESTABLISHED_WITHIN: Duration = Duration::from_millis(200);
+/// How long a proposal is held back for a quorum to answer the leader.
+const QUORUM_WITHIN: Duration = Duration::from_millis(200);
 
 /// How long a leader waits for its successor to take over.
 const TRANSFER_WITHIN: Duration = Duration::from_secs(1);
@@ -58,11 +59,7 @@ impl RaftNode {
     pub fn leadership_with_quorum(&self) -> Option<Leadership> {
         let limit = LEADER_LEASE + self.timing.commit_time();
         self.read_metrics(|metrics| {
-            let is_only_voter = metrics.membership_config.voter_ids().eq([self.id]);
-            let has_quorum =
-                is_only_voter || metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < limit);
-            planted_bug!(OldLeadersExpiry => let has_quorum = true);
-            (metrics.state == ServerState::Leader && has_quorum).then_some(metrics.vote.leader_id)
+            self.leads_quorum(metrics, limit).then_some(metrics.vote.leader_id)
         })
     }
 
@@ -101,16 +98,27 @@ impl RaftNode {
         self.until_vote(|vote| *vote != Vote { leader_id: leader, committed: true }).await;
     }
 
-    /// Waits, for a short while at most, until a quorum has answered the present leader. A new
-    /// leader drops proposals until then, and only a timeout would show their sender.
-    pub(in crate::raft) async fn until_leader_is_established(&self) {
-        let is_established = |metrics: &RaftMetrics<Types>| {
-            let first_entry = LogId::new(metrics.vote.leader_id, 0);
-            metrics.last_quorum_acked.is_some() || metrics.last_applied >= Some(first_entry)
-        };
-        let mut metrics = self.raft.metrics();
-        let limit = ESTABLISHED_WITHIN + self.timing.commit_time();
-        timeout(limit, async { metrics.wait_until(is_established).await.is_ok() }).await.ok();
+    /// Waits until this member leads and a quorum has answered it lately, and fails if that takes
+    /// long. Raft drops the proposals of a leader that is new or was paused until then, and only a
+    /// timeout would show their sender.
+    pub(super) async fn until_proposals_are_taken(&self) -> io::Result<()> {
+        let takes_them = |metrics: &_| self.leads_quorum(metrics, PROPOSALS_TAKEN_FOR);
+        if !self.read_metrics(takes_them) {
+            let limit = QUORUM_WITHIN + self.timing.commit_time();
+            let mut metrics = self.raft.metrics();
+            timeout(limit, metrics.wait_until(takes_them)).await?.map_err(io::Error::other)?;
+        }
+        Ok(())
+    }
+
+    /// Whether this member leads, and a quorum has answered a message that it sent `within` this
+    /// time.
+    fn leads_quorum(&self, metrics: &RaftMetrics<Types>, within: Duration) -> bool {
+        let is_only_voter = metrics.membership_config.voter_ids().eq([self.id]);
+        let has_quorum =
+            is_only_voter || metrics.last_quorum_acked.is_some_and(|at| at.elapsed() < within);
+        planted_bug!(OldLeadersExpiry => let has_quorum = true);
+        metrics.state == ServerState::Leader && has_quorum
     }
 
     /// Starts an election at once, in a new term.

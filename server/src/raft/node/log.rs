@@ -29,10 +29,11 @@ impl Proposed {
 }
 
 impl RaftNode {
-    /// Proposes a member's batch. It first waits for room in the log, and fails if none comes in
-    /// time.
+    /// Proposes a member's batch. It first waits for room in the log and for a quorum, and fails if
+    /// either does not come in time.
     pub(in crate::raft) async fn append(&self, batch: Batch) -> io::Result<()> {
         self.log.room.take_for_batch(&batch).await?;
+        self.until_proposals_are_taken().await?;
         self.write(batch, None).await
     }
 

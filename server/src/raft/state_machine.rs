@@ -48,6 +48,8 @@ pub struct StateMachine {
     work: usize,
     /// Whether a command has been applied since then.
     has_applied: bool,
+    /// Whether the slice has ended early, because the next command is costly.
+    is_costly_next: bool,
 }
 
 /// Committed entries that are at hand.
@@ -83,6 +85,7 @@ impl StateMachine {
             outcome: Outcome::default(),
             work: 0,
             has_applied: false,
+            is_costly_next: false,
         }
     }
 
@@ -94,6 +97,11 @@ impl StateMachine {
             if self.work >= SLICE_WORK {
                 self.work = 0;
                 self.has_applied = false;
+                tokio::task::yield_now().await;
+            }
+            // A leader's links yield once before they send a new commit index. Unless they get to
+            // send it, followers begin a costly command only when the leader has finished it.
+            if mem::take(&mut self.is_costly_next) {
                 tokio::task::yield_now().await;
             }
             // This comes after the yield, so that writes which arrived during a costly command can
@@ -183,6 +191,7 @@ impl StateMachine {
             let expected_work = work::of_next(&command, state);
             if expected_work >= SLICE_WORK && self.has_applied {
                 self.work += expected_work;
+                self.is_costly_next = true;
                 commands = from_this_command;
                 break;
             }

@@ -7,10 +7,10 @@
 
 use std::collections::BTreeMap;
 use std::future::ready;
-use std::io;
 use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
+use std::{fmt, io};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -35,16 +35,37 @@ pub enum Endpoint {
     Client(u64),
 }
 
+/// A member is shown by its server id, as in its own log.
+impl fmt::Display for Endpoint {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Member(member) => write!(out, "server {}", member + 1),
+            Self::Client(process) => write!(out, "process {process}"),
+        }
+    }
+}
+
 /// From one endpoint to another.
 pub type Direction = (Endpoint, Endpoint);
 
 /// Every link of a run. Clones share the links.
 #[derive(Clone, Default)]
-pub struct Fabric(Arc<Mutex<BTreeMap<Direction, Arc<Link>>>>);
+pub struct Fabric {
+    links: Arc<Mutex<BTreeMap<Direction, Arc<Link>>>>,
+    jitter: Option<Jitter>,
+}
+
+/// The latency of a healthy link, where the network under the fabric has none. Each call draws one.
+pub type Jitter = Arc<dyn Fn() -> Duration + Send + Sync>;
 
 impl Fabric {
+    pub fn with_jitter(jitter: Jitter) -> Self {
+        Self { jitter: Some(jitter), ..Self::default() }
+    }
+
     pub fn link(&self, direction: Direction) -> Arc<Link> {
-        self.0.lock().entry(direction).or_default().clone()
+        let new = || Arc::new(Link { jitter: self.jitter.clone(), ..Link::default() });
+        self.links.lock().entry(direction).or_insert_with(new).clone()
     }
 
     /// Carries the bytes of a connection that was dialled in this direction, until the link is
@@ -82,6 +103,7 @@ pub struct Link {
     pub gate: Gate,
     delay: Mutex<Duration>,
     latency: Mutex<Duration>,
+    jitter: Option<Jitter>,
     reset: Notify,
     refuses_connections: Mutex<bool>,
     connection_gates: Mutex<Vec<Weak<Gate>>>,
@@ -124,6 +146,10 @@ impl Link {
         self.connection_gates.lock().iter().filter_map(Weak::upgrade).collect()
     }
 
+    fn draw_jitter(&self) -> Duration {
+        self.jitter.as_ref().map_or(Duration::ZERO, |jitter| jitter())
+    }
+
     fn add_connection_gate(&self) -> Arc<Gate> {
         let gate = Arc::default();
         let mut gates = self.connection_gates.lock();
@@ -162,7 +188,7 @@ impl Link {
             }
             connection_gate.hold(ready(())).await;
             self.gate.hold(ready(())).await;
-            let arrival = Instant::now() + *self.latency.lock();
+            let arrival = Instant::now() + self.latency() + self.draw_jitter();
             let is_sent = in_flight.send(Chunk { arrival, bytes: buffer.clone() }).await.is_ok();
             if !is_sent || !matches!(bytes_read, Ok(1..)) {
                 return;
@@ -192,8 +218,12 @@ impl Network for RelayedNetwork {
         Box::pin(async move {
             let member = self.member_addresses.iter().position(|known| *known == address);
             let to = Endpoint::Member(member.ok_or(io::ErrorKind::HostUnreachable)?);
+            if let Some(jitter) = &self.fabric.jitter {
+                // Both a handshake and a refusal take a round trip.
+                sleep(jitter() + jitter()).await;
+            }
             let remote = self.inner.connect(address).await?;
-            let (caller_end, relay_end) = stream_pair(address);
+            let (caller_end, relay_end) = stream_pair(address, address);
             tokio::spawn(self.fabric.clone().relay((self.from, to), relay_end, remote));
             Ok(caller_end)
         })
@@ -204,10 +234,10 @@ impl Network for RelayedNetwork {
     }
 }
 
-/// Two streams that are connected in memory. Each direction has a pipe of its own, so that dropping
-/// a writer ends that direction alone, as it does on a socket.
-fn stream_pair(peer: SocketAddr) -> (Stream, Stream) {
-    let stream = |reader: DuplexStream, writer: DuplexStream| Stream {
+/// The streams of two ends that are connected in memory. Each direction has a pipe of its own, so
+/// that dropping a writer ends that direction alone, as it does on a socket.
+pub fn stream_pair(first: SocketAddr, second: SocketAddr) -> (Stream, Stream) {
+    let stream = |reader: DuplexStream, writer: DuplexStream, peer| Stream {
         reader: Box::new(reader),
         writer: Box::new(writer),
         peer,
@@ -215,5 +245,5 @@ fn stream_pair(peer: SocketAddr) -> (Stream, Stream) {
     };
     let (first_writer, second_reader) = tokio::io::duplex(PIPE_BYTES);
     let (second_writer, first_reader) = tokio::io::duplex(PIPE_BYTES);
-    (stream(first_reader, first_writer), stream(second_reader, second_writer))
+    (stream(first_reader, first_writer, second), stream(second_reader, second_writer, first))
 }

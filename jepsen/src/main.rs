@@ -88,11 +88,14 @@ fn start_logging(command: &Command) {
         _ => "off",
     };
     let filter = EnvFilter::try_from_env("PADDOCK_LOG").unwrap_or_else(|_| default.into());
-    tracing_subscriber::fmt()
+    let log = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_ansi(false)
-        .with_writer(std::io::stderr)
-        .init();
+        .with_writer(std::io::stderr);
+    match command {
+        Command::Sim(_) => log.with_timer(sim::LogPrefix).init(),
+        _ => log.init(),
+    }
 }
 
 /// Runs `work` on this thread. Its tasks run there too, unless it is to have several threads.

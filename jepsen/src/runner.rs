@@ -50,10 +50,8 @@ pub async fn run(cluster: &impl Cluster, plan: &Plan, recorder: Rc<Recorder>) ->
     for &workload in &plan.workloads {
         for index in 0..workload.concurrency {
             let process = factory.create(workload.name, index);
-            let scheduler = process.platform.scheduler.clone().expect("the factory sets it");
-            clients.push(ClientHandle { id: process.id, scheduler: scheduler.clone() });
-            let main_phase = async move { (workload.main_phase)(&process).await };
-            client_tasks.spawn_local(scheduler.hold(Box::pin(main_phase)));
+            clients.push(ClientHandle { id: process.id, scheduler: scheduler_of(&process) });
+            client_tasks.spawn_local(main_phase(workload, process));
         }
     }
 
@@ -81,6 +79,15 @@ pub async fn run(cluster: &impl Cluster, plan: &Plan, recorder: Rc<Recorder>) ->
     Record { events: recorder.take_events(), verdicts }
 }
 
+/// A process's main phase, as a task that is frozen together with its client's.
+fn main_phase(workload: &'static Workload, process: Process) -> impl Future<Output = ()> {
+    scheduler_of(&process).hold(Box::pin(async move { (workload.main_phase)(&process).await }))
+}
+
+fn scheduler_of(process: &Process) -> Gate {
+    process.platform.scheduler.clone().expect("the factory sets it")
+}
+
 /// Runs the nemesis and the probes, until the plan's time is up and the last fault is healed.
 async fn inject_faults<C: Cluster>(
     factory: &mut ProcessFactory<'_, C>,
@@ -93,8 +100,7 @@ async fn inject_faults<C: Cluster>(
     // Dropping the set ends the probes.
     let mut probes = JoinSet::new();
     for member in (0..plan.members as u64).filter(|_| plan.has_probes()) {
-        let process = factory.create(PROBES.name, member);
-        probes.spawn_local(async move { (PROBES.main_phase)(&process).await });
+        probes.spawn_local(main_phase(&PROBES, factory.create(PROBES.name, member)));
     }
 
     let monitor = Monitor::new(cluster, monitor_process.as_ref());
@@ -139,12 +145,13 @@ impl<C: Cluster> ProcessFactory<'_, C> {
             self.cluster.fabric().network(Endpoint::Client(id), machine.network.clone(), addresses);
         let is_patient =
             self.plan.faults.iter().any(|kind| kind.lane().is_long()) && index % 2 == 1;
+        let scheduler = Some(machine.scheduler.clone().unwrap_or_default());
         Process {
             id,
             index,
             workload,
             recorder: self.recorder.clone(),
-            platform: Platform { network, scheduler: Some(Gate::default()), ..machine },
+            platform: Platform { network, scheduler, ..machine },
             hosts,
             pace: self.plan.pace,
             patience: if is_patient { PATIENCE } else { 1 },

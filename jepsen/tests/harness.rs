@@ -132,7 +132,6 @@ fn a_malformed_or_empty_history_gives_no_verdict_and_says_why() -> Result<()> {
     Ok(())
 }
 
-#[cfg(tokio_unstable)]
 #[test]
 fn a_seed_replays_exactly_and_another_differs() -> Result<()> {
     let history = |seed: u64| -> Result<String> {
@@ -151,7 +150,6 @@ fn a_seed_replays_exactly_and_another_differs() -> Result<()> {
     Ok(())
 }
 
-#[cfg(tokio_unstable)]
 #[test]
 fn a_control_is_caught_and_its_printed_command_and_its_history_give_the_same_violation()
 -> Result<()> {
@@ -177,7 +175,6 @@ fn a_control_is_caught_and_its_printed_command_and_its_history_give_the_same_vio
     Ok(())
 }
 
-#[cfg(tokio_unstable)]
 #[test]
 fn a_run_in_which_nothing_happened_gives_no_verdict() -> Result<()> {
     jepsen(tempdir()?.path(), "sim --time 1ms --workload register")?
@@ -187,7 +184,6 @@ fn a_run_in_which_nothing_happened_gives_no_verdict() -> Result<()> {
     Ok(())
 }
 
-#[cfg(tokio_unstable)]
 #[test]
 fn slow_disks_and_far_links_last_until_service_is_back_and_the_wait_is_shown() -> Result<()> {
     let dir = tempdir()?;
@@ -201,13 +197,6 @@ fn slow_disks_and_far_links_last_until_service_is_back_and_the_wait_is_shown() -
     let history = fs::read_to_string(run_dir.join("history.jsonl"))?;
     assert!(history.contains(r#""f":"slow-disks""#) && history.contains(r#""f":"far-links""#));
     jepsen(&run_dir, "check --model service history.jsonl")?.assert_exit(VALID);
-    Ok(())
-}
-
-#[cfg(not(tokio_unstable))]
-#[test]
-fn a_build_that_cannot_replay_refuses_and_names_the_flag() -> Result<()> {
-    jepsen(tempdir()?.path(), "sim")?.assert_exit(NO_VERDICT).assert_says("--cfg tokio_unstable");
     Ok(())
 }
 

@@ -52,7 +52,7 @@ pub use network::{Listener, Network, Reader, Stream, SystemNetwork, Writer, send
 pub use os::{file_descriptors, host_name, read_secret, read_text};
 pub use random::{Random, SystemRandom};
 pub use tasks::Tasks;
-pub use testing::{Bug, Gate};
+pub use testing::{Bug, Gate, Scheduler};
 pub use tls::{Acceptor, Certificate, ClientAuth, Tls, TlsError};
 pub use worker::{Job, Worker};
 
@@ -69,8 +69,7 @@ pub struct Platform {
     pub random: Arc<dyn Random>,
     /// A gate that pauses all of this platform's tasks while it is shut, as `SIGSTOP` would.
     ///
-    /// Only test harnesses should set it. A task that panics behind the gate never ends, so only
-    /// the panic hook learns of the panic.
+    /// Only test harnesses should set it.
     pub scheduler: Option<Gate>,
 }
 

@@ -1,9 +1,7 @@
 //! A group of tasks that end together, so that a stopped server leaves none behind.
 
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::task::{AbortHandle, JoinHandle};
@@ -33,9 +31,7 @@ impl Tasks {
         F: Future<Output: Send> + Send + 'static,
     {
         let task = match &self.scheduler {
-            Some(gate) => {
-                self.tracker.spawn(gate.hold(Box::pin(freeze_on_panic(task)) as BoxFuture<_>))
-            }
+            Some(gate) => self.tracker.spawn(gate.hold(Box::pin(task) as BoxFuture<_>)),
             None => self.tracker.spawn(task),
         };
         // The lock is taken before the check, so a concurrent `abort` either has closed the tracker
@@ -66,16 +62,4 @@ impl Tasks {
         self.abort();
         self.tracker.wait().await;
     }
-}
-
-/// Runs a task, and never finishes if the task panics.
-///
-/// The simulator's runtime answers a panic by dropping every task at once, and aborts the process
-/// if one of them wakes another as it is dropped. So the panic is kept from the runtime, and the
-/// harness learns of it from its panic hook.
-async fn freeze_on_panic<F: Future>(task: F) -> F::Output {
-    if let Ok(output) = AssertUnwindSafe(task).catch_unwind().await {
-        return output;
-    }
-    std::future::pending().await
 }

@@ -27,6 +27,9 @@ const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
 /// The administrator's credential, which every member is configured with.
 pub const ADMIN_TOKEN: &str = "the-harness-is-the-administrator";
 
+/// The id of the process whose connections bypass the fabric and its faults.
+pub const OPERATOR: u64 = 0;
+
 const ONLY_IN_SIMULATION: &str =
     "a plan for real processes has no fault that needs a fake clock or disk";
 
@@ -116,7 +119,7 @@ pub trait Cluster {
     /// An operator's client for these members. Its network does not go through the fabric.
     fn operator(&self, addresses: &[SocketAddr]) -> Admin {
         let hosts: Vec<_> = addresses.iter().map(ToString::to_string).collect();
-        let admin = Client::builder().platform(self.platform(0)).admin(&hosts.join(","));
+        let admin = Client::builder().platform(self.platform(OPERATOR)).admin(&hosts.join(","));
         admin.expect("socket addresses make a connect string").token(ADMIN_TOKEN)
     }
 
@@ -142,7 +145,7 @@ pub trait Cluster {
 
     /// The first member that claims to lead. A deposed leader may still claim that.
     async fn leader(&self) -> Option<usize> {
-        let network = self.platform(0).network;
+        let network = self.platform(OPERATOR).network;
         let probes = self
             .addresses()
             .into_iter()

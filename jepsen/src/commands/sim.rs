@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use paddock_platform::Bug;
 use parking_lot::Mutex;
 
@@ -19,10 +19,6 @@ use crate::sim;
 use crate::verdict::Validity;
 
 pub fn simulate(options: &SimOptions, bug: Option<Bug>) -> Result<Validity> {
-    ensure!(
-        cfg!(tokio_unstable),
-        "this build cannot replay a seed; build it with RUSTFLAGS=\"--cfg tokio_unstable\", as the checkout's .cargo/config.toml does"
-    );
     let jobs = options.jobs.map_or_else(thread::available_parallelism, Ok)?;
     let search = Mutex::new(Search::new(options.seed.clone()));
     // The lock is released on return, so it is not held while a seed runs.

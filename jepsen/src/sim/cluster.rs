@@ -1,16 +1,17 @@
 //! The simulated cluster, as the runner and the nemesis see it.
 
-use std::net::SocketAddr;
-use std::rc::Rc;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use paddock_platform::Platform;
 use tokio::time::sleep;
 
 use super::disk::Health;
-use super::host::{CLIENT_PORT, Command, Host, HostSettings};
+use super::host::{CLIENT_PORT, Host, HostSettings};
 use super::machine::Machine;
-use crate::cluster::{AdminReply, AdminRequest, Affliction, Cluster, Tampering};
+use super::simulation::Simulation;
+use crate::cluster::{AdminReply, AdminRequest, Affliction, Cluster, OPERATOR, Tampering};
 use crate::fabric::{Endpoint, Fabric};
 
 /// One seed in this many begins at cluster version 1, and so tests a rolling upgrade.
@@ -22,9 +23,15 @@ const TIME_TO_REFUSE_DATA: Duration = Duration::from_millis(1500);
 /// It also takes up to this many fsyncs, and crossings of a link.
 const STEPS_TO_REFUSE_DATA: u32 = 10;
 
+/// Most messages take a millisecond or two, and a few take up to this long.
+const MAX_LATENCY_MS: u64 = 10;
+
+const CLIENT_IP: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 168, 1, 1));
+
 pub struct SimulatedCluster {
+    simulation: Simulation,
     seed: u64,
-    hosts: Vec<Rc<Host>>,
+    hosts: Vec<Host>,
     addresses: Vec<SocketAddr>,
     fabric: Fabric,
     /// The machine whose clock all clients share.
@@ -32,25 +39,29 @@ pub struct SimulatedCluster {
 }
 
 impl SimulatedCluster {
-    /// Adds a host for each member to the simulation. No member is started yet.
-    pub fn new(sim: &mut turmoil::Sim<'_>, seed: u64, size: usize) -> Self {
-        let name = |member: usize| format!("member-{member}");
-        let ips: Vec<_> = (0..size).map(|member| sim.lookup(name(member))).collect();
-        let fabric = Fabric::default();
-        let mut hosts = Vec::new();
-        for member in 0..size {
-            let host = Rc::new(Host::new(HostSettings {
+    /// Makes a host for each member. No member is started yet.
+    pub fn new(simulation: &Simulation, seed: u64, size: usize) -> Self {
+        let client_machine = simulation.machine(None, CLIENT_IP, seed);
+        let dice = client_machine.clone();
+        let fabric = Fabric::with_jitter(Arc::new(move || {
+            let limit_ms = if dice.random_below(4) == 0 { MAX_LATENCY_MS } else { 2 };
+            Duration::from_millis(dice.random_below(limit_ms + 1))
+        }));
+        let ips: Vec<_> = (1..=size).map(|id| IpAddr::from([192, 168, 0, id as u8])).collect();
+        let hosts = ips.iter().enumerate().map(|(member, ip)| {
+            let own_seed = seed ^ ((member as u64 + 1) << 56);
+            let machine = simulation.machine(Some(Endpoint::Member(member)), *ip, own_seed);
+            let settings = HostSettings {
                 member,
-                seed: seed ^ ((member as u64 + 1) << 56),
                 member_ips: ips.clone(),
                 fabric: fabric.clone(),
                 begins_with_old_build: seed.is_multiple_of(SEEDS_PER_UPGRADE),
-            }));
-            hosts.push(host.clone());
-            sim.host(name(member), move || host.clone().supervise());
-        }
+            };
+            Host::new(machine, settings)
+        });
+        let hosts = hosts.collect();
         let addresses = ips.into_iter().map(|ip| SocketAddr::new(ip, CLIENT_PORT)).collect();
-        Self { seed, hosts, addresses, fabric, client_machine: Machine::new(seed) }
+        Self { simulation: simulation.clone(), seed, hosts, addresses, fabric, client_machine }
     }
 
     fn set_clock_drift(&self, member: usize, share: f64) {
@@ -71,16 +82,17 @@ impl Cluster for SimulatedCluster {
     }
 
     fn platform(&self, process: u64) -> Platform {
-        let random = Machine::new(self.seed ^ (process << 32)).platform().random;
-        Platform { random, ..self.client_machine.platform() }
+        let owner = (process != OPERATOR).then_some(Endpoint::Client(process));
+        let machine = self.simulation.machine(owner, CLIENT_IP, self.seed ^ (process << 32));
+        Platform { clock: Arc::new(self.client_machine.clone()), ..machine.platform() }
     }
 
     async fn start(&self, member: usize) {
-        self.hosts[member].send(Command::Start).await;
+        self.hosts[member].start().await;
     }
 
     async fn kill(&self, member: usize) -> bool {
-        self.hosts[member].send(Command::Kill).await == Some(AdminReply::Yes)
+        self.hosts[member].kill().await
     }
 
     fn erase(&self, member: usize) {
@@ -92,11 +104,11 @@ impl Cluster for SimulatedCluster {
     }
 
     fn pause(&self, member: usize) {
-        self.hosts[member].scheduler.shut();
+        self.hosts[member].machine.scheduler.shut();
     }
 
     fn resume(&self, member: usize) -> bool {
-        let scheduler = &self.hosts[member].scheduler;
+        let scheduler = &self.hosts[member].machine.scheduler;
         let held_back = scheduler.holds_back();
         scheduler.open();
         held_back
@@ -110,11 +122,11 @@ impl Cluster for SimulatedCluster {
             self.kill(added).await;
             self.start(added).await;
         }
-        self.hosts[member].send(Command::Admin(request)).await
+        Some(self.hosts[member].admin(request).await)
     }
 
     fn unexpected_stops(&self) -> Vec<String> {
-        self.hosts.iter().flat_map(|host| host.unexpected_stops()).collect()
+        self.hosts.iter().flat_map(Host::unexpected_stops).collect()
     }
 
     fn afflict(&self, member: usize, affliction: Affliction) {
@@ -153,11 +165,11 @@ impl Cluster for SimulatedCluster {
 
     async fn tamper(&self, member: usize, tampering: Tampering) -> bool {
         let host = &self.hosts[member];
-        let stop = match tampering {
-            Tampering::FlipBit { after_clean_stop: true } => Command::ShutDown,
-            _ => Command::Kill,
+        let was_running = match tampering {
+            Tampering::FlipBit { after_clean_stop: true } => host.shut_down().await,
+            _ => host.kill().await,
         };
-        if host.send(stop).await != Some(AdminReply::Yes) {
+        if !was_running {
             return false;
         }
         match tampering {
@@ -174,8 +186,7 @@ impl Cluster for SimulatedCluster {
         let links = (0..self.size()).map(|peer| (Endpoint::Member(member), Endpoint::Member(peer)));
         let latency = links.map(|link| self.fabric.link(link).latency()).max().unwrap_or_default();
         sleep(STEPS_TO_REFUSE_DATA * (host.disk.fsync_delay() + latency)).await;
-        // Any command makes the host notice that its server has stopped.
-        host.send(Command::Admin(AdminRequest::StateHash)).await;
+        host.check_server().await;
         if host.excuse_refusals_of_data(earlier_stops) {
             // An operator would let the other members refill the disk, or else restore a backup.
             if self.size() > 1 {

@@ -5,17 +5,17 @@
 //! an operator.
 
 use std::cell::Cell;
-use std::rc::Rc;
 use std::time::Duration;
 
+use anyhow::Result;
 use paddock_client::{Client, CreateMode};
-use paddock_platform::{Gate, Platform};
+use paddock_platform::Platform;
 use paddock_server::{Config, Server};
 use tokio::time::sleep;
 
 use super::disk::{Crash, FakeDisk, mount};
 use super::machine::Machine;
-use super::network::TCP_CAPACITY;
+use super::simulation::{Settings, Simulation};
 
 /// These writes are enough to fill the WAL's first segment and to cause two snapshots, which purge
 /// it.
@@ -25,7 +25,7 @@ const VALUE: &[u8] = &[7; 70_000];
 /// The simulated time that a snapshot and its purge need.
 const COMPACTION_TIME: Duration = Duration::from_millis(150);
 
-type Result<T> = turmoil::Result<T>;
+const TIME_LIMIT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug)]
 struct CrashPoint {
@@ -34,7 +34,7 @@ struct CrashPoint {
     crash: Crash,
 }
 
-/// A member whose disk outlives its servers. All members share one turmoil host.
+/// A member whose disk outlives its servers.
 struct TestMember {
     config: Config,
     machine: Machine,
@@ -42,7 +42,7 @@ struct TestMember {
 }
 
 impl TestMember {
-    fn new(id: u64, cluster_size: u64) -> Self {
+    fn new(simulation: &Simulation, id: u64, cluster_size: u64) -> Self {
         // Each member has a disk of its own, so none can read another's key.
         let mut config = Config::new("/data")
             .id(id)
@@ -52,8 +52,8 @@ impl TestMember {
         for peer in 1..=cluster_size {
             config = config.member(peer, format!("127.0.0.1:{}", 2880 + peer));
         }
-        let machine = Machine::new(0x100 + id);
-        let disk = FakeDisk::new(machine.clone(), Gate::default());
+        let machine = simulation.machine(None, [127, 0, 0, 1].into(), 0x100 + id);
+        let disk = FakeDisk::new(machine.clone());
         Self { config, machine, disk }
     }
 
@@ -108,14 +108,18 @@ async fn become_ready(server: &Server) -> Result<()> {
 
 /// Runs a scenario with both kinds of crash at step 0, 1, 2 and so on, for as long as the scenario
 /// says that it reached its crash point. Returns the number of steps.
-fn at_every_crash_point<F>(scenario: fn(CrashPoint) -> F) -> u64
-where
-    F: Future<Output = Result<bool>> + 'static,
-{
+fn at_every_crash_point(scenario: impl AsyncFn(Simulation, CrashPoint) -> Result<bool>) -> u64 {
+    let is_reached = |point: CrashPoint| {
+        let settings = Settings { seed: point.step, preemption: None, time_limit: TIME_LIMIT };
+        let (outcome, _) =
+            Simulation::run(&settings, async |simulation| scenario(simulation, point).await);
+        let outcome = outcome.and_then(|result| result.map_err(|error| error.to_string()));
+        outcome.unwrap_or_else(|error| panic!("{point:?}: {error}"))
+    };
     let mut step = 0;
     loop {
-        let were_reached = [Crash::Process, Crash::PowerCut]
-            .map(|crash| simulate(CrashPoint { step, crash }, scenario));
+        let were_reached =
+            [Crash::Process, Crash::PowerCut].map(|crash| is_reached(CrashPoint { step, crash }));
         if were_reached.contains(&false) {
             return step;
         }
@@ -123,30 +127,10 @@ where
     }
 }
 
-fn simulate<F>(point: CrashPoint, scenario: fn(CrashPoint) -> F) -> bool
-where
-    F: Future<Output = Result<bool>> + 'static,
-{
-    let mut sim = turmoil::Builder::new()
-        .rng_seed(point.step)
-        .tick_duration(Duration::from_millis(5))
-        .simulation_duration(Duration::from_secs(60))
-        .tcp_capacity(TCP_CAPACITY)
-        .build();
-    let was_reached = Rc::new(Cell::new(false));
-    let result = was_reached.clone();
-    sim.client("host", async move {
-        result.set(scenario(point).await?);
-        Ok(())
-    });
-    sim.run().unwrap_or_else(|error| panic!("{point:?}: {error}"));
-    was_reached.get()
-}
-
 #[test]
 fn a_single_member_restarts_unaided_with_every_acknowledged_write() {
-    let steps = at_every_crash_point(|point| async move {
-        let member = TestMember::new(1, 1);
+    let steps = at_every_crash_point(async |simulation, point| {
+        let member = TestMember::new(&simulation, 1, 1);
         let acknowledged = Cell::new(0);
         let work = async |server: &Server| {
             write_values(&member.connect(server).await?, &acknowledged).await
@@ -164,8 +148,8 @@ fn a_single_member_restarts_unaided_with_every_acknowledged_write() {
 
 #[test]
 fn a_follower_that_is_installing_a_snapshot_catches_up_unaided() {
-    let steps = at_every_crash_point(|point| async move {
-        let [first, second, laggard] = [1, 2, 3].map(|id| TestMember::new(id, 3));
+    let steps = at_every_crash_point(async |simulation, point| {
+        let [first, second, laggard] = [1, 2, 3].map(|id| TestMember::new(&simulation, id, 3));
         let first_server = first.start().await?;
         let _second_server = second.start().await?;
         // The laggard takes part in the bootstrap, and is then down while the others compact their

@@ -1,23 +1,17 @@
-//! One member's simulated host, with a supervisor that starts and stops its server on command.
-//!
-//! turmoil gives each host a runtime and an address of its own, and a server must be started inside
-//! that runtime. So the harness, which runs on another host, sends its commands through a channel.
+//! One member's simulated host, which starts and stops its server.
 
 use std::cell::{Cell, RefCell};
 use std::net::{IpAddr, SocketAddr};
-use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use paddock_platform::{Gate, Platform};
+use paddock_platform::Platform;
 use paddock_server::{Config, Server, ServerError};
-use tokio::sync::{mpsc, oneshot};
-use tokio::time::timeout;
+use tokio::sync::{Mutex, MutexGuard};
+use tokio::time::{sleep, timeout};
 
 use super::disk::{FakeDisk, INJECTED_ERROR, mount};
 use super::machine::Machine;
-use super::network::SimulatedNetwork;
 use crate::cluster::{ADMIN_TOKEN, AdminReply, AdminRequest, server_id};
 use crate::fabric::{Endpoint, Fabric};
 
@@ -32,25 +26,12 @@ const SNAPSHOT_AFTER_BYTES: u64 = 16 << 10;
 const ADVICE_TO_WIPE: &str = "`paddock` folders away";
 
 const ADMIN_TIMEOUT: Duration = Duration::from_secs(2);
-const COMMAND_QUEUE_LEN: usize = 8;
 
-/// The reply is [`AdminReply::No`] if the server is not in a state for the command.
-pub enum Command {
-    Start,
-    Kill,
-    ShutDown,
-    Admin(AdminRequest),
-}
-
-struct Envelope {
-    command: Command,
-    reply_to: oneshot::Sender<AdminReply>,
-}
+/// A killed server's tasks end, and so free its ports, when they are next scheduled.
+const EXIT_TIME: Duration = Duration::from_millis(1);
 
 pub struct HostSettings {
     pub member: usize,
-    /// The seed of this host's own random numbers.
-    pub seed: u64,
     pub member_ips: Vec<IpAddr>,
     pub fabric: Fabric,
     /// Whether the first start is of a build that has only cluster version 1. A restart upgrades
@@ -62,38 +43,63 @@ pub struct Host {
     settings: HostSettings,
     pub machine: Machine,
     pub disk: FakeDisk,
-    /// The member is paused while this gate is shut.
-    pub scheduler: Gate,
+    /// Whatever is done to the server holds this lock throughout.
+    server: Mutex<Option<Server>>,
     starts: Cell<u32>,
     unexpected_stops: RefCell<Vec<String>>,
-    commands: mpsc::Sender<Envelope>,
-    /// The other end of `commands`, until the supervisor takes it.
-    inbox: RefCell<Option<mpsc::Receiver<Envelope>>>,
 }
 
 impl Host {
-    pub fn new(settings: HostSettings) -> Self {
-        let machine = Machine::new(settings.seed);
-        let scheduler = Gate::default();
-        let (commands, inbox) = mpsc::channel(COMMAND_QUEUE_LEN);
+    pub fn new(machine: Machine, settings: HostSettings) -> Self {
         Self {
             settings,
-            disk: FakeDisk::new(machine.clone(), scheduler.clone()),
+            disk: FakeDisk::new(machine.clone()),
             machine,
-            scheduler,
+            server: Mutex::default(),
             starts: Cell::new(0),
             unexpected_stops: RefCell::default(),
-            commands,
-            inbox: RefCell::new(Some(inbox)),
         }
     }
 
-    /// Returns `None` if the supervisor is gone, which happens only when the simulation is cut
-    /// short.
-    pub async fn send(&self, command: Command) -> Option<AdminReply> {
-        let (reply_to, reply) = oneshot::channel();
-        self.commands.send(Envelope { command, reply_to }).await.ok()?;
-        reply.await.ok()
+    /// Starts the server, unless it is running.
+    pub async fn start(&self) {
+        let mut server = self.server().await;
+        if server.is_none() {
+            self.starts.update(|starts| starts + 1);
+            match Server::start(self.config()).await {
+                Ok(started) => *server = Some(started),
+                Err(error) => self.note_stop(&error),
+            }
+        }
+    }
+
+    /// Returns whether the server was running.
+    pub async fn kill(&self) -> bool {
+        let mut server = self.server().await;
+        let Some(running) = server.take() else { return false };
+        drop(running);
+        self.crash().await;
+        true
+    }
+
+    /// Returns whether the server was running.
+    pub async fn shut_down(&self) -> bool {
+        let mut server = self.server().await;
+        let Some(running) = server.take() else { return false };
+        running.shutdown().await;
+        // Even a clean stop may be followed by a power cut.
+        self.crash().await;
+        true
+    }
+
+    pub async fn admin(&self, request: AdminRequest) -> AdminReply {
+        let Some(server) = &*self.server().await else { return AdminReply::No };
+        timeout(ADMIN_TIMEOUT, request.execute(server)).await.unwrap_or(AdminReply::No)
+    }
+
+    /// Notes the cause if the server has stopped by itself.
+    pub async fn check_server(&self) {
+        drop(self.server().await);
     }
 
     pub fn runs_old_build(&self) -> bool {
@@ -111,53 +117,19 @@ impl Host {
         stops.extract_if(earlier_stops.., |stop| stop.contains(ADVICE_TO_WIPE)).count() > 0
     }
 
-    /// The host's software, which carries out the commands one at a time.
-    pub async fn supervise(self: Rc<Self>) -> turmoil::Result {
-        let mut inbox = self.inbox.take().expect("turmoil starts a host only once");
-        let mut server: Option<Server> = None;
-        while let Some(Envelope { command, reply_to }) = inbox.recv().await {
-            if let Some(error) = server.as_ref().and_then(|server| server.failed().now_or_never()) {
-                self.note_stop(&error);
-                server = None;
-                self.disk.crash();
-            }
-            let reply = self.execute(command, &mut server).await;
-            // The sender may have given up waiting.
-            reply_to.send(reply).ok();
+    async fn server(&self) -> MutexGuard<'_, Option<Server>> {
+        let mut server = self.server.lock().await;
+        if let Some(error) = server.as_ref().and_then(|server| server.failed().now_or_never()) {
+            self.note_stop(&error);
+            *server = None;
+            self.crash().await;
         }
-        Ok(())
+        server
     }
 
-    async fn execute(&self, command: Command, server: &mut Option<Server>) -> AdminReply {
-        match (command, server.take()) {
-            (Command::Start, None) => {
-                self.starts.update(|starts| starts + 1);
-                match Server::start(self.config()).await {
-                    Ok(started) => *server = Some(started),
-                    Err(error) => self.note_stop(&error),
-                }
-                AdminReply::Yes
-            }
-            (Command::Kill, Some(running)) => {
-                drop(running);
-                self.disk.crash();
-                AdminReply::Yes
-            }
-            (Command::ShutDown, Some(running)) => {
-                running.shutdown().await;
-                // Even a clean stop may be followed by a power cut.
-                self.disk.crash();
-                AdminReply::Yes
-            }
-            (Command::Admin(request), Some(running)) => {
-                let running = server.insert(running);
-                timeout(ADMIN_TIMEOUT, request.execute(running)).await.unwrap_or(AdminReply::No)
-            }
-            (_, unchanged) => {
-                *server = unchanged;
-                AdminReply::No
-            }
-        }
+    async fn crash(&self) {
+        self.disk.crash();
+        sleep(EXIT_TIME).await;
     }
 
     /// A server is right to stop for a disk error that the nemesis caused, and for no other reason.
@@ -184,11 +156,8 @@ impl Host {
         if self.runs_old_build() {
             config = config.max_cluster_version(1);
         }
-        config.platform(Platform {
-            network: fabric.network(Endpoint::Member(member), Arc::new(SimulatedNetwork), peers),
-            disk: mount(&self.disk),
-            scheduler: Some(self.scheduler.clone()),
-            ..self.machine.platform()
-        })
+        let machine = self.machine.platform();
+        let network = fabric.network(Endpoint::Member(member), machine.network.clone(), peers);
+        config.platform(Platform { network, disk: mount(&self.disk), ..machine })
     }
 }

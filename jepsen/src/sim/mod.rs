@@ -1,9 +1,9 @@
-//! Deterministic simulation: the shipped server and client on turmoil's network and scheduler, with
-//! a fake disk and fake clocks. Everything runs on one thread, and the seed decides everything.
+//! Deterministic simulation: the shipped server and client on a paused clock, with a fake network
+//! and fake disks. Everything runs on one thread, and the seed decides everything.
 //!
-//! From the top: [`driver`] steps the simulation, [`cluster`] lets the runner and the nemesis
-//! control it, a [`host`] runs one member, and [`disk`], [`machine`] and [`network`] are that
-//! member's hardware.
+//! From the top: the [`driver`] runs a plan, [`cluster`] lets the runner and the nemesis control
+//! the members, and a [`host`] runs one of them on a [`machine`] with a [`disk`]. A [`simulation`]
+//! joins its machines by a [`network`], and its [`scheduler`] orders their tasks.
 
 mod cluster;
 #[cfg(test)]
@@ -11,9 +11,15 @@ mod crash_points;
 mod disk;
 mod driver;
 mod host;
+mod log_prefix;
 #[cfg(test)]
 mod long_hold;
 mod machine;
 mod network;
+#[cfg(test)]
+mod outages;
+mod scheduler;
+mod simulation;
 
 pub use driver::{Simulated, run};
+pub use log_prefix::LogPrefix;

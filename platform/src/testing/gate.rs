@@ -8,6 +8,7 @@ use std::task::{Context, Poll, Waker, ready};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use super::Scheduler;
 use crate::network::{Reader, Stream, Writer};
 
 /// A switch that tests use to stall streams and futures.
@@ -18,9 +19,15 @@ use crate::network::{Reader, Stream, Writer};
 pub struct Gate {
     /// `None` while the gate is open. While it is shut, the tasks to wake when it opens.
     waiting: Arc<Mutex<Option<Vec<Waker>>>>,
+    scheduler: Option<Arc<dyn Scheduler>>,
 }
 
 impl Gate {
+    /// A gate for whole tasks, which run when `scheduler` says so.
+    pub fn with_scheduler(scheduler: Arc<dyn Scheduler>) -> Self {
+        Self { scheduler: Some(scheduler), ..Self::default() }
+    }
+
     /// Holds traffic back.
     pub fn shut(&self) {
         self.waiting.lock().get_or_insert_default();
@@ -54,7 +61,14 @@ impl Gate {
         mut future: F,
     ) -> impl Future<Output = F::Output> + use<F> {
         let gate = self.clone();
+        let mut adopted = None;
         std::future::poll_fn(move |cx| {
+            let mut waker = cx.waker();
+            if let Some(scheduler) = &gate.scheduler {
+                waker = adopted.get_or_insert_with(|| scheduler.adopt(waker.clone()));
+                scheduler.enter();
+            }
+            let cx = &mut Context::from_waker(waker);
             ready!(gate.poll_open(cx));
             Pin::new(&mut future).poll(cx)
         })

@@ -107,23 +107,15 @@ struct State {
 #[derive(Clone)]
 pub struct FakeDisk {
     state: Arc<Mutex<State>>,
-    machine: Machine,
-    /// The gate that pauses the disk's member, and so its I/O threads.
-    pub(super) scheduler: Gate,
+    pub(super) machine: Machine,
     stall: Gate,
     job_time_limit_ms: u64,
 }
 
 impl FakeDisk {
-    pub fn new(machine: Machine, scheduler: Gate) -> Self {
+    pub fn new(machine: Machine) -> Self {
         let job_time_limit_ms = JOB_TIME_LIMITS_MS[machine.random_index(JOB_TIME_LIMITS_MS.len())];
-        Self {
-            state: Arc::default(),
-            machine,
-            scheduler,
-            stall: Gate::default(),
-            job_time_limit_ms,
-        }
+        Self { state: Arc::default(), machine, stall: Gate::default(), job_time_limit_ms }
     }
 
     pub fn set_health(&self, health: Health) {

@@ -63,10 +63,10 @@ impl FakeWorker {
 impl Worker for FakeWorker {
     fn submit(&self, job: Job) {
         self.queue.lock().push_back(job);
-        tokio::spawn(self.disk.scheduler.hold(Box::pin(self.clone().run_next_job())));
+        tokio::spawn(self.disk.machine.scheduler.hold(Box::pin(self.clone().run_next_job())));
     }
 
-    /// A fake file closes at once, and may be dropped when its host has no runtime any more.
+    /// A fake file closes at once, and may be dropped when the simulation has no runtime any more.
     fn dispose(&self, _: Box<dyn Send>) {}
 
     fn stop(&self) -> BoxFuture<'_, ()> {

@@ -18,7 +18,7 @@
 //! | 5 | `workloads`, `nemesis` | generators and clients, and faults |
 //! | 4 | `stock_client` | a client that behaves as ZooKeeper's own do |
 //! | 3 | `process`, `checkers` | one sequential actor, and the rules for a history |
-//! | 2 | `recorder`, `verdict`, `cluster` | recording, judging, and what a run needs of a cluster |
+//! | 2 | `recorder`, `verdict`, `cluster`, `world` | recording, judging, what a run needs of a cluster, and its conditions |
 //! | 1 | `history`, `fabric`, `timing`, `panics` | events, breakable links, shared limits, failed assertions |
 
 mod analysis;
@@ -41,6 +41,7 @@ mod stock_client;
 mod timing;
 mod verdict;
 mod workloads;
+mod world;
 
 use std::process::ExitCode;
 

@@ -17,6 +17,7 @@ use strum::VariantArray;
 use crate::nemesis::FaultKind;
 use crate::plan::{Plan, System};
 use crate::workloads::{self, Category, Workload};
+use crate::world::World;
 
 /// A history is kept in memory, so a run's length needs a limit.
 const ALLOWED_TIMES: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_hours(2);
@@ -120,7 +121,8 @@ impl SimOptions {
         let fault_count = rng.random_range(MIN_FAULTS_PER_SEED..=FaultKind::VARIANTS.len());
         let faults = FaultKind::VARIANTS.sample(&mut rng, fault_count).copied().collect();
         let members = if rng.random_ratio(1, 5) { 5 } else { 3 };
-        self.common.plan(System::Paddock, seed, Defaults { members, workloads, faults })
+        let plan = self.common.plan(System::Paddock, seed, Defaults { members, workloads, faults });
+        Plan { world: World::draw(seed, plan.members), ..plan }
     }
 }
 
@@ -185,6 +187,7 @@ impl CommonOptions {
             pace: self.pace,
             workloads,
             faults: if self.fault.is_empty() { defaults.faults } else { self.fault.clone() },
+            world: World::default(),
         }
     }
 }

@@ -6,6 +6,7 @@ use paddock_platform::Bug;
 
 use crate::nemesis::FaultKind;
 use crate::workloads::Workload;
+use crate::world::World;
 
 /// The server that the members run.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,12 +28,22 @@ pub struct Plan {
     pub pace: Duration,
     pub workloads: Vec<&'static Workload>,
     pub faults: Vec<FaultKind>,
+    /// It follows from the seed and the number of members, so no option has to repeat it.
+    pub world: World,
 }
 
 impl Plan {
     /// Whether the run checks how soon service returns. The bound is Paddock's own.
     pub fn has_probes(&self) -> bool {
         self.system == System::Paddock && !self.faults.is_empty()
+    }
+
+    /// All that a seed has decided before its simulation begins.
+    pub fn describe_world(&self) -> String {
+        let Self { seed, members, world, .. } = self;
+        let faults: Vec<_> = self.faults.iter().map(FaultKind::to_string).collect();
+        let faults = format!("  {:<18}{}", "faults", faults.join(", "));
+        format!("The world of seed {seed} has {members} member(s), and:\n{world}{faults}\n")
     }
 
     /// The command-line options that give this plan, whatever the defaults are.

@@ -19,7 +19,8 @@ use tokio::time::sleep;
 
 use crate::history::{Event, EventType};
 use crate::recorder::Recorder;
-use crate::timing::{OPERATION_DEADLINE, SESSION_TIMEOUT};
+use crate::timing::OPERATION_DEADLINE;
+use crate::world::World;
 
 const RETRY_DELAY: Duration = Duration::from_millis(50);
 
@@ -36,6 +37,10 @@ pub struct Process {
     pub hosts: Vec<String>,
     /// The mean think time between operations.
     pub pace: Duration,
+    pub world: World,
+    /// The timeout with which this process opens its sessions. Other processes may have others, up
+    /// to [`World::longest_session_timeout`].
+    pub session_timeout: Duration,
     /// The factor on the session timeout and the deadline of this process's Rust client.
     pub patience: u32,
     pub rng: RefCell<SmallRng>,
@@ -70,6 +75,11 @@ impl Process {
         limit.mul_f64(self.rng.borrow_mut().random())
     }
 
+    /// One of the world's session timeouts.
+    pub fn random_session_timeout(&self) -> Duration {
+        self.world.session_timeouts[self.random_index(self.world.session_timeouts.len())]
+    }
+
     /// True with a probability of 1/`n`.
     pub fn one_in(&self, n: u64) -> bool {
         self.random_below(n) == 0
@@ -80,7 +90,7 @@ impl Process {
         let builder = Client::builder()
             .platform(self.platform.clone())
             .label(self.id.to_string())
-            .session_timeout(self.patience * SESSION_TIMEOUT)
+            .session_timeout(self.patience * self.session_timeout)
             .deadline(self.patience * OPERATION_DEADLINE);
         let hosts = self.hosts.join(",");
         retry(async || builder.clone().connect(&hosts).await).await

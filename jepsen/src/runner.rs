@@ -26,7 +26,7 @@ use crate::panics;
 use crate::plan::{Plan, System};
 use crate::process::Process;
 use crate::recorder::Recorder;
-use crate::timing::{MAX_STRETCH, PATIENCE, RECOVERY_LIMIT};
+use crate::timing::{MAX_STRETCH, PATIENCE, RECOVERY_LIMIT, USUAL_SESSION_TIMEOUT};
 use crate::verdict::{NamedVerdict, Verdict, violation};
 use crate::workloads::{PROBES, Workload};
 
@@ -154,6 +154,12 @@ impl<C: Cluster> ProcessFactory<'_, C> {
             platform: Platform { network, scheduler, ..machine },
             hosts,
             pace: self.plan.pace,
+            world: self.plan.world.clone(),
+            session_timeout: if is_patient {
+                USUAL_SESSION_TIMEOUT
+            } else {
+                self.plan.world.session_timeout_of(id)
+            },
             patience: if is_patient { PATIENCE } else { 1 },
             rng: RefCell::new(SmallRng::seed_from_u64(self.plan.seed ^ (id << 40))),
         }

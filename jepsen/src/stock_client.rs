@@ -10,7 +10,6 @@ use paddock_testkit::{Encoded, Frame, RawClient};
 use tokio::time::timeout;
 
 use crate::process::Process;
-use crate::timing::SESSION_TIMEOUT;
 
 #[derive(Default)]
 pub struct StockClient {
@@ -35,12 +34,24 @@ impl StockClient {
         self.session.session
     }
 
+    /// The timeout that the server last granted. A resume may have lengthened it.
+    pub fn session_timeout(&self) -> Duration {
+        Duration::from_millis(self.session.timeout_ms as u64)
+    }
+
     /// Tries one member, unless there is a connection already.
     pub async fn connect(&mut self, process: &Process) -> Result<(), Failure> {
         if self.connection.is_some() {
             return Ok(());
         }
-        let Ok(Ok(connection)) = timeout(connect_timeout(), self.handshake(process)).await else {
+        let is_resume = self.session.timeout_ms > 0;
+        let wanted = if is_resume && process.world.resumes_change_timeout {
+            process.random_session_timeout()
+        } else {
+            process.session_timeout
+        };
+        let handshake = self.handshake(process, wanted);
+        let Ok(Ok(connection)) = timeout(connect_timeout(wanted), handshake).await else {
             return Err(Failure::NotConnected);
         };
         if connection.session.timeout_ms <= 0 {
@@ -56,20 +67,21 @@ impl StockClient {
     /// the last request's reply.
     pub async fn call(&mut self, requests: &[Vec<u8>]) -> Result<Vec<Frame>, Failure> {
         let mut connection = self.connection.take().ok_or(Failure::NotConnected)?;
+        let patience = read_timeout(self.session_timeout());
         let exchange = self.exchange(&mut connection, requests);
-        let Ok(Ok(frames)) = timeout(read_timeout(), exchange).await else {
+        let Ok(Ok(frames)) = timeout(patience, exchange).await else {
             return Err(Failure::ConnectionLost);
         };
         self.connection = Some(connection);
         Ok(frames)
     }
 
-    async fn handshake(&self, process: &Process) -> io::Result<RawClient> {
+    async fn handshake(&self, process: &Process, wanted: Duration) -> io::Result<RawClient> {
         let host = &process.hosts[process.random_index(process.hosts.len())];
         let stream = process.platform.network.dial(host).await?;
         let request = ConnectRequest {
             last_zxid_seen: self.last_zxid,
-            timeout_ms: SESSION_TIMEOUT.as_millis() as i32,
+            timeout_ms: wanted.as_millis() as i32,
             session: self.session.session,
             password: self.session.password,
             ..ConnectRequest::default()
@@ -99,11 +111,11 @@ impl StockClient {
 }
 
 /// The Java client gives each of three servers this long.
-fn connect_timeout() -> Duration {
-    SESSION_TIMEOUT / 3
+fn connect_timeout(session_timeout: Duration) -> Duration {
+    session_timeout / 3
 }
 
 /// The Java client drops a connection that has been silent for this long.
-fn read_timeout() -> Duration {
-    SESSION_TIMEOUT * 2 / 3
+fn read_timeout(session_timeout: Duration) -> Duration {
+    session_timeout * 2 / 3
 }

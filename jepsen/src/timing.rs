@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-/// A client's session timeout. It is short, so that faults outlast it and sessions really
-/// expire.
-pub const SESSION_TIMEOUT: Duration = Duration::from_secs(2);
+/// The session timeout of real runs, and of histories that name none. A simulation draws its own,
+/// so a workload asks its process or its stock client, and records what its checker must know.
+pub const USUAL_SESSION_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// How long a client waits for one operation. It is short, so that some outcomes are unknown.
 pub const OPERATION_DEADLINE: Duration = Duration::from_millis(1500);

@@ -2,7 +2,7 @@
 //! answered ping was sent, unless the session is closed. It never outlives its session.
 //!
 //! Each session creates one znode, which is named after it, and its operations have it as their
-//! key.
+//! key. The value of a `ping` is the session's timeout in milliseconds, or null for the usual one.
 //!
 //! **Why the check is sound:** a `list` is linearizable, so it shows the znodes at some moment
 //! between its invocation and its completion. The checker always takes the moment that favours the
@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use super::select::{final_read, successes};
 use crate::history::{NO_KEY, Operation};
-use crate::timing::{MAX_CLOCK_DRIFT, SESSION_TIMEOUT};
+use crate::timing::{MAX_CLOCK_DRIFT, USUAL_SESSION_TIMEOUT};
 use crate::verdict::{Verdict, violation};
 
 /// A successful `list`.
@@ -75,7 +75,9 @@ fn check_znode_does_not_go_early(session: &Session<'_>, listings: &[Listing<'_>]
         .operations
         .iter()
         .any(|operation| operation.f == "close" && operation.invoked < gone_by);
-    let shortest_timeout = SESSION_TIMEOUT.div_f64(1.0 + MAX_CLOCK_DRIFT);
+    let timeout_ms: Option<u64> = last_ping.input()?;
+    let timeout = timeout_ms.map_or(USUAL_SESSION_TIMEOUT, Duration::from_millis);
+    let shortest_timeout = timeout.div_f64(1.0 + MAX_CLOCK_DRIFT);
     if !may_have_closed && gone_by.time() < last_ping.invoked.time() + shortest_timeout {
         let reason = "a node went within a timeout of an answered ping";
         return violation(reason, [create, last_ping, listing.operation]);

@@ -43,6 +43,7 @@ pub fn simulate(options: &SimOptions, bug: Option<Bug>) -> Result<Validity> {
     let validity = worst.analysis.validity();
     // If many seeds all passed, none of them deserves a report more than another.
     if validity != Validity::Valid || search.results.len() == 1 {
+        println!("{}", worst.plan.describe_world());
         let output = Output::create(&options.common.out, "sim", &worst.plan, bug)?;
         output.write(&worst.events, &worst.analysis)?;
     }

@@ -10,7 +10,7 @@ use super::neighbour::Load;
 use crate::cluster::{AdminRequest, Affliction, Cluster, Tampering};
 use crate::fabric::{Direction, Endpoint};
 use crate::process::Process;
-use crate::timing::{MAX_CLOCK_DRIFT, SESSION_TIMEOUT};
+use crate::timing::{MAX_CLOCK_DRIFT, USUAL_SESSION_TIMEOUT};
 
 const MAX_DELAY: Duration = Duration::from_millis(150);
 const MAX_CONGESTION_DELAY: Duration = Duration::from_millis(40);
@@ -31,7 +31,8 @@ pub fn duration(kind: FaultKind, process: &Process) -> Duration {
     if kind.lane().is_long() || (kind == FaultKind::StalledSyncs && process.one_in(4)) {
         return MIN_LONG_FAULT + process.random_time(2 * MIN_LONG_FAULT);
     }
-    let scales = [SESSION_TIMEOUT / 10, SESSION_TIMEOUT, 3 * SESSION_TIMEOUT];
+    let timeout = process.random_session_timeout();
+    let scales = [timeout / 10, timeout, 3 * timeout];
     let scale = scales[process.random_index(scales.len())];
     process.random_time(scale)
 }
@@ -39,7 +40,7 @@ pub fn duration(kind: FaultKind, process: &Process) -> Duration {
 /// Some clusters bootstrap on slow disks or far links, and the others meet them unprepared.
 pub fn first_quiet_time(lane: Lane, process: &Process) -> Duration {
     if !lane.is_long() {
-        process.random_time(SESSION_TIMEOUT)
+        process.random_time(USUAL_SESSION_TIMEOUT)
     } else if process.one_in(5) {
         Duration::ZERO
     } else {
@@ -49,7 +50,7 @@ pub fn first_quiet_time(lane: Lane, process: &Process) -> Duration {
 
 /// A longer fault needs a longer recovery, or the workloads would get little done.
 pub fn quiet_time(fault_time: Duration, process: &Process) -> Duration {
-    process.random_time(SESSION_TIMEOUT + 2 * fault_time)
+    process.random_time(USUAL_SESSION_TIMEOUT + 2 * fault_time)
 }
 
 pub async fn fault(

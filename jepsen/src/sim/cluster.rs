@@ -23,9 +23,6 @@ const TIME_TO_REFUSE_DATA: Duration = Duration::from_millis(1500);
 /// It also takes up to this many fsyncs, and crossings of a link.
 const STEPS_TO_REFUSE_DATA: u32 = 10;
 
-/// Most messages take a millisecond or two, and a few take up to this long.
-const MAX_LATENCY_MS: u64 = 10;
-
 const CLIENT_IP: IpAddr = IpAddr::V4(Ipv4Addr::new(192, 168, 1, 1));
 
 pub struct SimulatedCluster {
@@ -42,11 +39,7 @@ impl SimulatedCluster {
     /// Makes a host for each member. No member is started yet.
     pub fn new(simulation: &Simulation, seed: u64, size: usize) -> Self {
         let client_machine = simulation.machine(None, CLIENT_IP, seed);
-        let dice = client_machine.clone();
-        let fabric = Fabric::with_jitter(Arc::new(move || {
-            let limit_ms = if dice.random_below(4) == 0 { MAX_LATENCY_MS } else { 2 };
-            Duration::from_millis(dice.random_below(limit_ms + 1))
-        }));
+        let fabric = Fabric::with_jitter(client_machine.jitter(simulation.world.latency));
         let ips: Vec<_> = (1..=size).map(|id| IpAddr::from([192, 168, 0, id as u8])).collect();
         let hosts = ips.iter().enumerate().map(|(member, ip)| {
             let own_seed = seed ^ ((member as u64 + 1) << 56);
@@ -55,6 +48,7 @@ impl SimulatedCluster {
                 member,
                 member_ips: ips.clone(),
                 fabric: fabric.clone(),
+                world: simulation.world.clone(),
                 begins_with_old_build: seed.is_multiple_of(SEEDS_PER_UPGRADE),
             };
             Host::new(machine, settings)

@@ -16,6 +16,7 @@ use tokio::time::sleep;
 use super::disk::{Crash, FakeDisk, mount};
 use super::machine::Machine;
 use super::simulation::{Settings, Simulation};
+use crate::world::World;
 
 /// These writes are enough to fill the WAL's first segment and to cause two snapshots, which purge
 /// it.
@@ -53,7 +54,7 @@ impl TestMember {
             config = config.member(peer, format!("127.0.0.1:{}", 2880 + peer));
         }
         let machine = simulation.machine(None, [127, 0, 0, 1].into(), 0x100 + id);
-        let disk = FakeDisk::new(machine.clone());
+        let disk = FakeDisk::new(machine.clone(), simulation.world.disk_job_time_of(0));
         Self { config, machine, disk }
     }
 
@@ -110,7 +111,8 @@ async fn become_ready(server: &Server) -> Result<()> {
 /// says that it reached its crash point. Returns the number of steps.
 fn at_every_crash_point(scenario: impl AsyncFn(Simulation, CrashPoint) -> Result<bool>) -> u64 {
     let is_reached = |point: CrashPoint| {
-        let settings = Settings { seed: point.step, preemption: None, time_limit: TIME_LIMIT };
+        let settings =
+            Settings { seed: point.step, world: World::default(), time_limit: TIME_LIMIT };
         let (outcome, _) =
             Simulation::run(&settings, async |simulation| scenario(simulation, point).await);
         let outcome = outcome.and_then(|result| result.map_err(|error| error.to_string()));

@@ -7,7 +7,6 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use super::cluster::SimulatedCluster;
-use super::scheduler::Preemption;
 use super::simulation::{Settings, Simulation};
 use crate::cluster::Cluster;
 use crate::plan::Plan;
@@ -19,8 +18,6 @@ use crate::verdict::{NamedVerdict, violation};
 /// How long a simulation may go on after its plan's time. The runner's own limits end it sooner.
 const MAX_OVERTIME: Duration = Duration::from_secs(600);
 
-const PREEMPTION: Preemption = Preemption { one_in: 200, max_time: Duration::from_millis(20) };
-
 pub struct Simulated {
     pub record: Record,
     /// How much simulated time passed.
@@ -30,7 +27,7 @@ pub struct Simulated {
 pub fn run(plan: &Plan) -> Simulated {
     let settings = Settings {
         seed: plan.seed,
-        preemption: Some(PREEMPTION),
+        world: plan.world.clone(),
         time_limit: MAX_STRETCH * plan.time + MAX_OVERTIME,
     };
     let recorder = OnceCell::new();

@@ -14,13 +14,10 @@ use super::disk::{FakeDisk, INJECTED_ERROR, mount};
 use super::machine::Machine;
 use crate::cluster::{ADMIN_TOKEN, AdminReply, AdminRequest, server_id};
 use crate::fabric::{Endpoint, Fabric};
+use crate::world::World;
 
 pub const CLIENT_PORT: u16 = 2181;
 const PEER_PORT: u16 = 2888;
-
-/// The threshold is tiny, so that even a short run compacts its log and sends snapshots to
-/// followers.
-const SNAPSHOT_AFTER_BYTES: u64 = 16 << 10;
 
 /// This advice is part of every error with which a member refuses its data.
 const ADVICE_TO_WIPE: &str = "`paddock` folders away";
@@ -34,6 +31,7 @@ pub struct HostSettings {
     pub member: usize,
     pub member_ips: Vec<IpAddr>,
     pub fabric: Fabric,
+    pub world: World,
     /// Whether the first start is of a build that has only cluster version 1. A restart upgrades
     /// it.
     pub begins_with_old_build: bool,
@@ -52,8 +50,8 @@ pub struct Host {
 impl Host {
     pub fn new(machine: Machine, settings: HostSettings) -> Self {
         Self {
+            disk: FakeDisk::new(machine.clone(), settings.world.disk_job_time_of(settings.member)),
             settings,
-            disk: FakeDisk::new(machine.clone()),
             machine,
             server: Mutex::default(),
             starts: Cell::new(0),
@@ -147,8 +145,8 @@ impl Host {
             .client_address(format!("0.0.0.0:{CLIENT_PORT}"))
             .allow_unauthenticated_peers()
             .admin_token(ADMIN_TOKEN)
-            .four_letter_words(["*"])
-            .snapshot_after_bytes(SNAPSHOT_AFTER_BYTES);
+            .four_letter_words(["*"]);
+        config = self.settings.world.configure(config);
         let peers: Vec<_> = member_ips.iter().map(|ip| SocketAddr::new(*ip, PEER_PORT)).collect();
         for (peer, address) in peers.iter().enumerate() {
             config = config.member(server_id(peer), address.to_string());

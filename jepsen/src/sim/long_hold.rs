@@ -10,10 +10,11 @@ use super::driver;
 use crate::history;
 use crate::plan::{Plan, System};
 use crate::process::Process;
-use crate::timing::SESSION_TIMEOUT;
+use crate::timing::USUAL_SESSION_TIMEOUT;
 use crate::workloads::{Category, Workload};
+use crate::world::World;
 
-const HOLD_TIME: Duration = SESSION_TIMEOUT.saturating_mul(100);
+const HOLD_TIME: Duration = USUAL_SESSION_TIMEOUT.saturating_mul(100);
 const CONTENDERS: u64 = 21;
 
 /// The contenders arrive this far apart, so that they queue in the order of their indexes.
@@ -39,7 +40,7 @@ async fn contend(process: &Process) {
     let scheduler = Gate::default();
     let client = Client::builder()
         .platform(Platform { scheduler: Some(scheduler.clone()), ..process.platform.clone() })
-        .session_timeout(SESSION_TIMEOUT)
+        .session_timeout(USUAL_SESSION_TIMEOUT)
         .connect(&process.hosts.join(","))
         .await
         .unwrap();
@@ -76,6 +77,7 @@ fn waiters_outlast_a_hundred_timeouts_and_the_dead_ones_together_cost_one() {
         pace: HOLD_TIME,
         workloads: vec![&LONG_HOLD],
         faults: Vec::new(),
+        world: World::default(),
     };
     let record = driver::run(&plan).record;
     assert!(record.verdicts.iter().all(|named| named.verdict.is_ok()), "{:?}", record.verdicts);
@@ -87,5 +89,8 @@ fn waiters_outlast_a_hundred_timeouts_and_the_dead_ones_together_cost_one() {
     assert_eq!(granted, survivors);
 
     let delay = grants.last().unwrap().completed.time() - HOLD_TIME;
-    assert!((SESSION_TIMEOUT / 2..SESSION_TIMEOUT * 3 / 2).contains(&delay), "{delay:?}");
+    assert!(
+        (USUAL_SESSION_TIMEOUT / 2..USUAL_SESSION_TIMEOUT * 3 / 2).contains(&delay),
+        "{delay:?}"
+    );
 }

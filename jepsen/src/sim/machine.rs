@@ -9,6 +9,8 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use tokio::time::Instant;
 
+use crate::fabric::Jitter;
+
 /// The wall-clock time at which every simulation begins, since the Unix epoch.
 const START_TIME: Duration = Duration::from_secs(1_800_000_000);
 
@@ -76,6 +78,15 @@ impl Machine {
 
     pub fn set_wall_clock_offset(&self, millis: i64) {
         self.state.lock().wall_clock_offset_ms = millis;
+    }
+
+    /// Draws latencies of which most are up to `usual`, and a quarter up to five times that.
+    pub fn jitter(&self, usual: Duration) -> Jitter {
+        let dice = self.clone();
+        Arc::new(move || {
+            let limit = if dice.random_below(4) == 0 { 5 * usual } else { usual };
+            Duration::from_millis(dice.random_below(limit.as_millis() as u64 + 1))
+        })
     }
 
     pub fn random_below(&self, limit: u64) -> u64 {

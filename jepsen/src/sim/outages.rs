@@ -10,6 +10,7 @@ use super::cluster::SimulatedCluster;
 use super::simulation::{Settings, Simulation};
 use crate::cluster::{Cluster, OPERATOR};
 use crate::fabric::Endpoint;
+use crate::world::World;
 
 const SIZE: usize = 3;
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -20,7 +21,7 @@ fn wait_during(
     slow_down: impl Fn(&SimulatedCluster, usize),
     outage: impl AsyncFnOnce(&SimulatedCluster, usize),
 ) -> Duration {
-    let settings = Settings { seed: 1, preemption: None, time_limit: 5 * PATIENCE };
+    let settings = Settings { seed: 1, world: World::default(), time_limit: 5 * PATIENCE };
     let (wait, _) = Simulation::run(&settings, async |simulation| {
         let cluster = SimulatedCluster::new(&simulation, settings.seed, SIZE);
         join_all((0..SIZE).map(|member| cluster.start(member))).await;

@@ -12,7 +12,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 use std::task::{Wake, Waker};
-use std::time::Duration;
 
 use paddock_platform::{Gate, Scheduler};
 use parking_lot::Mutex;
@@ -23,6 +22,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use crate::fabric::Endpoint;
+use crate::world::Preemption;
 
 /// Time passes only when every task waits. So this many turns in a row at one instant mean that
 /// some tasks would spin for ever.
@@ -35,13 +35,6 @@ thread_local! {
 /// The endpoint whose task was last polled on this thread, or `None` if that was the harness's own.
 pub fn running() -> Option<Endpoint> {
     RUNNING.get()
-}
-
-/// How often the dispatcher holds back a task that is ready, and for how long.
-#[derive(Clone, Copy, Debug)]
-pub struct Preemption {
-    pub one_in: u32,
-    pub max_time: Duration,
 }
 
 /// Clones are the same dispatcher.

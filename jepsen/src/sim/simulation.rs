@@ -12,9 +12,10 @@ use tokio::time::{Instant, timeout};
 
 use super::machine::Machine;
 use super::network::MemoryNetwork;
-use super::scheduler::{Dispatcher, Preemption};
+use super::scheduler::Dispatcher;
 use crate::fabric::Endpoint;
 use crate::panics;
+use crate::world::World;
 
 thread_local! {
     static BEGAN: Cell<Option<Instant>> = const { Cell::new(None) };
@@ -27,7 +28,7 @@ pub fn elapsed() -> Duration {
 
 pub struct Settings {
     pub seed: u64,
-    pub preemption: Option<Preemption>,
+    pub world: World,
     /// The simulation is cut short after this much simulated time.
     pub time_limit: Duration,
 }
@@ -35,6 +36,7 @@ pub struct Settings {
 /// What the machines of one simulation share. Clones are the same simulation.
 #[derive(Clone)]
 pub struct Simulation {
+    pub world: World,
     dispatcher: Dispatcher,
     network: MemoryNetwork,
 }
@@ -61,11 +63,16 @@ impl Simulation {
         settings: &Settings,
         scenario: impl AsyncFnOnce(Self) -> T,
     ) -> (Result<T, String>, Duration) {
-        let Settings { seed, preemption, time_limit } = *settings;
+        let Settings { seed, ref world, time_limit } = *settings;
+        let preemption = world.preemption;
         BEGAN.set(Some(Instant::now()));
         let dispatcher = Dispatcher::default();
         let gate = dispatcher.gate(None);
-        let simulation = Self { dispatcher: dispatcher.clone(), network: MemoryNetwork::default() };
+        let simulation = Self {
+            world: world.clone(),
+            dispatcher: dispatcher.clone(),
+            network: MemoryNetwork::default(),
+        };
         tokio::spawn(async move { dispatcher.run(seed, preemption).await });
 
         let scenario = gate.hold(Box::pin(AssertUnwindSafe(scenario(simulation)).catch_unwind()));

@@ -10,7 +10,6 @@ use super::workload::{Category, Workload};
 use crate::checkers::lock::{Request, check};
 use crate::history::NO_KEY;
 use crate::process::{Process, retry};
-use crate::timing::SESSION_TIMEOUT;
 
 pub const FAIR_LOCK: Workload = Workload {
     name: "fair-lock",
@@ -109,7 +108,8 @@ fn generate(process: &Process, recipe: Recipe) -> Op {
     let max_wait =
         if process.one_in(3) { process.random_time(4 * process.pace) } else { Duration::MAX };
     // Some holds outlast a session timeout, so that a holder is still there when a fault strikes.
-    let max_hold_time = if process.one_in(20) { 2 * SESSION_TIMEOUT } else { 2 * process.pace };
+    let max_hold_time =
+        if process.one_in(20) { 2 * process.session_timeout } else { 2 * process.pace };
     let hold_time = process.random_time(max_hold_time);
     let downgrades = recipe == Recipe::ReadWrite && process.one_in(3) && !shared;
     Op::Contend(Attempt { shared, max_wait, hold_time, downgrades })

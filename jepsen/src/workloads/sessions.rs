@@ -15,7 +15,6 @@ use crate::checkers;
 use crate::history::NO_KEY;
 use crate::process::{Process, retry};
 use crate::stock_client::{Failure, StockClient};
-use crate::timing::SESSION_TIMEOUT;
 
 pub const SESSIONS: Workload = Workload {
     name: "sessions",
@@ -66,7 +65,7 @@ async fn run(process: &Process) {
 /// gone.
 async fn final_read(process: &Process) {
     let client = process.connect().await;
-    sleep(3 * SESSION_TIMEOUT).await;
+    sleep(3 * process.world.longest_session_timeout()).await;
     let invocation = process.invoke("final", NO_KEY, ());
     invocation.ok(retry(async || list_sessions(process, &client).await).await);
 }
@@ -89,7 +88,7 @@ async fn run_one_session(process: &Process, pings: Pings) {
             return;
         }
         perform(process, &mut client, session, op).await;
-        sleep(generate_silence(process, pings)).await;
+        sleep(generate_silence(process, pings, client.session_timeout())).await;
         if !process.recorder.is_running() {
             return;
         }
@@ -106,10 +105,10 @@ fn generate_session(process: &Process) -> Vec<Op> {
     ops
 }
 
-fn generate_silence(process: &Process, pings: Pings) -> Duration {
-    let jitter = process.random_time(SESSION_TIMEOUT / 4);
+fn generate_silence(process: &Process, pings: Pings, timeout: Duration) -> Duration {
+    let jitter = process.random_time(timeout / 4);
     let is_late = process.one_in(4) && pings == Pings::SometimesLate;
-    if is_late { SESSION_TIMEOUT * 7 / 8 + jitter } else { jitter }
+    if is_late { timeout * 7 / 8 + jitter } else { jitter }
 }
 
 async fn perform(process: &Process, client: &mut StockClient, session: u64, op: Op) {
@@ -118,7 +117,7 @@ async fn perform(process: &Process, client: &mut StockClient, session: u64, op: 
         Op::Ping => OpCode::PING.to_bytes(),
         Op::Close => Write::CloseSession(()).to_bytes(),
     };
-    let invocation = process.invoke(op.into(), session, ());
+    let invocation = process.invoke(op.into(), session, client.session_timeout().as_millis());
     match client.call(&[request]).await {
         Ok(frames) if frames.iter().all(|frame| frame.header.code == 0) => invocation.ok(()),
         Ok(_) => invocation.fail("refused"),

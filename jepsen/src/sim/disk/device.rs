@@ -16,10 +16,6 @@ use crate::sim::machine::Machine;
 /// This text is part of every error that the disk makes up.
 pub const INJECTED_ERROR: &str = "simulated disk fault";
 
-/// A disk's speed is one of these limits on the time that a job takes. A slow disk widens the gap
-/// between a write and its fsync.
-const JOB_TIME_LIMITS_MS: [u64; 3] = [2, 8, 40];
-
 /// In a crash, fewer steps than this still reach the disk.
 const CRASH_STEP_LIMIT: u64 = 5;
 
@@ -113,8 +109,8 @@ pub struct FakeDisk {
 }
 
 impl FakeDisk {
-    pub fn new(machine: Machine) -> Self {
-        let job_time_limit_ms = JOB_TIME_LIMITS_MS[machine.random_index(JOB_TIME_LIMITS_MS.len())];
+    pub fn new(machine: Machine, job_time_limit: Duration) -> Self {
+        let job_time_limit_ms = job_time_limit.as_millis() as u64;
         Self { state: Arc::default(), machine, stall: Gate::default(), job_time_limit_ms }
     }
 

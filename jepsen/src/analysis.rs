@@ -23,7 +23,7 @@ pub struct Limits {
 }
 
 pub struct Analysis {
-    operations: Vec<Operation>,
+    pub operations: Vec<Operation>,
     pub verdicts: Vec<NamedVerdict>,
     /// The times for which the probes waited while service was expected.
     pub waits: Vec<Wait>,

@@ -14,7 +14,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use strum::VariantArray;
 
-use crate::nemesis::FaultKind;
+use crate::nemesis::{FaultKind, Selection};
 use crate::plan::{Plan, System};
 use crate::workloads::{self, Category, Workload};
 use crate::world::World;
@@ -81,10 +81,14 @@ impl RunOptions {
         if let Some(kind) = self.common.fault.iter().find(|kind| !is_possible(kind)) {
             bail!("the fault {kind} is not possible with these processes; `sim` has them all");
         }
+        let needs_simulation = |one: &&&Workload| one.category == Category::SimulationOnly;
+        if let Some(workload) = self.common.workload.iter().find(needs_simulation) {
+            bail!("the workload {} runs only in `sim`", workload.name);
+        }
         let runs_by_default = |workload: &&Workload| match workload.category {
             Category::Portable => true,
             Category::PaddockOnly => system == System::Paddock,
-            Category::Control => false,
+            Category::SimulationOnly | Category::Control => false,
         };
         let defaults = Defaults {
             members: 3,
@@ -106,6 +110,12 @@ pub struct SimOptions {
     /// How many seeds run at once. The default is one for each core
     #[arg(long)]
     pub jobs: Option<NonZeroUsize>,
+    /// After a violation, try at most this many smaller runs of its seed. 0 tries none
+    #[arg(long, value_name = "RUNS", default_value_t = 200)]
+    pub shrink: usize,
+    /// Inject only these of the seed's faults, such as kill-one:3,halves:1, or none
+    #[arg(long, value_name = "FAULTS")]
+    pub only: Option<Selection>,
 }
 
 impl SimOptions {
@@ -122,7 +132,7 @@ impl SimOptions {
         let faults = FaultKind::VARIANTS.sample(&mut rng, fault_count).copied().collect();
         let members = if rng.random_ratio(1, 5) { 5 } else { 3 };
         let plan = self.common.plan(System::Paddock, seed, Defaults { members, workloads, faults });
-        Plan { world: World::draw(seed, plan.members), ..plan }
+        Plan { world: World::draw(seed, plan.members), only: self.only.clone(), ..plan }
     }
 }
 
@@ -187,6 +197,7 @@ impl CommonOptions {
             pace: self.pace,
             workloads,
             faults: if self.fault.is_empty() { defaults.faults } else { self.fault.clone() },
+            only: None,
             world: World::default(),
         }
     }

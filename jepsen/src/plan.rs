@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use paddock_platform::Bug;
 
-use crate::nemesis::FaultKind;
+use crate::nemesis::{FaultKind, Selection};
 use crate::workloads::Workload;
 use crate::world::World;
 
@@ -28,6 +28,8 @@ pub struct Plan {
     pub pace: Duration,
     pub workloads: Vec<&'static Workload>,
     pub faults: Vec<FaultKind>,
+    /// Without a selection, every fault that the seed draws is injected.
+    pub only: Option<Selection>,
     /// It follows from the seed and the number of members, so no option has to repeat it.
     pub world: World,
 }
@@ -59,6 +61,9 @@ impl Plan {
             workloads.join(","),
             faults.join(","),
         );
+        if let Some(only) = &self.only {
+            options += &format!(" --only {only}");
+        }
         if self.threads > 1 {
             options += &format!(" --threads {}", self.threads);
         }

@@ -4,13 +4,14 @@
 //! 2. The nemesis heals its last faults, and the probes see service return. The other processes
 //!    finish their last operations.
 //! 3. Each workload runs its final phase, which usually reads what is left.
-//! 4. The members' state hashes are compared.
+//! 4. The members' state hashes are compared, and every member must become ready.
+//! 5. In simulation the last old builds are upgraded, and a backup may be restored.
 
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{OptionFuture, join_all};
 use paddock_platform::{Gate, Platform};
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
@@ -18,7 +19,7 @@ use strum::VariantArray;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::cluster::{AdminReply, AdminRequest, Cluster};
+use crate::cluster::{AdminReply, AdminRequest, Cluster, server_id};
 use crate::fabric::Endpoint;
 use crate::history::{self, Event, EventType, NEMESIS, SERVICE};
 use crate::nemesis::{ClientHandle, Lane, Monitor, Nemesis};
@@ -28,7 +29,7 @@ use crate::process::Process;
 use crate::recorder::Recorder;
 use crate::timing::{MAX_STRETCH, PATIENCE, RECOVERY_LIMIT, USUAL_SESSION_TIMEOUT};
 use crate::verdict::{NamedVerdict, Verdict, violation};
-use crate::workloads::{PROBES, Workload};
+use crate::workloads::{Drill, PROBES, RESTORE, Workload};
 
 const STATE_HASH_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -55,7 +56,10 @@ pub async fn run(cluster: &impl Cluster, plan: &Plan, recorder: Rc<Recorder>) ->
         }
     }
 
-    inject_faults(&mut factory, clients).await;
+    let has_drill = plan.workloads.iter().any(|workload| workload.name == RESTORE.name);
+    let mut drill = has_drill.then(|| Drill::new(|| factory.create(RESTORE.name, 0)));
+    let backups = OptionFuture::from(drill.as_mut().map(Drill::take_backups));
+    tokio::join!(biased; inject_faults(&mut factory, clients), backups);
 
     let final_phases = plan.workloads.iter().map(|workload| {
         let process = factory.create(workload.name, 0);
@@ -75,6 +79,11 @@ pub async fn run(cluster: &impl Cluster, plan: &Plan, recorder: Rc<Recorder>) ->
     if plan.system == System::Paddock {
         let verdict = check_state_hashes(cluster).await;
         verdicts.push(NamedVerdict { name: "digests", verdict });
+        verdicts.push(NamedVerdict { name: "readiness", verdict: check_all_ready(cluster).await });
+    }
+    verdicts.extend(cluster.check_versions().await);
+    if let Some(drill) = drill.filter(|_| verdicts.iter().all(|named| named.verdict.is_ok())) {
+        drill.restore(cluster).await;
     }
     Record { events: recorder.take_events(), verdicts }
 }
@@ -104,7 +113,15 @@ async fn inject_faults<C: Cluster>(
     }
 
     let monitor = Monitor::new(cluster, monitor_process.as_ref());
-    let nemesis = Nemesis { cluster, clients, kinds: &plan.faults, monitor: &monitor, witness };
+    let nemesis = Nemesis {
+        cluster,
+        clients,
+        kinds: &plan.faults,
+        seed: plan.seed,
+        only: plan.only.as_ref(),
+        monitor: &monitor,
+        witness,
+    };
     tokio::join!(biased; nemesis.run(lanes), keep_time(plan, recorder));
 }
 
@@ -184,6 +201,15 @@ fn stuck_operations(recorder: &Recorder) -> Verdict {
         // The probes were ended in the middle of their operations.
         operations.iter().filter(|operation| operation.is_open() && !operation.is_of(SERVICE)),
     )
+}
+
+async fn check_all_ready(cluster: &impl Cluster) -> Verdict {
+    for member in 0..cluster.size() {
+        if !cluster.ask_until_yes(|| member, AdminRequest::IsReady).await {
+            return violation(format!("server {} never became ready", server_id(member)), []);
+        }
+    }
+    Ok(())
 }
 
 /// Checks that the members converge: they must reach the same zxid, and have the same state there.

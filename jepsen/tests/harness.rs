@@ -157,9 +157,9 @@ fn a_control_is_caught_and_its_printed_command_and_its_history_give_the_same_vio
     let output = jepsen(
         dir.path(),
         "sim --seed 1..=20 --jobs 1 --time 5s --nodes 3 --workload local-reads \
-         --fault delay,one-way --out found",
+         --fault delay,one-way --shrink 4 --out found",
     )?;
-    output.assert_exit(VIOLATION);
+    output.assert_exit(VIOLATION).assert_says("shrank the failure").assert_says(" --only ");
     let violation = output.text.lines().find(|line| line.contains("VIOLATION: no order")).unwrap();
 
     let (_program, replay_arguments) =
@@ -172,6 +172,25 @@ fn a_control_is_caught_and_its_printed_command_and_its_history_give_the_same_vio
     let report = fs::read_to_string(run_dir.join("report.html"))?;
     assert!(report.contains("What went wrong in local-reads"));
     assert!(!report.contains("http"), "the report is not self-contained");
+    Ok(())
+}
+
+#[test]
+fn a_fault_stays_the_same_when_the_others_are_left_out() -> Result<()> {
+    let faults = |options: &str| -> Result<Vec<serde_json::Value>> {
+        let dir = tempdir()?;
+        let arguments = "sim --time 8s --pace 300ms --nodes 1 --workload set --out . \
+                         --fault pause-clients,stall-connections,delay";
+        jepsen(dir.path(), &format!("{arguments}{options}"))?;
+        let history = fs::read_to_string(dir.path().join("sim-1/history.jsonl"))?;
+        let lines =
+            history.lines().filter(|line| line.contains("nemesis") && line.contains("invoke"));
+        Ok(lines.map(serde_json::from_str).collect::<Result<_, _>>()?)
+    };
+    let all = faults("")?;
+    let second = all.iter().find(|fault| fault["key"] == 2).context("no lane had two faults")?;
+    let only = faults(&format!(" --only {}:2", second["f"].as_str().unwrap()))?;
+    assert_eq!(Vec::from_iter(only.iter().map(|fault| &fault["value"])), [&second["value"]]);
     Ok(())
 }
 

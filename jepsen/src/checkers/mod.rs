@@ -9,6 +9,7 @@
 pub mod bank;
 pub mod lock;
 pub mod register;
+pub mod restore;
 mod select;
 pub mod service;
 pub mod sessions;

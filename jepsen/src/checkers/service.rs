@@ -27,6 +27,10 @@ const BASE_BOUND: Duration = Duration::from_secs(5);
 const FSYNCS_IN_BOUND: u32 = 15;
 const ROUND_TRIPS_IN_BOUND: u32 = 30;
 
+/// A large write can fill a young WAL's segment, and a small log budget too. The writes behind it
+/// then wait for the fsyncs of a new segment and a snapshot.
+const FSYNCS_PER_BULK_WRITE: u32 = 2;
+
 /// The value of an `expect`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -37,6 +41,8 @@ pub struct Expectation {
     pub fsync_ms: u32,
     /// The time that the nemesis adds to the longest round trip between members.
     pub round_trip_ms: u32,
+    /// The number of large writes that a heavy neighbour has made lately.
+    pub bulk_writes: u32,
     /// An allowance for a real machine, which may be busy with other things.
     pub slack_ms: u32,
     /// Some member must serve in any case, and each of these must too.
@@ -48,7 +54,7 @@ impl Expectation {
     pub fn bound(&self) -> Duration {
         let time = |millis: u32| Duration::from_millis(millis.into());
         BASE_BOUND
-            + FSYNCS_IN_BOUND * time(self.fsync_ms)
+            + (FSYNCS_IN_BOUND + FSYNCS_PER_BULK_WRITE * self.bulk_writes) * time(self.fsync_ms)
             + ROUND_TRIPS_IN_BOUND * time(self.round_trip_ms)
             + time(self.slack_ms)
     }

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use paddock_server::{Order, Server};
+use paddock_server::{Order, Refusal, Server};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
-const READY_TIMEOUT: Duration = Duration::from_secs(1);
 const MEMBERSHIP_CHANGE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// A member's id in its configuration, where ids begin at one.
@@ -23,7 +22,7 @@ pub enum AdminRequest {
     Add(usize),
     /// Asks whether the membership has this size, and all its members vote and answer.
     SeesAllVote(usize),
-    /// Asks whether the member is ready, or becomes so within [`READY_TIMEOUT`].
+    /// Asks whether the member is ready, by the very check that answers `/readyz`.
     IsReady,
     StateHash,
 }
@@ -32,7 +31,12 @@ pub enum AdminRequest {
 pub enum AdminReply {
     Yes,
     No,
-    StateHash { zxid: u64, hash: u64 },
+    /// The member was not added, because it cannot follow the cluster version.
+    TooOld,
+    StateHash {
+        zxid: u64,
+        hash: u64,
+    },
 }
 
 impl AdminRequest {
@@ -44,19 +48,22 @@ impl AdminRequest {
             }
             Self::HandOver => server.hand_over().await,
             Self::Remove(member) => {
-                change_membership(server, Order::Remove(server_id(member))).await
+                let remove = Order::Remove(server_id(member));
+                // An earlier try may have removed the member without saying so.
+                return change_membership(server, remove, ("is not a member", AdminReply::Yes))
+                    .await;
             }
             Self::Add(member) => {
                 let add =
                     Order::Add { server: server_id(member), address: None, is_observer: false };
-                change_membership(server, add).await
+                return change_membership(server, add, ("upgrade it", AdminReply::TooOld)).await;
             }
             Self::SeesAllVote(size) => {
                 let members = server.members().await.members;
                 members.len() == size
                     && members.iter().all(|member| member.votes && member.status.is_some())
             }
-            Self::IsReady => matches!(timeout(READY_TIMEOUT, server.ready()).await, Ok(Ok(()))),
+            Self::IsReady => server.status().unready.is_none(),
             Self::StateHash => {
                 let (zxid, hash) = server.digest();
                 return AdminReply::StateHash { zxid: zxid.0, hash };
@@ -66,6 +73,15 @@ impl AdminRequest {
     }
 }
 
-async fn change_membership(server: &Server, change: Order) -> bool {
-    timeout(MEMBERSHIP_CHANGE_TIMEOUT, server.manage(change)).await == Ok(Ok(()))
+/// A refusal that has these `words` gives their `reply`.
+async fn change_membership(
+    server: &Server,
+    change: Order,
+    (words, reply): (&str, AdminReply),
+) -> AdminReply {
+    match timeout(MEMBERSHIP_CHANGE_TIMEOUT, server.manage(change)).await {
+        Ok(Ok(())) => AdminReply::Yes,
+        Ok(Err(Refusal::Impossible(reason))) if reason.contains(words) => reply,
+        _ => AdminReply::No,
+    }
 }

@@ -6,6 +6,7 @@
 mod admin;
 
 use std::net::SocketAddr;
+use std::path::Path;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -13,9 +14,11 @@ use paddock_client::{Admin, Client};
 use paddock_platform::{Network, Platform};
 use paddock_proto::admin::MemberStatus;
 use paddock_testkit::words;
-use tokio::time::timeout;
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::fabric::Fabric;
+use crate::timing::RECOVERY_LIMIT;
+use crate::verdict::NamedVerdict;
 pub use admin::{AdminReply, AdminRequest, server_id};
 
 /// A member that is paused or down is not waited for longer than this when looking for the leader.
@@ -24,6 +27,8 @@ const LEADER_PROBE_TIMEOUT: Duration = Duration::from_millis(200);
 /// A member answers for the others within a second, unless it is paused itself.
 const STATUS_TIMEOUT: Duration = Duration::from_secs(5);
 
+const ADMIN_RETRY_DELAY: Duration = Duration::from_millis(100);
+
 /// The administrator's credential, which every member is configured with.
 pub const ADMIN_TOKEN: &str = "the-harness-is-the-administrator";
 
@@ -31,7 +36,7 @@ pub const ADMIN_TOKEN: &str = "the-harness-is-the-administrator";
 pub const OPERATOR: u64 = 0;
 
 const ONLY_IN_SIMULATION: &str =
-    "a plan for real processes has no fault that needs a fake clock or disk";
+    "a plan for real processes has nothing that needs a fake clock, disk or old build";
 
 /// A fault of a running member's clock or disk.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -73,6 +78,12 @@ pub trait Cluster {
     /// Ends a member without warning. Returns whether it was running.
     async fn kill(&self, member: usize) -> bool;
 
+    /// Stops a member as SIGTERM does. A real one only transfers its leadership before a kill.
+    async fn shut_down(&self, member: usize) {
+        self.admin(member, AdminRequest::HandOver).await;
+        self.kill(member).await;
+    }
+
     /// Empties the disk of a member that is not running.
     fn erase(&self, member: usize);
 
@@ -110,6 +121,50 @@ pub trait Cluster {
     /// this does what the error tells an operator to do. Returns whether the disk was changed.
     async fn tamper(&self, _member: usize, _tampering: Tampering) -> bool {
         unreachable!("{ONLY_IN_SIMULATION}")
+    }
+
+    /// Copies a real data directory to the disk of a member that is not running.
+    fn copy_data_dir(&self, _from: &Path, _member: usize) {
+        unreachable!("{ONLY_IN_SIMULATION}")
+    }
+
+    /// Whether a member runs a build that has only cluster version 1.
+    fn runs_old_build(&self, _member: usize) -> bool {
+        false
+    }
+
+    /// Restarts a member with the new build.
+    async fn upgrade(&self, _member: usize) {
+        unreachable!("{ONLY_IN_SIMULATION}")
+    }
+
+    /// Restarts a member with the old build, and upgrades it again unless the cluster version is
+    /// sure not to have risen. No link may be cut for as long as the result of `calm` lives.
+    async fn downgrade(&self, _member: usize, _is_wiped: bool, _calm: impl Future) {
+        unreachable!("{ONLY_IN_SIMULATION}")
+    }
+
+    /// Upgrades every member, and judges how the cluster version has risen.
+    async fn check_versions(&self) -> Option<NamedVerdict> {
+        None
+    }
+
+    /// Returns whether the member answered yes.
+    async fn ask(&self, member: usize, request: AdminRequest) -> bool {
+        self.admin(member, request).await == Some(AdminReply::Yes)
+    }
+
+    /// Repeats a request, at whichever member is picked each time, for as long as a recovery may
+    /// take.
+    async fn ask_until_yes(&self, pick_member: impl Fn() -> usize, request: AdminRequest) -> bool {
+        let deadline = Instant::now() + RECOVERY_LIMIT;
+        while Instant::now() < deadline {
+            if self.ask(pick_member(), request).await {
+                return true;
+            }
+            sleep(ADMIN_RETRY_DELAY).await;
+        }
+        false
     }
 
     fn size(&self) -> usize {

@@ -3,6 +3,7 @@
 mod check;
 mod output;
 mod run;
+mod shrink;
 mod sim;
 
 pub use check::check;

@@ -8,8 +8,10 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use paddock_platform::Bug;
 use parking_lot::Mutex;
+use tracing_subscriber::filter::LevelFilter;
 
 use super::output::{Output, PROGRESS_INTERVAL};
+use super::shrink::Shrinker;
 use crate::analysis::Analysis;
 use crate::checkers::service::Wait;
 use crate::history::Event;
@@ -39,8 +41,16 @@ pub fn simulate(options: &SimOptions, bug: Option<Bug>) -> Result<Validity> {
     if let Some((seed, wait)) = search.tightest_wait.filter(|_| search.results.len() > 1) {
         println!("The wait for service came nearest to its bound with seed {seed}: {wait}.");
     }
-    let worst = search.worst.expect("the range of seeds is not empty");
+    let mut worst = search.worst.expect("the range of seeds is not empty");
     let validity = worst.analysis.validity();
+    // A replay must give the very run that it names, and a log must be of the reported run.
+    let is_replay = options.only.is_some() || LevelFilter::current() != LevelFilter::OFF;
+    if validity == Validity::Violation && options.shrink > 0 && !is_replay {
+        let simulate = |plan: &Plan| FinishedRun::simulate(plan.clone()).analysis;
+        let shrinker = Shrinker { simulate, jobs, max_runs: options.shrink };
+        worst = FinishedRun::simulate(shrinker.shrink(&worst.plan, worst.analysis));
+        assert_eq!(worst.analysis.validity(), validity, "a plan must replay exactly");
+    }
     // If many seeds all passed, none of them deserves a report more than another.
     if validity != Validity::Valid || search.results.len() == 1 {
         println!("{}", worst.plan.describe_world());

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::neighbour::Load;
+use super::operator::Step;
 use crate::cluster::{AdminRequest, Affliction, Tampering};
 use crate::fabric::Direction;
 
@@ -13,8 +14,14 @@ pub enum Fault {
     Kill(Vec<usize>),
     /// The member is killed, and later started with an empty disk.
     Wipe(usize),
-    /// Each of these members is wiped as soon as the one before says that it is ready.
-    WipeInTurn(Vec<usize>),
+    /// An operator takes each of these steps as soon as the members say that they are ready.
+    Operate(Vec<Step>),
+    Upgrade(usize),
+    /// The member is restarted with the old build, and with its old disk or an empty one.
+    Downgrade {
+        member: usize,
+        is_wiped: bool,
+    },
     Tamper(usize, Tampering),
     /// The member is removed and later added again, with its old disk or an empty one.
     Remove {

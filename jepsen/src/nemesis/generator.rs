@@ -7,6 +7,7 @@ use strum::VariantArray;
 use super::fault::Fault;
 use super::kind::{FaultKind, Lane};
 use super::neighbour::Load;
+use super::operator::draw_steps;
 use crate::cluster::{AdminRequest, Affliction, Cluster, Tampering};
 use crate::fabric::{Direction, Endpoint};
 use crate::process::Process;
@@ -79,7 +80,9 @@ pub async fn fault(
         FaultKind::Snapshot => Fault::Order(victim, AdminRequest::Snapshot),
         FaultKind::LeaderTransfer => Fault::Order(victim, AdminRequest::HandOver),
         FaultKind::WipeMember => Fault::Wipe(victim),
-        FaultKind::ReplaceDisks => Fault::WipeInTurn(member_order),
+        FaultKind::Operator => Fault::Operate(draw_steps(process, &member_order)),
+        FaultKind::ChangeBuild if cluster.runs_old_build(victim) => Fault::Upgrade(victim),
+        FaultKind::ChangeBuild => Fault::Downgrade { member: victim, is_wiped: process.one_in(3) },
         FaultKind::RemoveMember => Fault::Remove { member: victim, is_wiped: process.one_in(2) },
         FaultKind::RevertDisk => Fault::Tamper(victim, Tampering::Revert),
         FaultKind::FlipBit => {

@@ -22,27 +22,39 @@ pub struct Impact {
     pub slow: Vec<usize>,
     pub fsync: Duration,
     pub round_trip: Duration,
+    /// The number of large writes that other writes may have to wait behind.
+    pub bulk_writes: u32,
 }
 
 impl Impact {
+    /// Bulk writes may delay service, but must not cost an election.
+    pub fn may_cause_election(&self) -> bool {
+        self.bulk_writes == 0
+    }
+
     /// Returns `None` for a fault that must not interrupt service at all.
     pub fn of(fault: &Fault, size: usize) -> Option<Self> {
         let none = Self::default();
         Some(match *fault {
+            Fault::Neighbour(_, load) if load.bulk_writes() > 0 => {
+                Self { bulk_writes: load.bulk_writes(), ..none }
+            }
             Fault::Order(_, AdminRequest::Snapshot)
             | Fault::Afflict(_, Affliction::ClockJump(_) | Affliction::ClockDrift(_))
             | Fault::PauseClients(_)
             | Fault::Neighbour(..) => return None,
             Fault::Cut { ref links, .. } if !links.iter().any(is_between_members) => return None,
 
-            Fault::Order(..) => none,
+            // The operator tells the monitor the impact of each step.
+            Fault::Order(..) | Fault::Operate(_) => none,
             Fault::Kill(ref members) => Self { down: members.clone(), ..none },
             Fault::Pause(member) | Fault::Afflict(member, _) => Self { down: vec![member], ..none },
             Fault::Wipe(member) | Fault::Tamper(member, _) | Fault::Remove { member, .. } => {
                 Self { down: vec![member], costs_votes: true, ..none }
             }
-            Fault::WipeInTurn(ref members) => {
-                Self { down: members.clone(), costs_votes: true, ..none }
+            Fault::Upgrade(member) => Self { down: vec![member], ..none },
+            Fault::Downgrade { member, is_wiped } => {
+                Self { down: vec![member], costs_votes: is_wiped, ..none }
             }
             Fault::Cut { ref links, .. }
             | Fault::Refuse(ref links)

@@ -9,20 +9,15 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use paddock_platform::Gate;
 use tokio::sync::Mutex;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
 use super::fault::Fault;
 use super::monitor::Monitor;
 use super::neighbour::Neighbour;
-use crate::cluster::{AdminReply, AdminRequest, Affliction, Cluster, Tampering};
+use super::operator::{MIN_SIZE_TO_LOSE_A_DISK, Operator};
+use crate::cluster::{AdminRequest, Affliction, Cluster, Tampering};
 use crate::fabric::{Direction, Link};
 use crate::process::Process;
-use crate::timing::RECOVERY_LIMIT;
-
-const ADMIN_RETRY_DELAY: Duration = Duration::from_millis(100);
-
-/// The smallest cluster that keeps a quorum when one member loses its disk.
-const MIN_SIZE_TO_LOSE_A_DISK: usize = 3;
 
 /// Two lanes hold a lock during each fault, which another lane can take to keep them quiet. Whoever
 /// needs both takes `members` first.
@@ -57,7 +52,15 @@ impl<C: Cluster> Injector<'_, '_, C> {
         match *fault {
             Fault::Kill(ref members) => self.kill(members).await,
             Fault::Wipe(member) => self.wipe_one(member).await,
-            Fault::WipeInTurn(ref members) => self.wipe_one_by_one(members).await,
+            Fault::Operate(ref steps) => {
+                let Self { cluster, process, monitor, .. } = *self;
+                Operator { cluster, process, monitor }.take_steps(steps).await
+            }
+            Fault::Upgrade(member) => {
+                self.cluster.upgrade(member).await;
+                true
+            }
+            Fault::Downgrade { member, is_wiped } => self.downgrade(member, is_wiped).await,
             Fault::Tamper(member, tampering) => self.tamper(member, tampering).await,
             Fault::Remove { member, is_wiped } => {
                 let disk = if is_wiped { DiskOnReturn::Empty } else { DiskOnReturn::Kept };
@@ -68,7 +71,7 @@ impl<C: Cluster> Injector<'_, '_, C> {
                 self.let_fault_last().await;
                 self.cluster.resume(member)
             }
-            Fault::Order(member, request) => self.ask(member, request).await,
+            Fault::Order(member, request) => self.cluster.ask(member, request).await,
             Fault::Afflict(member, affliction) => self.afflict(member, affliction).await,
             Fault::Cut { ref links, resets: false } => self.partition(links, &[]).await,
             Fault::Cut { ref links, resets: true } => {
@@ -169,20 +172,6 @@ impl<C: Cluster> Injector<'_, '_, C> {
         true
     }
 
-    /// Trusts each member's word that it is ready, as a rolling replacement by an operator would.
-    async fn wipe_one_by_one(&self, members: &[usize]) -> bool {
-        if !self.can_lose_a_disk().await {
-            return false;
-        }
-        for &member in members {
-            self.wipe(member, Duration::ZERO).await;
-            if !self.ask_until_yes(|| member, AdminRequest::IsReady).await {
-                break;
-            }
-        }
-        true
-    }
-
     async fn wipe(&self, member: usize, downtime: Duration) {
         self.cluster.kill(member).await;
         self.cluster.erase(member);
@@ -195,14 +184,14 @@ impl<C: Cluster> Injector<'_, '_, C> {
             return false;
         }
         let random_member = || self.process.random_index(self.cluster.size());
-        let was_removed = self.ask(random_member(), AdminRequest::Remove(member)).await;
+        let was_removed = self.cluster.ask(random_member(), AdminRequest::Remove(member)).await;
         match disk {
             DiskOnReturn::Kept => self.let_fault_last().await,
             DiskOnReturn::Empty => self.wipe(member, self.duration).await,
         }
         // The member is added even if its removal seemed to fail, because that may only have been
         // late.
-        self.ask_until_yes(random_member, AdminRequest::Add(member)).await;
+        self.cluster.ask_until_yes(random_member, AdminRequest::Add(member)).await;
         was_removed || disk == DiskOnReturn::Empty
     }
 
@@ -219,30 +208,29 @@ impl<C: Cluster> Injector<'_, '_, C> {
         is_survivable && self.cluster.tamper(member, tampering).await
     }
 
+    async fn downgrade(&self, member: usize, is_wiped: bool) -> bool {
+        let is_possible = if is_wiped {
+            self.can_lose_a_disk().await
+        } else {
+            self.cluster.ask(member, AdminRequest::IsReady).await
+        };
+        if is_possible {
+            let calm = async {
+                self.let_fault_last().await;
+                self.locks.network.lock().await
+            };
+            self.cluster.downgrade(member, is_wiped, calm).await;
+        }
+        is_possible
+    }
+
     /// Whether every member sees all members vote. Losing a disk at any other time may rightly cost
     /// the cluster its quorum for ever.
     async fn can_lose_a_disk(&self) -> bool {
         let size = self.cluster.size();
-        let answers = (0..size).map(|member| self.ask(member, AdminRequest::SeesAllVote(size)));
+        let answers =
+            (0..size).map(|member| self.cluster.ask(member, AdminRequest::SeesAllVote(size)));
         size >= MIN_SIZE_TO_LOSE_A_DISK && join_all(answers).await.into_iter().all(|is_yes| is_yes)
-    }
-
-    /// Returns whether the member answered yes.
-    async fn ask(&self, member: usize, request: AdminRequest) -> bool {
-        self.cluster.admin(member, request).await == Some(AdminReply::Yes)
-    }
-
-    /// Repeats a request, at whichever member is picked each time, for as long as a recovery may
-    /// take.
-    async fn ask_until_yes(&self, pick_member: impl Fn() -> usize, request: AdminRequest) -> bool {
-        let deadline = Instant::now() + RECOVERY_LIMIT;
-        while Instant::now() < deadline {
-            if self.ask(pick_member(), request).await {
-                return true;
-            }
-            sleep(ADMIN_RETRY_DELAY).await;
-        }
-        false
     }
 
     fn links(&self, directions: &[Direction]) -> Vec<Arc<Link>> {

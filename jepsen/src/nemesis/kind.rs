@@ -20,8 +20,8 @@ pub enum FaultKind {
     LeaderTransfer,
     /// Kill one member, and start it with an empty disk
     WipeMember,
-    /// Wipe each member as soon as the one before is ready
-    ReplaceDisks,
+    /// Restart, wipe, remove and add members, each step as soon as all are ready
+    Operator,
     /// Remove one member from the membership, and add it again
     RemoveMember,
     /// Start one member from an old copy of its disk
@@ -64,6 +64,8 @@ pub enum FaultKind {
     FarLinks,
     /// Let a client do something costly but legal
     HeavyNeighbour,
+    /// Restart one member with the new build if it has the old one, and otherwise with the old
+    ChangeBuild,
 }
 
 /// A group of faults of which only one is active at a time.
@@ -92,14 +94,20 @@ impl FaultKind {
         use FaultKind::*;
         match self {
             KillOne | KillMajority | KillAll | PauseMember | Snapshot | LeaderTransfer
-            | WipeMember | ReplaceDisks | RemoveMember | RevertDisk | FlipBit | FullDisk
-            | StalledSyncs | FailedSyncs => Lane::Members,
+            | WipeMember | Operator | RemoveMember | RevertDisk | FlipBit | FullDisk
+            | StalledSyncs | FailedSyncs | ChangeBuild => Lane::Members,
             IsolateLeader | Halves | Bridge | OneWay | RefuseDials | Delay | StallConnections
             | ClockJump | ClockDrift => Lane::Network,
             PauseClients | CutClients | LoseReplies | HeavyNeighbour => Lane::Clients,
             SlowDisks => Lane::Disks,
             FarLinks => Lane::Distance,
         }
+    }
+
+    /// Whether the fault lasts for a drawn time, and not just until its work is done.
+    pub fn has_duration(self) -> bool {
+        use FaultKind::*;
+        !matches!(self, Snapshot | LeaderTransfer | Operator | HeavyNeighbour)
     }
 
     /// Whether the fault uses admin requests or the platform's disk, which ZooKeeper lacks.
@@ -110,19 +118,26 @@ impl FaultKind {
             Snapshot
                 | LeaderTransfer
                 | WipeMember
-                | ReplaceDisks
+                | Operator
                 | RemoveMember
                 | SlowDisks
                 | HeavyNeighbour
         )
     }
 
-    /// Whether the fault uses a fake disk or clock.
+    /// Whether the fault uses a fake disk, clock or old build.
     pub fn needs_simulation(self) -> bool {
         use FaultKind::*;
         matches!(
             self,
-            RevertDisk | FlipBit | FullDisk | StalledSyncs | FailedSyncs | ClockJump | ClockDrift
+            RevertDisk
+                | FlipBit
+                | FullDisk
+                | StalledSyncs
+                | FailedSyncs
+                | ClockJump
+                | ClockDrift
+                | ChangeBuild
         )
     }
 }

@@ -13,24 +13,30 @@ mod injector;
 mod kind;
 mod monitor;
 mod neighbour;
+mod operator;
+mod selection;
 
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
 
 use crate::cluster::Cluster;
-use crate::history::NO_KEY;
 use crate::process::Process;
 use impact::Impact;
 pub use injector::ClientHandle;
 use injector::{Injector, LaneLocks};
 pub use kind::{FaultKind, Lane};
 pub use monitor::Monitor;
+pub use selection::{FaultId, Selection};
 
 pub struct Nemesis<'a, C> {
     pub cluster: &'a C,
     pub clients: Vec<ClientHandle>,
     pub kinds: &'a [FaultKind],
+    pub seed: u64,
+    pub only: Option<&'a Selection>,
     pub monitor: &'a Monitor<'a, C>,
     /// The process that records whether a heavy neighbour caused an election.
     pub witness: Process,
@@ -58,16 +64,35 @@ impl<C: Cluster> Nemesis<'_, C> {
         if kinds.is_empty() {
             return;
         }
+        let mut number = 1;
+        self.begin_draws(process, lane, number);
         let mut quiet_time = generator::first_quiet_time(lane, process);
         while process.recorder.sleep_while_running(quiet_time).await {
             let kind = *kinds[process.random_index(kinds.len())];
-            let fault_time = self.inject_one(kind, process, locks).await;
+            let fault_time = self.inject_one(FaultId { kind, number }, process, locks).await;
+            number += 1;
+            self.begin_draws(process, lane, number);
             quiet_time = generator::quiet_time(fault_time, process);
         }
     }
 
+    /// Gives a fault random numbers of its own, so that leaving others out does not change it.
+    fn begin_draws(&self, process: &Process, lane: Lane, number: u64) {
+        let stream = ((lane as u64 + 1) << 60) ^ (number << 40);
+        process.rng.replace(SmallRng::seed_from_u64(self.seed ^ stream));
+    }
+
     /// Generates, records, injects and heals one fault. Returns how long it was meant to last.
-    async fn inject_one(&self, kind: FaultKind, process: &Process, locks: &LaneLocks) -> Duration {
+    async fn inject_one(&self, id: FaultId, process: &Process, locks: &LaneLocks) -> Duration {
+        let kind = id.kind;
+        let duration = generator::duration(kind, process);
+        if self.only.is_some_and(|only| !only.0.contains(&id)) {
+            // The lane's later faults come at about the same times as they would have.
+            if kind.has_duration() {
+                process.recorder.sleep_while_running(duration).await;
+            }
+            return duration;
+        }
         let _guard = match kind.lane() {
             Lane::Members => Some(locks.members.lock().await),
             Lane::Network => Some(locks.network.lock().await),
@@ -81,10 +106,9 @@ impl<C: Cluster> Nemesis<'_, C> {
         }
         let client_ids = self.clients.iter().map(|client| client.id);
         let fault = generator::fault(kind, process, self.cluster, client_ids).await;
-        let duration = generator::duration(kind, process);
 
         let name = kind.to_string();
-        let invocation = process.invoke(&name, NO_KEY, fault.describe());
+        let invocation = process.invoke(&name, id.number, fault.describe());
         let impact = Impact::of(&fault, self.cluster.size());
         let has_impact = impact.is_some();
         if let Some(impact) = impact {

@@ -48,6 +48,8 @@ struct State<'a> {
     may_lack_votes: BTreeSet<usize>,
     /// When a fault last began or ended.
     changed_at: Duration,
+    /// When a fault last ended that may have caused an election.
+    disturbed_at: Duration,
     period: Option<Period<'a>>,
     has_missed_bound: bool,
 }
@@ -83,9 +85,17 @@ impl<'a, C: Cluster> Monitor<'a, C> {
                 if impact.costs_votes {
                     state.may_lack_votes.extend(&impact.down);
                 }
+                if impact.may_cause_election() {
+                    state.disturbed_at = now;
+                }
                 state.ended.push((now, impact));
             }
         });
+    }
+
+    pub fn fault_changes(&self, kind: FaultKind, impact: Impact) {
+        self.fault_ends(kind);
+        self.fault_begins(kind, impact);
     }
 
     /// Ends the last period.
@@ -99,10 +109,10 @@ impl<'a, C: Cluster> Monitor<'a, C> {
     /// lately.
     pub fn calm_since(&self) -> Option<Duration> {
         let state = self.state.borrow();
-        let is_calm = state.in_force.is_empty()
+        let is_calm = !state.in_force.iter().any(|(_, impact)| impact.may_cause_election())
             && state.may_lack_votes.is_empty()
-            && self.now() > state.changed_at + SETTLING_TIME;
-        is_calm.then_some(state.changed_at)
+            && self.now() > state.disturbed_at + SETTLING_TIME;
+        is_calm.then_some(state.disturbed_at)
     }
 
     /// Keeps looking whether the members that may lack their votes have them.
@@ -197,6 +207,7 @@ impl<'a, C: Cluster> Monitor<'a, C> {
             faults: state.in_force.iter().map(|(kind, _)| kind.to_string()).collect(),
             fsync_ms: millis(recent().map(|impact| impact.fsync).max()),
             round_trip_ms: millis(recent().map(|impact| impact.round_trip).max()),
+            bulk_writes: recent().map(|impact| impact.bulk_writes).max().unwrap_or_default(),
             slack_ms: millis((!C::IS_SIMULATED).then_some(REAL_SLACK)),
             members: members.map(|member| *member as u64).collect(),
         })

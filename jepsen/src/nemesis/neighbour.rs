@@ -41,7 +41,7 @@ const BATCH: usize = 2000;
 
 /// These writes add up to more than a member lets wait for one fsync.
 const VALUE_BYTES: usize = 1_000_000;
-const VALUE_WRITES: usize = 10;
+const VALUE_WRITES: u32 = 10;
 
 const SLOW_READER_PAUSE: Duration = Duration::from_secs(1);
 const DUMP_WORDS: [&str; 5] = ["wchs", "wchc", "wchp", "dump", "cons"];
@@ -59,6 +59,12 @@ pub enum Load {
     /// An operator asks for the four-letter dumps of very many watches and ephemeral znodes.
     Dumps,
     Backup,
+}
+
+impl Load {
+    pub fn bulk_writes(self) -> u32 {
+        if matches!(self, Self::SlowReaders | Self::Backup) { VALUE_WRITES } else { 0 }
+    }
 }
 
 struct Sizes {

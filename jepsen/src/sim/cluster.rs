@@ -1,21 +1,23 @@
 //! The simulated cluster, as the runner and the nemesis see it.
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::path::Path;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use paddock_platform::Platform;
 use tokio::time::sleep;
 
+use super::builds::Builds;
 use super::disk::Health;
 use super::host::{CLIENT_PORT, Host, HostSettings};
 use super::machine::Machine;
 use super::simulation::Simulation;
+use super::versions::Versions;
 use crate::cluster::{AdminReply, AdminRequest, Affliction, Cluster, OPERATOR, Tampering};
 use crate::fabric::{Endpoint, Fabric};
-
-/// One seed in this many begins at cluster version 1, and so tests a rolling upgrade.
-const SEEDS_PER_UPGRADE: u64 = 4;
+use crate::verdict::NamedVerdict;
 
 /// A member that refuses its data does so within this time, once it has heard from the others.
 const TIME_TO_REFUSE_DATA: Duration = Duration::from_millis(1500);
@@ -29,6 +31,7 @@ pub struct SimulatedCluster {
     simulation: Simulation,
     seed: u64,
     hosts: Vec<Host>,
+    builds: Rc<Builds>,
     addresses: Vec<SocketAddr>,
     fabric: Fabric,
     /// The machine whose clock all clients share.
@@ -40,6 +43,7 @@ impl SimulatedCluster {
     pub fn new(simulation: &Simulation, seed: u64, size: usize) -> Self {
         let client_machine = simulation.machine(None, CLIENT_IP, seed);
         let fabric = Fabric::with_jitter(client_machine.jitter(simulation.world.latency));
+        let builds = Rc::new(Builds::new(seed, size, &client_machine));
         let ips: Vec<_> = (1..=size).map(|id| IpAddr::from([192, 168, 0, id as u8])).collect();
         let hosts = ips.iter().enumerate().map(|(member, ip)| {
             let own_seed = seed ^ ((member as u64 + 1) << 56);
@@ -49,13 +53,25 @@ impl SimulatedCluster {
                 member_ips: ips.clone(),
                 fabric: fabric.clone(),
                 world: simulation.world.clone(),
-                begins_with_old_build: seed.is_multiple_of(SEEDS_PER_UPGRADE),
+                builds: builds.clone(),
             };
             Host::new(machine, settings)
         });
         let hosts = hosts.collect();
         let addresses = ips.into_iter().map(|ip| SocketAddr::new(ip, CLIENT_PORT)).collect();
-        Self { simulation: simulation.clone(), seed, hosts, addresses, fabric, client_machine }
+        Self {
+            simulation: simulation.clone(),
+            seed,
+            hosts,
+            builds,
+            addresses,
+            fabric,
+            client_machine,
+        }
+    }
+
+    fn versions(&self) -> Versions<'_> {
+        Versions { hosts: &self.hosts, builds: &self.builds }
     }
 
     fn set_clock_drift(&self, member: usize, share: f64) {
@@ -82,11 +98,15 @@ impl Cluster for SimulatedCluster {
     }
 
     async fn start(&self, member: usize) {
-        self.hosts[member].start().await;
+        self.versions().start(member).await;
     }
 
     async fn kill(&self, member: usize) -> bool {
         self.hosts[member].kill().await
+    }
+
+    async fn shut_down(&self, member: usize) {
+        self.hosts[member].shut_down().await;
     }
 
     fn erase(&self, member: usize) {
@@ -109,12 +129,11 @@ impl Cluster for SimulatedCluster {
     }
 
     async fn admin(&self, member: usize, request: AdminRequest) -> Option<AdminReply> {
-        // The cluster version may have risen while a member was removed, so it is upgraded first.
-        if let AdminRequest::Add(added) = request
-            && self.hosts[added].runs_old_build()
-        {
-            self.kill(added).await;
-            self.start(added).await;
+        match request {
+            AdminRequest::Remove(removed) => self.versions().disregard(removed).await,
+            // The cluster version may have risen while the member was removed.
+            AdminRequest::Add(added) => self.upgrade(added).await,
+            _ => {}
         }
         Some(self.hosts[member].admin(request).await)
     }
@@ -151,6 +170,26 @@ impl Cluster for SimulatedCluster {
                 had_effect
             }
         }
+    }
+
+    fn copy_data_dir(&self, from: &Path, member: usize) {
+        self.hosts[member].copy_data_dir(from).expect("the harness can read its own files");
+    }
+
+    fn runs_old_build(&self, member: usize) -> bool {
+        self.builds.is_old(member)
+    }
+
+    async fn upgrade(&self, member: usize) {
+        self.versions().upgrade(member).await;
+    }
+
+    async fn downgrade(&self, member: usize, is_wiped: bool, calm: impl Future) {
+        self.versions().downgrade(member, is_wiped, calm).await;
+    }
+
+    async fn check_versions(&self) -> Option<NamedVerdict> {
+        Some(NamedVerdict { name: "versions", verdict: self.versions().check().await })
     }
 
     fn copy_disk(&self, member: usize) {

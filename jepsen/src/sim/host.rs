@@ -2,14 +2,18 @@
 
 use std::cell::{Cell, RefCell};
 use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
+use std::rc::Rc;
 use std::time::Duration;
+use std::{fs, io};
 
 use futures_util::FutureExt;
 use paddock_platform::Platform;
-use paddock_server::{Config, Server, ServerError};
+use paddock_server::{Config, Server, ServerError, Status};
 use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::{sleep, timeout};
 
+use super::builds::{ADVICE_TO_UPGRADE, Builds, OLD_VERSION};
 use super::disk::{FakeDisk, INJECTED_ERROR, mount};
 use super::machine::Machine;
 use crate::cluster::{ADMIN_TOKEN, AdminReply, AdminRequest, server_id};
@@ -18,6 +22,7 @@ use crate::world::World;
 
 pub const CLIENT_PORT: u16 = 2181;
 const PEER_PORT: u16 = 2888;
+const DATA_DIR: &str = "/data";
 
 /// This advice is part of every error with which a member refuses its data.
 const ADVICE_TO_WIPE: &str = "`paddock` folders away";
@@ -32,9 +37,7 @@ pub struct HostSettings {
     pub member_ips: Vec<IpAddr>,
     pub fabric: Fabric,
     pub world: World,
-    /// Whether the first start is of a build that has only cluster version 1. A restart upgrades
-    /// it.
-    pub begins_with_old_build: bool,
+    pub builds: Rc<Builds>,
 }
 
 pub struct Host {
@@ -43,7 +46,7 @@ pub struct Host {
     pub disk: FakeDisk,
     /// Whatever is done to the server holds this lock throughout.
     server: Mutex<Option<Server>>,
-    starts: Cell<u32>,
+    has_started: Cell<bool>,
     unexpected_stops: RefCell<Vec<String>>,
 }
 
@@ -54,7 +57,7 @@ impl Host {
             settings,
             machine,
             server: Mutex::default(),
-            starts: Cell::new(0),
+            has_started: Cell::new(false),
             unexpected_stops: RefCell::default(),
         }
     }
@@ -63,7 +66,7 @@ impl Host {
     pub async fn start(&self) {
         let mut server = self.server().await;
         if server.is_none() {
-            self.starts.update(|starts| starts + 1);
+            self.has_started.set(true);
             match Server::start(self.config()).await {
                 Ok(started) => *server = Some(started),
                 Err(error) => self.note_stop(&error),
@@ -100,8 +103,30 @@ impl Host {
         drop(self.server().await);
     }
 
-    pub fn runs_old_build(&self) -> bool {
-        self.settings.begins_with_old_build && self.starts.get() <= 1
+    /// Returns `None` unless the server is running.
+    pub async fn status(&self) -> Option<Status> {
+        self.server().await.as_ref().map(Server::status)
+    }
+
+    pub async fn has_stopped(&self) -> bool {
+        self.has_started.get() && self.server().await.is_none()
+    }
+
+    /// Durably copies the files of a real data directory, whose folders have no others in them.
+    pub fn copy_data_dir(&self, from: &Path) -> io::Result<()> {
+        let disk = mount(&self.disk);
+        for folder in fs::read_dir(from)? {
+            let folder = folder?;
+            let target = Path::new(DATA_DIR).join(folder.file_name());
+            for file in fs::read_dir(folder.path())? {
+                let file = file?;
+                let copy = disk.create(&target.join(file.file_name()))?;
+                copy.write(0, &fs::read(file.path())?)?;
+                copy.sync()?;
+            }
+            disk.sync_dir(&target)?;
+        }
+        Ok(())
     }
 
     pub fn unexpected_stops(&self) -> Vec<String> {
@@ -130,9 +155,13 @@ impl Host {
         sleep(EXIT_TIME).await;
     }
 
-    /// A server is right to stop for a disk error that the nemesis caused, and for no other reason.
+    /// A server is right to stop for a disk error that the nemesis caused, or for a cluster version
+    /// that has rightly risen beyond its build, and for no other reason.
     fn note_stop(&self, error: &ServerError) {
-        if !error.to_string().contains(INJECTED_ERROR) {
+        let reason = error.to_string();
+        let is_too_old =
+            reason.contains(ADVICE_TO_UPGRADE) && self.settings.builds.may_have_risen();
+        if !reason.contains(INJECTED_ERROR) && !is_too_old {
             let member = self.settings.member;
             self.unexpected_stops.borrow_mut().push(format!("member {member}: {error}"));
         }
@@ -140,7 +169,7 @@ impl Host {
 
     fn config(&self) -> Config {
         let HostSettings { member, ref member_ips, ref fabric, .. } = self.settings;
-        let mut config = Config::new("/data")
+        let mut config = Config::new(DATA_DIR)
             .id(server_id(member))
             .client_address(format!("0.0.0.0:{CLIENT_PORT}"))
             .allow_unauthenticated_peers()
@@ -151,8 +180,8 @@ impl Host {
         for (peer, address) in peers.iter().enumerate() {
             config = config.member(server_id(peer), address.to_string());
         }
-        if self.runs_old_build() {
-            config = config.max_cluster_version(1);
+        if self.settings.builds.is_old(member) {
+            config = config.max_cluster_version(OLD_VERSION);
         }
         let machine = self.machine.platform();
         let network = fabric.network(Endpoint::Member(member), machine.network.clone(), peers);

@@ -69,6 +69,7 @@ async fn contend(process: &Process) {
 #[test]
 fn waiters_outlast_a_hundred_timeouts_and_the_dead_ones_together_cost_one() {
     let plan = Plan {
+        only: None,
         system: System::Paddock,
         seed: 1,
         members: 1,

@@ -5,6 +5,7 @@
 //! the members, and a [`host`] runs one of them on a [`machine`] with a [`disk`]. A [`simulation`]
 //! joins its machines by a [`network`], and its [`scheduler`] orders their tasks.
 
+mod builds;
 mod cluster;
 #[cfg(test)]
 mod crash_points;
@@ -20,6 +21,7 @@ mod network;
 mod outages;
 mod scheduler;
 mod simulation;
+mod versions;
 
 pub use driver::{Simulated, run};
 pub use log_prefix::LogPrefix;

@@ -10,6 +10,7 @@ mod hand_off;
 mod holder;
 mod lock;
 mod register;
+mod restore;
 mod rogue;
 mod service;
 mod sessions;
@@ -19,6 +20,7 @@ mod watches;
 mod workload;
 mod znodes;
 
+pub use restore::{Drill, RESTORE};
 pub use service::PROBES;
 pub use workload::{Category, Workload};
 
@@ -36,6 +38,7 @@ pub const ALL: &[Workload] = &[
     lock::RW_LOCK,
     lock::SEMAPHORE,
     hand_off::HAND_OFF,
+    restore::RESTORE,
     register::LOCAL_READS,
     lock::UNFENCED_COUNTER,
 ];

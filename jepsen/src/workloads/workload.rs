@@ -26,6 +26,8 @@ pub enum Category {
     /// The workload needs no extension, so it runs against ZooKeeper too.
     Portable,
     PaddockOnly,
+    /// The workload needs a simulated cluster.
+    SimulationOnly,
     /// The workload is wrong on purpose, to show that its checker can fail. It runs only when
     /// named.
     Control,

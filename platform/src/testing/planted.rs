@@ -81,6 +81,18 @@ pub enum Bug {
     RevertedMemberVotes,
     /// A member that replaces a voter reports that it is ready while it is still a learner.
     ReadyWithoutVote,
+    /// A member takes a backup without first catching up with the leader.
+    BackupWithoutBarrier,
+    /// A restored cluster serves clients without waiting for the old cluster's leases.
+    RestoreWithoutLeaseWait,
+    /// A restored cluster goes on from its backup's zxid.
+    RestoreReusesZxids,
+    /// The leader raises the cluster version as soon as it can follow that version itself.
+    VersionRisesEarly,
+    /// A member keeps the highest version that another has reported, even after its downgrade.
+    DowngradeIgnored,
+    /// An old build goes on in a cluster whose version it cannot follow.
+    OldBuildGoesOn,
     /// Corruption in the last write before a clean stop is mistaken for a torn write, and
     /// truncated.
     DamageCutAsTornWrite,

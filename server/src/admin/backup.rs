@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use paddock_platform::Clock;
+use paddock_platform::{Clock, planted_bug};
 use paddock_proto::admin::Refusal;
 use tokio::sync::{Mutex, MutexGuard};
 
@@ -56,7 +56,7 @@ impl Backups {
     /// Takes a backup that holds every write acknowledged so far.
     pub async fn take(&self) -> Result<Backup<'_>, Refusal> {
         let only_one = self.one_at_a_time.lock().await;
-        catch_up(&self.read_index).await?;
+        self.catch_up().await?;
         let (label, snapshot) = {
             let state = self.replicated.state.read();
             let label = Label::Backup {
@@ -73,6 +73,11 @@ impl Backups {
         let (file, length) =
             written.await.flatten().map_err(|error| Refusal::Impossible(error.to_string()))?;
         Ok(Backup { length, file, files: &self.files, _only_one: only_one })
+    }
+
+    async fn catch_up(&self) -> Result<(), Refusal> {
+        planted_bug!(BackupWithoutBarrier => return Ok(()));
+        catch_up(&self.read_index).await
     }
 
     /// How long a cluster that is restored from this state must wait. Sessions that are opened

@@ -13,7 +13,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{fmt, io};
 
-use paddock_platform::{Clock, Moment, Random};
+use paddock_platform::{Clock, Moment, Random, planted_bug};
 use paddock_proto::Password;
 use tokio::sync::SetOnce;
 use tokio::time::sleep;
@@ -154,6 +154,7 @@ impl Initialisation {
         if !is_bootstrapped || settings.token.is_some() {
             return None;
         }
+        planted_bug!(RestoreWithoutLeaseWait => return None);
         let now = self.clock.now();
         let waited = now.since(*self.bootstrapped_by.get_or_init(|| now));
 

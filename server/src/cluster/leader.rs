@@ -109,6 +109,7 @@ impl LeaderDuties {
     /// The command that raises the cluster version, once every member can follow a higher one.
     fn version_raise(&self, membership: &Membership) -> Option<Command<'static>> {
         let common = self.reports.common_version(membership.servers())?;
+        planted_bug!(VersionRisesEarly => let common = self.reports.common_version([self.node.id().server])?);
         let current = self.replicated.state.read().version();
         (common > current).then_some(Command::RaiseVersion(common))
     }

@@ -7,6 +7,7 @@
 
 use std::time::Duration;
 
+use paddock_platform::planted_bug;
 use paddock_proto::{Acl, ClusterId, Zxid, path};
 
 use super::machine::{State, first_zxid};
@@ -100,6 +101,7 @@ impl State {
     /// The clock ensures that, so the margin is used only if the clock is behind the snapshot.
     /// Always adding the margin would make two restores in quick succession start at the same zxid.
     pub fn begin_new_cluster(&mut self, time_ms: i64) {
+        planted_bug!(RestoreReusesZxids => return);
         let by_clock = first_zxid(time_ms);
         let by_margin = Zxid(self.zxid.0.saturating_add(ZXID_MARGIN));
         self.zxid = if by_clock > self.zxid { by_clock } else { by_margin };

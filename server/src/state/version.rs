@@ -10,6 +10,7 @@
 
 use std::{fmt, io};
 
+use paddock_platform::planted_bug;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -32,6 +33,7 @@ impl ClusterVersion {
 
     /// Fails if this version is above the `highest` that the member can follow.
     pub fn check_within(self, highest: Self) -> io::Result<()> {
+        planted_bug!(OldBuildGoesOn => return Ok(()));
         if self <= highest {
             return Ok(());
         }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use paddock_platform::planted_bug;
 use parking_lot::Mutex;
 
 use super::message::SelfReport;
@@ -22,7 +23,10 @@ impl PeerReports {
     }
 
     pub(super) fn record(&self, server: ServerId, report: &SelfReport) {
-        self.max_versions.lock().insert(server, report.max_cluster_version);
+        let version = report.max_cluster_version;
+        planted_bug!(DowngradeIgnored =>
+            let version = self.common_version([server]).unwrap_or(version).max(version));
+        self.max_versions.lock().insert(server, version);
         if let Some(lease) = report.longest_lease {
             self.note_possible_lease(lease);
         }

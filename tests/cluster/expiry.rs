@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use futures_util::future::try_join_all;
 use paddock_client::{Client, CreateMode};
 use paddock_proto::admin::Order;
-use paddock_proto::request::CreateFlags;
+use paddock_proto::request::{CreateFlags, Read, Write};
 use paddock_proto::{ConnectRequest, OpCode, Xid};
 use paddock_testkit::RawClient;
-use paddock_testkit::requests::create;
+use paddock_testkit::requests::{create, watching};
 
 use crate::support::*;
 
@@ -91,5 +91,33 @@ async fn costly_closes_on_different_members_leave_time_for_other_writes_between_
     assert!(began.elapsed() >= Duration::from_millis(100), "the third close waits three ticks");
     witness.sync().await?;
     assert_eq!(child_count(&witness, &parent).await, 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_costly_close_takes_effect_although_its_client_leaves_while_it_waits() -> Result<()> {
+    // No session can expire within the test's patience.
+    let cluster =
+        start_with(1, |config| config.session_timeouts(SHORT_SESSION..=10 * LONG_SESSION)).await?;
+    let witness = connect(&cluster).await?;
+    let parent = format!("/{}", "p".repeat(16_000));
+    put(&witness, &parent, "").await?;
+    let request = ConnectRequest { timeout_ms: i32::MAX, ..Default::default() };
+    let mut owners = Vec::new();
+    for owner in 0..3 {
+        let mut raw = RawClient::connect(&address_of(&cluster, 1), &request).await?;
+        for number in 0..300 {
+            raw.call(create(&format!("{parent}/{owner}-{number}"), CreateFlags::EPHEMERAL)).await?;
+            // The first close gives the member events to write to the sockets that have gone.
+            raw.call(Read::Exists(watching(&format!("{parent}/0-{number}")))).await?;
+        }
+        owners.push(raw);
+    }
+
+    for mut owner in owners {
+        owner.queue(Write::CloseSession(()));
+        owner.flush().await?;
+    }
+    until(async || child_count(&witness, &parent).await == 0).await;
     Ok(())
 }

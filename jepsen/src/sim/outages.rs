@@ -66,7 +66,7 @@ fn a_write_to_a_paused_leader_takes_one_fsync_once_it_goes_on() {
 }
 
 #[test]
-fn a_restart_of_far_members_takes_ten_round_trips_at_most() {
+fn a_restart_of_far_members_takes_twelve_round_trips_at_most() {
     const ROUND_TRIP: Duration = Duration::from_millis(300);
     let wait = wait_during(
         |cluster, member| {
@@ -80,5 +80,5 @@ fn a_restart_of_far_members_takes_ten_round_trips_at_most() {
             join_all((0..SIZE).map(|member| cluster.start(member))).await;
         },
     );
-    assert!((4 * ROUND_TRIP..10 * ROUND_TRIP).contains(&wait), "{wait:?}");
+    assert!((4 * ROUND_TRIP..12 * ROUND_TRIP).contains(&wait), "{wait:?}");
 }

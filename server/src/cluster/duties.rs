@@ -8,6 +8,7 @@ use paddock_platform::Tasks;
 
 use super::bootstrap::Bootstrap;
 use super::checkpoints::Checkpoints;
+use super::closes::Closes;
 use super::compaction::Compaction;
 use super::hints::HintSender;
 use super::idle_times::IdleTimeSender;
@@ -35,6 +36,7 @@ pub struct Parts {
     pub initialisation: Arc<Initialisation>,
     pub hints: Arc<HintSender>,
     pub checkpoints: Arc<Checkpoints>,
+    pub closes: Arc<Closes>,
     pub scope: Scope,
 }
 
@@ -78,6 +80,12 @@ impl Parts {
                 peers: peers.clone(),
                 rollback_guard: handshake.rollback_guard.clone(),
             },
+            closes: Arc::new(Closes::new(
+                node.clone(),
+                replicated.clone(),
+                peers.clone(),
+                Arc::clone(&session_tracker),
+            )),
             read_index: Arc::new(ReadIndex {
                 node: node.clone(),
                 replicated: replicated.clone(),
@@ -119,6 +127,7 @@ pub struct Duties {
     initialisation: Arc<Initialisation>,
     reconciler: Reconciler,
     checkpoints: Arc<Checkpoints>,
+    closes: Arc<Closes>,
     pub(super) ticker: Ticker,
     scope: Scope,
 }
@@ -168,6 +177,7 @@ impl Duties {
                 configured_observers: config.observers.clone(),
             },
             checkpoints: parts.checkpoints.clone(),
+            closes: parts.closes.clone(),
             ticker: Ticker {
                 compaction: Compaction {
                     node: node.clone(),
@@ -215,6 +225,7 @@ impl Duties {
                 self.initialisation.run(),
                 self.reconciler.run(),
                 self.checkpoints.run(),
+                self.closes.run(),
                 self.ticker.run(),
             )
         };

@@ -6,7 +6,7 @@
 //! | opening it to clients | the leader | [`initialisation`] |
 //! | ReadIndex, and the sessions' leases | any member, with the leader | [`read_index`] |
 //! | expiring sessions | the leader | [`session_tracker`] |
-//! | spacing out costly closes | any member, with the leader | [`close_permits`] |
+//! | spacing out costly closes | any member, with the leader | [`closes`] |
 //! | carrying sessions' idle times over a transfer | the old leader | [`idle_times`] |
 //! | removing containers and TTL nodes | the leader | [`reaper`] |
 //! | adding learners and giving them votes | the leader | [`membership`] |
@@ -28,7 +28,7 @@ pub mod read_index;
 
 mod bootstrap;
 mod checkpoints;
-mod close_permits;
+mod closes;
 mod compaction;
 mod disk_budget;
 mod hints;
@@ -42,7 +42,7 @@ mod session_tracker;
 mod duty_tests;
 
 pub use checkpoints::Checkpoints;
-pub use close_permits::{ClosePermits, MAX_UNPERMITTED_WORK};
+pub use closes::{Close, Closes};
 pub use duties::{Duties, Parts};
 pub use hints::HintSender;
 pub use initialisation::{Initialisation, LeaseWait, unrecorded_lease_bound};

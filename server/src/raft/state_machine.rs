@@ -46,8 +46,6 @@ pub struct StateMachine {
     outcome: Outcome,
     /// The work since the last yield.
     work: usize,
-    /// Whether a command has been applied since then.
-    has_applied: bool,
     /// Whether the slice has ended early, because the next command is costly.
     is_costly_next: bool,
 }
@@ -84,7 +82,6 @@ impl StateMachine {
             listener,
             outcome: Outcome::default(),
             work: 0,
-            has_applied: false,
             is_costly_next: false,
         }
     }
@@ -96,12 +93,11 @@ impl StateMachine {
             self.apply_slice(&mut backlog)?;
             if self.work >= SLICE_WORK {
                 self.work = 0;
-                self.has_applied = false;
                 tokio::task::yield_now().await;
             }
             // A leader's links yield once before they send a new commit index. Unless they get to
             // send it, followers begin a costly command only when the leader has finished it.
-            if mem::take(&mut self.is_costly_next) {
+            if self.is_costly_next {
                 tokio::task::yield_now().await;
             }
             // This comes after the yield, so that writes which arrived during a costly command can
@@ -189,13 +185,13 @@ impl StateMachine {
             };
             // The replies to earlier commands must not wait for a costly one.
             let expected_work = work::of_next(&command, state);
-            if expected_work >= SLICE_WORK && self.has_applied {
+            if expected_work >= SLICE_WORK && !self.is_costly_next {
                 self.work += expected_work;
                 self.is_costly_next = true;
                 commands = from_this_command;
                 break;
             }
-            self.has_applied = true;
+            self.is_costly_next = false;
             if let Command::RaiseVersion(version) = command {
                 version.check_within(self.snapshots.max_version)?;
             }

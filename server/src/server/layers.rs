@@ -10,7 +10,7 @@ use crate::admin::{
     StateHashes, Words,
 };
 use crate::client_port::ClientPort;
-use crate::cluster::{self, ClosePermits, Duties};
+use crate::cluster::{self, Duties};
 use crate::http::{Dashboard, HttpPort, Metrics};
 use crate::peer_port::PeerPort;
 use crate::raft::{Store, Workers};
@@ -88,10 +88,7 @@ impl Layers {
         };
         let handshakes =
             service.handshakes(cluster.initialisation.clone(), store.files.dir.clone());
-        let session_tracker = cluster.read_index.session_tracker.clone();
-        let close_permits =
-            ClosePermits::new(cluster.node.clone(), cluster.peers.clone(), session_tracker);
-        let driver = service.driver(cluster.hints.clone(), close_permits);
+        let driver = service.driver(cluster.hints.clone(), cluster.closes.clone());
         ClientPort::new(config, handshakes, driver, operators, words)
     }
 

@@ -58,8 +58,6 @@ pub struct ConnectionState {
     /// all connections take one lock.
     pub unreported: Traffic,
     pub work: SessionWork,
-    /// Whether the leader has permitted the session's close, which matters only if that is costly.
-    pub has_close_permit: bool,
     /// Whether the connection is in the [`WakeQueue`](super::wakes::WakeQueue).
     pub is_in_wake_queue: bool,
     phase: Phase,
@@ -116,7 +114,6 @@ impl Connection {
             usage: Usage::default(),
             unreported: Traffic::default(),
             work: SessionWork::default(),
-            has_close_permit: false,
             is_in_wake_queue: false,
             phase: Phase::Open,
             passed_limit: None,

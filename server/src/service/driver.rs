@@ -31,7 +31,7 @@ use super::socket::{MOST_READ_BYTES, Socket};
 use super::traffic::Traffic;
 use super::watches::Watches;
 use super::{frames, outbox};
-use crate::cluster::{ClosePermits, HintSender};
+use crate::cluster::HintSender;
 use crate::raft::Replicated;
 use crate::throttle::{Meter, POLL_WORK, SLICE, Throttle};
 
@@ -47,7 +47,6 @@ pub struct Driver {
     pub(super) intake: Intake,
     pub(super) hand_offs: Arc<HandOffs>,
     pub(super) hints: Arc<HintSender>,
-    pub(super) close_permits: ClosePermits,
     pub(super) replicated: Arc<Replicated>,
     pub(super) watches: Arc<Mutex<Watches>>,
     pub(super) rounds: Arc<Rounds>,
@@ -66,10 +65,9 @@ struct Task<'a> {
     /// These bytes have left the outbox, and the socket has taken them up to the cursor.
     output: Cursor<Vec<u8>>,
     meter: Meter<'a>,
-    /// These waits outlast a pass, so that they keep their places in their queues.
+    /// These two waits outlast a pass, so that they keep their places in their queues.
     admission: Option<BoxFuture<'a, Admission<'a>>>,
     input_room: Option<BoxFuture<'a, (Room<'a>, usize)>>,
-    close_permit: Option<BoxFuture<'a, ()>>,
 }
 
 impl Driver {
@@ -84,7 +82,6 @@ impl Driver {
             meter: Meter::new(&self.throttle),
             admission: None,
             input_room: None,
-            close_permit: None,
         };
         let mut served = task.serve().await;
         self.replicated.proposer.end_connection(connection.caller);
@@ -133,14 +130,12 @@ impl<'a> Task<'a> {
                     self.socket.input.resize(bytes);
                     self.record_buffers(0);
                 }
-                Event::ClosePermitted => self.connection.lock().has_close_permit = true,
             }
         }
     }
 
     async fn next_event(&mut self, may_read: bool, may_take_more: bool) -> io::Result<Event<'a>> {
-        let Self { connection, socket, output, meter, admission, input_room, close_permit, .. } =
-            self;
+        let Self { connection, socket, output, meter, admission, input_room, .. } = self;
         let Socket { stream: Stream { reader, writer, .. }, input, .. } = socket;
         let unsent = &output.chunk()[..output.remaining().min(SLICE)];
         let work = POLL_WORK + unsent.len();
@@ -159,7 +154,6 @@ impl<'a> Task<'a> {
             biased;
             admission = finished(admission) => Ok(Event::Admitted(Box::new(admission))),
             (room, bytes) = finished(input_room) => Ok(Event::InputRoom(room, bytes)),
-            () = finished(close_permit) => Ok(Event::ClosePermitted),
             event = meter.pace_with(work, transfer, on_wait) => event,
         }
     }
@@ -173,14 +167,11 @@ impl<'a> Task<'a> {
     }
 
     fn take_requests(&mut self) -> Result<Stopped, Ending> {
-        let Driver { intake, hand_offs, hints, close_permits, buffers, .. } = self.driver;
+        let Driver { intake, hand_offs, hints, buffers, .. } = self.driver;
         let input = &mut self.socket.input;
         let linger = hand_offs.offer(self.connection, &input.bytes, hints);
         let stopped = intake.take_requests(self.connection, &mut input.bytes, linger)?;
         input.trim(buffers.budget.requests.can_spare(MOST_READ_BYTES));
-        if let Stopped::NeedsClosePermit { work } = stopped {
-            self.close_permit.get_or_insert_with(|| Box::pin(close_permits.until_permitted(work)));
-        }
         Ok(stopped)
     }
 
@@ -323,7 +314,6 @@ impl<'a> Task<'a> {
     async fn finish(&mut self) -> Result<(), Ending> {
         self.admission = None;
         self.input_room = None;
-        self.close_permit = None;
         let Self { connection, socket, output, meter, .. } = self;
         let work = POLL_WORK + output.remaining().min(SLICE);
         let on_wait = |is_waiting| connection.progress.await_client(is_waiting);
@@ -355,7 +345,6 @@ enum Event<'a> {
     Admitted(Box<Admission<'a>>),
     /// There is room for an input buffer of so many bytes.
     InputRoom(Room<'a>, usize),
-    ClosePermitted,
 }
 
 /// Waits for a future, if there is one, and then removes it. Cancel safe.

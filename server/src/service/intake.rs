@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use bytes::{Buf, BytesMut};
 use paddock_platform::{Clock, Moment};
-use paddock_proto::request::{Credential, Envelope, Read, RequestHeader, Write};
+use paddock_proto::request::{Credential, Read, RequestHeader, Write};
 use paddock_proto::{Decode, ErrorCode, MAX_UNANSWERED, MAX_UNANSWERED_BYTES, OpCode, Xid};
 use parking_lot::Mutex;
 
@@ -24,7 +24,7 @@ use super::reads_ahead::Request;
 use super::rounds::Rounds;
 use super::watches::Watches;
 use crate::Config;
-use crate::cluster::MAX_UNPERMITTED_WORK;
+use crate::cluster::{Close, Closes};
 use crate::config::Secret;
 use crate::raft::{Linger, Replicated};
 use crate::state::{Caller, Command, acl, work};
@@ -44,6 +44,7 @@ pub struct Intake {
     rounds: Arc<Rounds>,
     watches: Arc<Mutex<Watches>>,
     budget: Arc<Budget>,
+    closes: Arc<Closes>,
     clock: Arc<dyn Clock>,
     /// The digest user that bypasses all ACLs.
     super_digest: Option<Secret>,
@@ -68,9 +69,6 @@ pub enum Stopped {
     NeedsBytes,
     /// The connection may take no request now, so its socket should not be read.
     Blocked,
-    /// The next frame closes the session, and that takes so much work that the leader must permit
-    /// it. The socket should not be read meanwhile, or a client that leaves would lose its close.
-    NeedsClosePermit { work: usize },
 }
 
 impl Intake {
@@ -80,12 +78,14 @@ impl Intake {
         rounds: Arc<Rounds>,
         watches: Arc<Mutex<Watches>>,
         budget: Arc<Budget>,
+        closes: Arc<Closes>,
     ) -> Self {
         Self {
             replicated,
             rounds,
             watches,
             budget,
+            closes,
             clock: config.platform.clock.clone(),
             super_digest: config.super_digest.clone(),
             has_client_tls: config.client_tls.is_some(),
@@ -150,11 +150,7 @@ impl Intake {
         let has_room = self.budget.requests.used() <= self.budget.requests.limit;
         let max_unanswered = if has_room { MAX_UNANSWERED } else { MAX_UNANSWERED_WITHOUT_ROOM };
         let mut heard_at = None;
-        let is_close_barred = locked.work.close > MAX_UNPERMITTED_WORK && !locked.has_close_permit;
         while allows_request(locked, max_unanswered) {
-            if is_close_barred && frames::peek(input).is_some_and(is_close) {
-                return Ok(Some(Stopped::NeedsClosePermit { work: locked.work.close }));
-            }
             let Some(frame) = frames::take(input, may_be_restoring)? else {
                 return Ok(Some(Stopped::NeedsBytes));
             };
@@ -280,12 +276,18 @@ impl Intake {
                 let request = &frame[size_of::<Xid>()..];
                 let lock_write = LockWrite::of(request);
                 let linger = if lock_write.is_queueing() { queueing_linger } else { Linger::Never };
-                let work = work::of_write(request, *session_work);
-                let command = Command::Write { caller, request };
-                self.replicated.proposer.submit_with(linger, &command, work);
+                let is_close = opcode == OpCode::CLOSE_SESSION;
+                if is_close {
+                    let work = work::of_close_behind(pipeline.bytes(), *session_work);
+                    self.closes.submit(Close { caller, work });
+                } else {
+                    let command = Command::Write { caller, request };
+                    let work = work::of_write(request, *session_work);
+                    self.replicated.proposer.submit_with(linger, &command, work);
+                }
                 pipeline.push_write(write(WriteKind::Write(lock_write)), bytes);
                 reads_ahead.note_proposed(bytes, promised_work);
-                if opcode == OpCode::CLOSE_SESSION {
+                if is_close {
                     pipeline.stop_accepting();
                 }
             }
@@ -361,11 +363,6 @@ fn work_at_tail(
 fn is_write(opcode: OpCode) -> bool {
     let is_only_for_multi = matches!(opcode, OpCode::CHECK | OpCode::CHECK_CZXID | OpCode::FENCE);
     opcode == OpCode::NUMBERED || (Write::includes(opcode) && !is_only_for_multi)
-}
-
-fn is_close(frame: &[u8]) -> bool {
-    let envelope = frame.get(size_of::<Xid>()..).and_then(|request| Envelope::open(request).ok());
-    envelope.and_then(|envelope| envelope.opcode()) == Some(OpCode::CLOSE_SESSION)
 }
 
 /// Whether a connection has resumed a session, and has sent nothing since but credentials.

@@ -30,8 +30,7 @@
 //!
 //! First the replicated state, then one connection, and then any one of the rest: the watches, the
 //! next round, the proposer's queue and so on. None of these is held across an `await`. Only
-//! tokio's mutexes are, which are the queues for room in the [`buffers`], for long replies and for
-//! costly closes.
+//! tokio's mutexes are, which are the queues for room in the [`buffers`] and for long replies.
 
 mod admissions;
 mod answers;
@@ -66,7 +65,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::Config;
-use crate::cluster::{ClosePermits, HintSender, Initialisation};
+use crate::cluster::{Closes, HintSender, Initialisation};
 use crate::raft::Replicated;
 use crate::storage::DataDir;
 use crate::throttle::Throttle;
@@ -169,7 +168,7 @@ impl Service {
     }
 
     /// What serves a connection that has its session.
-    pub fn driver(&self, hints: Arc<HintSender>, close_permits: ClosePermits) -> Driver {
+    pub fn driver(&self, hints: Arc<HintSender>, closes: Arc<Closes>) -> Driver {
         Driver {
             intake: Intake::new(
                 &self.config,
@@ -177,10 +176,10 @@ impl Service {
                 self.rounds.clone(),
                 self.watches.clone(),
                 self.buffers.budget.clone(),
+                closes,
             ),
             hand_offs: self.hand_offs.clone(),
             hints,
-            close_permits,
             replicated: self.replicated.clone(),
             watches: self.watches.clone(),
             rounds: self.rounds.clone(),

@@ -68,6 +68,13 @@ pub fn of_write(request: &[u8], session: SessionWork) -> usize {
     NODE.max(own) + session.each_write
 }
 
+/// The work of a close that follows so many bytes of unanswered requests. Those may still create
+/// ephemeral znodes.
+pub fn of_close_behind(unanswered_bytes: usize, session: SessionWork) -> usize {
+    const SHORT_CREATE_BYTES: usize = 64;
+    NODE + session.close + NODE * (unanswered_bytes / SHORT_CREATE_BYTES)
+}
+
 /// The work that a command is about to take, as far as that can be told beforehand.
 pub fn of_next(command: &Command<'_>, state: &State) -> usize {
     match *command {

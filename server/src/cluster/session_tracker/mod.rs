@@ -202,7 +202,7 @@ impl SessionTracker {
         deadlines.find_overdue(state, now)
     }
 
-    /// Whether a [costly close](super::close_permits) may be proposed, which then counts like a
+    /// Whether a [costly close](super::closes) may be proposed, which then counts like a
     /// costly expiry. Expiries go first, since each tick makes room and uses it in one step.
     pub fn permit_close(&mut self, work: usize) -> bool {
         let Some(Deadlines { costly_work, .. }) = &mut self.deadlines else { return false };

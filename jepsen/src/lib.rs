@@ -18,7 +18,7 @@
 //! | 5 | `workloads`, `nemesis` | generators and clients, and faults |
 //! | 4 | `stock_client` | a client that behaves as ZooKeeper's own do |
 //! | 3 | `process`, `checkers` | one sequential actor, and the rules for a history |
-//! | 2 | `recorder`, `verdict`, `cluster`, `world` | recording, judging, what a run needs of a cluster, and its conditions |
+//! | 2 | `recorder`, `verdict`, `cluster`, `world`, `observer` | recording, judging, what a run needs of a cluster, its conditions, and rare states |
 //! | 1 | `history`, `fabric`, `timing`, `panics` | events, breakable links, shared limits, failed assertions |
 
 mod analysis;
@@ -28,6 +28,7 @@ mod commands;
 mod fabric;
 mod history;
 mod nemesis;
+mod observer;
 mod options;
 mod panics;
 mod plan;

@@ -116,6 +116,9 @@ pub struct SimOptions {
     /// Inject only these of the seed's faults, such as kill-one:3,halves:1, or none
     #[arg(long, value_name = "FAULTS")]
     pub only: Option<Selection>,
+    /// Give no verdict unless each rare state is entered by some seed
+    #[arg(long)]
+    pub require_reach: bool,
 }
 
 impl SimOptions {

@@ -5,11 +5,13 @@
 //! invocation in the history, it did so in real time too. Every checker relies on that.
 
 use std::cell::{Cell, Ref, RefCell};
+use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
 use crate::history::{Event, Point};
+use crate::observer::Observer;
 
 /// How soon a long sleep notices that the time is up.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -18,11 +20,22 @@ pub struct Recorder {
     began: Instant,
     events: RefCell<Vec<Event>>,
     is_running: Cell<bool>,
+    /// Only a simulation has one.
+    pub observer: Option<Rc<Observer>>,
 }
 
 impl Recorder {
     pub fn start() -> Self {
-        Self { began: Instant::now(), events: RefCell::default(), is_running: Cell::new(true) }
+        Self {
+            began: Instant::now(),
+            events: RefCell::default(),
+            is_running: Cell::new(true),
+            observer: None,
+        }
+    }
+
+    pub fn with_observer(self, observer: Rc<Observer>) -> Self {
+        Self { observer: Some(observer), ..self }
     }
 
     /// The line of the last event, and the present time.

@@ -63,6 +63,11 @@ impl StockClient {
         Ok(())
     }
 
+    /// Drops the connection, so that the next [`StockClient::connect`] resumes the session.
+    pub fn disconnect(&mut self) {
+        self.connection = None;
+    }
+
     /// Sends encoded requests together, with xids from 1. Returns every frame that arrives up to
     /// the last request's reply.
     pub async fn call(&mut self, requests: &[Vec<u8>]) -> Result<Vec<Frame>, Failure> {

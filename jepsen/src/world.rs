@@ -4,13 +4,16 @@
 //! most proportions out. So each seed of a simulation draws its own. Each value comes from a short
 //! list that has the extremes, within which a cluster without faults must still serve.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
+use paddock_platform::{RareBranch, RareState, SmallLimit};
 use paddock_server::Config;
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
+use strum::VariantArray;
 
 use crate::timing::USUAL_SESSION_TIMEOUT;
 
@@ -31,6 +34,10 @@ const PREEMPTION_TIMES_MS: [u64; 3] = [3, 20, 60];
 const SMALL_BUFFER_BYTES: usize = 6 << 20;
 const FEW_WATCHES: usize = 600;
 
+const AIM_COUNTS: [usize; 4] = [0, 4, 10, 20];
+const BRANCH_COUNTS: [usize; 4] = [0, 3, 7, 14];
+const BRANCH_RESTS_MS: [u64; 3] = [500, 2000, 6000];
+
 /// This keeps the world's draws apart from others that begin with the same seed.
 const SALT: u64 = 0x776f_726c_6400_0000;
 
@@ -49,7 +56,13 @@ pub struct World {
     /// A member's own default holds where one of these limits is `None`.
     pub max_buffered_bytes: Option<usize>,
     pub max_watches: Option<usize>,
+    pub small_limits: BTreeMap<SmallLimit, u32>,
     pub preemption: Option<Preemption>,
+    /// The states at which the nemesis aims its faults.
+    pub aims: BTreeSet<RareState>,
+    pub branches: BTreeSet<RareBranch>,
+    /// A branch that has been taken is not taken again for up to this long.
+    pub branch_rest: Duration,
 }
 
 /// How often the scheduler holds back a task that is ready, and for how long.
@@ -69,7 +82,11 @@ impl Default for World {
             snapshot_after_bytes: 16 << 10,
             max_buffered_bytes: None,
             max_watches: None,
+            small_limits: BTreeMap::new(),
             preemption: None,
+            aims: BTreeSet::new(),
+            branches: BTreeSet::new(),
+            branch_rest: Duration::ZERO,
         }
     }
 }
@@ -79,7 +96,7 @@ impl World {
         let rng = &mut SmallRng::seed_from_u64(seed ^ SALT);
         let timeout_count = rng.random_range(1..=3);
         let timeouts = SESSION_TIMEOUTS_MS.sample(rng, timeout_count);
-        Self {
+        let mut world = Self {
             session_timeouts: timeouts.copied().map(Duration::from_millis).collect(),
             resumes_change_timeout: timeout_count > 1 && rng.random_ratio(2, 3),
             latency: pick_time(rng, &LATENCIES_MS),
@@ -90,9 +107,22 @@ impl World {
                 one_in: pick(rng, &PREEMPTION_ODDS),
                 max_time: pick_time(rng, &PREEMPTION_TIMES_MS),
             }),
+            small_limits: SmallLimit::VARIANTS
+                .iter()
+                .filter_map(|limit| draw_limit(rng, *limit))
+                .collect(),
+            aims: pick_some(rng, &AIM_COUNTS),
+            branches: pick_some(rng, &BRANCH_COUNTS),
+            branch_rest: pick_time(rng, &BRANCH_RESTS_MS),
             // The disks come last, so that the number of members changes nothing else.
             disk_job_times: (0..members).map(|_| pick_time(rng, &DISK_JOB_TIMES_MS)).collect(),
+        };
+        // The server and the client have no code for these in such a build.
+        if !cfg!(debug_assertions) {
+            world.small_limits.clear();
+            world.branches.clear();
         }
+        world
     }
 
     /// The timeouts go to the processes in turn.
@@ -120,6 +150,23 @@ impl World {
     }
 }
 
+/// Each limit keeps its real size in most worlds.
+fn draw_limit(rng: &mut SmallRng, limit: SmallLimit) -> Option<(SmallLimit, u32)> {
+    let choices = match limit {
+        SmallLimit::SegmentBytes => [8 << 10, 32 << 10],
+        SmallLimit::LogHeadroomBytes => [8 << 10, 64 << 10],
+        SmallLimit::LogCacheBytes => [0, 4 << 10],
+        SmallLimit::LogReadBytes => [1 << 10, 16 << 10],
+    };
+    rng.random_ratio(2, 5).then(|| (limit, pick(rng, &choices)))
+}
+
+/// As many of an enum's variants as one of `counts` says.
+fn pick_some<T: VariantArray + Copy + Ord>(rng: &mut SmallRng, counts: &[usize]) -> BTreeSet<T> {
+    let count = pick(rng, counts);
+    T::VARIANTS.sample(rng, count).copied().collect()
+}
+
 fn pick<T: Copy>(rng: &mut SmallRng, choices: &[T]) -> T {
     *choices.choose(rng).expect("there are choices")
 }
@@ -143,9 +190,24 @@ impl fmt::Display for World {
         if let Some(watches) = self.max_watches {
             line("watches", format!("{watches} on each member"))?;
         }
+        if !self.small_limits.is_empty() {
+            let limits = self.small_limits.iter().map(|(limit, value)| format!("{limit} {value}"));
+            line("small limits", list(limits))?;
+        }
         if let Some(Preemption { one_in, max_time }) = self.preemption {
             line("preemption", format!("one wake in {one_in}, for up to {max_time:?}"))?;
         }
+        if !self.aims.is_empty() {
+            line("faults aimed at", list(&self.aims))?;
+        }
+        if !self.branches.is_empty() {
+            let rest = self.branch_rest;
+            line("rare branches", format!("{}; up to {rest:?} apart", list(&self.branches)))?;
+        }
         Ok(())
     }
+}
+
+fn list(items: impl IntoIterator<Item: ToString>) -> String {
+    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(", ")
 }

@@ -21,7 +21,8 @@
 //!
 //! # Test hooks
 //! A [`Gate`] imitates a partition or a pause, and [`planted_bug!`] marks where the test harness
-//! can switch on a [`Bug`]. Both are in `testing/`, and do nothing unless a test asks.
+//! can switch on a [`Bug`]. [`rare_state!`], [`rare_branch!`] and [`small_limit!`] mark where a
+//! simulation watches and steers. All are in `testing/`, and do nothing unless a test asks.
 //!
 //! # Direct calls to the operating system
 //! [`read_text`], [`read_secret`], [`host_name`] and [`file_descriptors`] (in `os/`) bypass the
@@ -52,7 +53,9 @@ pub use network::{Listener, Network, Reader, Stream, SystemNetwork, Writer, send
 pub use os::{file_descriptors, host_name, read_secret, read_text};
 pub use random::{Random, SystemRandom};
 pub use tasks::Tasks;
-pub use testing::{Bug, Gate, Scheduler};
+pub use testing::{
+    Bug, Gate, Observer, RareBranch, RareState, Scheduler, SmallLimit, set_observer,
+};
 pub use tls::{Acceptor, Certificate, ClientAuth, Tls, TlsError};
 pub use worker::{Job, Worker};
 

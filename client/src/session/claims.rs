@@ -56,7 +56,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use paddock_platform::{Moment, planted_bug};
+use paddock_platform::{Moment, planted_bug, rare_state};
 use paddock_proto::reply::Standing;
 use paddock_proto::request::{ANY_VERSION, Multi, Owned, Read, Versioned, WatchTurn, Write};
 use tokio::sync::{Notify, watch};
@@ -292,6 +292,7 @@ impl Claims {
     pub fn advance_to(&mut self, now: Moment, calls: &mut Calls) {
         self.now = now;
         if self.lease.lapse_if_due(now) {
+            rare_state!(LeaseLapsed);
             self.lease_lapsed();
         }
         while let Some(&(deadline, id)) = self.deadlines.first()

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use std::pin::pin;
 
 use bytes::{Buf, BytesMut};
-use paddock_platform::{Moment, Stream, send_some};
+use paddock_platform::{Moment, Stream, rare_branch, send_some};
 use paddock_proto::{ClusterId, Encode, OpCode, Xid, wire};
 use tokio::io::AsyncReadExt;
 use tokio::time::{Instant, sleep};
@@ -64,6 +64,7 @@ impl Connection {
         let mut is_busy = false;
 
         loop {
+            rare_branch!(Reconnect => return Err(io::ErrorKind::ConnectionAborted.into()));
             if !output.has_remaining() {
                 output.get_mut().clear();
                 output.set_position(0);

@@ -1,12 +1,13 @@
 //! `sim`: a simulated run for each seed of a range, on several threads, until the first violation.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use paddock_platform::Bug;
+use paddock_platform::{Bug, RareState};
 use parking_lot::Mutex;
 use tracing_subscriber::filter::LevelFilter;
 
@@ -17,6 +18,7 @@ use crate::checkers::service::Wait;
 use crate::history::Event;
 use crate::options::SimOptions;
 use crate::plan::Plan;
+use crate::report::Reach;
 use crate::sim;
 use crate::verdict::Validity;
 
@@ -41,6 +43,9 @@ pub fn simulate(options: &SimOptions, bug: Option<Bug>) -> Result<Validity> {
     if let Some((seed, wait)) = search.tightest_wait.filter(|_| search.results.len() > 1) {
         println!("The wait for service came nearest to its bound with seed {seed}: {wait}.");
     }
+    if search.results.len() > 1 {
+        print!("{}", search.reach);
+    }
     let mut worst = search.worst.expect("the range of seeds is not empty");
     let validity = worst.analysis.validity();
     // A replay must give the very run that it names, and a log must be of the reported run.
@@ -57,6 +62,11 @@ pub fn simulate(options: &SimOptions, bug: Option<Bug>) -> Result<Validity> {
         let output = Output::create(&options.common.out, "sim", &worst.plan, bug)?;
         output.write(&worst.events, &worst.analysis)?;
     }
+    let missed = search.reach.missed();
+    if options.require_reach && validity == Validity::Valid && !missed.is_empty() {
+        println!("No verdict, because no seed entered {}.", missed.join(", "));
+        return Ok(Validity::NoVerdict);
+    }
     Ok(validity)
 }
 
@@ -65,13 +75,14 @@ struct FinishedRun {
     events: Vec<Event>,
     analysis: Analysis,
     simulated_time: Duration,
+    reached: BTreeSet<RareState>,
 }
 
 impl FinishedRun {
     fn simulate(plan: Plan) -> Self {
-        let sim::Simulated { record, elapsed } = sim::run(&plan);
+        let sim::Simulated { record, elapsed, reached } = sim::run(&plan);
         let analysis = Analysis::new(&plan, &record);
-        Self { plan, events: record.events, analysis, simulated_time: elapsed }
+        Self { plan, events: record.events, analysis, simulated_time: elapsed, reached }
     }
 
     /// Of two runs with the same result, the lower seed counts as worse. That makes the reported
@@ -88,6 +99,7 @@ struct Search {
     worst: Option<FinishedRun>,
     /// The wait that took the largest share of its bound, with its seed.
     tightest_wait: Option<(u64, Wait)>,
+    reach: Reach,
     simulated_time: Duration,
     began: Instant,
     progress_shown_at: Instant,
@@ -101,6 +113,7 @@ impl Search {
             results: Vec::new(),
             worst: None,
             tightest_wait: None,
+            reach: Reach::default(),
             simulated_time: Duration::ZERO,
             began: now,
             progress_shown_at: now,
@@ -116,6 +129,7 @@ impl Search {
 
     fn add(&mut self, run: FinishedRun) {
         self.results.push(run.analysis.validity());
+        self.reach.add(&run.reached);
         self.simulated_time += run.simulated_time;
         let waits = run.analysis.waits.iter().map(|wait| (run.plan.seed, *wait));
         self.tightest_wait = waits

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use paddock_platform::SmallLimit;
 use strum::VariantArray;
 
 use super::fault::Fault;
@@ -54,21 +55,24 @@ pub fn quiet_time(fault_time: Duration, process: &Process) -> Duration {
     process.random_time(USUAL_SESSION_TIMEOUT + 2 * fault_time)
 }
 
+/// `target` is the endpoint that has just entered a rare state, if the fault is aimed at one.
 pub async fn fault(
     kind: FaultKind,
+    target: Option<Endpoint>,
     process: &Process,
     cluster: &impl Cluster,
     client_ids: impl Iterator<Item = u64>,
 ) -> Fault {
     let size = cluster.size();
-    let victim = victim(kind, process, cluster).await;
+    let victim = victim(kind, target, process, cluster).await;
     // Every fault that strikes several members takes them from the front, beginning with the
     // victim.
     let member_order: Vec<_> = (0..size).map(|offset| (victim + offset) % size).collect();
     let members: Vec<_> = member_order.iter().copied().map(Endpoint::Member).collect();
     let (alone, others) = members.split_at(1);
     let (minority, majority) = members.split_at(size / 2);
-    let client_ids: Vec<_> = client_ids.filter(|_| process.one_in(2)).collect();
+    let is_struck = |id: &u64| process.one_in(2) || target == Some(Endpoint::Client(*id));
+    let client_ids: Vec<_> = client_ids.filter(is_struck).collect();
     let clients: Vec<_> = client_ids.iter().copied().map(Endpoint::Client).collect();
     let partition = |links| Fault::Cut { links, resets: process.one_in(2) };
 
@@ -130,9 +134,13 @@ pub async fn fault(
         FaultKind::SlowDisks => {
             let [half, more] = [500, 1300].map(Duration::from_millis);
             let fsyncs = [half, more, MAX_FSYNC, process.random_time(MAX_FSYNC)];
+            // Each segment costs three fsyncs, and the bound on service allows for few segments.
+            let has_small_segments =
+                process.world.small_limits.contains_key(&SmallLimit::SegmentBytes);
+            let divisor = if has_small_segments { 10 } else { 1 };
             Fault::SlowDisks {
                 members: if process.one_in(2) { vec![victim] } else { member_order },
-                fsync: fsyncs[process.random_index(fsyncs.len())],
+                fsync: fsyncs[process.random_index(fsyncs.len())] / divisor,
             }
         }
         FaultKind::FarLinks => {
@@ -150,15 +158,24 @@ pub async fn fault(
     }
 }
 
-/// Some kinds of fault always aim at the leader, and the others do so half of the time. Otherwise,
-/// or if there is no leader, the victim is a random member.
-async fn victim(kind: FaultKind, process: &Process, cluster: &impl Cluster) -> usize {
+/// Some kinds of fault always aim at the leader, and the others often do. Otherwise, or if there is
+/// no leader, the victim is the target, or else a random member.
+async fn victim(
+    kind: FaultKind,
+    target: Option<Endpoint>,
+    process: &Process,
+    cluster: &impl Cluster,
+) -> usize {
     use FaultKind::{IsolateLeader, LeaderTransfer, RefuseDials};
-    let aims_at_leader =
-        matches!(kind, IsolateLeader | RefuseDials | LeaderTransfer) || process.one_in(2);
+    let target = match target {
+        Some(Endpoint::Member(member)) => Some(member),
+        Some(Endpoint::Client(_)) | None => None,
+    };
+    let aims_at_leader = matches!(kind, IsolateLeader | RefuseDials | LeaderTransfer)
+        || process.one_in(if target.is_some() { 3 } else { 2 });
     let leader = if aims_at_leader { cluster.leader().await } else { None };
     let random_member = process.random_index(cluster.size());
-    leader.unwrap_or(random_member)
+    leader.or(target).unwrap_or(random_member)
 }
 
 /// The links from each of `sources` to each of `targets`. No endpoint has a link to itself.

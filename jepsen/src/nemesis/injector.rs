@@ -9,7 +9,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use paddock_platform::Gate;
 use tokio::sync::Mutex;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::fault::Fault;
 use super::monitor::Monitor;
@@ -18,6 +18,9 @@ use super::operator::{MIN_SIZE_TO_LOSE_A_DISK, Operator};
 use crate::cluster::{AdminRequest, Affliction, Cluster, Tampering};
 use crate::fabric::{Direction, Link};
 use crate::process::Process;
+
+/// A member whose disk has failed may run on for this long after the cure, before it is restarted.
+const TIME_TO_STOP: Duration = Duration::from_millis(300);
 
 /// Two lanes hold a lock during each fault, which another lane can take to keep them quiet. Whoever
 /// needs both takes `members` first.
@@ -155,6 +158,11 @@ impl<C: Cluster> Injector<'_, '_, C> {
         let had_effect = self.cluster.cure(member, affliction);
         // A member rightly stops when its disk returns an error.
         if matches!(affliction, Affliction::FullDisk | Affliction::FailedSyncs) {
+            // An error that nobody waited for stops the member only at some later write.
+            if had_effect {
+                sleep(TIME_TO_STOP).await;
+                self.cluster.kill(member).await;
+            }
             self.start_stopped_members().await;
         }
         had_effect

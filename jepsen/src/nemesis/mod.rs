@@ -4,8 +4,10 @@
 //! lanes overlap freely. A lane picks a [`FaultKind`], the [`generator`] turns that into a
 //! [`fault::Fault`], which is plain data, and the [`injector`] applies that and later heals it. A
 //! fault is recorded as an operation, which is `ok` only if the fault had an effect. From each
-//! fault's [`impact`], the [`monitor`] knows when the cluster must serve.
+//! fault's [`impact`], the [`monitor`] knows when the cluster must serve. In simulation a lane
+//! may [`aim`] its fault at a rare state.
 
+mod aim;
 mod fault;
 mod generator;
 mod impact;
@@ -23,6 +25,7 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 
 use crate::cluster::Cluster;
+use crate::observer::Sighting;
 use crate::process::Process;
 use impact::Impact;
 pub use injector::ClientHandle;
@@ -49,7 +52,7 @@ impl<C: Cluster> Nemesis<'_, C> {
         let locks = LaneLocks::default();
         let faults = async {
             let lanes = lanes.iter().map(|(lane, process)| self.run_lane(*lane, process, &locks));
-            join_all(lanes).await;
+            tokio::join!(biased; join_all(lanes), aim::allow_branches(&self.witness, self.monitor));
             self.monitor.wait_for_service().await;
         };
         tokio::select! {
@@ -67,9 +70,10 @@ impl<C: Cluster> Nemesis<'_, C> {
         let mut number = 1;
         self.begin_draws(process, lane, number);
         let mut quiet_time = generator::first_quiet_time(lane, process);
-        while process.recorder.sleep_while_running(quiet_time).await {
+        while process.recorder.is_running() {
+            let aim = aim::wait_to_strike(process, quiet_time).await;
             let kind = *kinds[process.random_index(kinds.len())];
-            let fault_time = self.inject_one(FaultId { kind, number }, process, locks).await;
+            let fault_time = self.inject_one(FaultId { kind, number }, aim, process, locks).await;
             number += 1;
             self.begin_draws(process, lane, number);
             quiet_time = generator::quiet_time(fault_time, process);
@@ -83,7 +87,13 @@ impl<C: Cluster> Nemesis<'_, C> {
     }
 
     /// Generates, records, injects and heals one fault. Returns how long it was meant to last.
-    async fn inject_one(&self, id: FaultId, process: &Process, locks: &LaneLocks) -> Duration {
+    async fn inject_one(
+        &self,
+        id: FaultId,
+        aim: Option<Sighting>,
+        process: &Process,
+        locks: &LaneLocks,
+    ) -> Duration {
         let kind = id.kind;
         let duration = generator::duration(kind, process);
         if self.only.is_some_and(|only| !only.0.contains(&id)) {
@@ -105,10 +115,12 @@ impl<C: Cluster> Nemesis<'_, C> {
             return Duration::ZERO;
         }
         let client_ids = self.clients.iter().map(|client| client.id);
-        let fault = generator::fault(kind, process, self.cluster, client_ids).await;
+        let target = aim.and_then(|aim| aim.endpoint);
+        let fault = generator::fault(kind, target, process, self.cluster, client_ids).await;
 
         let name = kind.to_string();
-        let invocation = process.invoke(&name, id.number, fault.describe());
+        let aimed_at = aim.map(|aim| format!(", aimed at {}", aim.state)).unwrap_or_default();
+        let invocation = process.invoke(&name, id.number, fault.describe() + &aimed_at);
         let impact = Impact::of(&fault, self.cluster.size());
         let has_impact = impact.is_some();
         if let Some(impact) = impact {

@@ -2,7 +2,9 @@
 
 mod charts;
 mod page;
+mod reach;
 mod text;
 
 pub use page::page;
+pub use reach::Reach;
 pub use text::{describe, tally};

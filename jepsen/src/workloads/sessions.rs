@@ -88,6 +88,10 @@ async fn run_one_session(process: &Process, pings: Pings) {
             return;
         }
         perform(process, &mut client, session, op).await;
+        // The resume then races with the expiry, as a late ping does.
+        if process.one_in(3) {
+            client.disconnect();
+        }
         sleep(generate_silence(process, pings, client.session_timeout())).await;
         if !process.recorder.is_running() {
             return;

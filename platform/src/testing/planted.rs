@@ -111,6 +111,10 @@ pub enum Bug {
     /// A new leader goes on from the sessions' idle times of an earlier leader, although another
     /// has led since.
     StaleIdleTimes,
+    /// A resumed session gets its lease although the handshake's round did not confirm it.
+    UnconfirmedResumeLeased,
+    /// A resumed session gets a lease for a longer timeout than the handshake's round confirmed.
+    GrownTimeoutLeased,
 }
 
 #[cfg(feature = "planted-bugs")]

@@ -8,6 +8,8 @@
 use std::io;
 use std::sync::Arc;
 
+use paddock_platform::{rare_branch, rare_state};
+
 use super::disk_budget::Budget;
 use crate::raft::{LogId, LogStore, Peers, RaftNode, Replicated, Snapshots};
 
@@ -37,10 +39,13 @@ impl Compaction {
         // and again. They would pile up in front of Raft.
         let is_stuck = !leads && self.log.timing.is_disk_hung();
         let room = if is_stuck { 0 } else { budget.room(&usage, building.unwrap_or(0), leads) };
+        rare_branch!(WithholdRoom => let room = 0);
         self.log.room.set(room);
 
         self.purge_through_previous_snapshot().await?;
-        if budget.is_purge_overdue(&usage) {
+        let is_purge_overdue = budget.is_purge_overdue(&usage);
+        rare_branch!(PurgeNow => let is_purge_overdue = true);
+        if is_purge_overdue {
             self.purge_down_to(budget.interval).await?;
         } else {
             self.peers.laggards.readmit();
@@ -50,7 +55,9 @@ impl Compaction {
         let is_busy = building.is_some() || self.peers.files.is_receiving();
         // A purge that Raft put off while this member led is taken up again only after a snapshot.
         let is_purge_stuck = !leads && room == 0 && self.log.first_index() < self.first_kept;
-        if (budget.is_snapshot_due(&usage) || is_purge_stuck) && !is_busy {
+        let is_snapshot_due = budget.is_snapshot_due(&usage) || is_purge_stuck;
+        rare_branch!(SnapshotNow => let is_snapshot_due = self.replicated.last_applied().is_some());
+        if is_snapshot_due && !is_busy {
             self.node.take_snapshot().await?;
         }
         Ok(())
@@ -59,6 +66,7 @@ impl Compaction {
     async fn purge_through_previous_snapshot(&mut self) -> io::Result<()> {
         let latest = self.node.last_snapshot();
         // A member that is being sent a snapshot will need the entries after it.
+        rare_state!(PurgePostponed if latest > self.next_purge && self.peers.laggards.is_sending_snapshot());
         if latest > self.next_purge && !self.peers.laggards.is_sending_snapshot() {
             if let Some(previous) = self.next_purge {
                 self.purge_before(previous.index + 1).await?;

@@ -23,6 +23,8 @@
 
 use std::ops::RangeInclusive;
 
+use paddock_platform::small_limit;
+
 use crate::raft::{LogUsage, Tail};
 
 /// The headroom is the configured minimum, kept within these bounds. With less, writes would wait
@@ -44,10 +46,12 @@ pub struct Budget {
 
 impl Budget {
     pub fn new(min_interval: u64, tree_bytes: u64) -> Self {
+        let headroom = min_interval.clamp(*HEADROOM_BYTES.start(), *HEADROOM_BYTES.end());
+        small_limit!(LogHeadroomBytes => let headroom);
         Self {
             // No disk is as large as this bound, which keeps the sums below from overflowing.
             interval: min_interval.max(tree_bytes).min(u64::MAX / 4),
-            headroom: min_interval.clamp(*HEADROOM_BYTES.start(), *HEADROOM_BYTES.end()),
+            headroom,
             tree_bytes,
         }
     }
@@ -59,7 +63,9 @@ impl Budget {
     /// Whether the log must be cut down to one interval, whoever still needs the rest. This comes
     /// well before the room runs out, so that no write waits because a follower is slow.
     pub fn is_purge_overdue(&self, usage: &LogUsage) -> bool {
-        usage.held.bytes > self.interval + self.interval / 2 + GRACE_BYTES
+        let grace = GRACE_BYTES;
+        small_limit!(LogHeadroomBytes => let grace);
+        usage.held.bytes > self.interval + self.interval / 2 + grace
     }
 
     /// How many more bytes the log may take in, when `written_bytes` of the next snapshot are done.

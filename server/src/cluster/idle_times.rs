@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use paddock_platform::Clock;
+use paddock_platform::{Clock, rare_branch, rare_state};
 use parking_lot::Mutex;
 
 use super::session_tracker::SessionTracker;
@@ -33,6 +33,8 @@ impl IdleTimeSender {
             session_tracker.offer(idle_times.clone());
             idle_times
         };
+        rare_state!(IdleTimesGivenUp);
+        rare_branch!(DelayIdleTimes.await);
         let request = Request::IdleTimes(idle_times);
         if let Err(error) = self.peers.call::<()>(to, &request, DELIVER_WITHIN).await {
             tracing::debug!("server {} has not taken the idle times: {error}", to.server);

@@ -7,7 +7,7 @@
 use std::io;
 use std::sync::Arc;
 
-use paddock_platform::{Clock, planted_bug};
+use paddock_platform::{Clock, planted_bug, rare_branch, rare_state};
 use paddock_proto::SessionId;
 use parking_lot::Mutex;
 
@@ -77,9 +77,16 @@ impl LeaderDuties {
             return Ok(());
         }
         log_expiries(&new);
+        rare_state!(ExpiryProposed if !new.is_empty());
+        rare_state!(ExpiryRepeated if !repeated.is_empty());
+        rare_branch!(DelayExpiry.await);
         let expiries = new.into_iter().chain(repeated).map(Command::ExpireSession);
         planted_bug!(OldLeadersExpiry => return {
             expiries.for_each(|expiry| self.replicated.proposer.submit(&expiry));
+            Ok(())
+        });
+        rare_branch!(HoldExpiry => return {
+            self.node.propose_when_elected_again(succession.leadership, expiries.collect());
             Ok(())
         });
         self.node.propose_as_leader(succession.leadership, expiries).await?;

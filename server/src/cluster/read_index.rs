@@ -42,7 +42,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use paddock_platform::Clock;
+use paddock_platform::{Clock, rare_branch};
 use paddock_proto::SessionId;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -134,6 +134,7 @@ impl ReadIndex {
         self.session_tracker.lock().touch(alive, self.clock.now());
 
         let read_index = self.node.read_index().await?;
+        rare_branch!(DelayConfirmation.await);
         // Until the leader has applied this far, it may miss an earlier leader's expiry, or judge a
         // resumed session by its old timeout.
         timeout(APPLIED_WITHIN, self.replicated.until_applied(read_index)).await.ok()?;

@@ -11,6 +11,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use paddock_platform::rare_state;
 use tokio::time::{Instant, sleep};
 
 use super::batch::Leadership;
@@ -51,6 +52,7 @@ impl FailOver {
     /// Gives each remaining voter one chance to campaign. Drop the future once there is a new
     /// leader.
     pub(super) async fn replace(&self, gone: Leadership) -> io::Result<()> {
+        rare_state!(FastFailOver);
         let vote = Vote { leader_id: gone, committed: true };
         self.node.election_timer().note_refusal(vote, Instant::now());
 

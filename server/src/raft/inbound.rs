@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, TryFutureExt, future, stream};
 use openraft::Snapshot;
 use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest};
+use paddock_platform::rare_state;
 use serde::Serialize;
 use tokio::time::{sleep, timeout};
 
@@ -63,6 +64,7 @@ impl Inbound {
         // replace this one. The leader needs the answer to regain its quorum, and learns from it
         // only that this member has voted for no later one.
         if !can_lead && self.log.vote() == Some(request.vote) {
+            rare_state!(LeaderCannotLead);
             return link.sender.send(&AppendAnswer::MatchesUpTo(request.prev_log_id)).await;
         }
         let appending = self.node.raft.append_entries(request).map_err(io::Error::other);

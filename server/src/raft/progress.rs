@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use openraft::type_config::alias::StoredMembershipOf;
+use paddock_platform::rare_state;
 use serde::{Deserialize, Serialize};
 
 use super::batch::{BatchId, Origin};
@@ -31,11 +32,17 @@ impl Progress {
             // A member may lose the leadership between deciding and appending, and then regain it.
             // Its decision is stale by then: another leader may have renewed the session that it
             // expires.
-            Origin::Leader(decided_by) => entry.leader_id == decided_by,
+            Origin::Leader(decided_by) => {
+                rare_state!(StaleDecisionSkipped if entry.leader_id != decided_by);
+                entry.leader_id == decided_by
+            }
             // Members resend freely, so a repeat must not be applied twice, and a batch must not
             // overtake one that was lost.
             Origin::Member(member, batch) => {
-                let is_next = batch.follows(self.last_batches.get(&member).copied());
+                let last = self.last_batches.get(&member).copied();
+                let is_next = batch.follows(last);
+                rare_state!(RepeatedBatchSkipped if !is_next && Some(batch) <= last);
+                rare_state!(BatchBeyondGapSkipped if !is_next && Some(batch) > last);
                 if is_next {
                     self.last_batches.insert(member, batch);
                 }

@@ -17,6 +17,7 @@ use futures_util::{Stream, StreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{SnapshotOf, StoredMembershipOf};
 use openraft::{EntryPayload, OptionalSend, StoredMembership};
+use paddock_platform::{rare_branch, rare_state};
 
 use super::batch::{Origin, Proposal};
 use super::listener::ApplyListener;
@@ -90,6 +91,7 @@ impl StateMachine {
     pub(super) async fn apply_entries(&mut self, entries: VecDeque<Entry>) -> io::Result<()> {
         let mut backlog = Backlog { entries, begun: None, own_finished: 0 };
         while backlog.begun.is_some() || !backlog.entries.is_empty() {
+            rare_branch!(DelayApply.await);
             self.apply_slice(&mut backlog)?;
             if self.work >= SLICE_WORK {
                 self.work = 0;
@@ -150,6 +152,7 @@ impl StateMachine {
         match payload {
             EntryPayload::Blank => {}
             EntryPayload::Membership(membership) => {
+                rare_state!(JointConsensus if membership.get_joint_config().len() > 1);
                 self.progress.membership = StoredMembership::new(Some(log_id), membership);
             }
             EntryPayload::Normal(proposal) => {
@@ -193,6 +196,7 @@ impl StateMachine {
             }
             self.is_costly_next = false;
             if let Command::RaiseVersion(version) = command {
+                rare_state!(VersionRaised);
                 version.check_within(self.snapshots.max_version)?;
             }
 
@@ -205,6 +209,7 @@ impl StateMachine {
             state.apply(&command, *time_ms, &mut self.outcome);
             self.work += work::of_applied(expected_work, &self.outcome);
             self.work += self.listener.after(state, &command, &self.outcome, is_own);
+            rare_branch!(EndSlice => self.work += SLICE_WORK);
 
             if let Command::HashState(request_id) = command
                 && let Some(oldest) =
@@ -248,7 +253,9 @@ impl RaftStateMachine<Types> for StateMachine {
     }
 
     async fn install_snapshot(&mut self, meta: &SnapshotMeta, file: OpenFile) -> io::Result<()> {
+        rare_state!(InstallBegun);
         let (progress, installed) = self.snapshots.install(meta.clone(), file).await?;
+        rare_branch!(DelayInstall.await);
         let mut state = self.replicated.state.write();
         // The listener closes every connection before the proposer drops their writes. In the other
         // order, a connection could still propose a write whose predecessors had been dropped.
@@ -259,6 +266,7 @@ impl RaftStateMachine<Types> for StateMachine {
         self.snapshots.drop_in_background(old_state);
         self.replicated.applied.send_replace(progress.last_entry);
         self.progress = progress;
+        rare_state!(InstallEnded);
         Ok(())
     }
 

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use bytes::BytesMut;
-use paddock_platform::Moment;
+use paddock_platform::{Moment, rare_state};
 use paddock_proto::{ErrorCode, EventKind, Xid, Zxid};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
@@ -274,6 +274,8 @@ impl ConnectionState {
     }
 
     pub fn close_for(&mut self, limit: Limit) {
+        rare_state!(RoundsTooSlow if matches!(limit, Limit::RoundsTooSlow));
+        rare_state!(BuffersFull if matches!(limit, Limit::MemberBuffers | Limit::Stalled));
         self.passed_limit.get_or_insert(limit);
         self.close();
     }

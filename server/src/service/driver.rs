@@ -12,7 +12,7 @@ use std::{future, mem};
 
 use bytes::Buf;
 use futures_util::future::BoxFuture;
-use paddock_platform::{Clock, Stream};
+use paddock_platform::{Clock, Stream, rare_branch};
 use parking_lot::Mutex;
 use tokio::io::AsyncWriteExt;
 
@@ -103,6 +103,7 @@ impl<'a> Task<'a> {
                 self.meter.prepay((bytes * USUAL_WORK_PER_BYTE).min(SLICE / 8)).await;
                 self.meter.spend((bytes * INTAKE_WORK_PER_BYTE).min(SLICE / 2)).await;
             }
+            rare_branch!(CloseConnection => self.connection.close());
             let stopped = self.take_requests()?;
             let may_take_more = self.answer_at_once(stopped);
             let phase = loop {

@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use paddock_platform::{rare_branch, rare_state};
 use paddock_proto::EventKind;
 use parking_lot::Mutex;
 
@@ -54,6 +55,7 @@ impl HandOffs {
         let was_handed_lock = self.watches.lock().was_handed_lock(caller, &release.node.path);
         let releaser = Releaser { caller, unanswered, was_handed_lock };
 
+        rare_branch!(RefuseHandOff => return Linger::Never);
         let Ok(HandOff { server, hint, linger }) = locks::hand_off(&state, &releaser, &release)
         else {
             return Linger::Never;
@@ -74,6 +76,7 @@ impl HandOffs {
         if locks::is_due(&hint, &state) {
             self.grant(&state, &hint);
         } else {
+            rare_state!(HintAheadOfState);
             self.early_hints.lock().keep(hint);
         }
     }
@@ -97,6 +100,7 @@ impl HandOffs {
         let Some(connection) = self.connections.of_session(session) else { return };
         let mut locked = connection.lock();
         if self.watches.lock().hand_lock_to(connection.caller, &hint.path) {
+            rare_state!(HandOffTaken);
             locked.put_event(EventKind::Turn, &hint.path, state.zxid());
             connection.wake();
         }

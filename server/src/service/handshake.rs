@@ -9,6 +9,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use paddock_platform::{planted_bug, rare_branch, rare_state};
 use paddock_proto::{
     ConnectRequest, ConnectResponse, Decode, Encode, ErrorCode, Extensions, Identity, Password,
     SessionId, wire,
@@ -128,14 +129,20 @@ impl Handshakes {
         // A resume is void unless the session is as this member last saw it, so it is safe before
         // the round. After an outage it then shares the commit that the round waits for.
         let resumes_early = resuming.is_some() && !self.rounds.is_untroubled();
+        rare_branch!(ResumeEarly => let resumes_early = resuming.is_some());
+        rare_state!(EarlyResume if resumes_early);
         let early = if resumes_early { propose().ok() } else { None };
         let renewed_at = self.rounds.catch_up(resuming).await?;
+        rare_branch!(DelayHandshake.await);
         check_is_own_client(request, &self.replicated.state.read())?;
 
         let clock = &self.config.platform.clock;
         let asked_at = clock.now();
         let Proposed { password, applied } = early.map_or_else(propose, Ok)?;
-        let attached = applied.await.map_err(|_| Rejection::Overtaken)?;
+        let Ok(attached) = applied.await else {
+            rare_state!(HandshakeOvertaken);
+            return Err(Rejection::Overtaken);
+        };
 
         // This reads the state, whose lock must be taken before the connection's.
         let response = self.response_without_session(request);
@@ -149,6 +156,9 @@ impl Handshakes {
             ..response
         });
         connection.usage = Usage::new(peer, clock.unix_millis());
+        rare_state!(UnconfirmedResume if resuming.is_some() && renewed_at.is_none());
+        rare_state!(TimeoutGrown if known_timeout.is_some_and(|known| known < connection.lease.timeout()));
+        planted_bug!(GrownTimeoutLeased => let known_timeout = Some(connection.lease.timeout()));
         // A resumed session may be about to expire, or may have been confirmed for a shorter
         // timeout than it has now. Its lease then stays unconfirmed, which withholds the response,
         // like any reply, until another round has confirmed the session.

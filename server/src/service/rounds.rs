@@ -20,7 +20,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use paddock_platform::{Clock, Moment};
+use paddock_platform::{Clock, Moment, planted_bug, rare_branch, rare_state};
 use paddock_proto::SessionId;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot, watch};
@@ -204,18 +204,22 @@ impl Rounds {
             let round = self.take_next();
             // Leases count from here, which is before the leader can have heard of this round.
             let began = self.clock.now();
-            match read_index.ask(leader, &round.alive()).await {
+            let answer = read_index.ask(leader, &round.alive()).await;
+            rare_branch!(GiveUpRound => let answer = None);
+            match answer {
                 Some(confirmation) => break (round, began, confirmation),
                 None => self.move_to_next(round),
             }
         };
         self.begin_waiting(Obstacle::CatchingUp);
         let unconfirmed = read_index.apply(confirmation).await;
+        rare_branch!(DelayRenewal.await);
         let ended = self.clock.now();
 
         for connection in round.connections {
             let session = connection.caller.session;
             if unconfirmed.expiring.contains(&session) {
+                rare_state!(ExpiringSessionReported);
                 connection.close();
             } else if unconfirmed.ended.contains(&session) {
                 // Applying the session's end closes the connection. Closing it here could lose the
@@ -226,12 +230,15 @@ impl Rounds {
         }
         for Handshake { resuming, round_ended } in round.handshakes {
             let is_confirmed = resuming.is_some_and(|session| !unconfirmed.contains(session));
+            planted_bug!(UnconfirmedResumeLeased => let is_confirmed = true);
+            rare_state!(ExpiringSessionResumed if resuming.is_some_and(|id| unconfirmed.expiring.contains(&id)));
             // The client may have left.
             round_ended.send(is_confirmed.then_some(began)).ok();
         }
     }
 
     fn move_to_next(&self, round: Round) {
+        rare_state!(RoundGivenUp);
         for connection in round.connections {
             self.join_next(&connection, &mut connection.lock().lease);
         }
@@ -286,6 +293,7 @@ impl Rounds {
                 }
             }
             if availability.is_cut_off() && !was_cut_off {
+                rare_state!(MemberCutOff);
                 return;
             }
         }

@@ -5,7 +5,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::time::Duration;
 
-use paddock_platform::planted_bug;
+use paddock_platform::{planted_bug, rare_state};
 use paddock_proto::request::{Envelope, Write};
 use paddock_proto::{Decode, ErrorCode, Password, SessionId, Zxid};
 
@@ -165,7 +165,10 @@ impl State {
         time_ms: i64,
         outcome: &mut Outcome,
     ) -> Verdict {
-        let Some(session) = session_of(&mut self.sessions, caller) else { return Verdict::Void };
+        let Some(session) = session_of(&mut self.sessions, caller) else {
+            rare_state!(VoidWrite);
+            return Verdict::Void;
+        };
         let Ok(envelope) = Envelope::open(request) else { return Verdict::Void };
         outcome.identity_bytes = session.identity_bytes();
 
@@ -174,6 +177,7 @@ impl State {
             match session.check_number(numbered.number, self.all_reply_bytes) {
                 Numbering::Next => {}
                 Numbering::Repeat(reply) => {
+                    rare_state!(WriteRepeated);
                     planted_bug!(RepeatAppliedTwice =>
                         return self.write(caller, envelope.write, time_ms, outcome));
                     outcome.repeat(reply);

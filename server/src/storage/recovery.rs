@@ -18,6 +18,8 @@
 
 use std::ops::Range;
 
+use paddock_platform::rare_state;
+
 use super::data_dir::DataDir;
 use super::error::StorageError;
 use super::file::BlockingFile;
@@ -88,6 +90,7 @@ pub fn recover(
         full.file.fsync()?;
     }
     if durable_to.is_some() {
+        rare_state!(TornWriteCut);
         tracing::info!("cutting an unfinished write from the end of {:?}", last.file.path);
     }
     last.erase_from(end.offset)?;

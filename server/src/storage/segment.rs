@@ -9,6 +9,8 @@
 //! Beyond its records are zeros or, in a recycled segment, the records of an earlier one. Those are
 //! never taken for new records, because each segment has a salt of its own.
 
+use paddock_platform::small_limit;
+
 use super::error::StorageError;
 use super::file::{BlockingFile, OpenFile};
 use super::folder::Folder;
@@ -57,7 +59,9 @@ impl Position {
 /// The length at which a segment is full, which its last write may overshoot. The first segments
 /// are small, so that a short WAL is read quickly.
 pub fn capacity(segment: u64) -> u32 {
-    SMALLEST_BYTES << segment.min(MAX_DOUBLINGS)
+    let capacity = SMALLEST_BYTES << segment.min(MAX_DOUBLINGS);
+    small_limit!(SegmentBytes => let capacity);
+    capacity
 }
 
 pub fn name(segment: u64) -> String {

@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use paddock_platform::Worker;
+use paddock_platform::{Worker, rare_state};
 use parking_lot::Mutex;
 
 use super::data_dir::DataDir;
@@ -56,6 +56,7 @@ impl Segments {
         let mut next = self.next_to_create.lock();
         while *next <= segment {
             let recycled = self.recycled.lock().pop();
+            rare_state!(SegmentRecycled if recycled.is_some());
             let recycled = recycled.as_ref().map(OpenFile::blocking);
             segment::create(&self.dir.wal, self.dir.member(), *next, recycled)?;
             *next += 1;

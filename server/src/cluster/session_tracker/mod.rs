@@ -52,7 +52,7 @@ use std::ops::Range;
 use std::time::Duration;
 use std::{mem, vec};
 
-use paddock_platform::{Moment, planted_bug};
+use paddock_platform::{Moment, planted_bug, rare_state};
 use paddock_proto::SessionId;
 use serde::{Deserialize, Serialize};
 
@@ -194,6 +194,7 @@ impl SessionTracker {
         };
         let now = deadlines.advance_to(now);
         if let Some(inherited) = inherited {
+            rare_state!(IdleTimesInherited);
             deadlines.inherited = inherited.idle_ms.into_iter();
             deadlines.inherited_at = now;
         }
@@ -253,6 +254,7 @@ impl Deadlines {
     fn advance_to(&mut self, now: Moment) -> Reading {
         let reading = self.clock.tick(now);
         if let Some(lost_at) = self.quorum_lost_at.take() {
+            rare_state!(QuorumRegained);
             let end = reading + now.since(lost_at);
             if end > self.grace.end {
                 self.grace = reading..end;

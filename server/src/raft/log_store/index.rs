@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use openraft::LogIdOptionExt;
+use paddock_platform::small_limit;
 use serde::{Deserialize, Serialize};
 
 use crate::raft::types::{Entry, LogId, Vote};
@@ -151,7 +152,9 @@ impl Index {
 
     /// Shrinks the cache to its limit, as far as the entries can be read back from the disk.
     pub fn trim_cache(&mut self, durable_before: Position) {
-        while self.cache_bytes > CACHE_BYTES && self.positions[self.uncached()] < durable_before {
+        let limit = CACHE_BYTES;
+        small_limit!(LogCacheBytes => let limit);
+        while self.cache_bytes > limit && self.positions[self.uncached()] < durable_before {
             self.evict_oldest();
         }
     }

@@ -25,7 +25,7 @@ use std::time::Duration;
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::TypeConfigExt;
 use openraft::{EntryPayload, LogIdOptionExt, LogState, OptionalSend, RaftLogReader};
-use paddock_platform::{Clock, planted_bug};
+use paddock_platform::{Clock, planted_bug, rare_state, small_limit};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -173,6 +173,7 @@ impl LogStore {
     /// openraft closes it by itself only if the log's last term is not higher than the snapshot's.
     pub(super) fn continue_from(&self, snapshot_end: LogId) -> io::Result<()> {
         if self.last().index() < Some(snapshot_end.index) {
+            rare_state!(SnapshotAheadOfLog);
             self.purge_through(snapshot_end)?;
         }
         Ok(())
@@ -286,7 +287,9 @@ impl RaftLogReader<Types> for LogStore {
     }
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
-        self.read(start..end, READ_BYTES).await
+        let byte_limit = READ_BYTES;
+        small_limit!(LogReadBytes => let byte_limit);
+        self.read(start..end, byte_limit).await
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
@@ -351,6 +354,7 @@ impl RaftLogStorage<Types> for LogStore {
     /// This waits for the fsync, because a snapshot may be installed next, and a restart must not
     /// find the old entries beside it.
     async fn truncate_after(&mut self, keep: Option<LogId>) -> io::Result<()> {
+        rare_state!(LogTruncated if keep < self.last());
         self.record_durably(Record::TruncateAfter(keep)).await
     }
 

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use openraft::{EntryPayload, LogIdOptionExt};
+use paddock_platform::rare_state;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
@@ -109,6 +110,7 @@ impl Room {
         if bytes == 0 || self.try_take(bytes) {
             return Ok(());
         }
+        rare_state!(LogOutOfRoom);
         let waiting = async {
             loop {
                 let renewed = self.renewed.notified();

@@ -161,7 +161,7 @@ impl RaftNode {
         self.raft.append_entries(heartbeat).await.unwrap().unwrap();
     }
 
-    async fn until_vote(&self, is_wanted: impl Fn(&Vote) -> bool + Send) -> Vote {
+    pub(super) async fn until_vote(&self, is_wanted: impl Fn(&Vote) -> bool + Send) -> Vote {
         let mut votes = self.raft.watch_vote_progress();
         match votes.wait_until(move |vote| vote.as_ref().is_some_and(&is_wanted)).await {
             Ok(Some(vote)) => vote,

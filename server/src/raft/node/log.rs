@@ -1,11 +1,14 @@
 //! Appending to the Raft log, reading its commit index, and compacting it.
 
 use std::io;
+use std::sync::Arc;
 
 use openraft::impls::ProgressResponder;
 use openraft::raft::ClientWriteResult;
+use openraft::type_config::TypeConfigExt;
 use openraft::type_config::alias::WriteResponderOf;
 use openraft::{LogIdOptionExt, ReadPolicy};
+use paddock_platform::rare_branch;
 use tokio::sync::oneshot;
 use tokio::sync::oneshot::error::TryRecvError;
 
@@ -48,6 +51,7 @@ impl RaftNode {
         if self.timing.is_disk_hung() {
             return Ok(());
         }
+        rare_branch!(DropProposal => return Ok(()));
         let proposal = Proposal { time_ms: self.clock.unix_millis(), batch };
         self.raft.client_write_ff(proposal, responder).await.map_err(io::Error::other)
     }
@@ -64,6 +68,22 @@ impl RaftNode {
         // These commands do not wait for room, because the same task makes the room.
         self.write(Batch::new(Origin::Leader(leadership), commands), Some(responder)).await?;
         Ok(Proposed { leadership, result })
+    }
+
+    /// The worst that can befall [`RaftNode::propose_as_leader`], which only a rare branch asks
+    /// for: the commands are held up until this member has lost its leadership and won another.
+    pub fn propose_when_elected_again(
+        self: &Arc<Self>,
+        leadership: Leadership,
+        commands: Vec<Command<'_>>,
+    ) {
+        let node = self.clone();
+        let batch = Batch::new(Origin::Leader(leadership), commands);
+        Types::spawn(async move {
+            let is_again = |next: Leadership| next.node_id == node.id && next > leadership;
+            node.until_vote(|vote| vote.committed && is_again(vote.leader_id)).await;
+            node.append(batch).await.ok();
+        });
     }
 
     /// The leader's step of ReadIndex. It notes its commit index, or its own first entry if that is

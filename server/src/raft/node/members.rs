@@ -5,6 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use openraft::{ChangeMembers, Instant as _, LogIdOptionExt, Precondition, RaftMetrics};
+use paddock_platform::rare_branch;
 use tokio::time::timeout;
 
 use super::RaftNode;
@@ -64,6 +65,7 @@ impl RaftNode {
         seen: &Membership,
         change: MembershipChange,
     ) -> io::Result<()> {
+        rare_branch!(DelayMembershipChange.await);
         let unchanged = Precondition::LastMembershipLogId { last_membership_log_id: seen.version };
         let keeps_old_voters_as_learners = false;
         let change = ChangeMembers::from(change);

@@ -7,6 +7,7 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
+use paddock_platform::rare_branch;
 
 use super::fair_queue::Run;
 use crate::encoding;
@@ -52,6 +53,7 @@ impl Batcher {
 
         let needs_new_batch =
             self.batches.back().is_none_or(|(last, _)| last.len() >= FULL_BATCH_BYTES);
+        rare_branch!(TinyBatch => let needs_new_batch = true);
         if needs_new_batch {
             self.batches.push_back((Vec::new(), 0));
         }

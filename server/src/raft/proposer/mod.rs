@@ -31,6 +31,7 @@ mod window;
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use paddock_platform::rare_branch;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::timeout;
@@ -154,6 +155,7 @@ impl Proposer {
 
     fn take_unsent(&self) -> Option<Batch> {
         let Queue { batcher, window, batch_work, .. } = &mut *self.queue.lock();
+        rare_branch!(RepeatProposals => window.rewind());
         if window.wants_batch()
             && let Some((commands, work)) = batcher.pop_due()
         {

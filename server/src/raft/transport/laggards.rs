@@ -10,6 +10,7 @@ use std::io;
 use std::task::ready;
 
 use futures_util::{Stream, StreamExt, stream};
+use paddock_platform::rare_state;
 use tokio::sync::watch;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
@@ -97,5 +98,6 @@ impl Laggards {
 }
 
 fn too_far_behind() -> io::Error {
+    rare_state!(LaggardCutOff);
     io::Error::other("the member needs entries that the log has no room to keep")
 }

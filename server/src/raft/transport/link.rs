@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use futures_util::StreamExt;
-use paddock_platform::{Reader, Stream, Writer};
+use paddock_platform::{Reader, Stream, Writer, rare_branch};
 use paddock_proto::wire;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -80,6 +80,7 @@ impl Sender {
 
     /// Sends the messages in one write.
     pub async fn send_all(&mut self, messages: &[impl Serialize]) -> io::Result<()> {
+        rare_branch!(BreakLink => return Err(io::ErrorKind::ConnectionAborted.into()));
         self.buffer.clear();
         for message in messages {
             wire::put_frame(&mut self.buffer, |out| match &self.watermarks {

@@ -2,6 +2,7 @@
 //!
 //! [`cluster::rollback`](crate::cluster::rollback) has the whole story.
 
+use paddock_platform::rare_state;
 use tokio::sync::SetOnce;
 
 use crate::storage::Disqualification;
@@ -28,6 +29,7 @@ impl RollbackGuard {
 
     /// Only the first reason is kept.
     pub fn disqualify(&self, reason: Disqualification) {
+        rare_state!(MemberDisqualified);
         self.disqualification.set(reason).ok();
     }
 

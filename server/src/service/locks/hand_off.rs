@@ -3,7 +3,7 @@
 //!
 //! Declining is always safe. The lock then passes on when the release commits, or the session ends.
 
-use paddock_platform::planted_bug;
+use paddock_platform::{planted_bug, rare_state};
 use paddock_proto::path::Contender;
 use paddock_proto::request::{Envelope, Owned, Write};
 use paddock_proto::{Decode, OpCode, Permissions, Xid};
@@ -173,5 +173,6 @@ fn exclusive_contender(tree: &Tree, id: NodeId) -> Option<Contender> {
 }
 
 fn require(condition: bool, otherwise: Declined) -> Result<(), Declined> {
+    rare_state!(HandOffRefused if !condition);
     if condition { Ok(()) } else { Err(otherwise) }
 }

@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
+use paddock_platform::rare_state;
 use paddock_proto::ErrorCode;
 use paddock_proto::request::WatchType;
 use strum::{EnumCount, VariantArray};
@@ -185,6 +186,7 @@ impl WatchTable {
             self.limits.per_connection
         };
         if own_weight >= limit && !self.has(caller, path, kind) {
+            rare_state!(TooManyWatches);
             return Err(TooManyWatches);
         }
         Ok(())

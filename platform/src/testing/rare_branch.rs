@@ -1,0 +1,104 @@
+//! Branches and delays that are always legal, and that a simulation asks for now and then.
+//!
+//! Each does what a broken link, a slow thread or a full log could cause at any time, but at the
+//! place where it is most awkward. So unlike a planted bug, none may ever cause a violation.
+//! Without debug assertions the compiler removes them all.
+
+use super::observer;
+
+/// Takes a [`RareBranch`] when a simulation asks for it.
+///
+/// A reader can skip these lines: the code is correct and complete without them. The first form
+/// replaces the value of a variable, the second runs a statement, and the third waits for a while.
+///
+/// ```
+/// # use paddock_platform::rare_branch;
+/// # async fn tick(is_due: bool) -> bool {
+/// rare_branch!(SnapshotNow => let is_due = true);
+/// rare_branch!(DropProposal => return false);
+/// rare_branch!(DelayExpiry.await);
+/// # is_due }
+/// ```
+#[macro_export]
+macro_rules! rare_branch {
+    ($branch:ident => let $name:ident = $rare:expr) => {
+        let $name = if $crate::RareBranch::$branch.is_taken() { $rare } else { $name };
+    };
+    ($branch:ident => $rare:expr) => {
+        if $crate::RareBranch::$branch.is_taken() {
+            $rare;
+        }
+    };
+    ($branch:ident.await) => {
+        // An await would enlarge its future even if it were never reached.
+        #[cfg(debug_assertions)]
+        $crate::RareBranch::$branch.delay().await;
+    };
+}
+
+/// Something that the code may always do, and otherwise seldom does.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::VariantArray,
+)]
+#[strum(serialize_all = "kebab-case")]
+pub enum RareBranch {
+    /// The leader drops a proposal.
+    DropProposal,
+    /// A member sends all its unapplied batches again.
+    RepeatProposals,
+    /// A batch takes no more commands, however short it is.
+    TinyBatch,
+    /// The proposal of an expiry is held up until its member has been elected again.
+    HoldExpiry,
+    /// The leader waits between deciding on an expiry and proposing it.
+    DelayExpiry,
+    /// A member proposes a resume before its round, although it is in no outage.
+    ResumeEarly,
+    /// A handshake waits after its round.
+    DelayHandshake,
+    /// A member gives up a round that the leader has answered.
+    GiveUpRound,
+    /// The leader waits between hearing its quorum and confirming sessions.
+    DelayConfirmation,
+    /// A member waits between the end of a round and renewing its leases.
+    DelayRenewal,
+    /// A leader waits before it sends the idle times that it has given up.
+    DelayIdleTimes,
+    /// A member closes a client's connection.
+    CloseConnection,
+    /// A client closes its connection.
+    Reconnect,
+    /// A link between members breaks as a message is sent.
+    BreakLink,
+    /// A member does not hand a lock off.
+    RefuseHandOff,
+    /// A member takes a snapshot that is not due.
+    SnapshotNow,
+    /// A member purges its log without waiting for members that need it.
+    PurgeNow,
+    /// The log has no room until the next tick.
+    WithholdRoom,
+    /// A member waits between saving a received snapshot and serving from it.
+    DelayInstall,
+    /// The apply loop yields after a command, even in the middle of a batch.
+    EndSlice,
+    /// The apply loop waits before a slice.
+    DelayApply,
+    /// The leader waits between deciding on a membership change and making it.
+    DelayMembershipChange,
+}
+
+impl RareBranch {
+    /// Whether the code should take this branch this time.
+    #[inline(always)]
+    pub fn is_taken(self) -> bool {
+        cfg!(debug_assertions) && observer::ask(|observer| observer.takes(self))
+    }
+
+    /// Waits for a while if this branch is taken.
+    pub async fn delay(self) {
+        if self.is_taken() {
+            tokio::time::sleep(observer::ask(|observer| observer.draw_delay())).await;
+        }
+    }
+}

@@ -195,6 +195,14 @@ fn a_fault_stays_the_same_when_the_others_are_left_out() -> Result<()> {
 }
 
 #[test]
+fn a_cluster_of_two_builds_outlasts_an_operator_and_is_restored() -> Result<()> {
+    let arguments = "sim --seed 4 --time 5s --pace 200ms --nodes 3 --workload restore \
+                     --fault operator,change-build";
+    jepsen(tempdir()?.path(), arguments)?.assert_exit(VALID).assert_says("versions");
+    Ok(())
+}
+
+#[test]
 fn a_run_in_which_nothing_happened_gives_no_verdict() -> Result<()> {
     jepsen(tempdir()?.path(), "sim --time 1ms --workload register")?
         .assert_exit(NO_VERDICT)

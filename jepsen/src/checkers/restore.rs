@@ -11,8 +11,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::lock::Belief;
 use super::select::successes;
-use crate::history::{EventType, Operation, Point};
+use crate::history::{EventType, Operation};
 use crate::verdict::{Verdict, no_verdict, violation};
 
 type Zxid = u64;
@@ -56,13 +57,12 @@ fn check_backup(operations: &[&Operation], backup: &Operation) -> Verdict {
     Ok(())
 }
 
-/// A `hold` is of the old cluster, with its token as its input, and returns the last point at which
-/// the guard said "held". An `open` and an `acquire` are of the new cluster.
+/// A `hold` is of the old cluster, with its token as its input, as in the lock workloads. An
+/// `open` and an `acquire` are of the new cluster.
 fn check_locks(operations: &[&Operation]) -> Verdict {
     for hold in successes(operations, "hold") {
-        let held_until: Point = hold.output()?;
-        if let Some(open) = successes(operations, "open").find(|open| open.completed <= held_until)
-        {
+        let Belief { until, .. } = hold.output()?;
+        if let Some(open) = successes(operations, "open").find(|open| open.completed <= until) {
             return violation(
                 "the restored cluster served while an old lock was held",
                 [hold, open],

@@ -16,6 +16,7 @@ use tokio::time::{sleep, timeout};
 
 use super::workload::{Category, NO_FINAL_PHASE, Workload};
 use super::znodes::ensure_children;
+use crate::checkers::lock::Belief;
 use crate::checkers::restore::{Ledger, check};
 use crate::cluster::{ADMIN_TOKEN, Cluster};
 use crate::fabric::Endpoint;
@@ -157,12 +158,15 @@ async fn take_lock_and_lose_touch(process: &Process, cluster: &impl Cluster) -> 
 
 async fn hold(process: &Process, guard: &LockGuard) {
     let invocation = process.invoke("hold", NO_KEY, guard.fencing_token());
-    let mut held_until = process.recorder.now();
-    while guard.is_held() {
-        held_until = process.recorder.now();
+    let mut until = process.recorder.now();
+    let loss = loop {
+        if let Err(loss) = guard.renew() {
+            break loss;
+        }
+        until = process.recorder.now();
         sleep(GUARD_POLL_INTERVAL).await;
-    }
-    invocation.ok(held_until);
+    };
+    invocation.ok(Belief { until, shared: false, loss: Some(loss.to_string()) });
 }
 
 async fn replace_cluster(process: &Process, cluster: &impl Cluster, backup: &NamedTempFile) {

@@ -22,19 +22,16 @@ use crate::world::World;
 const DELAY_SCALES: [Duration; 3] =
     [Duration::from_millis(20), Duration::from_millis(300), Duration::from_millis(1500)];
 
-/// Faults are aimed at one state no more often than this, or the commonest would draw them all.
-const MAX_STRIKES_PER_STATE: u32 = 4;
-
 pub struct Observer {
     world: World,
     /// Says whose task is running.
     running: fn() -> Option<Endpoint>,
     rng: RefCell<SmallRng>,
-    reached: RefCell<BTreeSet<RareState>>,
+    /// How often each state has been entered.
+    entries: RefCell<BTreeMap<RareState, u32>>,
     /// The latest entry into one of the states at which the world aims its faults.
     last_aimed: Cell<Option<Sighting>>,
     has_aimed: Notify,
-    strikes: RefCell<BTreeMap<RareState, u32>>,
     allows_branches: Cell<bool>,
     /// When each branch that has been taken may be taken again.
     rests_until: RefCell<BTreeMap<RareBranch, Instant>>,
@@ -55,10 +52,9 @@ impl Observer {
             running,
             // The scheduler draws from the seed itself.
             rng: RefCell::new(SmallRng::seed_from_u64(!seed)),
-            reached: RefCell::default(),
+            entries: RefCell::default(),
             last_aimed: Cell::default(),
             has_aimed: Notify::new(),
-            strikes: RefCell::default(),
             allows_branches: Cell::default(),
             rests_until: RefCell::default(),
         }
@@ -66,18 +62,16 @@ impl Observer {
 
     /// The states that have been entered so far.
     pub fn reached(&self) -> BTreeSet<RareState> {
-        self.reached.borrow().clone()
+        self.entries.borrow().keys().copied().collect()
     }
 
     /// Waits for the next entry into a state at which the world aims. Cancel safe.
     pub async fn next_aimed(&self) -> Sighting {
         self.has_aimed.notified().await;
-        let sighting = self.last_aimed.get().expect("it is set before the notification");
-        *self.strikes.borrow_mut().entry(sighting.state).or_default() += 1;
-        sighting
+        self.last_aimed.get().expect("it is set before the notification")
     }
 
-    /// No branch is taken unless this allows it, and the small limits that can be lifted are.
+    /// Branches are taken, and the small limits that can be lifted apply, only while this allows it.
     pub fn allow_branches(&self, are_allowed: bool) {
         self.allows_branches.set(are_allowed);
     }
@@ -85,9 +79,11 @@ impl Observer {
 
 impl paddock_platform::Observer for Observer {
     fn enter(&self, state: RareState) {
-        self.reached.borrow_mut().insert(state);
-        let strikes = self.strikes.borrow().get(&state).copied().unwrap_or(0);
-        if self.world.aims.contains(&state) && strikes < MAX_STRIKES_PER_STATE {
+        let mut entries = self.entries.borrow_mut();
+        let count = entries.entry(state).or_default();
+        *count += 1;
+        // The odds fall with each entry, or the commonest states would draw all the faults.
+        if self.world.aims.contains(&state) && self.rng.borrow_mut().random_ratio(1, *count) {
             self.last_aimed.set(Some(Sighting { state, endpoint: (self.running)() }));
             self.has_aimed.notify_waiters();
         }

@@ -51,7 +51,7 @@ impl StockClient {
             process.session_timeout
         };
         let handshake = self.handshake(process, wanted);
-        let Ok(Ok(connection)) = timeout(connect_timeout(wanted), handshake).await else {
+        let Ok(Ok(connection)) = timeout(connect_timeout(process, wanted), handshake).await else {
             return Err(Failure::NotConnected);
         };
         if connection.session.timeout_ms <= 0 {
@@ -61,6 +61,10 @@ impl StockClient {
         self.session = connection.session.clone();
         self.connection = Some(connection);
         Ok(())
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.connection.is_some()
     }
 
     /// Drops the connection, so that the next [`StockClient::connect`] resumes the session.
@@ -115,9 +119,9 @@ impl StockClient {
     }
 }
 
-/// The Java client gives each of three servers this long.
-fn connect_timeout(session_timeout: Duration) -> Duration {
-    session_timeout / 3
+/// The Java client shares its timeout among the servers that it knows, which may be only one.
+fn connect_timeout(process: &Process, session_timeout: Duration) -> Duration {
+    if process.one_in(3) { session_timeout } else { session_timeout / 3 }
 }
 
 /// The Java client drops a connection that has been silent for this long.

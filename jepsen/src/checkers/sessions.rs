@@ -1,8 +1,9 @@
 //! **Property:** an ephemeral znode lasts for a whole session timeout after its session's last
-//! answered ping was sent, unless the session is closed. It never outlives its session.
+//! answered ping or resume was sent, unless the session is closed. It never outlives its session.
 //!
 //! Each session creates one znode, which is named after it, and its operations have it as their
 //! key. The value of a `ping` is the session's timeout in milliseconds, or null for the usual one.
+//! The result of a `resume` is the timeout that it was granted.
 //!
 //! **Why the check is sound:** a `list` is linearizable, so it shows the znodes at some moment
 //! between its invocation and its completion. The checker always takes the moment that favours the
@@ -64,7 +65,9 @@ fn check_znode_goes_with_session(session: &Session<'_>, listings: &[Listing<'_>]
 
 fn check_znode_does_not_go_early(session: &Session<'_>, listings: &[Listing<'_>]) -> Verdict {
     let Some(create) = successes(&session.operations, "create").next() else { return Ok(()) };
-    let Some(last_ping) = successes(&session.operations, "ping").next_back() else { return Ok(()) };
+    let is_promise =
+        |operation: &&&Operation| operation.is_ok() && matches!(&*operation.f, "ping" | "resume");
+    let Some(&promise) = session.operations.iter().rfind(is_promise) else { return Ok(()) };
     let lacks_znode = |listing: &&Listing<'_>| !listing.sessions.contains(&session.id);
     let Some(listing) = listings_after(create, listings).iter().find(lacks_znode) else {
         return Ok(());
@@ -75,12 +78,13 @@ fn check_znode_does_not_go_early(session: &Session<'_>, listings: &[Listing<'_>]
         .operations
         .iter()
         .any(|operation| operation.f == "close" && operation.invoked < gone_by);
-    let timeout_ms: Option<u64> = last_ping.input()?;
+    let timeout_ms: Option<u64> =
+        if promise.f == "ping" { promise.input()? } else { promise.output()? };
     let timeout = timeout_ms.map_or(USUAL_SESSION_TIMEOUT, Duration::from_millis);
     let shortest_timeout = timeout.div_f64(1.0 + MAX_CLOCK_DRIFT);
-    if !may_have_closed && gone_by.time() < last_ping.invoked.time() + shortest_timeout {
-        let reason = "a node went within a timeout of an answered ping";
-        return violation(reason, [create, last_ping, listing.operation]);
+    if !may_have_closed && gone_by.time() < promise.invoked.time() + shortest_timeout {
+        let reason = format!("a node went within a timeout of an answered {}", promise.f);
+        return violation(reason, [create, promise, listing.operation]);
     }
     Ok(())
 }

@@ -63,7 +63,7 @@ impl<C: Cluster> Nemesis<'_, C> {
     }
 
     async fn run_lane(&self, lane: Lane, process: &Process, locks: &LaneLocks) {
-        let kinds: Vec<_> = self.kinds.iter().filter(|kind| kind.lane() == lane).collect();
+        let kinds: Vec<_> = self.kinds.iter().copied().filter(|kind| kind.lane() == lane).collect();
         if kinds.is_empty() {
             return;
         }
@@ -71,8 +71,7 @@ impl<C: Cluster> Nemesis<'_, C> {
         self.begin_draws(process, lane, number);
         let mut quiet_time = generator::first_quiet_time(lane, process);
         while process.recorder.is_running() {
-            let aim = aim::wait_to_strike(process, quiet_time).await;
-            let kind = *kinds[process.random_index(kinds.len())];
+            let (kind, aim) = aim::next_strike(process, &kinds, quiet_time).await;
             let fault_time = self.inject_one(FaultId { kind, number }, aim, process, locks).await;
             number += 1;
             self.begin_draws(process, lane, number);

@@ -83,7 +83,7 @@ async fn run_one_session(process: &Process, pings: Pings) {
     }
     let session = client.session().0;
     for op in generate_session(process) {
-        if let Err(Failure::Expired) = client.connect(process).await {
+        if let Err(Failure::Expired) = resume(process, &mut client, pings).await {
             process.invoke("expired", session, ()).ok(());
             return;
         }
@@ -97,6 +97,20 @@ async fn run_one_session(process: &Process, pings: Pings) {
             return;
         }
     }
+}
+
+/// Resumes the session if it has no connection. Paddock's answer promises as much as a ping's.
+async fn resume(process: &Process, client: &mut StockClient, pings: Pings) -> Result<(), Failure> {
+    if client.is_connected() || pings == Pings::InTime {
+        return client.connect(process).await;
+    }
+    let invocation = process.invoke("resume", client.session().0, ());
+    let result = client.connect(process).await;
+    match &result {
+        Ok(()) => invocation.ok(client.session_timeout().as_millis()),
+        Err(failure) => invocation.info(failure),
+    }
+    result
 }
 
 /// All the operations of one session. Half of the sessions are never closed, and must expire.

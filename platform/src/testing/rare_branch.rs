@@ -4,19 +4,25 @@
 //! place where it is most awkward. So unlike a planted bug, none may ever cause a violation.
 //! Without debug assertions the compiler removes them all.
 
+use std::time::Duration;
+
+use tokio::time::sleep;
+
 use super::observer;
 
 /// Takes a [`RareBranch`] when a simulation asks for it.
 ///
 /// A reader can skip these lines: the code is correct and complete without them. The first form
-/// replaces the value of a variable, the second runs a statement, and the third waits for a while.
+/// replaces the value of a variable, and the second runs a statement. The third waits for a while,
+/// and the fourth for the given time if there is one.
 ///
 /// ```
 /// # use paddock_platform::rare_branch;
-/// # async fn tick(is_due: bool) -> bool {
+/// # async fn tick(is_due: bool, old_timeout: Option<std::time::Duration>) -> bool {
 /// rare_branch!(SnapshotNow => let is_due = true);
 /// rare_branch!(DropProposal => return false);
 /// rare_branch!(DelayExpiry.await);
+/// rare_branch!(DelayLongerResume.await, old_timeout);
 /// # is_due }
 /// ```
 #[macro_export]
@@ -33,6 +39,10 @@ macro_rules! rare_branch {
         // An await would enlarge its future even if it were never reached.
         #[cfg(debug_assertions)]
         $crate::RareBranch::$branch.delay().await;
+    };
+    ($branch:ident.await, $time:expr) => {
+        #[cfg(debug_assertions)]
+        $crate::RareBranch::$branch.delay_by($time).await;
     };
 }
 
@@ -56,6 +66,8 @@ pub enum RareBranch {
     ResumeEarly,
     /// A handshake waits after its round.
     DelayHandshake,
+    /// A resume that asks for a longer timeout waits after its round until the old one has passed.
+    DelayLongerResume,
     /// A member gives up a round that the leader has answered.
     GiveUpRound,
     /// The leader waits between hearing its quorum and confirming sessions.
@@ -98,7 +110,14 @@ impl RareBranch {
     /// Waits for a while if this branch is taken.
     pub async fn delay(self) {
         if self.is_taken() {
-            tokio::time::sleep(observer::ask(|observer| observer.draw_delay())).await;
+            sleep(observer::ask(|observer| observer.draw_delay())).await;
+        }
+    }
+
+    /// Waits for `time` if there is one, and this branch is taken.
+    pub async fn delay_by(self, time: Option<Duration>) {
+        if let Some(time) = time.filter(|_| self.is_taken()) {
+            sleep(time).await;
         }
     }
 }

@@ -105,8 +105,8 @@ pub enum RareState {
     LaggardCutOff,
     /// A member has received a snapshot, and begins to install it.
     InstallBegun,
-    /// A member has installed a snapshot, and has yet to purge its log.
-    InstallEnded,
+    /// A member has saved a received snapshot, and has yet to serve from it and to purge its log.
+    InstallSaved,
     /// A starting member finds that its snapshot goes further than its log.
     SnapshotAheadOfLog,
 

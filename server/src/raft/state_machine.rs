@@ -255,6 +255,7 @@ impl RaftStateMachine<Types> for StateMachine {
     async fn install_snapshot(&mut self, meta: &SnapshotMeta, file: OpenFile) -> io::Result<()> {
         rare_state!(InstallBegun);
         let (progress, installed) = self.snapshots.install(meta.clone(), file).await?;
+        rare_state!(InstallSaved);
         rare_branch!(DelayInstall.await);
         let mut state = self.replicated.state.write();
         // The listener closes every connection before the proposer drops their writes. In the other
@@ -266,7 +267,6 @@ impl RaftStateMachine<Types> for StateMachine {
         self.snapshots.drop_in_background(old_state);
         self.replicated.applied.send_replace(progress.last_entry);
         self.progress = progress;
-        rare_state!(InstallEnded);
         Ok(())
     }
 

@@ -134,6 +134,10 @@ impl Handshakes {
         let early = if resumes_early { propose().ok() } else { None };
         let renewed_at = self.rounds.catch_up(resuming).await?;
         rare_branch!(DelayHandshake.await);
+        rare_branch!(
+            DelayLongerResume.await,
+            known_timeout.filter(|old| *old < self.negotiate_timeout(request))
+        );
         check_is_own_client(request, &self.replicated.state.read())?;
 
         let clock = &self.config.platform.clock;

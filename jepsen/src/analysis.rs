@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use crate::checkers::service::{self, Wait};
-use crate::history::{self, Operation, SERVICE};
+use crate::history::{self, Operation, Point, SERVICE};
 use crate::plan::Plan;
 use crate::runner::Record;
 use crate::verdict::{NamedVerdict, Validity, Verdict, no_verdict};
@@ -48,9 +48,10 @@ impl Analysis {
         analysis
     }
 
-    /// The faults that took effect.
+    /// The faults that took effect, and those during which the run was cut short.
     pub fn faults(&self) -> impl Iterator<Item = &Operation> {
-        self.operations.iter().filter(|operation| operation.is_fault() && operation.is_ok())
+        let faults = self.operations.iter().filter(|operation| operation.is_fault());
+        faults.filter(|fault| fault.is_ok() || fault.is_open())
     }
 
     /// The operations of the chosen workloads.
@@ -58,6 +59,12 @@ impl Analysis {
         self.operations
             .iter()
             .filter(|operation| !operation.is_fault() && !operation.is_of(SERVICE))
+    }
+
+    /// The last point of the history.
+    pub fn end(&self) -> Point {
+        let points = self.operations.iter().flat_map(|each| [each.invoked, each.completed]);
+        points.filter(|point| *point != Point::NEVER).max().unwrap_or(Point { line: 0, micros: 0 })
     }
 
     pub fn longest_wait(&self) -> Option<&Wait> {

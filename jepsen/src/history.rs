@@ -5,7 +5,6 @@
 //! [`EventType::Info`].
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::io::{self, Write};
 use std::time::Duration;
 
@@ -150,22 +149,6 @@ impl Operation {
 
 fn parse_value<T: DeserializeOwned>(value: &Value, point: Point) -> Result<T> {
     T::deserialize(value).with_context(|| format!("line {}: bad value", point.line))
-}
-
-impl fmt::Display for Operation {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { process, key, input, outcome, .. } = self;
-        write!(out, "lines {}-", self.invoked.line)?;
-        if !self.is_open() {
-            write!(out, "{}", self.completed.line)?;
-        }
-        let f = self.f.escape_debug();
-        let result = match &self.error {
-            Some(error) => format!("{error:?}"),
-            None => self.output.to_string(),
-        };
-        write!(out, ": process {process}, key {key}: {f} {input} → {outcome} {result:.300}")
-    }
 }
 
 /// Reads a history's operations from its text. Blank lines are counted, and otherwise skipped.

@@ -19,7 +19,7 @@
 //! | 4 | `stock_client` | a client that behaves as ZooKeeper's own do |
 //! | 3 | `process`, `checkers` | one sequential actor, and the rules for a history |
 //! | 2 | `recorder`, `verdict`, `cluster`, `world`, `observer` | recording, judging, what a run needs of a cluster, its conditions, and rare states |
-//! | 1 | `history`, `fabric`, `timing`, `panics` | events, breakable links, shared limits, failed assertions |
+//! | 1 | `history`, `fabric`, `timing`, `panics`, `prose` | events, breakable links, shared limits, failed assertions, wording |
 
 mod analysis;
 mod checkers;
@@ -33,6 +33,7 @@ mod options;
 mod panics;
 mod plan;
 mod process;
+mod prose;
 mod real;
 mod recorder;
 mod report;

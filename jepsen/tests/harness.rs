@@ -85,8 +85,16 @@ fn a_violation_deep_in_a_long_history_is_cut_down_to_its_own_lines() -> Result<(
         history += &event(1, "ok", "read", read);
     }
     let output = check(&history, "--model register")?;
-    output.assert_exit(VIOLATION).assert_says("line 2804; the register held 700");
-    assert_eq!(output.text.lines().count(), 2, "{}", output.text);
+    output.assert_exit(VIOLATION).assert_says("process 1 found 699, though the register had");
+    let evidence: Vec<_> = output.text.lines().skip(1).map(str::trim).collect();
+    assert_eq!(
+        evidence,
+        [
+            "lines 2797-2798: Process 0 wrote 699.",
+            "lines 2801-2802: Process 0 wrote 700.",
+            "lines 2803-2804: Process 1 read 699."
+        ]
+    );
     Ok(())
 }
 
@@ -160,7 +168,7 @@ fn a_control_is_caught_and_its_printed_command_and_its_history_give_the_same_vio
          --fault delay,one-way --shrink 4 --out found",
     )?;
     output.assert_exit(VIOLATION).assert_says("shrank the failure").assert_says(" --only ");
-    let violation = output.text.lines().find(|line| line.contains("VIOLATION: no order")).unwrap();
+    let violation = output.text.lines().find(|line| line.contains("VIOLATION: ")).unwrap();
 
     let (_program, replay_arguments) =
         output.text.lines().find_map(|line| line.split_once("paddock-jepsen ")).unwrap();
@@ -171,6 +179,8 @@ fn a_control_is_caught_and_its_printed_command_and_its_history_give_the_same_vio
 
     let report = fs::read_to_string(run_dir.join("report.html"))?;
     assert!(report.contains("What went wrong in local-reads"));
+    assert!(report.contains("To replay this run exactly"));
+    assert!(report.contains("the traffic ") && !report.contains("server 0"));
     assert!(!report.contains("http"), "the report is not self-contained");
     Ok(())
 }

@@ -22,7 +22,10 @@ pub fn check(operations: &[&Operation], _: Duration) -> Verdict {
         let total: i128 = balances.into_iter().map(i128::from).sum();
         if total != TOTAL {
             let evidence = last_good_read.into_iter().chain([read]);
-            return violation(format!("the balances add up to {total}"), evidence);
+            return violation(
+                format!("the balances add up to {total} instead of {TOTAL}"),
+                evidence,
+            );
         }
         last_good_read = Some(read);
     }

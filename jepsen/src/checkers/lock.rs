@@ -23,6 +23,7 @@ use serde::{Deserialize, Serialize};
 
 use super::select::{final_read, successes};
 use crate::history::{EventType, Operation, Point};
+use crate::prose::numbered;
 use crate::verdict::{NotValid, Verdict, violation};
 
 type Token = u64;
@@ -87,10 +88,9 @@ fn check_exclusion(operations: &[&Operation]) -> Verdict {
         }
         if conflicts.len() >= request.permits && !forced.contains(&token) {
             let holders = conflicts.iter().flat_map(|(holder, &hold)| [grants[holder], hold]);
-            return violation(
-                "the lock was granted while an earlier contender held it, or had yet to",
-                holders.chain([acquire]),
-            );
+            let own_hold = holds.get(&token).map(|holds| holds[0].operation);
+            let evidence = holders.chain([acquire]).chain(own_hold);
+            return violation(describe_conflict(acquire, &request, &conflicts), evidence);
         }
 
         for hold in holds.remove(&token).unwrap_or_default() {
@@ -98,6 +98,24 @@ fn check_exclusion(operations: &[&Operation]) -> Verdict {
         }
     }
     Ok(())
+}
+
+fn describe_conflict(
+    acquire: &Operation,
+    request: &Request,
+    conflicts: &BTreeMap<Token, &Operation>,
+) -> String {
+    let holders = numbered("process", "processes", conflicts.values().map(|hold| hold.process));
+    let (granted, held) = match request.permits {
+        1 => ("the lock", "it".into()),
+        permits => ("a permit", format!("all {permits}")),
+    };
+    let process = acquire.process;
+    if conflicts.values().all(|hold| hold.invoked < acquire.completed) {
+        format!("process {process} was granted {granted} while {holders} still held {held}")
+    } else {
+        format!("process {process} was granted {granted} ahead of {holders}, which came earlier")
+    }
 }
 
 fn possibly_forced_tokens(operations: &[&Operation]) -> anyhow::Result<BTreeSet<Token>> {
@@ -122,7 +140,7 @@ fn holds_by_token<'a>(
         }
         if belief.loss.as_deref() == Some("Deleted") {
             return violation(
-                "a holder's node was deleted, though nobody forced that",
+                "a holder's znode was deleted, though nobody forced that",
                 [operation],
             );
         }
@@ -149,7 +167,7 @@ fn check_no_znode_is_left(operations: &[&Operation]) -> Verdict {
     for leftovers in successes(operations, "leftovers") {
         let paths: Vec<String> = leftovers.output()?;
         if !paths.is_empty() {
-            return violation("a contender left a node behind", [leftovers]);
+            return violation("a contender left a znode behind", [leftovers]);
         }
     }
     Ok(())
@@ -174,8 +192,9 @@ fn check_no_update_is_lost(operations: &[&Operation]) -> Verdict {
     for increment in successes(operations, "increment") {
         let count: u64 = increment.input()?;
         if let Some(other) = increments_by_count.insert(count, increment) {
-            let reason = "two holders wrote the same count, so an update was lost";
-            return violation(reason, [other, increment]);
+            let reason = format!("two holders both wrote {count}, so an update was lost");
+            let holds = [other, increment].map(|write| hold_before(write, operations));
+            return violation(reason, holds.into_iter().flatten().chain([other, increment]));
         }
     }
     let final_read = final_read(operations)?;
@@ -185,4 +204,10 @@ fn check_no_update_is_lost(operations: &[&Operation]) -> Verdict {
         return violation("the counter went back", [increment, final_read]);
     }
     Ok(())
+}
+
+/// The hold under which a write was decided on, if its process recorded one.
+fn hold_before<'a>(write: &Operation, operations: &[&'a Operation]) -> Option<&'a Operation> {
+    let mut holds = successes(operations, "hold");
+    holds.rfind(|hold| hold.process == write.process && hold.invoked < write.invoked)
 }

@@ -85,8 +85,8 @@ impl std::fmt::Display for Wait {
         let [time, bound, from] = [*time, *bound, from.time()].map(|time| time.as_secs_f64());
         write!(out, "{time:.1} s of {bound:.1} s allowed, for a {f} at ")?;
         match self.member {
-            Some(member) => write!(out, "member {member}")?,
-            None => write!(out, "any member")?,
+            Some(member) => write!(out, "server {}", member.saturating_add(1))?,
+            None => write!(out, "any server")?,
         }
         write!(out, " from {from:.1} s on")
     }

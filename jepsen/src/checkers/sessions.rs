@@ -58,7 +58,7 @@ fn check_znode_goes_with_session(session: &Session<'_>, listings: &[Listing<'_>]
         && let Some(listing) = listings_after(end, listings).first()
         && listing.sessions.contains(&session.id)
     {
-        return violation("a node outlived its session", [end, listing.operation]);
+        return violation("a znode outlived its session", [end, listing.operation]);
     }
     Ok(())
 }
@@ -83,7 +83,7 @@ fn check_znode_does_not_go_early(session: &Session<'_>, listings: &[Listing<'_>]
     let timeout = timeout_ms.map_or(USUAL_SESSION_TIMEOUT, Duration::from_millis);
     let shortest_timeout = timeout.div_f64(1.0 + MAX_CLOCK_DRIFT);
     if !may_have_closed && gone_by.time() < promise.invoked.time() + shortest_timeout {
-        let reason = format!("a node went within a timeout of an answered {}", promise.f);
+        let reason = format!("a znode went within a timeout of an answered {}", promise.f);
         return violation(reason, [create, promise, listing.operation]);
     }
     Ok(())
@@ -94,7 +94,7 @@ fn check_silent_sessions_expire(operations: &[&Operation]) -> Verdict {
     let final_read = final_read(operations)?;
     let sessions: Vec<u64> = final_read.output()?;
     if !sessions.is_empty() {
-        return violation("nodes are left long after their sessions fell silent", [final_read]);
+        return violation("znodes are left long after their sessions fell silent", [final_read]);
     }
     Ok(())
 }

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use super::select::{final_read, successes};
 use crate::history::{EventType, Operation};
+use crate::prose::list;
 use crate::verdict::{Verdict, violation};
 
 /// The input of an `add`.
@@ -48,32 +49,32 @@ fn check_numbers_rise(operations: &[&Operation]) -> Verdict {
 }
 
 fn check_final_contents(operations: &[&Operation]) -> Verdict {
-    let contents: Vec<(SequenceNumber, Element)> = final_read(operations)?.output()?;
+    let read = final_read(operations)?;
+    let contents: Vec<(SequenceNumber, Element)> = read.output()?;
     let mut numbers_by_element = BTreeMap::<Element, Vec<SequenceNumber>>::new();
     for (number, element) in contents {
         numbers_by_element.entry(element).or_default().push(number);
     }
     for add in operations.iter().filter(|operation| operation.f == "add") {
         let numbers = numbers_by_element.remove(&add.input()?).unwrap_or_default();
-        check_add(add, &numbers)?;
+        check_add(add, read, &numbers)?;
     }
     if let Some(element) = numbers_by_element.keys().next() {
-        return violation(format!("nobody added element {element}"), []);
+        return violation(format!("nobody added element {element}"), [read]);
     }
     Ok(())
 }
 
 /// `numbers` are those under which the final read found the add's element.
-fn check_add(add: &Operation, numbers: &[SequenceNumber]) -> Verdict {
-    match (add.outcome, numbers) {
-        (_, [_, _, ..]) => {
-            violation(format!("the element is there under numbers {numbers:?}"), [add])
-        }
-        (EventType::Ok, []) => violation("an acknowledged element is missing at the end", [add]),
+fn check_add(add: &Operation, read: &Operation, numbers: &[SequenceNumber]) -> Verdict {
+    let reason = match (add.outcome, numbers) {
+        (_, [_, _, ..]) => format!("one add took effect under the numbers {}", list(numbers)),
+        (EventType::Ok, []) => "an acknowledged element is missing at the end".into(),
         (EventType::Ok, [found]) if *found != add.output::<SequenceNumber>()? => {
-            violation(format!("the element ended up under number {found}"), [add])
+            format!("the element ended up under number {found}")
         }
-        (EventType::Fail, [_]) => violation("an add that had no effect is there at the end", [add]),
-        _ => Ok(()),
-    }
+        (EventType::Fail, [_]) => "an add that had no effect is there at the end".into(),
+        _ => return Ok(()),
+    };
+    violation(reason, [add, read])
 }

@@ -36,7 +36,7 @@ pub fn check(operations: &[&Operation], _: Duration) -> Verdict {
         }
         // A duplicate of an earlier watch's event would be caught here.
         if read <= watched && fired_before {
-            return violation("a watch fired, but its node had not changed", [operation]);
+            return violation("a watch fired, but its znode had not changed", [operation]);
         }
     }
     Ok(())

@@ -12,7 +12,8 @@ use paddock_platform::Bug;
 use crate::analysis::Analysis;
 use crate::history::{self, Event};
 use crate::plan::Plan;
-use crate::report;
+use crate::prose::shell_word;
+use crate::report::{self, Replay};
 use crate::verdict::Validity;
 
 /// How often a command that is still running prints a line of progress.
@@ -20,8 +21,7 @@ pub const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Output {
     pub dir: PathBuf,
-    /// The command line that repeats the run.
-    replay_command: String,
+    replay: Replay,
 }
 
 impl Output {
@@ -30,8 +30,8 @@ impl Output {
         let dir = parent.join(format!("{subcommand}-{}", plan.seed));
         fs::create_dir_all(&dir).with_context(|| format!("cannot create {dir:?}"))?;
         let program = std::env::args().next().unwrap_or_default();
-        let replay_command = format!("{program} {subcommand} {}", plan.to_options(bug));
-        Ok(Self { dir, replay_command })
+        let command = format!("{} {subcommand} {}", shell_word(&program), plan.to_options(bug));
+        Ok(Self { dir, replay: Replay { command, is_exact: subcommand == "sim" } })
     }
 
     /// Writes the history and the report, and prints the verdicts.
@@ -39,7 +39,7 @@ impl Output {
         let history_file = File::create(self.dir.join("history.jsonl"))?;
         history::write(events, BufWriter::new(history_file))?;
         let report_path = self.dir.join("report.html");
-        fs::write(&report_path, report::page(analysis, &self.replay_command))?;
+        fs::write(&report_path, report::page(analysis, &self.replay, &[]))?;
 
         for verdict in &analysis.verdicts {
             print!("{}", report::describe(verdict));
@@ -55,7 +55,7 @@ impl Output {
         }
         println!("The report is {}, beside history.jsonl.", report_path.display());
         if analysis.validity() != Validity::Valid {
-            println!("To run it again:\n{}", self.replay_command);
+            println!("{}:\n{}", self.replay.label(), self.replay.command);
         }
         Ok(())
     }

@@ -12,7 +12,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
 
 use super::program::Program;
-use crate::cluster::{AdminReply, AdminRequest};
+use crate::cluster::{AdminReply, AdminRequest, server_id};
 
 const ADMIN_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -102,7 +102,8 @@ impl Child {
         if let Some(process) = slot.as_mut()
             && let Ok(Some(status)) = process.try_wait()
         {
-            let stop = format!("member {} ended with {status}; see {:?}", self.member, self.log);
+            let id = server_id(self.member);
+            let stop = format!("server {id} ended with {status}; see {:?}", self.log);
             self.unexpected_stops.borrow_mut().push(stop);
             *slot = None;
         }

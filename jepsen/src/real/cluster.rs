@@ -15,7 +15,7 @@ use super::child::Child;
 use super::program::Program;
 use super::proxy::Proxies;
 use super::slow_disk::SlowDisk;
-use crate::cluster::{AdminReply, AdminRequest, Cluster};
+use crate::cluster::{AdminReply, AdminRequest, Cluster, server_id};
 use crate::fabric::{Endpoint, Fabric};
 
 /// A session timeout must be at least two ticks, so the tick is short.
@@ -42,7 +42,7 @@ impl RealCluster {
         let mut children = Vec::new();
         for member in 0..size {
             write_config(&ensemble, &proxies, member).await?;
-            let log = log_dir.join(format!("member-{member}.log"));
+            let log = log_dir.join(format!("server-{}.log", server_id(member)));
             children.push(Child::launch(member, program, ensemble.config_path(member), log)?);
         }
         let cluster = Self { children, fabric, _proxies: proxies, ensemble };

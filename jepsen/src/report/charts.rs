@@ -1,21 +1,29 @@
-//! The report's SVG charts. They all have the same time axis, on which the faults are shaded.
+//! The report's SVG charts. They all have the same time axis, on which the faults are shaded and
+//! the operations of a violation are marked.
+//!
+//! Heights are in pixels and widths in percent, so a chart fits any window and its text keeps its
+//! size.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use maud::{Markup, html};
 
+use super::words::{self, tell};
 use crate::analysis::Analysis;
-use crate::checkers::lock::Belief;
+use crate::checkers::lock::Request;
 use crate::history::{EventType, Operation, Point};
+use crate::verdict::NamedVerdict;
 
-// Lengths are in the units of the SVG's view box.
-const WIDTH: f64 = 1000.0;
-const PLOT_LEFT: f64 = 120.0;
-const PLOT_RIGHT: f64 = WIDTH - 20.0;
 const PLOT_HEIGHT: f64 = 180.0;
-const ROW_HEIGHT: f64 = 12.0;
-const ROW_PADDING: f64 = 2.0;
-const MIN_BAR_WIDTH: f64 = 0.7;
+const ROW_HEIGHT: f64 = 16.0;
+const ROW_PADDING: f64 = 3.0;
+const MIN_BAR_PERCENT: f64 = 0.1;
+
+/// A path cannot use percentages, so it is drawn this wide and then stretched.
+const PATH_WIDTH: f64 = 1000.0;
+
+/// More labels than this would run into each other in a narrow window.
+const MAX_TICKS: f64 = 6.0;
 
 /// The latency axis runs from 10² to 10⁷ microseconds, which is 0.1 ms to 10 s.
 const MIN_LATENCY_EXPONENT: i32 = 2;
@@ -26,13 +34,8 @@ const THROUGHPUT_BUCKETS: usize = 200;
 /// These operations wait for other processes, so their latency says nothing about the cluster.
 const WAITING_OPERATIONS: [&str; 3] = ["hold", "acquire", "watch"];
 
-/// A span of time.
-struct Bar {
-    css_class: &'static str,
-    from: Point,
-    to: Point,
-    tooltip: String,
-}
+/// An operation that is drawn as a span of time, with its CSS class.
+type Bar<'a> = (&'static str, &'a Operation);
 
 /// A horizontal line with a label at its left.
 struct GridLine {
@@ -42,50 +45,55 @@ struct GridLine {
 
 pub struct Charts<'a> {
     analysis: &'a Analysis,
+    /// The operations of all violations.
+    marked: Vec<&'a Operation>,
     /// The length of the time axis.
     total_micros: f64,
 }
 
 impl<'a> Charts<'a> {
     pub fn new(analysis: &'a Analysis) -> Self {
-        let completed = analysis.client_operations().filter(|operation| !operation.is_open());
-        let last_completion = completed.map(|operation| operation.completed.micros).max();
-        Self { analysis, total_micros: last_completion.unwrap_or(0).max(1) as f64 }
+        let marked = analysis.verdicts.iter().flat_map(NamedVerdict::evidence).collect();
+        Self { analysis, marked, total_micros: analysis.end().micros.max(1) as f64 }
+    }
+
+    pub fn has_marks(&self) -> bool {
+        !self.marked.is_empty()
     }
 
     /// A row for each kind of fault.
     pub fn faults(&self) -> Markup {
         let mut rows = BTreeMap::<_, Vec<_>>::new();
         for fault in self.analysis.faults() {
-            rows.entry(fault.f.clone()).or_default().push(Bar {
-                css_class: "fault",
-                from: fault.invoked,
-                to: fault.completed,
-                tooltip: fault.input.to_string(),
-            });
+            rows.entry(fault.f.clone()).or_default().push(("fault", fault));
         }
-        self.timeline(&rows)
+        self.rows(rows.into_iter().collect())
     }
 
-    /// A row for each process that held a lock, if any did.
-    pub fn lock_holders(&self) -> Option<Markup> {
-        let mut rows = BTreeMap::<_, Vec<_>>::new();
-        for hold in self.successes().filter(|operation| operation.f == "hold") {
-            let belief: Belief = hold.output().expect("a workload records a hold with its belief");
-            let css_class = match belief {
-                Belief { loss: Some(_), .. } => "lost",
-                Belief { shared: true, .. } => "shared",
-                Belief { shared: false, .. } => "alone",
+    /// A chart for each workload that has a lock, with a row for each process that held it.
+    pub fn lock_holders(&self) -> Vec<(&'a str, Markup)> {
+        let mut locks = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
+        let mut permits_by_process = BTreeMap::new();
+        for operation in self.successes() {
+            let process = operation.process;
+            if operation.f == "acquire"
+                && let Ok(Request { permits, .. }) = operation.input()
+            {
+                permits_by_process.insert(process, permits);
+            }
+            let Some(belief) = words::belief(operation) else { continue };
+            let css_class = match permits_by_process.get(&process) {
+                _ if belief.shared => "shared",
+                Some(2..) => "permit",
+                _ => "alone",
             };
-            let workload = hold.workload.as_deref().unwrap_or_default();
-            rows.entry(format!("{workload} {:2}", hold.process)).or_default().push(Bar {
-                css_class,
-                from: hold.invoked,
-                to: belief.until,
-                tooltip: format!("token {} {}", hold.input, belief.loss.unwrap_or_default()),
-            });
+            let workload = operation.workload.as_deref().unwrap_or_default();
+            let rows = locks.entry(workload).or_default();
+            rows.entry(process).or_default().push((css_class, operation));
         }
-        (!rows.is_empty()).then(|| self.timeline(&rows))
+        let label = |(process, bars)| (format!("process {process}"), bars);
+        let chart = |rows: BTreeMap<_, _>| self.rows(rows.into_iter().map(label).collect());
+        locks.into_iter().map(|(workload, rows)| (workload, chart(rows))).collect()
     }
 
     /// A dot for each operation, on a logarithmic scale.
@@ -99,21 +107,30 @@ impl<'a> Charts<'a> {
                 path class=(outcome) d=(self.latency_dots(outcome)) {}
             }
         };
-        self.frame(PLOT_HEIGHT, grid, dots)
+        let content = html! {
+            (stretched(dots))
+            @for (x, y) in self.marked.iter().filter_map(|operation| self.dot(operation)) {
+                circle.mark cx=(percent(x)) cy=(format!("{y:.0}")) r="5" {}
+            }
+        };
+        self.frame(PLOT_HEIGHT, grid, content)
     }
 
     /// The SVG path of the dots for one outcome. Dots that fall on the same pixel are drawn once.
     fn latency_dots(&self, outcome: EventType) -> String {
-        let mut pixels = BTreeSet::new();
-        for operation in self.analysis.client_operations() {
-            let waits_for_others = WAITING_OPERATIONS.contains(&operation.f.as_str());
-            if operation.outcome == outcome && !operation.is_open() && !waits_for_others {
-                let latency = operation.completed.micros - operation.invoked.micros;
-                let x = self.x(operation.invoked.micros);
-                pixels.insert((x as u32, latency_y(latency as f64) as u32));
-            }
+        let operations = self.analysis.client_operations();
+        let dots = operations.filter(|each| each.outcome == outcome).filter_map(|op| self.dot(op));
+        let pixels: BTreeSet<_> = dots.map(|(x, y)| ((x * PATH_WIDTH) as u32, y as u32)).collect();
+        pixels.iter().map(|(x, y)| format!("M{x} {y}h.01")).collect()
+    }
+
+    /// An operation's place in the latency chart, if it has one.
+    fn dot(&self, operation: &Operation) -> Option<(f64, f64)> {
+        if operation.is_open() || WAITING_OPERATIONS.contains(&operation.f.as_str()) {
+            return None;
         }
-        pixels.iter().map(|(x, y)| format!("M{x} {y}h0")).collect()
+        let latency = operation.completed.micros - operation.invoked.micros;
+        Some((self.x(operation.completed), latency_y(latency as f64)))
     }
 
     /// A line for the rate of successful operations.
@@ -129,83 +146,107 @@ impl<'a> Charts<'a> {
 
         let mut points = Vec::new();
         for (bucket, rate) in rates.into_iter().enumerate() {
-            let middle = (bucket as f64 + 0.5) * bucket_micros;
-            points.push(format!("{:.1} {:.1}", self.x(middle as u64), y(rate)));
+            let middle = (bucket as f64 + 0.5) / THROUGHPUT_BUCKETS as f64;
+            points.push(format!("{:.1} {:.1}", middle * PATH_WIDTH, y(rate)));
         }
         let grid = [0.0, max_rate / 2.0, max_rate]
             .map(|rate| GridLine { y: y(rate), label: format!("{rate:.0}") });
         let line = html! { path.ok d=(format!("M{}", points.join("L"))) {} };
-        self.frame(PLOT_HEIGHT, grid, line)
+        self.frame(PLOT_HEIGHT, grid, stretched(line))
     }
 
-    fn successes(&self) -> impl Iterator<Item = &Operation> {
+    fn successes(&self) -> impl Iterator<Item = &'a Operation> {
         self.analysis.client_operations().filter(|operation| operation.is_ok())
     }
 
     /// A labelled row of bars for each entry.
-    fn timeline(&self, rows: &BTreeMap<String, Vec<Bar>>) -> Markup {
+    fn rows(&self, rows: Vec<(String, Vec<Bar<'_>>)>) -> Markup {
         let top = |row: usize| row as f64 * ROW_HEIGHT;
-        let grid = rows
-            .keys()
-            .enumerate()
-            .map(|(row, name)| GridLine { y: top(row) + ROW_HEIGHT / 2.0, label: name.clone() });
+        let grid = rows.iter().enumerate().map(|(row, (name, _))| GridLine {
+            y: top(row) + ROW_HEIGHT / 2.0,
+            label: name.clone(),
+        });
         let bars = html! {
-            @for (row, bars) in rows.values().enumerate() {
-                @for bar in bars {
+            @for (row, (_, bars)) in rows.iter().enumerate() {
+                @for &bar in bars {
                     (self.rectangle(bar, top(row) + ROW_PADDING, ROW_HEIGHT - 2.0 * ROW_PADDING))
+                    @if words::belief(bar.1).is_some_and(|belief| belief.loss.is_some()) {
+                        rect.lost x=(percent(self.x(words::end(bar.1)))) y=(top(row))
+                            width="3" height=(ROW_HEIGHT) {}
+                    }
                 }
             }
         };
         self.frame(top(rows.len()), grid, bars)
     }
 
-    /// Draws the shaded faults, the grid and the time axis, and then `content` on top of them.
+    /// Draws the shaded faults, the grid and the time axis, then `content`, and then the marks.
     fn frame(
         &self,
         height: f64,
         grid: impl IntoIterator<Item = GridLine>,
         content: Markup,
     ) -> Markup {
-        let shades = self.analysis.faults().map(|fault| Bar {
-            css_class: "shade",
-            from: fault.invoked,
-            to: fault.completed,
-            tooltip: fault.f.clone(),
-        });
-        let tick_micros = (0..=10).map(|tenth| self.total_micros * f64::from(tenth) / 10.0);
         html! {
-            svg viewBox=(format!("0 -8 {WIDTH} {}", height + 26.0)) {
-                @for shade in shades { (self.rectangle(&shade, 0.0, height)) }
-                @for GridLine { y, label } in grid {
-                    path.grid d=(format!("M{PLOT_LEFT} {y}H{PLOT_RIGHT}")) {}
-                    text x=(PLOT_LEFT - 6.0) y=(y + 3.0) text-anchor="end" { (label) }
+            div.chart { svg height=(height) {
+                @for fault in self.analysis.faults() {
+                    (self.rectangle(("shade", fault), 0.0, height))
                 }
-                @for micros in tick_micros {
-                    text x=(self.x(micros as u64)) y=(height + 14.0) text-anchor="middle" {
-                        (format!("{:.1} s", micros / 1e6))
-                    }
+                @for GridLine { y, label } in grid {
+                    line.grid x2="100%" y1=(y) y2=(y) {}
+                    text x="-8" y=(y + 4.0) text-anchor="end" { (label) }
+                }
+                @for micros in self.ticks() {
+                    @let x = percent(micros / self.total_micros);
+                    text x=(x) y=(height + 16.0) text-anchor="middle" { (micros / 1e6) " s" }
                 }
                 (content)
-            }
+                @for operation in &self.marked {
+                    @let x = percent(self.x(words::end(operation)));
+                    line.mark x1=(x) x2=(x) y2=(height) {}
+                    text.mark x=(x) y="-1" text-anchor="middle" {
+                        "▼" title { (tell(operation, "")) }
+                    }
+                }
+            } }
         }
     }
 
-    fn rectangle(&self, bar: &Bar, y: f64, height: f64) -> Markup {
-        let x = self.x(bar.from.micros);
-        let width = (self.x(bar.to.micros) - x).max(MIN_BAR_WIDTH);
+    /// Round times for the axis's labels, in microseconds.
+    fn ticks(&self) -> impl Iterator<Item = f64> {
+        let least_step = (self.total_micros / MAX_TICKS).max(1.0);
+        let decade = 10f64.powi(least_step.log10() as i32);
+        let mut steps = [1.0, 2.0, 5.0].into_iter().map(|factor| factor * decade);
+        let step = steps.find(|step| *step >= least_step).unwrap_or(10.0 * decade);
+        (0..=(self.total_micros / step) as u32).map(move |tick| f64::from(tick) * step)
+    }
+
+    fn rectangle(&self, (css_class, operation): Bar<'_>, y: f64, height: f64) -> Markup {
+        let x = self.x(operation.invoked);
+        let width = (self.x(words::end(operation)) - x).max(MIN_BAR_PERCENT / 100.0);
+        let is_marked = self.marked.iter().any(|marked| marked.invoked == operation.invoked);
         html! {
-            rect class=(bar.css_class) x=(format!("{x:.1}")) width=(format!("{width:.1}"))
-                y=(y) height=(height)
+            rect.(css_class).marked[is_marked] x=(percent(x)) width=(percent(width)) y=(y)
+                height=(height)
             {
-                title { (bar.tooltip) }
+                title { (tell(operation, "")) }
             }
         }
     }
 
-    fn x(&self, micros: u64) -> f64 {
-        let share = (micros as f64 / self.total_micros).min(1.0);
-        PLOT_LEFT + share * (PLOT_RIGHT - PLOT_LEFT)
+    /// A point's share of the time axis.
+    fn x(&self, point: Point) -> f64 {
+        (point.micros as f64 / self.total_micros).min(1.0)
     }
+}
+
+fn percent(share: f64) -> String {
+    format!("{:.2}%", 100.0 * share)
+}
+
+fn stretched(paths: Markup) -> Markup {
+    let view_box = format!("0 0 {PATH_WIDTH} {PLOT_HEIGHT}");
+    html! { svg viewBox=(view_box) preserveAspectRatio="none" { (paths) } }
 }
 
 fn latency_y(micros: f64) -> f64 {

@@ -1,90 +1,112 @@
-//! The HTML report: the verdicts, the evidence for any violation, and the charts.
+//! The HTML report: each violation on a timeline, the command that repeats the run, the verdicts
+//! and the charts. The page has no script, and every text from a history is escaped.
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use super::charts::Charts;
-use super::text::tally;
+use super::text::{Replay, tally};
+use super::timeline::timeline;
 use crate::analysis::Analysis;
+use crate::prose::sentence;
 use crate::verdict::{NamedVerdict, Validity};
 
-const STYLE: &str = "
-body { font: 15px/1.4 system-ui, sans-serif; max-width: 1100px; margin: 2em auto; padding: 0 1em; color: #222 }
-svg { width: 100%; font-size: 10px } td, th { text-align: left; padding: 2px 18px 2px 0; vertical-align: top }
-pre { background: #f5f5f5; padding: .8em; white-space: pre-wrap; overflow-wrap: anywhere; font-size: 13px }
-.Valid { color: #17692f } .NoVerdict { color: #8a6100 } .Violation { color: #b3261e }
-.ok { stroke: #2a6fbb; color: #2a6fbb } .fail { stroke: #d98b00; color: #d98b00 } .info { stroke: #b3261e; color: #b3261e }
-path { fill: none; stroke-width: 2; stroke-linecap: round } .grid { stroke: #ddd; stroke-width: 1 }
-.shade { fill: #000; opacity: .06 } .fault { fill: #666 } .alone { fill: #2a6fbb } .shared { fill: #4fae7b } .lost { fill: #b3261e }";
+const STYLE: &str = include_str!("style.css");
 
-pub fn page(analysis: &Analysis, replay_command: &str) -> String {
+/// `notes` are paragraphs that say what the verdict covers.
+pub fn page(analysis: &Analysis, replay: &Replay, notes: &[String]) -> String {
     let validity = analysis.validity();
-    let charts = Charts::new(analysis);
     let page = html! {
         (DOCTYPE)
-        meta charset="utf-8";
-        title { "Paddock: " (validity) }
-        style { (PreEscaped(STYLE)) }
+        html lang="en" {
+            meta charset="utf-8";
+            meta name="viewport" content="width=device-width, initial-scale=1";
+            title { "Paddock: " (validity) }
+            style { (PreEscaped(STYLE)) }
 
-        h1 class=(css_class(validity)) { "Result: " (validity) }
-        pre { (replay_command) }
-        table {
-            @for verdict in &analysis.verdicts { (verdict_row(analysis, verdict)) }
-        }
-        @if let Some(wait) = analysis.longest_wait() {
-            p { "The longest wait for service was " (wait) "." }
-        }
-        @for verdict in &analysis.verdicts {
-            @if !verdict.evidence().is_empty() { (evidence(verdict)) }
-        }
+            h1 class=(css_class(validity)) { "Result: " (validity) }
+            @for verdict in &analysis.verdicts {
+                @if verdict.validity() == Validity::Violation { (violation(analysis, verdict)) }
+            }
+            h3 { (replay.label()) }
+            pre { (replay.command) }
 
-        h2 { "Faults" }
-        (charts.faults())
-
-        h2 { "Latency" }
-        p {
-            span.ok { "● ok " }
-            span.fail { "● failed " }
-            span.info { "● unknown" }
-            ". Faults are shaded. Waiting for and holding locks is left out."
-        }
-        (charts.latency())
-
-        h2 { "Operations that succeeded, per second" }
-        (charts.throughput())
-
-        @if let Some(chart) = charts.lock_holders() {
-            h2 { "Who held each lock" }
-            p { "Blue is exclusive, green is shared, and red ended in a loss." }
-            (chart)
+            h2 { "Verdicts" }
+            dl.verdicts {
+                @for verdict in &analysis.verdicts { (verdict_row(analysis, verdict)) }
+            }
+            @if let Some(wait) = analysis.longest_wait() {
+                p { "The longest wait for service was " (wait) "." }
+            }
+            @for note in notes { p { (note) } }
+            (charts(analysis))
         }
     };
     page.into_string()
 }
 
-fn verdict_row(analysis: &Analysis, verdict: &NamedVerdict) -> Markup {
-    let operations: Vec<_> = analysis
-        .client_operations()
-        .filter(|operation| operation.workload.as_deref() == Some(verdict.name))
-        .collect();
+fn violation(analysis: &Analysis, verdict: &NamedVerdict) -> Markup {
     html! {
-        tr {
-            th { (verdict.name) }
-            td class=(css_class(verdict.validity())) { (verdict.validity()) }
-            td { @if !operations.is_empty() { (tally(operations)) } }
-            td { (verdict.reason().unwrap_or_default()) }
+        section.violation {
+            h2 { "What went wrong in " (verdict.name) }
+            p.reason { bdi { (sentence(verdict.reason().unwrap_or_default())) } }
+            (timeline(analysis, verdict))
         }
     }
 }
 
-fn evidence(verdict: &NamedVerdict) -> Markup {
+fn verdict_row(analysis: &Analysis, verdict: &NamedVerdict) -> Markup {
+    let operations: Vec<_> =
+        analysis.client_operations().filter(|operation| operation.is_of(verdict.name)).collect();
     html! {
-        h2 { "What went wrong in " (verdict.name) }
-        pre {
-            @for operation in verdict.evidence() {
-                @let seconds = operation.invoked.time().as_secs_f64();
-                (format!("{seconds:8.3} s  {operation}\n"))
+        dt { (verdict.name) }
+        dd {
+            span class=(css_class(verdict.validity())) { (verdict.validity()) }
+            @if let Some(reason) = verdict.reason() { ": " bdi { (reason) } }
+            @if !operations.is_empty() { " " small { (tally(operations)) } }
+        }
+    }
+}
+
+fn charts(analysis: &Analysis) -> Markup {
+    let charts = Charts::new(analysis);
+    let locks = charts.lock_holders();
+    html! {
+        h2 { "Faults" }
+        p.note {
+            "Faults are shaded in every chart. "
+            @if charts.has_marks() {
+                span.mark { "▼ marks where each operation of a violation ended." }
             }
         }
+        (charts.faults())
+
+        h2 { "Latency" }
+        (legend(&[("ok", "ok"), ("fail", "failed"), ("info", "unknown")]))
+        (charts.latency())
+        p.note { "Waiting for a watch or a lock, and holding a lock, are left out." }
+
+        h2 { "Operations that succeeded, per second" }
+        (charts.throughput())
+
+        @if !locks.is_empty() {
+            h2 { "Who held each lock" }
+            (legend(&[
+                ("alone", "exclusive"),
+                ("shared", "one of many readers"),
+                ("permit", "one of a semaphore's permits"),
+                ("lost", "the lock was lost"),
+            ]))
+            @for (workload, chart) in locks {
+                h3 { (workload) }
+                (chart)
+            }
+        }
+    }
+}
+
+fn legend(keys: &[(&str, &str)]) -> Markup {
+    html! {
+        p { @for (class, meaning) in keys { span.key { span class=(class) { "■ " } (meaning) } " " } }
     }
 }
 

@@ -14,6 +14,8 @@
 //!   and leaves a known value. Every valid order has the same operations before that one, so the
 //!   segments on either side share nothing but the value.
 
+mod explain;
+
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -21,7 +23,7 @@ use anyhow::bail;
 use porcupine_rs::{CheckResult, Model, check_operations_timeout};
 
 use crate::history::{EventType, Operation};
-use crate::verdict::{Verdict, no_verdict, violation};
+use crate::verdict::{Verdict, no_verdict};
 
 /// The error of a compare-and-set that saw another value. Such a failure says something about the
 /// register, unlike any other.
@@ -32,8 +34,6 @@ const MIN_SEGMENT_LEN: usize = 200;
 
 /// A longer limit could overflow an [`Instant`].
 const MAX_SEARCH_TIME: Duration = Duration::from_secs(1 << 30);
-
-const MAX_EVIDENCE: usize = 30;
 
 /// The line at which an operation with an unknown outcome returns.
 const NEVER: usize = usize::MAX;
@@ -169,7 +169,7 @@ pub fn check(operations: &[&Operation], search_time: Duration) -> Verdict {
         for segment in split_at_known_values(Segment { initial: None, entries }, MIN_SEGMENT_LEN) {
             match search(segment, deadline) {
                 CheckResult::Ok => {}
-                CheckResult::Illegal => return explain(segment, deadline),
+                CheckResult::Illegal => return explain::explain(entries, segment, deadline),
                 CheckResult::Unknown => {
                     verdict = no_verdict(format!("the search took more than {search_time:?}"));
                 }
@@ -226,38 +226,4 @@ fn search(segment: Segment<'_>, deadline: Instant) -> CheckResult {
         Some(time_left) => check_operations_timeout(&history, time_left),
         None => CheckResult::Unknown,
     }
-}
-
-/// Finds the first line at which a segment stops being linearizable, and shows what led up to it.
-///
-/// A binary search finds that line, because every prefix of a linearizable history is linearizable.
-fn explain(segment: Segment<'_>, deadline: Instant) -> Verdict {
-    let Segment { initial, entries } = segment;
-    let prefix = |line| entries.iter().filter_map(|entry| entry.as_of(line)).collect::<Vec<_>>();
-    let is_illegal_at = |line| {
-        search(Segment { initial, entries: &prefix(line) }, deadline) == CheckResult::Illegal
-    };
-    let mut return_lines: Vec<_> =
-        entries.iter().map(|entry| entry.returned).filter(|line| *line != NEVER).collect();
-    return_lines.sort_unstable();
-    let first_illegal = return_lines.partition_point(|line| !is_illegal_at(*line));
-    // If those searches run out of time, the whole segment is all that is known to be illegal.
-    let line = *return_lines
-        .get(first_illegal)
-        .or(return_lines.last())
-        .expect("only an operation that has returned can be illegal");
-
-    let illegal_prefix = prefix(line);
-    let tail = split_at_known_values(Segment { initial, entries: &illegal_prefix }, 1)
-        .pop()
-        .expect("a split gives at least one segment");
-    let value = tail.initial.map_or("null".into(), |value| value.to_string());
-    let count = tail.entries.len();
-    let shown = count.min(MAX_EVIDENCE);
-    violation(
-        format!(
-            "no order explains the result on line {line}; the register held {value} before the last {count} operation(s), of which {shown} are shown"
-        ),
-        tail.entries[count - shown..].iter().map(|entry| entry.operation),
-    )
 }

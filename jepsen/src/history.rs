@@ -22,6 +22,7 @@ pub const SERVICE: &str = "service";
 /// The key of an operation that does not concern one of several objects.
 pub const NO_KEY: u64 = 0;
 
+/// The type of an event. An operation's outcome is the type of its completion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
@@ -70,7 +71,9 @@ impl Event {
 /// A place in a history. Points are ordered by their lines, because times can tie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Point {
+    /// The line of the history's file, from one.
     pub line: usize,
+    /// The time since the run began.
     pub micros: u64,
 }
 
@@ -78,6 +81,7 @@ impl Point {
     /// The completion of an operation that is still open when the history ends.
     pub const NEVER: Self = Self { line: usize::MAX, micros: u64::MAX };
 
+    /// The time since the run began.
     pub fn time(self) -> Duration {
         Duration::from_micros(self.micros)
     }
@@ -86,16 +90,22 @@ impl Point {
 /// An invocation together with its completion.
 #[derive(Clone, Debug)]
 pub struct Operation {
-    pub workload: Option<String>,
+    pub(crate) workload: Option<String>,
+    /// The id of the process that performed the operation.
     pub process: u64,
+    /// The operation's name, such as `read`.
     pub f: String,
+    /// Which of several independent objects the operation concerns.
     pub key: u64,
-    pub input: Value,
-    pub output: Value,
+    pub(crate) input: Value,
+    pub(crate) output: Value,
     /// The type of the completion.
     pub outcome: EventType,
+    /// Why the operation did not succeed.
     pub error: Option<String>,
+    /// Where the operation began.
     pub invoked: Point,
+    /// Where it ended, or [`Point::NEVER`].
     pub completed: Point,
 }
 
@@ -122,26 +132,34 @@ impl Operation {
         self.completed = completed;
     }
 
+    /// Whether this operation was over before `other` began. One with an unknown outcome never is.
+    pub fn precedes(&self, other: &Self) -> bool {
+        self.outcome != EventType::Info && self.completed < other.invoked
+    }
+
+    /// Whether the operation is known to have taken effect.
     pub fn is_ok(&self) -> bool {
         self.outcome == EventType::Ok
     }
 
-    pub fn is_open(&self) -> bool {
+    pub(crate) fn is_open(&self) -> bool {
         self.completed == Point::NEVER
     }
 
-    pub fn is_fault(&self) -> bool {
+    pub(crate) fn is_fault(&self) -> bool {
         self.is_of(NEMESIS)
     }
 
-    pub fn is_of(&self, workload: &str) -> bool {
+    pub(crate) fn is_of(&self, workload: &str) -> bool {
         self.workload.as_deref() == Some(workload)
     }
 
+    /// The value of the invocation. If it is no `T`, then `?` makes the checker give no verdict.
     pub fn input<T: DeserializeOwned>(&self) -> Result<T> {
         parse_value(&self.input, self.invoked)
     }
 
+    /// The value of the completion, which is null unless the operation succeeded.
     pub fn output<T: DeserializeOwned>(&self) -> Result<T> {
         parse_value(&self.output, self.completed)
     }

@@ -1,30 +1,78 @@
-//! Tries to prove Paddock wrong, by Jepsen's method.
+//! Tries to prove Paddock wrong, or your own code that uses it, by Jepsen's method.
 //!
-//! In a *workload*, several *processes* each draw operations from a *generator* and perform them
-//! with a *client*. Meanwhile the *nemesis* injects faults. Every invocation and completion goes
-//! into one *history*. When the faults have stopped and the cluster has recovered, each workload's
-//! *checker* judges that history, and sees nothing else. The same code runs against real processes
-//! and in a deterministic simulation.
+//! In a [`Workload`], several [`Process`]es each perform one operation after another. Meanwhile the
+//! *nemesis* injects faults. Every invocation and completion goes into one *history*. When the
+//! faults have stopped and the cluster has recovered, each workload's [`Checker`] judges its
+//! [`Operation`]s, and sees nothing else.
 //!
-//! A module imports only from the layers below its own:
+//! [`main`] gives a program the whole command line of `paddock-jepsen`, with that program's own
+//! workloads. The same workload then runs in a deterministic simulation (`sim`), against real
+//! processes (`run`), and against a cluster that you run (`run --server HOSTS`).
 //!
-//! | layer | modules | job |
-//! |--:|---|---|
-//! | 10 | `commands` | what each command does and prints |
-//! | 9 | `options`, `report` | the command line, and the results as text and HTML |
-//! | 8 | `analysis`, `real`, `sim` | a run's verdicts, and the two kinds of cluster |
-//! | 7 | `runner` | the phases of a run |
-//! | 6 | `plan` | what a run consists of |
-//! | 5 | `workloads`, `nemesis` | generators and clients, and faults |
-//! | 4 | `stock_client` | a client that behaves as ZooKeeper's own do |
-//! | 3 | `process`, `checkers` | one sequential actor, and the rules for a history |
-//! | 2 | `recorder`, `verdict`, `cluster`, `world`, `observer` | recording, judging, what a run needs of a cluster, its conditions, and rare states |
-//! | 1 | `history`, `fabric`, `timing`, `panics`, `prose` | events, breakable links, shared limits, failed assertions, wording |
+//! ```no_run
+//! use std::process::ExitCode;
+//! use std::time::Duration;
+//!
+//! use paddock_client::CreateMode;
+//! use paddock_jepsen::{NO_KEY, Operation, Process, Verdict, Workload, successes, violation};
+//!
+//! const WORKLOADS: &[Workload] =
+//!     &[Workload::new("claim", |process| Box::pin(claim(process)), check)];
+//!
+//! fn main() -> ExitCode {
+//!     paddock_jepsen::main(WORKLOADS)
+//! }
+//!
+//! /// The processes race to create the same znodes.
+//! async fn claim(process: &Process) {
+//!     let client = process.client().await;
+//!     let mut job = 0;
+//!     while process.think().await {
+//!         let invocation = process.invoke("claim", NO_KEY, job);
+//!         let result = client.create(&format!("/{job}"), "", CreateMode::Persistent).await;
+//!         invocation.complete(result.map(drop));
+//!         job += 1;
+//!     }
+//! }
+//!
+//! fn check(operations: &[&Operation], _search_time: Duration) -> Verdict {
+//!     let mut claims = std::collections::BTreeMap::new();
+//!     for claim in successes(operations, "claim") {
+//!         if let Some(other) = claims.insert(claim.input::<u64>()?, claim) {
+//!             return violation("a job was claimed twice", [other, claim]);
+//!         }
+//!     }
+//!     Ok(())
+//! }
+//! ```
+//!
+//! # Code that can be simulated
+//!
+//! A seed replays a simulation exactly only if the code under test takes nothing from outside it.
+//! So use [`Process::client`] for all I/O, `tokio::time` for all time, and the [`Process`] for
+//! random numbers. Start no threads, write `biased;` in each `tokio::select!`, and let no `HashMap`
+//! decide an order. Seeds run side by side, so keep no state in a `static`.
+
+// A module imports only from the layers below its own:
+//
+// | layer | modules | job |
+// |--:|---|---|
+// | 10 | `commands` | what each command does and prints |
+// | 9 | `options`, `report` | the command line, and the results as text and HTML |
+// | 8 | `analysis`, `real`, `sim`, `external` | a run's verdicts, and the three kinds of cluster |
+// | 7 | `runner` | the phases of a run |
+// | 6 | `plan` | what a run consists of |
+// | 5 | `workloads`, `nemesis` | generators and clients, and faults |
+// | 4 | `stock_client` | a client that behaves as ZooKeeper's own do |
+// | 3 | `process`, `checkers` | one sequential actor, and the rules for a history |
+// | 2 | `recorder`, `verdict`, `cluster`, `world`, `observer` | recording, judging, what a run needs of a cluster, its conditions, and rare states |
+// | 1 | `history`, `fabric`, `timing`, `panics`, `prose` | events, breakable links, shared limits, failed assertions, wording |
 
 mod analysis;
 mod checkers;
 mod cluster;
 mod commands;
+mod external;
 mod fabric;
 mod history;
 mod nemesis;
@@ -48,17 +96,29 @@ mod world;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
 use paddock_platform::Bug;
-use tokio::runtime::Builder;
 use tracing_subscriber::EnvFilter;
 
+use commands::block_on;
 use options::{Arguments, Command};
 use verdict::Validity;
 
-/// Runs the command that the program's arguments name.
-pub fn main() -> ExitCode {
-    let validity = dispatch(Arguments::parse()).unwrap_or_else(|error| {
+pub use checkers::{Checker, successes};
+pub use history::{EventType, NO_KEY, Operation, Point};
+pub use process::{Invocation, Process};
+pub use verdict::{NotValid, Verdict, no_verdict, violation};
+pub use workloads::{Phase, Workload};
+
+/// Runs the command that the program's arguments name, with `workloads` beside Paddock's own.
+/// Unless `--workload` names others, a run has those of `workloads` that are not controls.
+///
+/// The exit code is 0 for a valid history, 1 for a violation, and 2 for no verdict.
+///
+/// Let this be the whole of the program's `main`, outside any tokio runtime. `run` starts the same
+/// program again for each member, and talks to it over its standard input and output.
+#[must_use = "the exit code is the verdict"]
+pub fn main(workloads: &'static [Workload]) -> ExitCode {
+    let validity = Arguments::parse_with(workloads).and_then(dispatch).unwrap_or_else(|error| {
         eprintln!("paddock-jepsen: {error:#}");
         Validity::NoVerdict
     });
@@ -71,7 +131,10 @@ fn dispatch(Arguments { command, bug }: Arguments) -> Result<Validity> {
         plant(bug)?;
     }
     match command {
-        Command::Run(options) => block_on(1, commands::run(&options, bug)),
+        Command::Run(options) => match &options.server {
+            Some(hosts) => block_on(1, commands::run_external(&options, hosts)),
+            None => block_on(1, commands::run(&options, bug)),
+        },
         Command::Sim(options) => commands::simulate(&options, bug),
         Command::Check(options) => commands::check(&options),
         Command::Member { threads, config } => {
@@ -93,23 +156,11 @@ fn start_logging(command: &Command) {
         .with_env_filter(filter)
         .with_ansi(false)
         .with_writer(std::io::stderr);
+    // A user's program may have set up its own logging, which then stays.
     match command {
-        Command::Sim(_) => log.with_timer(sim::LogPrefix).init(),
-        _ => log.init(),
-    }
-}
-
-/// Runs `work` on this thread. Its tasks run there too, unless it is to have several threads.
-fn block_on<T>(threads: usize, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let runtime = if threads > 1 {
-        Builder::new_multi_thread().worker_threads(threads).enable_all().build()?
-    } else {
-        Builder::new_current_thread().enable_all().build()?
+        Command::Sim(_) => log.with_timer(sim::LogPrefix).try_init().ok(),
+        _ => log.try_init().ok(),
     };
-    let result = tokio::task::LocalSet::new().block_on(&runtime, work);
-    // A read of standard input cannot be cancelled, so the runtime must not wait for it.
-    runtime.shutdown_background();
-    result
 }
 
 #[cfg(feature = "planted-bugs")]

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use paddock_platform::Bug;
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
@@ -16,6 +16,7 @@ use strum::VariantArray;
 
 use crate::nemesis::{FaultKind, Selection};
 use crate::plan::{Plan, System};
+use crate::prose::list;
 use crate::workloads::{self, Category, Workload};
 use crate::world::World;
 
@@ -37,9 +38,30 @@ pub struct Arguments {
     pub bug: Option<Bug>,
 }
 
+impl Arguments {
+    /// Parses the program's arguments, which may name its `own` workloads. This exits if they are
+    /// wrong, or ask for help.
+    pub fn parse_with(own: &'static [Workload]) -> Result<Self> {
+        workloads::check_names(own)?;
+        let defaults = own.iter().filter(|workload| workload.category != Category::Control);
+        let with_own = |command: clap::Command| {
+            command.mut_arg("workload", |argument| {
+                let names = defaults.clone().map(|workload| workload.name);
+                argument.value_parser(workload_parser(own, &[])).default_values(names)
+            })
+        };
+        let models = workload_parser(own, &[workloads::PROBES]);
+        let command = Self::command()
+            .mut_subcommand("run", with_own)
+            .mut_subcommand("sim", with_own)
+            .mut_subcommand("check", |check| check.mut_arg("model", |m| m.value_parser(models)));
+        Ok(Self::from_arg_matches(&command.get_matches())?)
+    }
+}
+
 #[derive(Subcommand)]
 pub enum Command {
-    /// Run workloads against real processes, under faults
+    /// Run workloads under faults against real processes, or against a cluster that you run
     Run(RunOptions),
     /// Run workloads under faults in a simulation, which a seed replays exactly
     Sim(SimOptions),
@@ -64,7 +86,14 @@ pub struct RunOptions {
     seed: Option<u64>,
     /// Test Debian's ZooKeeper instead, with the workloads that need no extensions
     #[arg(long, conflicts_with = "bug")]
-    zookeeper: bool,
+    pub zookeeper: bool,
+    /// Test the Paddock or ZooKeeper cluster that you run at host:port,host:port/chroot. The run
+    /// stays under a znode of its own, which it then removes, and has only faults on its clients
+    #[arg(long, value_name = "HOSTS", conflicts_with_all = ["zookeeper", "bug", "nodes", "threads"])]
+    pub server: Option<String>,
+    /// With --server, the digest login with which to create and remove the run's znode
+    #[arg(long, value_name = "USER:PASSWORD", env = "PADDOCK_AUTH", hide_env_values = true)]
+    auth: Option<String>,
     /// How many worker threads each member has
     #[arg(long, default_value_t = 1, conflicts_with = "zookeeper")]
     #[arg(value_parser = clap::value_parser!(u8).range(1..))]
@@ -73,12 +102,25 @@ pub struct RunOptions {
 
 impl RunOptions {
     /// By default a real run has three members, and every workload and fault that is possible.
-    pub fn plan(&self) -> Result<Plan> {
-        let system = if self.zookeeper { System::ZooKeeper } else { System::Paddock };
-        let is_possible = |kind: &FaultKind| {
-            !kind.needs_simulation() && (system == System::Paddock || !kind.needs_paddock())
+    pub fn plan(&self, system: System) -> Result<Plan> {
+        let is_possible = |kind: &FaultKind| match self.server {
+            Some(_) => kind.spares_the_cluster(),
+            None => {
+                !kind.needs_simulation() && (system == System::Paddock || !kind.needs_paddock())
+            }
         };
+        let needs_paddock = |workload: &&&Workload| workload.category == Category::PaddockOnly;
+        if system == System::ZooKeeper
+            && let Some(workload) = self.common.workload.iter().find(needs_paddock)
+        {
+            bail!("the workload {} needs Paddock, and these servers are ZooKeeper", workload.name);
+        }
         if let Some(kind) = self.common.fault.iter().find(|kind| !is_possible(kind)) {
+            ensure!(
+                self.server.is_none(),
+                "the fault {kind} would strike your cluster; with --server the faults are {}",
+                list(FaultKind::VARIANTS.iter().filter(|kind| is_possible(kind)))
+            );
             bail!("the fault {kind} is not possible with these processes; `sim` has them all");
         }
         let needs_simulation = |one: &&&Workload| one.category == Category::SimulationOnly;
@@ -97,6 +139,12 @@ impl RunOptions {
         };
         let seed = self.seed.unwrap_or_else(|| rand::random::<u32>().into());
         Ok(Plan { threads: self.threads.into(), ..self.common.plan(system, seed, defaults) })
+    }
+
+    /// The user and the password. The error does not repeat the text, which may be a password.
+    pub fn login(&self) -> Result<Option<(&str, &str)>> {
+        let login = self.auth.as_deref().filter(|auth| !auth.is_empty());
+        login.map(|auth| auth.split_once(':').context("--auth takes USER:PASSWORD")).transpose()
     }
 }
 
@@ -142,7 +190,7 @@ impl SimOptions {
 #[derive(Args)]
 pub struct CheckOptions {
     /// The workload whose rules apply
-    #[arg(long, value_parser = workload_parser(&[workloads::PROBES]))]
+    #[arg(long, value_parser = workload_parser(&[], &[workloads::PROBES]))]
     pub model: &'static Workload,
     /// Give no verdict if the search takes longer than this
     #[arg(long, default_value = "60s", value_parser = humantime::parse_duration)]
@@ -156,7 +204,7 @@ pub struct CheckOptions {
 pub struct CommonOptions {
     /// The workloads to run. `local-reads` and `unfenced-counter` are controls, which must be
     /// reported as violations
-    #[arg(long, value_delimiter = ',', value_parser = workload_parser(&[]))]
+    #[arg(long, value_delimiter = ',', value_parser = workload_parser(&[], &[]))]
     workload: Vec<&'static Workload>,
     /// The kinds of fault to inject
     #[arg(long, value_delimiter = ',')]
@@ -187,12 +235,14 @@ impl CommonOptions {
         let chosen = if self.workload.is_empty() { &defaults.workloads } else { &self.workload };
         // A workload runs once however often it is named, because two copies would share their
         // znodes and spoil each other's histories.
-        let workloads = workloads::ALL
-            .iter()
-            .filter(|workload| chosen.iter().any(|chosen| chosen.name == workload.name))
-            .collect();
+        let mut workloads = chosen.clone();
+        workloads.sort_by_key(|workload| {
+            (workloads::ALL.iter().position(|known| known.name == workload.name), workload.name)
+        });
+        workloads.dedup_by_key(|workload| workload.name);
         Plan {
             system,
+            target: None,
             seed,
             members: self.nodes.unwrap_or(defaults.members).into(),
             threads: 1,
@@ -210,11 +260,13 @@ fn bug_parser() -> impl TypedValueParser<Value = Bug> {
     PossibleValuesParser::new(Bug::VARIANTS.iter().map(<&str>::from)).try_map(|name| name.parse())
 }
 
-/// Parses the name of a workload that a run can choose, or of one of `others`.
+/// Parses the name of a workload that a run can choose, or of one of `others`. A program's `own`
+/// workload hides one of Paddock's that has the same name.
 fn workload_parser(
+    own: &'static [Workload],
     others: &'static [Workload],
 ) -> impl TypedValueParser<Value = &'static Workload> {
-    let known = move || workloads::ALL.iter().chain(others);
+    let known = move || own.iter().chain(workloads::ALL).chain(others);
     let names = PossibleValuesParser::new(known().map(|workload| workload.name));
     names.try_map(move |name| {
         known().find(|workload| workload.name == name).ok_or("no such workload")

@@ -5,19 +5,32 @@ use std::time::Duration;
 use paddock_platform::Bug;
 
 use crate::nemesis::{FaultKind, Selection};
+use crate::prose::shell_word;
 use crate::workloads::Workload;
 use crate::world::World;
 
 /// The server that the members run.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, strum::Display)]
 pub enum System {
     Paddock,
     ZooKeeper,
 }
 
+/// A cluster that the user runs, as `--server` names it.
+#[derive(Clone)]
+pub struct Target {
+    pub connect_string: String,
+    /// The user of the login, if there is one.
+    pub user: Option<String>,
+    /// The znode under which the run keeps all its others.
+    pub root: String,
+}
+
 #[derive(Clone)]
 pub struct Plan {
     pub system: System,
+    /// Without a target, the harness runs the members itself.
+    pub target: Option<Target>,
     pub seed: u64,
     pub members: usize,
     /// How many worker threads a real member's runtime has.
@@ -37,7 +50,12 @@ pub struct Plan {
 impl Plan {
     /// Whether the run checks how soon service returns. The bound is Paddock's own.
     pub fn has_probes(&self) -> bool {
-        self.system == System::Paddock && !self.faults.is_empty()
+        self.runs_paddock() && !self.faults.is_empty()
+    }
+
+    /// Whether the members are Paddock's, and the harness's own to look into.
+    pub fn runs_paddock(&self) -> bool {
+        self.system == System::Paddock && self.target.is_none()
     }
 
     /// All that a seed has decided before its simulation begins.
@@ -53,14 +71,21 @@ impl Plan {
         let workloads: Vec<_> = self.workloads.iter().map(|workload| workload.name).collect();
         let faults: Vec<_> = self.faults.iter().map(FaultKind::to_string).collect();
         let mut options = format!(
-            "--seed {} --nodes {} --time {}ms --pace {}us --workload {} --fault {}",
+            "--seed {} --time {}ms --pace {}us --workload {} --fault {}",
             self.seed,
-            self.members,
             self.time.as_millis(),
             self.pace.as_micros(),
             workloads.join(","),
             faults.join(","),
         );
+        if let Some(Target { connect_string, user, .. }) = &self.target {
+            options += &format!(" --server {}", shell_word(connect_string));
+            if let Some(user) = user {
+                options += &format!(" --auth {}:PASSWORD", shell_word(user));
+            }
+            return options;
+        }
+        options += &format!(" --nodes {}", self.members);
         if let Some(only) = &self.only {
             options += &format!(" --only {only}");
         }

@@ -9,7 +9,7 @@ use std::fmt::Display;
 use std::rc::Rc;
 use std::time::Duration;
 
-use paddock_client::{Client, Error, Outcome};
+use paddock_client::{Client, CreateMode, Error, ErrorCode, Outcome};
 use paddock_platform::Platform;
 use rand::RngExt;
 use rand::rngs::SmallRng;
@@ -24,36 +24,72 @@ use crate::world::World;
 
 const RETRY_DELAY: Duration = Duration::from_millis(50);
 
+/// One of a workload's actors, which performs one operation at a time and records each.
 pub struct Process {
     /// The process's number in the history, which is unique in the run.
-    pub id: u64,
+    pub(crate) id: u64,
     /// The process's place among those of its workload, from zero.
-    pub index: u64,
-    pub workload: &'static str,
-    pub recorder: Rc<Recorder>,
+    pub(crate) index: u64,
+    pub(crate) workload: &'static str,
+    pub(crate) recorder: Rc<Recorder>,
     /// A machine whose network and scheduler the nemesis can disturb.
-    pub platform: Platform,
+    pub(crate) platform: Platform,
     /// Each member's client address.
-    pub hosts: Vec<String>,
+    pub(crate) hosts: Vec<String>,
+    /// The znode that holds the whole run, if the cluster is one that the user runs.
+    pub(crate) run_root: Option<String>,
+    /// The operation that has not completed yet: the line of its invocation, its name and its key.
+    pub(crate) open: RefCell<Option<(usize, String, u64)>>,
     /// The mean think time between operations.
-    pub pace: Duration,
-    pub world: World,
+    pub(crate) pace: Duration,
+    pub(crate) world: World,
     /// The timeout with which this process opens its sessions. Other processes may have others, up
     /// to [`World::longest_session_timeout`].
-    pub session_timeout: Duration,
+    pub(crate) session_timeout: Duration,
     /// The factor on the session timeout and the deadline of this process's Rust client.
-    pub patience: u32,
-    pub rng: RefCell<SmallRng>,
+    pub(crate) patience: u32,
+    pub(crate) rng: RefCell<SmallRng>,
 }
 
 impl Process {
+    /// The process's number in the history and the report, which is unique in the run.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// The process's place among those of its workload, from zero.
+    pub fn index(&self) -> u64 {
+        self.index
+    }
+
+    /// Opens a session that the nemesis can disturb, however long that takes.
+    ///
+    /// The client's `/` is a znode of the workload's own, which is empty at the start. So the code
+    /// under test can keep its usual paths, and cannot reach anyone else's znodes. The session
+    /// timeout is a few seconds and a call's deadline is 1.5 s, so that faults outlast them.
+    pub async fn client(&self) -> Client {
+        let client = self.connect().await;
+        let root = self.root();
+        retry(async || match client.create(&root, "", CreateMode::Persistent).await {
+            Err(error) if error.code() != Some(ErrorCode::NodeExists) => Err(error),
+            _ => Ok(()),
+        })
+        .await;
+        client.chroot(&root).expect("a workload's name makes a valid path")
+    }
+
+    /// Whether members may fail without the harness knowing, as those that the user runs may.
+    pub(crate) fn is_on_users_cluster(&self) -> bool {
+        self.run_root.is_some()
+    }
+
     /// The znode under which this workload keeps all its others.
-    pub fn root(&self) -> String {
-        format!("/{}", self.workload)
+    pub(crate) fn root(&self) -> String {
+        format!("{}/{}", self.run_root.as_deref().unwrap_or_default(), self.workload)
     }
 
     /// The path of a child of [`Process::root`].
-    pub fn path(&self, name: impl Display) -> String {
+    pub(crate) fn path(&self, name: impl Display) -> String {
         format!("{}/{name}", self.root())
     }
 
@@ -63,20 +99,25 @@ impl Process {
         self.recorder.is_running()
     }
 
+    /// A random number below `limit`, which the seed decides.
+    ///
+    /// # Panics
+    /// If `limit` is zero.
     pub fn random_below(&self, limit: u64) -> u64 {
         self.rng.borrow_mut().random_range(0..limit)
     }
 
-    pub fn random_index(&self, len: usize) -> usize {
+    pub(crate) fn random_index(&self, len: usize) -> usize {
         self.random_below(len as u64) as usize
     }
 
+    /// A random time of up to `limit`, which the seed decides.
     pub fn random_time(&self, limit: Duration) -> Duration {
         limit.mul_f64(self.rng.borrow_mut().random())
     }
 
     /// One of the world's session timeouts.
-    pub fn random_session_timeout(&self) -> Duration {
+    pub(crate) fn random_session_timeout(&self) -> Duration {
         self.world.session_timeouts[self.random_index(self.world.session_timeouts.len())]
     }
 
@@ -86,7 +127,7 @@ impl Process {
     }
 
     /// Opens a session with Paddock's Rust client, however long that takes.
-    pub async fn connect(&self) -> Client {
+    pub(crate) async fn connect(&self) -> Client {
         let builder = Client::builder()
             .platform(self.platform.clone())
             .label(self.id.to_string())
@@ -97,10 +138,38 @@ impl Process {
     }
 
     /// Records an invocation. Call this before sending anything that belongs to the operation.
-    pub fn invoke<'a>(&'a self, f: &'a str, key: u64, value: impl Serialize) -> Invocation<'a> {
-        let invocation = Invocation { process: self, f, key };
-        invocation.record(EventType::Invoke, json!(value), None);
-        invocation
+    ///
+    /// `f` names the operation, and `value` is its argument. `key` tells which of several objects
+    /// it concerns, or is [`NO_KEY`](crate::NO_KEY). If the process's last operation is still
+    /// open, that one is recorded as having an unknown outcome, whatever is said of it later.
+    pub fn invoke(&self, f: &str, key: u64, value: impl Serialize) -> Invocation<'_> {
+        if let Some((_, f, key)) = self.open.take() {
+            self.record(EventType::Info, &f, key, Value::Null, Some("it was abandoned".into()));
+        }
+        self.record(EventType::Invoke, f, key, json!(value), None);
+        let line = self.recorder.now().line;
+        self.open.replace(Some((line, f.into(), key)));
+        Invocation { process: self, line }
+    }
+
+    fn record(
+        &self,
+        event_type: EventType,
+        f: &str,
+        key: u64,
+        value: Value,
+        error: Option<String>,
+    ) {
+        self.recorder.record(Event {
+            process: self.id,
+            event_type,
+            f: f.into(),
+            value,
+            error,
+            key,
+            workload: Some(self.workload.into()),
+            micros: self.recorder.now().micros,
+        });
     }
 }
 
@@ -114,29 +183,34 @@ pub async fn retry<T, E>(mut step: impl AsyncFnMut() -> Result<T, E>) -> T {
     }
 }
 
-/// An open operation. Each method records its completion.
+/// An open operation. Each method records its completion. If it is dropped, its outcome is unknown.
 #[must_use]
 pub struct Invocation<'a> {
     process: &'a Process,
-    f: &'a str,
-    key: u64,
+    line: usize,
 }
 
 impl Invocation<'_> {
+    /// Records that the operation took effect, with its result.
     pub fn ok(self, value: impl Serialize) {
         self.record(EventType::Ok, json!(value), None);
     }
 
+    /// Records that the operation had no effect, and never will. If in doubt, use [`Self::info`].
     pub fn fail(self, error: impl ToString) {
         self.record(EventType::Fail, Value::Null, Some(error.to_string()));
     }
 
+    /// Records that the outcome is unknown: the operation may take effect at any time, or never.
     pub fn info(self, error: impl ToString) {
         self.record(EventType::Info, Value::Null, Some(error.to_string()));
     }
 
     /// Records a result of the Rust client. An error that claims to have had no effect is recorded
     /// as `fail`, so the checkers test that claim too.
+    ///
+    /// The error speaks only for its own call. So do not use this for an operation that may have
+    /// written something in an earlier call.
     pub fn complete(self, result: Result<impl Serialize, Error>) {
         match result {
             Ok(value) => self.ok(value),
@@ -145,17 +219,10 @@ impl Invocation<'_> {
         }
     }
 
-    fn record(&self, event_type: EventType, value: Value, error: Option<String>) {
-        let recorder = &self.process.recorder;
-        recorder.record(Event {
-            process: self.process.id,
-            event_type,
-            f: self.f.into(),
-            value,
-            error,
-            key: self.key,
-            workload: Some(self.process.workload.into()),
-            micros: recorder.now().micros,
-        });
+    fn record(self, event_type: EventType, value: Value, error: Option<String>) {
+        let own = self.process.open.borrow_mut().take_if(|(line, ..)| *line == self.line);
+        if let Some((_, f, key)) = own {
+            self.process.record(event_type, &f, key, value, error);
+        }
     }
 }

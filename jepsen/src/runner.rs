@@ -8,9 +8,11 @@
 //! 5. In simulation the last old builds are upgraded, and a backup may be restored.
 
 use std::cell::RefCell;
+use std::panic::AssertUnwindSafe;
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::{OptionFuture, join_all};
 use paddock_platform::{Gate, Platform};
 use rand::SeedableRng;
@@ -24,11 +26,11 @@ use crate::fabric::Endpoint;
 use crate::history::{self, Event, EventType, NEMESIS, SERVICE};
 use crate::nemesis::{ClientHandle, Lane, Monitor, Nemesis};
 use crate::panics;
-use crate::plan::{Plan, System};
+use crate::plan::Plan;
 use crate::process::Process;
 use crate::recorder::Recorder;
 use crate::timing::{MAX_STRETCH, PATIENCE, RECOVERY_LIMIT, USUAL_SESSION_TIMEOUT};
-use crate::verdict::{NamedVerdict, Verdict, violation};
+use crate::verdict::{NamedVerdict, Verdict, no_verdict, violation};
 use crate::workloads::{Drill, PROBES, RESTORE, Workload};
 
 const STATE_HASH_POLL_INTERVAL: Duration = Duration::from_millis(100);
@@ -69,14 +71,19 @@ pub async fn run(cluster: &impl Cluster, plan: &Plan, recorder: Rc<Recorder>) ->
         client_tasks.join_all().await;
         join_all(final_phases).await;
     };
-    let has_recovered = timeout(RECOVERY_LIMIT, recovery).await.is_ok();
+    // A workload's panic has been noted, and becomes the verdict.
+    let recovery = AssertUnwindSafe(recovery).catch_unwind();
+    let has_recovered = timeout(recovery_limit(plan), recovery).await.is_ok();
 
     let verdict = match check_nothing_crashed(cluster) {
+        Ok(()) if !has_recovered && plan.target.is_some() => {
+            no_verdict("some work never finished; is the cluster down, or refusing connections?")
+        }
         Ok(()) if !has_recovered => stuck_operations(&recorder),
         verdict => verdict,
     };
     let mut verdicts = vec![NamedVerdict { name: "recovery", verdict }];
-    if plan.system == System::Paddock {
+    if plan.runs_paddock() {
         let verdict = check_state_hashes(cluster).await;
         verdicts.push(NamedVerdict { name: "digests", verdict });
         verdicts.push(NamedVerdict { name: "readiness", verdict: check_all_ready(cluster).await });
@@ -86,6 +93,14 @@ pub async fn run(cluster: &impl Cluster, plan: &Plan, recorder: Rc<Recorder>) ->
         drill.restore(cluster).await;
     }
     Record { events: recorder.take_events(), verdicts }
+}
+
+/// The user's cluster may grant only long sessions, and the last work waits for several of those.
+fn recovery_limit(plan: &Plan) -> Duration {
+    match plan.target {
+        Some(_) => RECOVERY_LIMIT + 10 * plan.world.longest_session_timeout(),
+        None => RECOVERY_LIMIT,
+    }
 }
 
 /// A process's main phase, as a task that is frozen together with its client's.
@@ -170,6 +185,8 @@ impl<C: Cluster> ProcessFactory<'_, C> {
             recorder: self.recorder.clone(),
             platform: Platform { network, scheduler, ..machine },
             hosts,
+            run_root: self.plan.target.as_ref().map(|target| target.root.clone()),
+            open: RefCell::default(),
             pace: self.plan.pace,
             world: self.plan.world.clone(),
             session_timeout: if is_patient {

@@ -5,9 +5,12 @@ use crate::history::Operation;
 /// `Ok` means valid. A verdict is a `Result` so that a checker can chain its rules with `?`.
 pub type Verdict = Result<(), NotValid>;
 
+/// Why a history is not called valid. [`violation`] and [`no_verdict`] make one.
 #[derive(Clone, Debug)]
 pub enum NotValid {
+    /// The history breaks a rule.
     Violation {
+        /// What is wrong, in plain words.
         reason: String,
         /// The smallest part of the history that was found to show the violation.
         evidence: Vec<Operation>,
@@ -23,6 +26,7 @@ impl From<anyhow::Error> for NotValid {
     }
 }
 
+/// Reports a violation. The report draws `evidence`, so give the few operations that conflict.
 pub fn violation<'a, T>(
     reason: impl Into<String>,
     evidence: impl IntoIterator<Item = &'a Operation>,
@@ -33,6 +37,7 @@ pub fn violation<'a, T>(
     Err(NotValid::Violation { reason: reason.into(), evidence })
 }
 
+/// Says that the history proves nothing either way, which is never a pass.
 pub fn no_verdict<T>(reason: impl Into<String>) -> Result<T, NotValid> {
     Err(NotValid::NoVerdict(reason.into()))
 }

@@ -21,6 +21,11 @@ use std::time::Duration;
 
 use crate::history::Operation;
 use crate::verdict::Verdict;
+pub use select::successes;
 
 /// A checker takes the operations in the order of their invocations, and a limit on any search.
+///
+/// It should report only what is certain. An operation whose outcome is [unknown](crate::EventType)
+/// may or may not have taken effect, and two operations have an order only if one
+/// [precedes](Operation::precedes) the other.
 pub type Checker = fn(&[&Operation], Duration) -> Verdict;

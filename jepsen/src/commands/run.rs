@@ -4,11 +4,13 @@ use std::convert::Infallible;
 use std::path::Path;
 use std::rc::Rc;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use paddock_platform::Bug;
 
 use super::output::{Output, PROGRESS_INTERVAL};
+use super::runtime::Interrupts;
 use crate::analysis::Analysis;
+use crate::cluster::Cluster;
 use crate::history::EventType;
 use crate::options::RunOptions;
 use crate::panics;
@@ -19,18 +21,15 @@ use crate::runner::{self, Record};
 use crate::verdict::Validity;
 
 pub async fn run(options: &RunOptions, bug: Option<Bug>) -> Result<Validity> {
-    let plan = options.plan()?;
+    let system = if options.zookeeper { System::ZooKeeper } else { System::Paddock };
+    let plan = options.plan(system)?;
     let output = Output::create(&options.common.out, "run", &plan, bug)?;
     let program = match plan.system {
         System::Paddock => Program::Paddock { bug, threads: plan.threads },
         System::ZooKeeper => Program::ZooKeeper,
     };
-    panics::watch();
     // Catching Ctrl-C lets the cluster be dropped, which ends the members and removes their data.
-    let record = tokio::select! {
-        record = start_and_run(program, &plan, &output.dir) => record?,
-        _ = tokio::signal::ctrl_c() => bail!("interrupted"),
-    };
+    let record = Interrupts::catch()?.unless(start_and_run(program, &plan, &output.dir)).await?;
     let analysis = Analysis::new(&plan, &record);
     output.write(&record.events, &analysis)?;
     Ok(analysis.validity())
@@ -38,9 +37,14 @@ pub async fn run(options: &RunOptions, bug: Option<Bug>) -> Result<Validity> {
 
 async fn start_and_run(program: Program, plan: &Plan, log_dir: &Path) -> Result<Record> {
     let cluster = RealCluster::launch(program, plan.members, log_dir).await?;
+    Ok(run_with_progress(&cluster, plan).await)
+}
+
+pub async fn run_with_progress(cluster: &impl Cluster, plan: &Plan) -> Record {
+    panics::watch();
     let recorder = Rc::new(Recorder::start());
     tokio::select! {
-        record = runner::run(&cluster, plan, recorder.clone()) => Ok(record),
+        record = runner::run(cluster, plan, recorder.clone()) => record,
         never = show_progress(&recorder) => match never {},
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::neighbour::Load;
-use super::operator::Step;
+use super::operator::{Action, Step};
 use crate::cluster::{AdminRequest, Affliction, Tampering, server_id};
 use crate::fabric::{Direction, Endpoint};
 use crate::prose::{length, list, numbered};
@@ -71,8 +71,13 @@ impl Fault {
         match *self {
             Self::Kill(ref members) => format!("kill {}", servers(members)),
             Self::Wipe(member) => format!("restart {} with an empty disk", server(member)),
-            Self::WipeInTurn(ref members) => {
-                format!("restart {} with empty disks, one after another", servers(members))
+            Self::Operate(ref steps) => {
+                format!("whenever all are ready, {}", list(steps.iter().map(describe_step)))
+            }
+            Self::Upgrade(member) => format!("restart {} with the new build", server(member)),
+            Self::Downgrade { member, is_wiped } => {
+                let disk = if is_wiped { "an empty" } else { "its old" };
+                format!("restart {} with the old build and {disk} disk", server(member))
             }
             Self::Tamper(member, Tampering::Revert) => {
                 format!("restart {} from an old copy of its disk", server(member))
@@ -122,6 +127,17 @@ fn server(member: usize) -> String {
 
 fn servers(members: &[usize]) -> String {
     numbered("server", "servers", members.iter().copied().map(server_id))
+}
+
+fn describe_step(&(action, member): &Step) -> String {
+    let verb = match action {
+        Action::Restart => "restart",
+        Action::Kill => "kill and start",
+        Action::ReplaceDisk => "replace the disk of",
+        Action::Remove => "remove",
+        Action::Add => "add",
+    };
+    format!("{verb} {}", server(member))
 }
 
 fn describe_order(server: String, request: AdminRequest) -> String {

@@ -110,6 +110,11 @@ impl FaultKind {
         !matches!(self, Snapshot | LeaderTransfer | Operator | HeavyNeighbour)
     }
 
+    /// Whether the fault strikes only the harness's own clients, and puts no load on a member.
+    pub fn spares_the_cluster(self) -> bool {
+        matches!(self, Self::PauseClients | Self::CutClients | Self::LoseReplies)
+    }
+
     /// Whether the fault uses admin requests or the platform's disk, which ZooKeeper lacks.
     pub fn needs_paddock(self) -> bool {
         use FaultKind::*;

@@ -113,3 +113,55 @@ fn legend(keys: &[(&str, &str)]) -> Markup {
 fn css_class(validity: Validity) -> String {
     format!("{validity:?}")
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+    use serde_json::json;
+
+    use super::*;
+    use crate::options::{Arguments, Command};
+    use crate::runner::Record;
+    use crate::{history, verdict};
+
+    /// The page of a run with these completed operations, all of which are a violation's evidence.
+    fn page_of(operations: &[(&str, serde_json::Value, serde_json::Value)], text: &str) -> String {
+        let event = |event_type, f, value| {
+            let event = json!({"process": 1, "type": event_type, "f": f, "value": value});
+            serde_json::from_value(event).unwrap()
+        };
+        let events: Vec<_> = operations
+            .iter()
+            .flat_map(|(f, input, output)| [event("invoke", f, input), event("ok", f, output)])
+            .collect();
+        let verdict = verdict::violation(text, &history::operations(&events));
+        let record = Record { events, verdicts: vec![NamedVerdict { name: "own", verdict }] };
+        let Command::Sim(options) = Arguments::parse_from(["", "sim", "--workload=set"]).command
+        else {
+            unreachable!()
+        };
+        let replay = Replay { command: text.into(), is_exact: true };
+        page(&Analysis::new(&options.plan(1), &record), &replay, &[text.into()])
+    }
+
+    #[test]
+    fn a_users_text_stays_text_even_in_an_operation_named_like_a_locks() {
+        let text = "<i>&lt;";
+        let page = page_of(&[(text, json!(text), json!(text)), ("hold", json!(1), json!(2))], text);
+        assert!(!page.contains("<i>") && page.contains("&lt;i&gt;&amp;lt;"));
+        assert!(page.contains("Process 1 called “hold” with 1, and got 2."));
+    }
+
+    #[test]
+    fn a_hold_is_drawn_as_exclusive_only_if_it_is() {
+        for (permits, shared, class) in
+            [(1, false, "alone"), (1, true, "shared"), (2, false, "permit")]
+        {
+            let request = json!({"shared": shared, "permits": permits});
+            let belief = json!({"until": {"line": 3, "micros": 0}, "shared": shared});
+            let operations =
+                [("acquire", request, json!({"token": 7})), ("hold", json!(7), belief)];
+            assert!(page_of(&operations, "").contains(&format!("<rect class=\"{class} marked\"")));
+        }
+    }
+}

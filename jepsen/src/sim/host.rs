@@ -163,7 +163,9 @@ impl Host {
             reason.contains(ADVICE_TO_UPGRADE) && self.settings.builds.may_have_risen();
         if !reason.contains(INJECTED_ERROR) && !is_too_old {
             let member = self.settings.member;
-            self.unexpected_stops.borrow_mut().push(format!("member {member}: {error}"));
+            self.unexpected_stops
+                .borrow_mut()
+                .push(format!("server {}: {error}", server_id(member)));
         }
     }
 

@@ -71,6 +71,7 @@ fn waiters_outlast_a_hundred_timeouts_and_the_dead_ones_together_cost_one() {
     let plan = Plan {
         only: None,
         system: System::Paddock,
+        target: None,
         seed: 1,
         members: 1,
         threads: 1,

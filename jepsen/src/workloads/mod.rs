@@ -22,7 +22,7 @@ mod znodes;
 
 pub use restore::{Drill, RESTORE};
 pub use service::PROBES;
-pub use workload::{Category, Workload};
+pub use workload::{Category, Phase, Workload, check_names};
 
 /// A seed picks workloads by position, so a change here changes which ones each seed runs by
 /// default.

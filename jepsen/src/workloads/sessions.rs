@@ -29,34 +29,31 @@ pub const SESSIONS: Workload = Workload {
 const PING_LIMIT: usize = 30;
 
 #[derive(Clone, Copy, strum::IntoStaticStr)]
-#[strum(serialize_all = "lowercase")]
+#[strum(serialize_all = "kebab-case")]
 enum Op {
     Create,
     Ping,
+    /// A ping to ZooKeeper. A follower answers it before the leader has heard of it, and may die
+    /// without passing it on, so the answer promises nothing.
+    KeepAlive,
     Close,
-}
-
-/// When a client's pings come.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Pings {
-    InTime,
-    /// Some pings come about a whole timeout after the last, and so race with the expiry.
-    SometimesLate,
 }
 
 async fn run(process: &Process) {
     let client = process.connect().await;
     ensure_root(process, &client).await;
+    // ZooKeeper takes only 60 connections from one address by default, and the user needs some.
+    if process.index != 0 && process.is_on_users_cluster() {
+        client.close().await.ok();
+    }
     while process.think().await {
         if process.index == 0 {
             let invocation = process.invoke("list", NO_KEY, ());
             invocation.complete(list_sessions(process, &client).await);
         } else {
-            // ZooKeeper promises nothing about a late ping: a follower answers it before the leader
-            // has heard of it. Only Paddock has a cluster id.
-            let is_paddock = client.cluster_id().is_some();
-            let pings = if is_paddock { Pings::SometimesLate } else { Pings::InTime };
-            run_one_session(process, pings).await;
+            // Only Paddock has a cluster id.
+            let ping = if client.cluster_id().is_some() { Op::Ping } else { Op::KeepAlive };
+            run_one_session(process, ping).await;
         }
     }
 }
@@ -65,7 +62,14 @@ async fn run(process: &Process) {
 /// gone.
 async fn final_read(process: &Process) {
     let client = process.connect().await;
-    sleep(3 * process.world.longest_session_timeout()).await;
+    if process.is_on_users_cluster() {
+        // Each election restarts the timeouts, and the user may cause one at any time.
+        while !list_sessions(process, &client).await.is_ok_and(|sessions| sessions.is_empty()) {
+            sleep(process.session_timeout / 10).await;
+        }
+    } else {
+        sleep(3 * process.world.longest_session_timeout()).await;
+    }
     let invocation = process.invoke("final", NO_KEY, ());
     invocation.ok(retry(async || list_sessions(process, &client).await).await);
 }
@@ -76,14 +80,14 @@ async fn list_sessions(process: &Process, client: &Client) -> Result<Vec<u64>, E
     Ok(names.iter().filter_map(|name| name.parse().ok()).collect())
 }
 
-async fn run_one_session(process: &Process, pings: Pings) {
+async fn run_one_session(process: &Process, ping: Op) {
     let mut client = StockClient::default();
     if client.connect(process).await.is_err() {
         return;
     }
     let session = client.session().0;
-    for op in generate_session(process) {
-        if let Err(Failure::Expired) = resume(process, &mut client, pings).await {
+    for op in generate_session(process, ping) {
+        if let Err(Failure::Expired) = resume(process, &mut client, ping).await {
             process.invoke("expired", session, ()).ok(());
             return;
         }
@@ -92,7 +96,7 @@ async fn run_one_session(process: &Process, pings: Pings) {
         if process.one_in(3) {
             client.disconnect();
         }
-        sleep(generate_silence(process, pings, client.session_timeout())).await;
+        sleep(generate_silence(process, client.session_timeout())).await;
         if !process.recorder.is_running() {
             return;
         }
@@ -100,8 +104,8 @@ async fn run_one_session(process: &Process, pings: Pings) {
 }
 
 /// Resumes the session if it has no connection. Paddock's answer promises as much as a ping's.
-async fn resume(process: &Process, client: &mut StockClient, pings: Pings) -> Result<(), Failure> {
-    if client.is_connected() || pings == Pings::InTime {
+async fn resume(process: &Process, client: &mut StockClient, ping: Op) -> Result<(), Failure> {
+    if client.is_connected() || matches!(ping, Op::KeepAlive) {
         return client.connect(process).await;
     }
     let invocation = process.invoke("resume", client.session().0, ());
@@ -114,25 +118,25 @@ async fn resume(process: &Process, client: &mut StockClient, pings: Pings) -> Re
 }
 
 /// All the operations of one session. Half of the sessions are never closed, and must expire.
-fn generate_session(process: &Process) -> Vec<Op> {
+fn generate_session(process: &Process, ping: Op) -> Vec<Op> {
     let mut ops = vec![Op::Create];
-    ops.extend(std::iter::repeat_n(Op::Ping, process.random_index(PING_LIMIT)));
+    ops.extend(std::iter::repeat_n(ping, process.random_index(PING_LIMIT)));
     if process.one_in(2) {
         ops.push(Op::Close);
     }
     ops
 }
 
-fn generate_silence(process: &Process, pings: Pings, timeout: Duration) -> Duration {
+/// Some pings come about a whole timeout after the last, and so race with the expiry.
+fn generate_silence(process: &Process, timeout: Duration) -> Duration {
     let jitter = process.random_time(timeout / 4);
-    let is_late = process.one_in(4) && pings == Pings::SometimesLate;
-    if is_late { timeout * 7 / 8 + jitter } else { jitter }
+    if process.one_in(4) { timeout * 7 / 8 + jitter } else { jitter }
 }
 
 async fn perform(process: &Process, client: &mut StockClient, session: u64, op: Op) {
     let request = match op {
         Op::Create => create(&process.path(session), CreateFlags::EPHEMERAL).to_bytes(),
-        Op::Ping => OpCode::PING.to_bytes(),
+        Op::Ping | Op::KeepAlive => OpCode::PING.to_bytes(),
         Op::Close => Write::CloseSession(()).to_bytes(),
     };
     let invocation = process.invoke(op.into(), session, client.session_timeout().as_millis());

@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use super::select::{final_read, successes};
 use crate::history::{NO_KEY, Operation};
+use crate::prose::length;
 use crate::timing::{MAX_CLOCK_DRIFT, USUAL_SESSION_TIMEOUT};
 use crate::verdict::{Verdict, violation};
 
@@ -58,7 +59,8 @@ fn check_znode_goes_with_session(session: &Session<'_>, listings: &[Listing<'_>]
         && let Some(listing) = listings_after(end, listings).first()
         && listing.sessions.contains(&session.id)
     {
-        return violation("a znode outlived its session", [end, listing.operation]);
+        let reason = format!("the znode of session {:#x} outlived that session", session.id);
+        return violation(reason, [end, listing.operation]);
     }
     Ok(())
 }
@@ -83,7 +85,9 @@ fn check_znode_does_not_go_early(session: &Session<'_>, listings: &[Listing<'_>]
     let timeout = timeout_ms.map_or(USUAL_SESSION_TIMEOUT, Duration::from_millis);
     let shortest_timeout = timeout.div_f64(1.0 + MAX_CLOCK_DRIFT);
     if !may_have_closed && gone_by.time() < promise.invoked.time() + shortest_timeout {
-        let reason = format!("a znode went within a timeout of an answered {}", promise.f);
+        let (id, timeout, f) = (session.id, length(timeout), &promise.f);
+        let reason =
+            format!("the znode of session {id:#x} went within {timeout} of an answered {f}");
         return violation(reason, [create, promise, listing.operation]);
     }
     Ok(())

@@ -10,7 +10,6 @@ use maud::{Markup, html};
 
 use super::words::{self, tell};
 use crate::analysis::Analysis;
-use crate::checkers::lock::Request;
 use crate::history::{EventType, Operation, Point};
 use crate::verdict::NamedVerdict;
 
@@ -73,20 +72,14 @@ impl<'a> Charts<'a> {
     /// A chart for each workload that has a lock, with a row for each process that held it.
     pub fn lock_holders(&self) -> Vec<(&'a str, Markup)> {
         let mut locks = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
-        let mut permits_by_process = BTreeMap::new();
+        let mut grants_by_process = BTreeMap::new();
         for operation in self.successes() {
             let process = operation.process;
-            if operation.f == "acquire"
-                && let Ok(Request { permits, .. }) = operation.input()
-            {
-                permits_by_process.insert(process, permits);
+            if operation.f == "acquire" {
+                grants_by_process.insert(process, operation);
             }
             let Some(belief) = words::belief(operation) else { continue };
-            let css_class = match permits_by_process.get(&process) {
-                _ if belief.shared => "shared",
-                Some(2..) => "permit",
-                _ => "alone",
-            };
+            let css_class = words::hold_class(&belief, grants_by_process.get(&process).copied());
             let workload = operation.workload.as_deref().unwrap_or_default();
             let rows = locks.entry(workload).or_default();
             rows.entry(process).or_default().push((css_class, operation));

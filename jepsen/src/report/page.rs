@@ -28,7 +28,8 @@ pub fn page(analysis: &Analysis, replay: &Replay, notes: &[String]) -> String {
                 @if verdict.validity() == Validity::Violation { (violation(analysis, verdict)) }
             }
             h3 { (replay.label()) }
-            pre { (replay.command) }
+            // A line may break between two options, but not at an option's own hyphens.
+            pre { @for word in replay.command.split_inclusive(' ') { span { (word) } } }
 
             h2 { "Verdicts" }
             dl.verdicts {

@@ -30,13 +30,15 @@ pub fn timeline(analysis: &Analysis, verdict: &NamedVerdict) -> Markup {
         @if !evidence.is_empty() {
             h3 { "The operations" }
             ol.timeline {
-                @for operation in evidence { (axis.row(operation, verdict.name)) }
+                @for operation in evidence {
+                    (axis.row(operation, verdict.name, &css_class(operation, evidence)))
+                }
             }
         }
         h3 { @if evidence.is_empty() { "The last faults" } @else { "The faults at that time" } }
         @if faults.is_empty() { p { "There were none." } }
         ul.timeline {
-            @for fault in faults { (axis.row(fault, verdict.name)) }
+            @for fault in faults { (axis.row(fault, verdict.name, "fault")) }
         }
         p.note {
             @if left_out > 0 { "The chart of faults below has " (left_out) " more. " }
@@ -70,6 +72,18 @@ fn faults_at_the_time<'a>(analysis: &'a Analysis, evidence: &[Operation]) -> Vec
     faults
 }
 
+/// A hold has the colour of its kind, and a wait for a lock or an operation that did not succeed
+/// is hollow.
+fn css_class(operation: &Operation, evidence: &[Operation]) -> String {
+    let is_grant = |other: &&Operation| other.f == "acquire" && other.process == operation.process;
+    match words::belief(operation) {
+        Some(belief) => words::hold_class(&belief, evidence.iter().find(is_grant)).into(),
+        None if operation.is_ok() && operation.f != "acquire" => "ok".into(),
+        None if operation.is_ok() => "fault hollow".into(),
+        None => format!("{} hollow", operation.outcome),
+    }
+}
+
 fn span(operation: &Operation) -> (Duration, Duration) {
     (operation.invoked.time(), words::end(operation).time())
 }
@@ -88,11 +102,9 @@ impl Axis {
         100.0 * place as f64 / (self.0.len() - 1).max(1) as f64
     }
 
-    fn row(&self, operation: &Operation, model: &str) -> Markup {
+    fn row(&self, operation: &Operation, model: &str, class: &str) -> Markup {
         let left = self.percent(operation.invoked);
         let width = (self.percent(words::end(operation)) - left).max(0.0);
-        let class =
-            if operation.is_fault() { "fault".into() } else { operation.outcome.to_string() };
         let (from, to) = span(operation);
         let mut times = format!("from {:.3} s", from.as_secs_f64());
         if !operation.is_open() {

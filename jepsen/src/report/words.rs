@@ -36,9 +36,8 @@ pub fn tell(operation: &Operation, model: &str) -> String {
         "sessions" => sessions(operation),
         "watches" => watches(operation),
         "stock" => stock(operation),
-        "fair-lock" | "unfair-lock" | "rw-lock" | "semaphore" | "hand-off" | "unfenced-counter" => {
-            lock(operation)
-        }
+        "fair-lock" | "unfair-lock" | "rw-lock" | "semaphore" | "hand-off" | "lock-set"
+        | "election" | "unfenced-counter" => lock(operation),
         _ => None,
     };
     format!("Process {} {}.", operation.process, deed.unwrap_or_else(|| any(operation)))
@@ -47,6 +46,15 @@ pub fn tell(operation: &Operation, model: &str) -> String {
 /// What the guard said, if the operation is a lock's `hold`.
 pub fn belief(operation: &Operation) -> Option<Belief> {
     (operation.f == "hold").then(|| operation.output().ok())?
+}
+
+/// The CSS class that says with whom a hold shares its lock. `grant` is its `acquire`.
+pub fn hold_class(belief: &Belief, grant: Option<&Operation>) -> &'static str {
+    match grant.and_then(|grant| grant.input().ok()) {
+        _ if belief.shared => "shared",
+        Some(Request { permits: 2.., .. }) => "permit",
+        _ => "alone",
+    }
 }
 
 /// The point up to which an operation is drawn. A hold ends where its guard last said "held".
@@ -185,8 +193,14 @@ fn lock(operation: &Operation) -> Option<String> {
             let Belief { until, shared, loss } = belief(operation)?;
             let time = length(until.time().saturating_sub(operation.invoked.time()));
             let side = if shared { " as a reader" } else { "" };
-            let loss = loss.map(|reason| format!(", and then lost it ({})", reason.escape_debug()));
-            format!("held token {input}{side} for {time}{}", loss.unwrap_or_default())
+            let end = match loss.as_deref() {
+                None => "",
+                Some("LeaseLapsed") => ", until its lease lapsed",
+                Some("SessionExpired") => ", until its session expired",
+                Some("Deleted") => ", until its znode was deleted",
+                Some(_) => ", until it lost the lock",
+            };
+            format!("held token {input}{side} for {time}{end}")
         }
         "increment" => format!("wrote {input} to the counter"),
         "read-own" => format!("wrote {input} to the counter, and read back {output}"),

@@ -211,5 +211,6 @@ pub trait Cluster {
 
 async fn claims_to_lead(network: &dyn Network, address: SocketAddr) -> bool {
     let Ok(stream) = network.connect(address).await else { return false };
-    words::ask_over(stream, "srvr").await.is_ok_and(|answer| answer.contains("Mode: leader"))
+    let answer = words::ask_over(stream, "srvr").await.unwrap_or_default();
+    answer.contains("Mode: leader") || answer.contains("Mode: standalone")
 }

@@ -125,8 +125,8 @@ fn coverage(plan: &Plan, survey: &Survey) -> Vec<String> {
     ];
     if plan.system == System::ZooKeeper {
         notes.push(
-            "On ZooKeeper it does not cover locks or other recipes, and does not check that a \
-             session lasts a whole timeout beyond an answered ping."
+            "On ZooKeeper it does not cover locks or other recipes, or the exact moment at which \
+             a session expires."
                 .into(),
         );
     }

@@ -143,6 +143,9 @@ fn sessions(operation: &Operation) -> Option<String> {
     Some(match &*operation.f {
         "create" => format!("created the ephemeral znode of {session}"),
         "ping" => format!("had a ping of {session} answered"),
+        "resume" => {
+            format!("resumed {session}, with a timeout of {} ms", shorten(&operation.output))
+        }
         "close" => format!("closed {session}"),
         "expired" => format!("was told that {session} had expired"),
         "list" | "final" => match &operation.output::<Vec<u64>>().ok()?[..] {

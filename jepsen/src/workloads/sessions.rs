@@ -88,7 +88,10 @@ async fn run_one_session(process: &Process, ping: Op) {
     let session = client.session().0;
     for op in generate_session(process, ping) {
         if let Err(Failure::Expired) = resume(process, &mut client, ping).await {
-            process.invoke("expired", session, ()).ok(());
+            // ZooKeeper says so before the expiry is committed, and a new leader may undo it.
+            if matches!(ping, Op::Ping) {
+                process.invoke("expired", session, ()).ok(());
+            }
             return;
         }
         perform(process, &mut client, session, op).await;

@@ -94,14 +94,6 @@ impl<C: Cluster> Nemesis<'_, C> {
         locks: &LaneLocks,
     ) -> Duration {
         let kind = id.kind;
-        let duration = generator::duration(kind, process);
-        if self.only.is_some_and(|only| !only.0.contains(&id)) {
-            // The lane's later faults come at about the same times as they would have.
-            if kind.has_duration() {
-                process.recorder.sleep_while_running(duration).await;
-            }
-            return duration;
-        }
         let _guard = match kind.lane() {
             Lane::Members => Some(locks.members.lock().await),
             Lane::Network => Some(locks.network.lock().await),
@@ -112,6 +104,14 @@ impl<C: Cluster> Nemesis<'_, C> {
         }
         if !process.recorder.is_running() {
             return Duration::ZERO;
+        }
+        let duration = generator::duration(kind, process);
+        if self.only.is_some_and(|only| !only.0.contains(&id)) {
+            // The lane's later faults come at about the same times as they would have.
+            if kind.has_duration() {
+                process.recorder.sleep_while_running(duration).await;
+            }
+            return duration;
         }
         let client_ids = self.clients.iter().map(|client| client.id);
         let target = aim.and_then(|aim| aim.endpoint);

@@ -22,14 +22,13 @@ use crate::verdict::{Verdict, no_verdict, violation};
 /// hangs, an election that has to be repeated, and a client's pause between two connections.
 const BASE_BOUND: Duration = Duration::from_secs(5);
 
-/// A start, an election, catching up, a handshake and a write each take a few fsyncs and round
-/// trips in a row.
-const FSYNCS_IN_BOUND: u32 = 15;
-const ROUND_TRIPS_IN_BOUND: u32 = 30;
+/// Two elections take three fsyncs each, and the leader's first entry takes one. A session's resume
+/// and the write take two each, since each may find an fsync under way.
+const FSYNCS_IN_BOUND: u32 = 11;
 
-/// A large write can fill a young WAL's segment, and a small log budget too. The writes behind it
-/// then wait for the fsyncs of a new segment and a snapshot.
-const FSYNCS_PER_BULK_WRITE: u32 = 2;
+/// New links for votes, entries and proposals take three round trips each. Two elections take four,
+/// catching up two, a session's resume three, and the write two.
+const ROUND_TRIPS_IN_BOUND: u32 = 20;
 
 /// The value of an `expect`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -41,7 +40,8 @@ pub struct Expectation {
     pub fsync_ms: u32,
     /// The time that the nemesis adds to the longest round trip between members.
     pub round_trip_ms: u32,
-    /// The number of large writes that a heavy neighbour has made lately.
+    /// The number of large writes that a heavy neighbour has made lately. Each can fill a young
+    /// WAL's segment or a small log budget, and so cost the writes behind it an fsync.
     pub bulk_writes: u32,
     /// An allowance for a real machine, which may be busy with other things.
     pub slack_ms: u32,
@@ -54,7 +54,7 @@ impl Expectation {
     pub fn bound(&self) -> Duration {
         let time = |millis: u32| Duration::from_millis(millis.into());
         BASE_BOUND
-            + (FSYNCS_IN_BOUND + FSYNCS_PER_BULK_WRITE * self.bulk_writes) * time(self.fsync_ms)
+            + (FSYNCS_IN_BOUND + self.bulk_writes) * time(self.fsync_ms)
             + ROUND_TRIPS_IN_BOUND * time(self.round_trip_ms)
             + time(self.slack_ms)
     }

@@ -190,7 +190,7 @@ fn a_fault_stays_the_same_when_the_others_are_left_out() -> Result<()> {
     let faults = |options: &str| -> Result<Vec<serde_json::Value>> {
         let dir = tempdir()?;
         let arguments = "sim --time 8s --pace 300ms --nodes 1 --workload set --out . \
-                         --fault pause-clients,stall-connections,delay";
+                         --fault clock-jump";
         jepsen(dir.path(), &format!("{arguments}{options}"))?;
         let history = fs::read_to_string(dir.path().join("sim-1/history.jsonl"))?;
         let lines =
@@ -198,9 +198,14 @@ fn a_fault_stays_the_same_when_the_others_are_left_out() -> Result<()> {
         Ok(lines.map(serde_json::from_str).collect::<Result<_, _>>()?)
     };
     let all = faults("")?;
-    let second = all.iter().find(|fault| fault["key"] == 2).context("no lane had two faults")?;
+    let second =
+        all.iter().find(|fault| fault["key"] == 2).context("the run had no second fault")?;
     let only = faults(&format!(" --only {}:2", second["f"].as_str().unwrap()))?;
-    assert_eq!(Vec::from_iter(only.iter().map(|fault| &fault["value"])), [&second["value"]]);
+    // The state at which a fault is aimed is not drawn, and depends on the run so far.
+    let drawn = |fault: &serde_json::Value| {
+        fault["value"].as_str().unwrap().split(", aimed at").next().map(String::from)
+    };
+    assert_eq!(Vec::from_iter(only.iter().map(drawn)), [drawn(second)]);
     Ok(())
 }
 

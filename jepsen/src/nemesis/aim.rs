@@ -67,6 +67,6 @@ pub async fn allow_branches<C: Cluster>(process: &Process, monitor: &Monitor<'_,
         observer.allow_branches(true);
         sleep(CHECK_SERVICE_EVERY).await;
         observer.allow_branches(false);
-        monitor.hold_while_overdue().await;
+        monitor.hold_branches_while_overdue().await;
     }
 }

@@ -133,10 +133,26 @@ impl<'a, C: Cluster> Monitor<'a, C> {
 
     /// Returns at once, unless service has been out for a quarter of the bound.
     pub async fn hold_while_overdue(&self) {
-        let bound = self.state.borrow().period.as_ref().map(|period| period.expectation.bound());
-        if let Some(since) = bound.and_then(|bound| self.now().checked_sub(bound / 4)) {
+        if let Some(since) = self.overdue_since() {
             self.wait_for_reads(1, since).await;
         }
+    }
+
+    /// The same for rare branches, which have just been paused. They may have used up any part of
+    /// the wait so far, so their pause gives the whole bound again, as the end of a fault does. It
+    /// lasts until a write has succeeded too.
+    pub async fn hold_branches_while_overdue(&self) {
+        if let Some(since) = self.overdue_since() {
+            self.change(|_| {});
+            self.wait_for_reads(2, since).await;
+        }
+    }
+
+    /// The time a quarter of the bound ago, if service has been out since then.
+    fn overdue_since(&self) -> Option<Duration> {
+        let bound = self.state.borrow().period.as_ref()?.expectation.bound();
+        let since = self.now().checked_sub(bound / 4)?;
+        self.is_waiting_for_reads(1, since).then_some(since)
     }
 
     /// Waits for a write and a read that both began after the last change. The second of two reads

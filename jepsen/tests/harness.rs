@@ -189,7 +189,7 @@ fn a_control_is_caught_and_its_printed_command_and_its_history_give_the_same_vio
 fn a_fault_stays_the_same_when_the_others_are_left_out() -> Result<()> {
     let faults = |options: &str| -> Result<Vec<serde_json::Value>> {
         let dir = tempdir()?;
-        let arguments = "sim --time 8s --pace 300ms --nodes 1 --workload set --out . \
+        let arguments = "sim --time 30s --pace 500ms --nodes 1 --workload set --out . \
                          --fault clock-jump";
         jepsen(dir.path(), &format!("{arguments}{options}"))?;
         let history = fs::read_to_string(dir.path().join("sim-1/history.jsonl"))?;

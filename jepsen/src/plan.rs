@@ -26,6 +26,14 @@ pub struct Target {
     pub root: String,
 }
 
+impl Target {
+    /// The option that repeats the login in a printed command, which must not show the password.
+    pub fn login_option(&self) -> String {
+        let option = |user| format!(" --auth {}:PASSWORD", shell_word(user));
+        self.user.as_deref().map(option).unwrap_or_default()
+    }
+}
+
 #[derive(Clone)]
 pub struct Plan {
     pub system: System,
@@ -78,12 +86,9 @@ impl Plan {
             workloads.join(","),
             faults.join(","),
         );
-        if let Some(Target { connect_string, user, .. }) = &self.target {
-            options += &format!(" --server {}", shell_word(connect_string));
-            if let Some(user) = user {
-                options += &format!(" --auth {}:PASSWORD", shell_word(user));
-            }
-            return options;
+        if let Some(target) = &self.target {
+            let hosts = shell_word(&target.connect_string);
+            return format!("{options} --server {hosts}{}", target.login_option());
         }
         options += &format!(" --nodes {}", self.members);
         if let Some(only) = &self.only {

@@ -3,6 +3,7 @@
 //! However the run ends, its znodes are removed before anything is judged. The workloads have a
 //! runtime of their own, which is shut down first, so none of their clients can write afterwards.
 
+use std::fs;
 use std::io::{self, Write};
 
 use anyhow::{Context, Result, bail};
@@ -29,7 +30,7 @@ pub async fn run(options: &RunOptions, connect_string: &str) -> Result<Validity>
         user: login.map(|(user, _)| user.into()),
         root: root.path(),
     };
-    let mut plan = Plan { target: Some(target), ..options.plan(root.system())? };
+    let mut plan = Plan { target: Some(target.clone()), ..options.plan(root.system())? };
     let mut output = Output::create(&options.common.out, "run", &plan, None)?;
 
     let outcome = async {
@@ -42,13 +43,15 @@ pub async fn run(options: &RunOptions, connect_string: &str) -> Result<Validity>
         run_apart(&plan, &survey, &mut interrupts).await
     };
     let outcome = outcome.await;
-    let removal = clean_up(&root, connect_string, &mut interrupts).await;
+    let removal = clean_up(&root, &target, &mut interrupts).await;
 
     let judged = outcome.and_then(|record| {
         let analysis = Analysis::new(&plan, &record);
         output.write(&record.events, &analysis)?;
         Ok(analysis.validity())
     });
+    // A run that never came to a history leaves no empty folder.
+    fs::remove_dir(&output.dir).ok();
     // This comes last, so that it is seen.
     if let Some(removal) = removal {
         say(&removal);
@@ -80,11 +83,7 @@ async fn run_apart(plan: &Plan, survey: &Survey, interrupts: &mut Interrupts) ->
 }
 
 /// Removes the root if it may exist, and returns what to tell the user.
-async fn clean_up(
-    root: &Root,
-    connect_string: &str,
-    interrupts: &mut Interrupts,
-) -> Option<String> {
+async fn clean_up(root: &Root, target: &Target, interrupts: &mut Interrupts) -> Option<String> {
     if !root.may_exist() {
         return None;
     }
@@ -93,11 +92,12 @@ async fn clean_up(
     Some(match interrupts.unless(root.remove()).await {
         Ok(()) => "The run's znodes have been removed.".into(),
         Err(error) => {
-            let hosts = connect_string.split('/').next().unwrap_or_default();
+            let hosts = target.connect_string.split('/').next().unwrap_or_default();
             format!(
                 "COULD NOT remove the run's znodes: {error:#}\nTo remove them:\n\
-                 paddock --server {} delete --recursive {}",
+                 paddock --server {}{} delete --recursive {}",
                 shell_word(hosts),
+                target.login_option(),
                 shell_word(&path)
             )
         }

@@ -19,6 +19,8 @@ mod machine;
 mod network;
 #[cfg(test)]
 mod outages;
+#[cfg(test)]
+mod own_workloads;
 mod scheduler;
 mod simulation;
 mod versions;

@@ -13,6 +13,9 @@ pub type Phase = for<'a> fn(&'a Process) -> LocalBoxFuture<'a, ()>;
 
 pub const NO_FINAL_PHASE: Phase = |_| Box::pin(async {});
 
+/// The runner knows the first three by their names, and every cluster has a znode `/zookeeper`.
+const RESERVED_NAMES: [&str; 4] = [NEMESIS, SERVICE, "restore", "zookeeper"];
+
 /// What some processes do under faults, and the checker that judges what they have recorded.
 #[must_use]
 pub struct Workload {
@@ -69,7 +72,7 @@ pub fn check_names(workloads: &[Workload]) -> Result<()> {
             name.starts_with(char::is_alphanumeric) && name.chars().all(is_allowed),
             "a workload cannot be named {name:?}; use ASCII letters and digits, joined by - or _"
         );
-        let is_taken = [NEMESIS, SERVICE, "zookeeper"].contains(&name)
+        let is_taken = RESERVED_NAMES.contains(&name)
             || workloads[..index].iter().any(|earlier| earlier.name == name);
         ensure!(!is_taken, "the name {name:?} is taken; give the workload another");
     }

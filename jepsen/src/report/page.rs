@@ -70,16 +70,17 @@ fn verdict_row(analysis: &Analysis, verdict: &NamedVerdict) -> Markup {
 
 fn charts(analysis: &Analysis) -> Markup {
     let charts = Charts::new(analysis);
+    let has_faults = analysis.faults().next().is_some();
     let locks = charts.lock_holders();
     html! {
         h2 { "Faults" }
         p.note {
-            "Faults are shaded in every chart. "
+            @if has_faults { "Faults are shaded in every chart. " } @else { "None took effect. " }
             @if charts.has_marks() {
                 span.mark { "▼ marks where each operation of a violation ended." }
             }
         }
-        (charts.faults())
+        @if has_faults { (charts.faults()) }
 
         h2 { "Latency" }
         (legend(&[("ok", "ok"), ("fail", "failed"), ("info", "unknown")]))

@@ -218,6 +218,20 @@ fn a_cluster_of_two_builds_outlasts_an_operator_and_is_restored() -> Result<()> 
 }
 
 #[test]
+fn one_seed_shows_its_world_and_a_range_that_misses_a_rare_state_gives_no_verdict() -> Result<()> {
+    let dir = tempdir()?;
+    let sim = "sim --time 4s --pace 200ms --nodes 1 --workload set --fault kill-one --seed";
+    jepsen(dir.path(), &format!("{sim} 1"))?.assert_exit(VALID).assert_says("session timeouts");
+    // A single member is never sent a snapshot.
+    jepsen(dir.path(), &format!("{sim} 1..=2 --require-reach"))?
+        .assert_exit(NO_VERDICT)
+        .assert_says(" 0 install-begun")
+        .assert_says(" 2 version-raised")
+        .assert_says("because no seed entered");
+    Ok(())
+}
+
+#[test]
 fn a_run_in_which_nothing_happened_gives_no_verdict() -> Result<()> {
     jepsen(tempdir()?.path(), "sim --time 1ms --workload register")?
         .assert_exit(NO_VERDICT)

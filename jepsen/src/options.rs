@@ -128,6 +128,8 @@ impl RunOptions {
             bail!("the workload {} runs only in `sim`", workload.name);
         }
         let runs_by_default = |workload: &&Workload| match workload.category {
+            // Writes of up to 1 MB could disturb whatever else uses the cluster.
+            _ if self.server.is_some() && workload.name == workloads::LARGE_VALUES.name => false,
             Category::Portable => true,
             Category::PaddockOnly => system == System::Paddock,
             Category::SimulationOnly | Category::Control => false,

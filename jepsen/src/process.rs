@@ -9,7 +9,7 @@ use std::fmt::Display;
 use std::rc::Rc;
 use std::time::Duration;
 
-use paddock_client::{Client, CreateMode, Error, ErrorCode, Outcome};
+use paddock_client::{Client, ClientBuilder, CreateMode, Error, ErrorCode, Outcome};
 use paddock_platform::Platform;
 use rand::RngExt;
 use rand::rngs::SmallRng;
@@ -128,11 +128,20 @@ impl Process {
 
     /// Opens a session with Paddock's Rust client, however long that takes.
     pub(crate) async fn connect(&self) -> Client {
+        self.connect_with(|builder| builder).await
+    }
+
+    /// Does the same with further settings, such as credentials.
+    pub(crate) async fn connect_with(
+        &self,
+        adjust: impl FnOnce(ClientBuilder) -> ClientBuilder,
+    ) -> Client {
         let builder = Client::builder()
             .platform(self.platform.clone())
             .label(self.id.to_string())
             .session_timeout(self.patience * self.session_timeout)
             .deadline(self.patience * OPERATION_DEADLINE);
+        let builder = adjust(builder);
         let hosts = self.hosts.join(",");
         retry(async || builder.clone().connect(&hosts).await).await
     }

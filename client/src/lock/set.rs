@@ -4,6 +4,7 @@ use std::future::pending;
 use std::time::Duration;
 
 use futures_util::future::{join_all, select_all};
+use paddock_platform::planted_bug;
 use tokio::time::timeout;
 
 use super::error::LockError;
@@ -45,6 +46,7 @@ impl Lock {
             (full_path, lock.client.cluster_id())
         };
         let mut locks = Vec::from_iter(locks);
+        planted_bug!(LockSetUnsorted => return LockSet(locks));
         locks.sort_by_cached_key(|lock| (identity(lock), lock.kind));
         locks.dedup_by_key(|lock| identity(lock));
         LockSet(locks)

@@ -4,6 +4,7 @@
 //! enough znodes deletes the first group of them in one transaction, so that group passes together
 //! or not at all.
 
+use paddock_platform::planted_bug;
 use paddock_proto::{ErrorCode, path};
 
 use crate::client::Client;
@@ -85,15 +86,16 @@ impl Barrier {
 
     /// The names of the earliest parties, if there are enough of them to make a group.
     async fn first_full_group(&self, client: &Client) -> Result<Option<Vec<String>>, Error> {
+        let size = self.parties as usize;
+        planted_bug!(BarrierOpensEarly => let size = size - 1);
         // Counting first spares all but the last party from listing the children.
-        if client.exists(&self.path).await?.is_none_or(|stat| stat.num_children < self.parties) {
+        if client.exists(&self.path).await?.is_none_or(|stat| (stat.num_children as usize) < size) {
             return Ok(None);
         }
         let mut names =
             unless(ErrorCode::NoNode, client.children(&self.path).await)?.unwrap_or_default();
         let prefix = self.name_prefix();
         names.retain(|name| name.starts_with(&prefix));
-        let size = self.parties as usize;
         names.truncate(size);
         Ok((names.len() == size).then_some(names))
     }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use futures_util::StreamExt;
 use futures_util::future::try_join_all;
+use paddock_platform::planted_bug;
 use paddock_proto::{Stat, path};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -159,6 +160,7 @@ impl Updater {
     fn stale_paths<'a>(&self, updates: &'a [Update]) -> Option<BTreeSet<&'a str>> {
         let mut stale = BTreeSet::new();
         for update in updates {
+            planted_bug!(CacheIgnoresGap => if *update == Update::Gap { continue });
             let Update::Event(event) = update else { return None };
             stale.insert(event.path.as_str());
             // A znode that comes or goes changes its parent's stat too.

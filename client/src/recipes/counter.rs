@@ -1,5 +1,6 @@
 //! A counter that many clients change atomically.
 
+use paddock_platform::planted_bug;
 use paddock_proto::reply::Written;
 use paddock_proto::request::{Add, Write};
 use paddock_proto::{ErrorCode, Malformed, counter};
@@ -75,6 +76,8 @@ impl Counter {
             // instead.
             let options = CreateMode::Persistent.with_parents();
             let created = client.create(path, delta.to_string(), options).await;
+            planted_bug!(FirstAddLost =>
+                return unless(ErrorCode::NodeExists, created).map(|_| delta));
             if unless(ErrorCode::NodeExists, created)?.is_some() {
                 return Ok(delta);
             }

@@ -1,6 +1,7 @@
 //! Leader election, which is a fair lock whose holder others can see.
 
 use futures_util::stream::{self, BoxStream, StreamExt};
+use paddock_platform::planted_bug;
 use paddock_proto::{ErrorCode, path};
 
 use super::retry::should_retry;
@@ -109,6 +110,7 @@ fn first_in_queue(names: &[String]) -> Option<&String> {
         let number = path::Contender::parse(name.as_bytes())?.number;
         Some((number, name))
     });
+    planted_bug!(NewestCandidateShown => return numbered.max().map(|(_, name)| name));
     numbered.min().map(|(_, name)| name)
 }
 

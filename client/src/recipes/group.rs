@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use futures_util::stream::{self, BoxStream, StreamExt};
+use paddock_platform::planted_bug;
 use paddock_proto::request::CreateFlags;
 use paddock_proto::{SessionId, Stat, path};
 use tokio::sync::oneshot;
@@ -153,10 +154,14 @@ impl Group {
             _ = left => {}
             () = self.keep_rejoining(&mut claim, &data) => {}
         }
-        match claim {
-            Some(claim) => claim.release().await,
-            None => Ok(()),
+        if let Some(claim) = claim {
+            return claim.release().await;
         }
+        // A create to join again may be unanswered, and the session deletes its znode when the
+        // answer comes. The first sync waits for that answer, and the second for the delete.
+        planted_bug!(LeaveIgnoresRejoin => return Ok(()));
+        self.client.sync().await?;
+        Ok(self.client.sync().await?)
     }
 
     /// Joins again whenever the member's znode goes, until the client closes. `claim` is `None`
@@ -169,6 +174,7 @@ impl Group {
                     tracing::warn!("joining {:?} again: {reason}", self.path);
                 }
                 *claim = None;
+                planted_bug!(MemberDoesNotRejoin => return);
             }
             match self.create_member(data).await {
                 Ok(new) => *claim = Some(new),

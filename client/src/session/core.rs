@@ -174,6 +174,8 @@ impl Core {
 
     /// Appends what a new connection needs before any call: the credentials, and then the watches.
     pub fn open_connection(&mut self, credentials: &[String], out: &mut Vec<u8>) {
+        planted_bug!(CredentialsNotRestored => let credentials =
+            if self.last_zxid == Zxid(0) { credentials } else { &[] });
         for secret in credentials {
             let credential =
                 Credential { kind: 0, scheme: "digest".into(), secret: Some(secret.as_bytes()) };

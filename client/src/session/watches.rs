@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use paddock_platform::planted_bug;
 use paddock_proto::request::{Read, SetWatches2, WatchType};
 use paddock_proto::{Zxid, path};
 use tokio::sync::{mpsc, oneshot};
@@ -146,6 +147,7 @@ impl Watches {
                 continue;
             }
             if let Sink::Persistent(updates) = &watcher.sink {
+                planted_bug!(GapNotReported => let updates = &mpsc::channel(1).0);
                 send_or_mark_gap(updates, Update::Gap);
             }
 

@@ -45,7 +45,7 @@ pub struct Grant {
 }
 
 /// The output of a `hold`, whose input is the token. A downgraded lock has a second, shared hold.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Belief {
     /// The last point at which the guard said that the lock was held.
     pub until: Point,

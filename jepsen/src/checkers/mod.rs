@@ -6,8 +6,15 @@
 //! the first completed before the second was invoked. A pass shows only that this history has no
 //! violation.
 
+pub mod acl;
 pub mod bank;
+pub mod catch_up;
+pub mod election;
+pub mod large_values;
 pub mod lock;
+pub mod lock_set;
+pub mod reaping;
+pub mod recipes;
 pub mod register;
 pub mod restore;
 mod select;
@@ -15,6 +22,7 @@ pub mod service;
 pub mod sessions;
 pub mod set;
 pub mod stock;
+pub mod watch_streams;
 pub mod watches;
 
 use std::time::Duration;

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep};
 
 use super::znodes::{ensure_children, parse_number};
 use crate::checkers::lock::{Belief, Grant, Request};
-use crate::history::NO_KEY;
+use crate::history::{NO_KEY, Point};
 use crate::process::{Process, retry};
 
 /// The names of a lock workload's two znodes.
@@ -40,6 +40,25 @@ pub async fn final_read(process: &Process) {
     invocation.ok(parse_number::<u64>(&data));
 }
 
+/// The paths of the znodes that this client's session has in the lock's queue. The session is still
+/// open, so only the client's own cleaning up can have removed any.
+pub async fn own_znodes(client: &Client, path: &str) -> Vec<String> {
+    retry(async || client.sync().await).await;
+    let queue = retry(async || client.contenders(path).await).await;
+    let own = queue.into_iter().filter(|contender| contender.session == client.session_id());
+    own.map(|contender| contender.path).collect()
+}
+
+/// For how long a contender waits at most, and for how long it then holds the lock.
+pub fn generate_times(process: &Process) -> (Duration, Duration) {
+    let max_wait =
+        if process.one_in(3) { process.random_time(4 * process.pace) } else { Duration::MAX };
+    // Some holds outlast a session timeout, so that a holder is still there when a fault strikes.
+    let max_hold_time =
+        if process.one_in(20) { 2 * process.session_timeout } else { 2 * process.pace };
+    (max_wait, process.random_time(max_hold_time))
+}
+
 /// Performs an `acquire`. It counts as a grant only if the guard says "held" at least once.
 pub async fn acquire(
     process: &Process,
@@ -67,7 +86,7 @@ pub async fn acquire(
 pub async fn hold(process: &Process, guard: &LockGuard, access: Access, time: Duration) {
     let counter = process.path(COUNTER);
     let shared = matches!(access, Access::Shared);
-    let mut belief = Belief { until: process.recorder.now(), shared, loss: None };
+    let granted = process.recorder.now();
     let invocation = process.invoke("hold", NO_KEY, guard.fencing_token());
 
     let mut count = None;
@@ -77,19 +96,8 @@ pub async fn hold(process: &Process, guard: &LockGuard, access: Access, time: Du
         count = parse_number::<u64>(&data);
     }
 
-    let end = Instant::now() + time;
-    loop {
-        if let Err(LockError::Lost(reason)) = guard.renew() {
-            belief.loss = Some(format!("{reason:?}"));
-            break;
-        }
-        belief.until = process.recorder.now();
-        if Instant::now() >= end {
-            break;
-        }
-        sleep(GUARD_POLL_INTERVAL.min(time)).await;
-    }
-    invocation.ok(belief);
+    let belief = believe(process, granted, time, || guard.renew()).await;
+    invocation.ok(Belief { shared, ..belief });
 
     if let Access::Increment(client) = &access
         && let Some(count) = count
@@ -101,4 +109,28 @@ pub async fn hold(process: &Process, guard: &LockGuard, access: Access, time: Du
         let result = client.set(&counter, (count + 1).to_string()).await;
         invocation.complete(result.map(drop));
     }
+}
+
+/// Keeps asking a guard whether its lock is still held, for `time` or until it is not. The caller
+/// says whether the belief is shared.
+pub async fn believe(
+    process: &Process,
+    granted: Point,
+    time: Duration,
+    ask: impl Fn() -> Result<(), LockError>,
+) -> Belief {
+    let mut belief = Belief { until: granted, shared: false, loss: None };
+    let end = Instant::now() + time;
+    loop {
+        if let Err(LockError::Lost(reason)) = ask() {
+            belief.loss = Some(format!("{reason:?}"));
+            break;
+        }
+        belief.until = process.recorder.now();
+        if Instant::now() >= end {
+            break;
+        }
+        sleep(GUARD_POLL_INTERVAL.min(time)).await;
+    }
+    belief
 }

@@ -3,13 +3,15 @@
 
 use std::time::Duration;
 
-use paddock_client::{Client, Error, Lock};
+use paddock_client::{Client, Lock};
 
-use super::holder::{Access, LOCK, acquire, ensure_counter, final_read, hold};
+use super::holder::{
+    Access, LOCK, acquire, ensure_counter, final_read, generate_times, hold, own_znodes,
+};
 use super::workload::{Category, Workload};
 use crate::checkers::lock::{Request, check};
 use crate::history::NO_KEY;
-use crate::process::{Process, retry};
+use crate::process::Process;
 
 pub const FAIR_LOCK: Workload = Workload {
     name: "fair-lock",
@@ -93,10 +95,8 @@ async fn run(process: &Process, recipe: Recipe) {
             }
         }
     }
-    // The session is still open, so only the client's own cleaning up can have removed its znodes.
-    retry(async || client.sync().await).await;
     let invocation = process.invoke("leftovers", NO_KEY, ());
-    invocation.ok(retry(async || own_znodes(&client, &path).await).await);
+    invocation.ok(own_znodes(&client, &path).await);
 }
 
 fn generate(process: &Process, recipe: Recipe) -> Op {
@@ -105,12 +105,7 @@ fn generate(process: &Process, recipe: Recipe) -> Op {
         return Op::ForceRelease;
     }
     let shared = recipe == Recipe::ReadWrite && process.one_in(2);
-    let max_wait =
-        if process.one_in(3) { process.random_time(4 * process.pace) } else { Duration::MAX };
-    // Some holds outlast a session timeout, so that a holder is still there when a fault strikes.
-    let max_hold_time =
-        if process.one_in(20) { 2 * process.session_timeout } else { 2 * process.pace };
-    let hold_time = process.random_time(max_hold_time);
+    let (max_wait, hold_time) = generate_times(process);
     let downgrades = recipe == Recipe::ReadWrite && process.one_in(3) && !shared;
     Op::Contend(Attempt { shared, max_wait, hold_time, downgrades })
 }
@@ -161,11 +156,4 @@ impl Attempt {
             Recipe::Semaphore => client.semaphore(path, SEMAPHORE_PERMITS),
         }
     }
-}
-
-/// The paths of the znodes that this client's session has in the lock's queue.
-async fn own_znodes(client: &Client, path: &str) -> Result<Vec<String>, Error> {
-    let queue = client.contenders(path).await?;
-    let own = queue.into_iter().filter(|contender| contender.session == client.session_id());
-    Ok(own.map(|contender| contender.path).collect())
 }

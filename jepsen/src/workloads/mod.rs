@@ -5,10 +5,17 @@
 //! [`ALL`]. It then runs against real processes and in simulation, and `--workload` and `--model`
 //! know its name.
 
+mod acl;
 mod bank;
+mod catch_up;
+mod election;
 mod hand_off;
 mod holder;
+mod large_values;
 mod lock;
+mod lock_set;
+mod reaping;
+mod recipes;
 mod register;
 mod restore;
 mod rogue;
@@ -16,10 +23,12 @@ mod service;
 mod sessions;
 mod set;
 mod stock;
+mod watch_streams;
 mod watches;
 mod workload;
 mod znodes;
 
+pub use large_values::LARGE_VALUES;
 pub use restore::{Drill, RESTORE};
 pub use service::PROBES;
 pub use workload::{Category, Phase, Workload, check_names};
@@ -33,11 +42,18 @@ pub const ALL: &[Workload] = &[
     sessions::SESSIONS,
     watches::WATCHES,
     stock::STOCK,
+    watch_streams::WATCH_STREAMS,
+    acl::ACL,
+    LARGE_VALUES,
+    reaping::REAPING,
     lock::FAIR_LOCK,
     lock::UNFAIR_LOCK,
     lock::RW_LOCK,
     lock::SEMAPHORE,
     hand_off::HAND_OFF,
+    lock_set::LOCK_SET,
+    election::ELECTION,
+    recipes::RECIPES,
     restore::RESTORE,
     register::LOCAL_READS,
     lock::UNFENCED_COUNTER,

@@ -1,12 +1,10 @@
 //! Reads, writes and compare-and-sets of small numbers. Each key is a register in a znode of its
 //! own.
 
-use std::time::Duration;
-
 use paddock_client::Client;
 
 use super::workload::{Category, NO_FINAL_PHASE, Workload};
-use super::znodes::{ensure_children, parse_number};
+use super::znodes::{current_key, ensure_children, parse_number};
 use crate::checkers::register::{MISMATCH, check};
 use crate::process::Process;
 
@@ -30,9 +28,6 @@ pub const LOCAL_READS: Workload = Workload {
 
 /// There are few values, so that many compare-and-sets succeed.
 const VALUES: u64 = 5;
-
-/// All processes move on to a new key after this many think times, which keeps each search small.
-const THINK_TIMES_PER_KEY: u128 = 40;
 
 enum Reads {
     Linearizable,
@@ -60,12 +55,6 @@ async fn run(process: &Process, reads: Reads) {
         }
         perform(process, &client, key, generate(process)).await;
     }
-}
-
-fn current_key(process: &Process) -> u64 {
-    let think_time = process.pace.max(Duration::from_millis(1));
-    let elapsed = process.recorder.now().time();
-    (elapsed.as_micros() / (think_time.as_micros() * THINK_TIMES_PER_KEY)) as u64
 }
 
 fn generate(process: &Process) -> Op {

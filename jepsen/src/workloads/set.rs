@@ -5,7 +5,7 @@ use paddock_client::{Client, CreateMode, Error};
 use paddock_proto::path::Contender;
 
 use super::workload::{Category, Workload};
-use super::znodes::{ensure_root, parse_number};
+use super::znodes::{ensure_root, parse_number, unique_ids};
 use crate::checkers;
 use crate::history::NO_KEY;
 use crate::process::{Process, retry};
@@ -19,21 +19,18 @@ pub const SET: Workload = Workload {
     checker: checkers::set::check,
 };
 
-/// Each process counts up through a range of its own, which makes the elements unique.
-const ELEMENTS_PER_PROCESS: u64 = 1_000_000_000;
-
 const READS_IN_FLIGHT: usize = 256;
 
 async fn add_elements(process: &Process) {
     let client = process.connect().await;
     ensure_root(process, &client).await;
     let prefix = process.path("");
-    let mut element = process.id * ELEMENTS_PER_PROCESS;
+    let mut elements = unique_ids(process);
     while process.think().await {
+        let element = elements();
         let invocation = process.invoke("add", NO_KEY, element);
         let result = client.create(&prefix, element.to_string(), CreateMode::Sequential).await;
         invocation.complete(result.map(|created| sequence_number(&created.path)));
-        element += 1;
     }
 }
 

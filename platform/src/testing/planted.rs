@@ -68,6 +68,32 @@ pub enum Bug {
     EventAfterReply,
     /// The client does not set its watches again after a reconnect.
     WatchesNotRestored,
+    /// A persistent watch reports no gap after a reconnect.
+    GapNotReported,
+    /// The client sends its credentials only on its first connection.
+    CredentialsNotRestored,
+    /// A cache does not read its subtree again after a gap.
+    CacheIgnoresGap,
+    /// A lock set takes its locks in the order in which they were given.
+    LockSetUnsorted,
+    /// An election's observers take the newest candidate for the leader.
+    NewestCandidateShown,
+    /// A barrier lets its parties go when one is still missing.
+    BarrierOpensEarly,
+    /// A group's member does not join again after its session has expired.
+    MemberDoesNotRejoin,
+    /// A member that leaves while it is joining again does not wait for its new znode to go.
+    LeaveIgnoresRejoin,
+    /// A counter's first add is dropped if another client creates the znode first.
+    FirstAddLost,
+    /// Setting a TTL node's data does not restart its time to live.
+    SetKeepsOldTtl,
+    /// An empty container is removed at once.
+    ContainerReapedAtOnce,
+    /// A snapshot gives every znode the ACL of the root.
+    SnapshotLosesAcls,
+    /// A snapshot keeps only the start of a large value.
+    SnapshotCutsValues,
     /// A multi that fails keeps the effects of its earlier steps.
     MultiNotRolledBack,
     /// A session's ephemeral znodes stay in the tree after it has expired.

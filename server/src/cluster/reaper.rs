@@ -8,7 +8,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use paddock_platform::Moment;
+use paddock_platform::{Moment, planted_bug};
 use paddock_proto::Zxid;
 
 use crate::state::{Command, MAX_REAPED_WEIGHT, NodeId, State, Tree};
@@ -44,6 +44,7 @@ impl Reaper {
     fn take_zxid_from_long_ago(&mut self, now: Moment) -> Option<Zxid> {
         let is_old = |(then, _): &(Moment, Zxid)| now.since(*then) >= KEEP_EMPTY_CONTAINERS_FOR;
         let old = self.recent_zxids.partition_point(is_old);
+        planted_bug!(ContainerReapedAtOnce => let old = self.recent_zxids.len());
         let (_, zxid) = self.recent_zxids.drain(..old).next_back()?;
         Some(zxid)
     }

@@ -42,11 +42,19 @@ impl Loader {
             Record::Node { id, parent, contents, meta, acl } => {
                 planted_bug!(SnapshotLosesField =>
                     let meta = super::tree::Meta { pzxid: meta.czxid, ..meta });
+                planted_bug!(SnapshotLosesAcls =>
+                    let acl = acl.filter(|_| self.previous_acl.is_none()));
                 if let Some(entries) = acl {
                     self.previous_acl = Some(self.tree.intern(&entries));
                 }
                 let acl = self.previous_acl.clone().ok_or(NotATree)?;
-                self.tree.add(id, Node::new(parent, contents, acl, meta))?;
+                let node = Node::new(parent, contents, acl, meta);
+                planted_bug!(SnapshotCutsValues => let node = {
+                    let start = node.data().map(|data| &data[..data.len().min(1 << 15)]);
+                    let contents = super::tree::Contents::new(node.name(), start);
+                    Node::new(parent, contents, node.acl.clone(), meta)
+                });
+                self.tree.add(id, node)?;
             }
         }
         Ok(())

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use paddock_platform::planted_bug;
 use paddock_proto::request::{ANY_VERSION, Add, SetAcl, SetData, Versioned};
 use paddock_proto::{ErrorCode, Permissions, Stat, counter};
 
@@ -41,6 +42,7 @@ pub fn set_data(txn: &mut Transaction<'_>, request: &SetData<'_>) -> Result<Stat
         node.meta.version = next_version(node.meta.version);
         node.meta.mzxid = txn.context.zxid;
         node.meta.mtime = txn.context.time_ms;
+        planted_bug!(SetKeepsOldTtl => node.meta.mtime = node.meta.ctime);
     });
     txn.outcome.data_changed(&request.path, &txn.tree[id]);
     Ok(txn.tree.stat(id))

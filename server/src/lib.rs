@@ -14,6 +14,9 @@
 //! process, and installs no logger or signal handler.
 
 // Imports point one way, down this list.
+#[cfg(test)]
+mod models;
+
 mod import;
 mod local;
 mod recovery;

@@ -277,9 +277,10 @@ fn result_without_sending(
 
 #[cfg(test)]
 mod tests {
-    use paddock_proto::request::{ANY_VERSION, SetData, Write};
+    use paddock_proto::request::{ANY_VERSION, Lookup, Read, SetData, Write};
 
     use super::*;
+    use crate::session::Consistency;
 
     fn send_all_that_fit(calls: &mut Calls) {
         loop {
@@ -329,6 +330,31 @@ mod tests {
         calls.take_answered(Xid(1)).unwrap();
         send_all_that_fit(&mut calls);
         assert_eq!(calls.last_number, 9);
+    }
+
+    #[test]
+    fn callers_are_refused_while_the_queue_is_full() {
+        let has_room =
+            |total_weight| Calls { total_weight, ..Calls::default() }.check_capacity().is_ok();
+        assert!(has_room(MAX_WEIGHT - 1) && !has_room(MAX_WEIGHT));
+    }
+
+    #[test]
+    fn a_call_gives_back_its_weight_however_it_ends() {
+        let mut calls = Calls::default();
+        let read = Read::GetData(Lookup { path: "/a".into(), watch: false });
+        let mut waiting =
+            push_many(&mut calls, 3, || Request::read(&read, Consistency::Linearizable));
+        // One caller withdraws its call, and another just leaves.
+        assert!(calls.withdraw(&mut waiting[0]).is_err());
+        drop(waiting.remove(1));
+        send_all_that_fit(&mut calls);
+        for sync_and_read in [1, 2] {
+            assert!(calls.has_unanswered());
+            calls.take_answered(Xid(sync_and_read)).unwrap();
+        }
+        assert!(!calls.has_unanswered());
+        assert_eq!((calls.total_weight, calls.sent_weight), (0, 0));
     }
 
     #[test]

@@ -60,6 +60,7 @@ const MARGIN_DIVISOR: u32 = 5;
 /// The time until which the session is certain to last. A new lease is not valid until it is
 /// extended.
 #[derive(Default)]
+#[cfg_attr(test, derive(Clone, Hash))]
 pub struct Lease {
     /// When the lease lapses, or `None` while it is not valid.
     valid_until: Option<Moment>,

@@ -18,6 +18,8 @@
 //! | `pong sent=S` | the server answers a ping that was sent at second S |
 //! | `disconnect`, `expire`, `reconnect [extensions=N]` | the driver loses or finds a server |
 //! | `time S` | the clock reaches second S |
+//! | `next_deadline` | the driver asks when it must next read the clock |
+//! | `give_up_lease` | the lease is made to lapse early |
 
 use std::collections::{BTreeMap, VecDeque};
 use std::error::Error;
@@ -180,6 +182,11 @@ impl Story {
                 let now = second(command.consume_args().next_pos().ok_or("what time?")?)?;
                 self.core.advance_to(now);
             }
+            "next_deadline" => {
+                let deadline = self.core.claims.next_deadline();
+                return Ok(format!("{:?}\n", deadline.map(|at| at.since(Moment::default()))));
+            }
+            "give_up_lease" => self.core.claims.give_up_lease(),
             "close" => self.core.begin_close(),
             "expire" => self.core.expired(),
             "disconnect" => {

@@ -124,6 +124,8 @@ pub enum Bug {
     DamageCutAsTornWrite,
     /// The leader renews the lease of a session whose expiry it has just applied.
     ExpiredSessionConfirmed,
+    /// A resume shortens a session's timeout, although its client still counts on the longer one.
+    ResumeShortensTimeout,
     /// A lock is handed off while its holder's earlier requests are unanswered.
     HandOffBeforeAnswers,
     /// A lock is handed off although an earlier numbered write of its holder has not arrived.
@@ -146,6 +148,11 @@ pub enum Bug {
 #[cfg(feature = "planted-bugs")]
 static PLANTED: std::sync::OnceLock<Bug> = std::sync::OnceLock::new();
 
+#[cfg(feature = "planted-bugs")]
+thread_local! {
+    static PLANTED_IN_THREAD: std::cell::Cell<Option<Bug>> = const { std::cell::Cell::new(None) };
+}
+
 impl Bug {
     /// Switches this bug on for the whole process. Only the first call has any effect.
     #[cfg(feature = "planted-bugs")]
@@ -153,11 +160,20 @@ impl Bug {
         PLANTED.get_or_init(|| self);
     }
 
+    /// Switches this bug on for `work` alone, so that tests on other threads are not affected.
+    #[cfg(feature = "planted-bugs")]
+    pub fn plant_during<T>(self, work: impl FnOnce() -> T) -> T {
+        let outer = PLANTED_IN_THREAD.replace(Some(self));
+        let result = work();
+        PLANTED_IN_THREAD.set(outer);
+        result
+    }
+
     /// Whether the code should go wrong in this way.
     #[inline(always)]
     pub fn is_planted(self) -> bool {
         #[cfg(feature = "planted-bugs")]
-        return PLANTED.get() == Some(&self);
+        return PLANTED.get() == Some(&self) || PLANTED_IN_THREAD.get() == Some(self);
         #[cfg(not(feature = "planted-bugs"))]
         false
     }

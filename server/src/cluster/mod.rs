@@ -36,7 +36,7 @@ mod initialisation;
 pub mod membership;
 mod reaper;
 pub mod rollback;
-mod session_tracker;
+pub mod session_tracker;
 
 #[cfg(test)]
 mod duty_tests;

@@ -59,6 +59,8 @@ pub use log_store::{LogStore, LogUsage, Tail};
 pub use membership::{CAUGHT_UP_WITHIN_ENTRIES, Membership, MembershipChange};
 pub use node::{Proposed, RaftNode, TransferListener};
 pub use prober::Prober;
+#[cfg(test)]
+pub use progress::Progress;
 pub use proposer::Linger;
 pub use replay::{Replayed, replay_whole_log};
 pub use replicated::{Replicated, Succession};

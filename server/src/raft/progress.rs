@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use openraft::type_config::alias::StoredMembershipOf;
-use paddock_platform::rare_state;
+use paddock_platform::{planted_bug, rare_state};
 use serde::{Deserialize, Serialize};
 
 use super::batch::{BatchId, Origin};
@@ -34,6 +34,7 @@ impl Progress {
             // expires.
             Origin::Leader(decided_by) => {
                 rare_state!(StaleDecisionSkipped if entry.leader_id != decided_by);
+                planted_bug!(OldLeadersExpiry => return true);
                 entry.leader_id == decided_by
             }
             // Members resend freely, so a repeat must not be applied twice, and a batch must not

@@ -16,6 +16,16 @@ pub struct Succession {
     pub predecessor: Option<Leadership>,
 }
 
+impl Succession {
+    /// The succession that `entry` begins, if it is the first of its leadership. `previous` is the
+    /// entry before it.
+    pub fn begun_by(entry: LogId, previous: Option<LogId>) -> Option<Self> {
+        let leadership = entry.leader_id;
+        let predecessor = previous.map(|previous| previous.leader_id);
+        (predecessor != Some(leadership)).then_some(Self { leadership, predecessor })
+    }
+}
+
 /// This member's copy of the state, and its way to change it.
 pub struct Replicated {
     /// Only the apply loop takes the write lock.
@@ -51,9 +61,7 @@ impl Replicated {
 
     /// Notes that `entry` has been applied, right after `previous`.
     pub(super) fn note_succession(&self, previous: Option<LogId>, entry: LogId) {
-        let predecessor = previous.map(|previous| previous.leader_id);
-        if predecessor != Some(entry.leader_id) {
-            let succession = Succession { leadership: entry.leader_id, predecessor };
+        if let Some(succession) = Succession::begun_by(entry, previous) {
             *self.last_succession.lock() = Some(succession);
         }
     }

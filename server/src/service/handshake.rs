@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use paddock_platform::{planted_bug, rare_branch, rare_state};
+use paddock_platform::{rare_branch, rare_state};
 use paddock_proto::{
     ConnectRequest, ConnectResponse, Decode, Encode, ErrorCode, Extensions, Identity, Password,
     SessionId, wire,
@@ -162,17 +162,11 @@ impl Handshakes {
         connection.usage = Usage::new(peer, clock.unix_millis());
         rare_state!(UnconfirmedResume if resuming.is_some() && renewed_at.is_none());
         rare_state!(TimeoutGrown if known_timeout.is_some_and(|known| known < connection.lease.timeout()));
-        planted_bug!(GrownTimeoutLeased => let known_timeout = Some(connection.lease.timeout()));
-        // A resumed session may be about to expire, or may have been confirmed for a shorter
-        // timeout than it has now. Its lease then stays unconfirmed, which withholds the response,
-        // like any reply, until another round has confirmed the session.
         if request.session == NEW_SESSION {
             // No leader can have started this session's timeout any earlier.
             connection.lease.start_at(asked_at);
-        } else if let Some(renewed_at) = renewed_at
-            && known_timeout == Some(connection.lease.timeout())
-        {
-            connection.lease.start_at(renewed_at);
+        } else {
+            connection.lease.resume(renewed_at, known_timeout);
         }
         drop(connection);
         Ok(attached)

@@ -55,7 +55,7 @@
 //!
 //! | task | calls |
 //! |---|---|
-//! | the connection's, in its handshake | [`Lease::start_at`] |
+//! | the connection's, in its handshake | [`Lease::start_at`] or [`Lease::resume`] |
 //! | the connection's, as requests arrive | [`Lease::join_round`], then [`Lease::push_ping`] and [`Lease::is_renewal_due`] |
 //! | the one that runs the [`rounds`](super::rounds) | [`Lease::confirm`], or [`Lease::join_round`] if a round is given up |
 //! | the connection's, before it sends | [`Lease::pop_confirmed_ping`] and [`Lease::allows_replies`] |
@@ -68,8 +68,10 @@ use paddock_platform::{Moment, planted_bug};
 
 /// A member numbers its ReadIndex rounds from 1, and runs one at a time. Zero stands for no round.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(test, derive(Hash))]
 pub struct RoundNumber(pub u64);
 
+#[cfg_attr(test, derive(Clone, Hash))]
 pub struct Lease {
     timeout: Duration,
     /// The latest round that reports this session alive. It may not have begun yet.
@@ -86,6 +88,7 @@ pub struct Lease {
     pings: VecDeque<Ping>,
 }
 
+#[cfg_attr(test, derive(Clone, Hash))]
 struct Ping {
     arrived: Moment,
     /// The ReadIndex round that will answer it.
@@ -106,10 +109,24 @@ impl Lease {
         }
     }
 
-    /// Starts the lease of a session that its handshake has shown to last a whole timeout from
-    /// `renewed_at`.
+    /// Starts the lease of a new session, which lasts a whole timeout from `renewed_at`.
     pub fn start_at(&mut self, renewed_at: Moment) {
         self.renewed_at = Some(renewed_at);
+    }
+
+    /// Starts the lease of a resumed session, if the handshake's round has earned it. `renewed_at`
+    /// is when that round began, if it confirmed the session. `known_timeout` is the session's
+    /// timeout before the round.
+    ///
+    /// The session may be about to expire, or may have been confirmed for a shorter timeout than it
+    /// has after the resume. Its lease then stays unconfirmed, which withholds the handshake's
+    /// response, like any reply, until another round has confirmed the session.
+    pub fn resume(&mut self, renewed_at: Option<Moment>, known_timeout: Option<Duration>) {
+        let is_same_timeout = known_timeout == Some(self.timeout);
+        planted_bug!(GrownTimeoutLeased => let is_same_timeout = true);
+        if is_same_timeout {
+            self.renewed_at = renewed_at;
+        }
     }
 
     pub fn timeout(&self) -> Duration {
@@ -297,7 +314,10 @@ mod tests {
         let mut lease = confirmed_lease();
         renew(&mut lease, 200, 300);
         assert!(!lease.allows_replies(second(300)) && !lease.are_rounds_too_slow());
-        renew(&mut lease, 300, 321);
+        renew(&mut lease, 300, 320);
+        assert!(!lease.are_rounds_too_slow());
+        renew(&mut lease, 320, 341);
+        renew(&mut lease, 341, 362);
         assert!(lease.are_rounds_too_slow());
     }
 
@@ -317,6 +337,30 @@ mod tests {
         lease.start_at(second(0));
         assert!(lease.allows_replies(second(10)));
         assert!(!lease.allows_replies(second(11)));
+    }
+
+    #[test]
+    fn a_resume_starts_the_lease_only_if_its_round_confirmed_the_whole_timeout() {
+        let allows_replies = |renewed_at, known_timeout| {
+            let mut lease = Lease::new(TIMEOUT);
+            lease.resume(renewed_at, known_timeout);
+            lease.allows_replies(second(1))
+        };
+        assert!(allows_replies(Some(second(0)), Some(TIMEOUT)));
+        assert!(!allows_replies(Some(second(0)), Some(TIMEOUT / 2)));
+        assert!(!allows_replies(Some(second(0)), None));
+        assert!(!allows_replies(None, Some(TIMEOUT)));
+    }
+
+    #[test]
+    fn pings_are_counted_until_they_are_answered_or_abandoned() {
+        let mut lease = confirmed_lease();
+        lease.join_round(RoundNumber(2));
+        lease.push_ping(second(101));
+        lease.push_ping(second(102));
+        assert_eq!(lease.unanswered_pings(), 2);
+        lease.abandon_pings();
+        assert_eq!(lease.unanswered_pings(), 0);
     }
 
     #[test]

@@ -20,7 +20,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use paddock_platform::{Clock, Moment, planted_bug, rare_branch, rare_state};
+use paddock_platform::{Clock, Moment, rare_branch, rare_state};
 use paddock_proto::SessionId;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot, watch};
@@ -230,7 +230,6 @@ impl Rounds {
         }
         for Handshake { resuming, round_ended } in round.handshakes {
             let is_confirmed = resuming.is_some_and(|session| !unconfirmed.contains(session));
-            planted_bug!(UnconfirmedResumeLeased => let is_confirmed = true);
             rare_state!(ExpiringSessionResumed if resuming.is_some_and(|id| unconfirmed.expiring.contains(&id)));
             // The client may have left.
             round_ended.send(is_confirmed.then_some(began)).ok();

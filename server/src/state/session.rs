@@ -36,6 +36,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use paddock_platform::planted_bug;
 use paddock_proto::{ErrorCode, Identity, Password, REPLY_WINDOW_BYTES, Zxid};
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -139,6 +140,7 @@ impl Session {
         // The timeout never shrinks, because the client may still count on a lease of the old
         // length.
         self.timeout_ms = self.timeout_ms.max(timeout_ms);
+        planted_bug!(ResumeShortensTimeout => self.timeout_ms = timeout_ms);
         self.server = arrival.server;
         self.identities = arrival.identities[..].into();
     }
@@ -236,5 +238,18 @@ mod tests {
             assert!(matches!(session.check_number(2, all_bytes), Numbering::Next));
             assert_eq!(all_bytes, others_bytes);
         }
+    }
+
+    #[test]
+    fn acknowledged_replies_give_back_their_part_of_the_window_and_their_memory() {
+        const BURST: u64 = 10_000;
+        let mut all_bytes = 0;
+        let mut session = Session::new(Password::default());
+        for _ in 0..BURST {
+            session.record_reply(b"ok", &mut all_bytes);
+        }
+        session.forget_replies(BURST - 3, &mut all_bytes);
+        assert_eq!(session.reply_bytes(), 3 * (2 + REPLY_OVERHEAD_BYTES));
+        assert!(session.replies.capacity() < KEPT_REPLY_SLOTS);
     }
 }

@@ -54,11 +54,13 @@ pub fn recover(
         let problem = "it is missing";
         return Err(StorageError::LogElsewhere { path: dir.wal.path().into(), problem });
     };
+    let missing = |number| {
+        StorageError::damaged(&dir.wal.path().join(segment::name(number)), "it is missing")
+    };
     let mut previous = None;
     let (last, last_write) = loop {
         if !segments.contains(&number) {
-            let path = dir.wal.path().join(segment::name(number));
-            return Err(StorageError::damaged(&path, "it is missing"));
+            return Err(missing(number));
         }
         let contents = Contents::read(dir, number)?;
         let Replayed { last_write, is_full } = contents.replay(&mut replay)?;
@@ -80,6 +82,13 @@ pub fn recover(
         let problem =
             format!("the record at byte {offset} was synced, but is missing or fails its checksum");
         return Err(StorageError::damaged(&last.file.path, problem));
+    }
+
+    // A segment is discarded only once a record in a later one is durable. So a WAL cannot begin
+    // with a segment that was merely created ahead of its use.
+    let is_unused = last_write.is_empty() && durable_to.is_none();
+    if is_unused && previous.is_none() && number > 0 {
+        return Err(missing(number - 1));
     }
 
     // If the last segment has no records, the WAL's last write is in the segment before it.

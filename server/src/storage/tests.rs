@@ -6,13 +6,15 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use paddock_platform::Platform;
 use paddock_testkit::{DiskOperation, HookedDisk};
+use parking_lot::Mutex;
 use tempfile::TempDir;
 
 use super::folder::Folder;
 use super::record::HEADER_BYTES;
 use super::start_marker::StartMarker;
-use super::{BlockingDir, DataDir, Position, StorageError, Wal, WalThreads, segment};
+use super::{BlockingDir, DataDir, MemberId, Position, StorageError, Wal, WalThreads, segment};
 use crate::{Config, encoding};
 
 /// Once a group that begins with this record is durable, the segments before it are discarded.
@@ -39,7 +41,16 @@ impl TestWal {
     /// Opens the WAL, appends each group with one fsync, and closes it without recording a clean
     /// stop.
     async fn run(&self, groups: &[&[&str]]) -> Result<RunReport, StorageError> {
-        let config = Config::new(self.0.path());
+        self.run_on(Platform::default(), groups).await
+    }
+
+    async fn run_on(
+        &self,
+        platform: Platform,
+        groups: &[&[&str]],
+    ) -> Result<RunReport, StorageError> {
+        let mut config = Config::new(self.0.path());
+        config.platform = platform;
         let start = |name| config.platform.disk.worker(name).unwrap();
         let threads =
             WalThreads { fsync: start("fsync"), read: start("read"), segments: start("segments") };
@@ -175,6 +186,86 @@ async fn corruption_at_the_end_of_a_full_segment_is_refused() {
     let large = "x".repeat(200_000);
     let last_of_first = wal.write(&[&[&large], &["later"]]).await[0];
     wal.overwrite(last_of_first, 100, b"bad");
+    wal.assert_refused(0).await;
+}
+
+#[tokio::test]
+async fn a_segment_that_has_lost_all_its_records_is_refused_if_a_later_one_has_any() {
+    let wal = TestWal::new();
+    let large = "x".repeat(200_000);
+    let lost = wal.write(&[&[&large], &["later"]]).await[0];
+    // The end marker goes too, so nothing in this segment shows that it was fsynced.
+    wal.overwrite(lost, 0, &vec![0; lost.len as usize + HEADER_BYTES]);
+    wal.assert_refused(0).await;
+}
+
+#[tokio::test]
+async fn the_last_write_is_no_torn_write_once_a_start_has_found_it_whole() {
+    let wal = TestWal::new();
+    let last = wal.write(&[&["safe"], &["last"]]).await[1];
+    assert_eq!(wal.records().await, ["safe", "last"]);
+    wal.overwrite(last, 0, &vec![0; last.len as usize]);
+    wal.assert_refused(0).await;
+}
+
+#[test]
+fn a_log_offset_is_a_records_segment_and_then_its_end() {
+    assert_eq!(Position { segment: 2, offset: 600, len: 40 }.log_offset(), (2 << 32) + 640);
+}
+
+#[test]
+fn each_segment_has_its_own_salt_whatever_the_disks_id() {
+    for disk in [0, u64::MAX] {
+        let salt = |segment| segment::place(MemberId { server: 1, disk }, segment, 0).salt;
+        assert_ne!(salt(1), salt(2));
+    }
+}
+
+#[tokio::test]
+async fn a_start_makes_the_last_write_again_and_then_fsyncs_it() {
+    let wal = TestWal::new();
+    let last = wal.write(&[&["safe"], &["last"]]).await[1];
+    let rewrite = DiskOperation::Write { end: (last.offset + last.len).into(), growth: 0 };
+    let steps = Arc::new(Mutex::new(Vec::new()));
+    let noted = steps.clone();
+    let segment = wal.path(0);
+    let note = move |operation: DiskOperation<'_>, path: &Path| {
+        if path == segment && operation == rewrite {
+            noted.lock().push("write");
+        } else if path == segment && operation == DiskOperation::Sync {
+            noted.lock().push("fsync");
+        }
+        Ok(())
+    };
+    wal.run_on(HookedDisk::new(note).into_platform(), &[]).await.unwrap();
+    assert_eq!(*steps.lock(), ["write", "fsync"]);
+}
+
+#[tokio::test]
+async fn a_torn_write_is_erased_up_to_its_last_byte() {
+    let wal = TestWal::new();
+    let fills_a_sector = "x".repeat(512 - HEADER_BYTES - size_of::<u64>());
+    let torn = wal.write(&[&[&fills_a_sector]]).await[0];
+    wal.overwrite(torn, 0, &[0; 4]);
+    assert!(wal.records().await.is_empty());
+    let file = fs::read(wal.path(0)).unwrap();
+    assert!(file[torn.offset as usize..].iter().all(|byte| *byte == 0));
+}
+
+#[tokio::test]
+async fn a_log_that_has_lost_every_segment_is_not_taken_for_a_new_one() {
+    let wal = TestWal::new();
+    wal.write(&[&["safe"]]).await;
+    fs::remove_file(wal.path(0)).unwrap();
+    fs::remove_file(wal.path(1)).unwrap();
+    assert!(matches!(wal.run(&[]).await, Err(StorageError::LogElsewhere { .. })));
+}
+
+#[tokio::test]
+async fn a_log_that_has_only_the_segment_that_was_made_ahead_is_not_taken_for_an_empty_one() {
+    let wal = TestWal::new();
+    wal.write(&[&["safe"]]).await;
+    fs::remove_file(wal.path(0)).unwrap();
     wal.assert_refused(0).await;
 }
 

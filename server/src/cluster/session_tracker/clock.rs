@@ -13,6 +13,7 @@ use paddock_platform::Moment;
 pub const MAX_TICK_GAP: Duration = Duration::from_millis(200);
 
 #[derive(Default)]
+#[cfg_attr(test, derive(Clone, Hash))]
 pub struct ServingClock {
     last_tick: Moment,
     at_last_tick: Reading,
@@ -20,6 +21,7 @@ pub struct ServingClock {
 
 /// Nanoseconds since the clock started. A time that a predecessor measured lies before that.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(test, derive(Hash))]
 pub struct Reading(i64);
 
 impl ServingClock {

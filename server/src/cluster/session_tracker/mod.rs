@@ -45,6 +45,8 @@
 
 mod clock;
 #[cfg(test)]
+mod hashing;
+#[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -81,6 +83,7 @@ const COSTLY_WAIT: Duration = Duration::from_millis(1);
 const MAX_SESSIONS_PER_STEP: usize = 10_000;
 
 #[derive(Default)]
+#[cfg_attr(test, derive(Clone))]
 pub struct SessionTracker {
     /// The latest leadership of this member that the tracker has seen.
     leadership: Option<Leadership>,
@@ -91,6 +94,7 @@ pub struct SessionTracker {
 }
 
 #[derive(Default)]
+#[cfg_attr(test, derive(Clone))]
 struct Deadlines {
     clock: ServingClock,
     sessions: BTreeMap<SessionId, Tracked>,
@@ -110,6 +114,7 @@ struct Deadlines {
 }
 
 #[derive(Clone, Copy)]
+#[cfg_attr(test, derive(Hash))]
 struct Tracked {
     idle_since: Reading,
     examine_at: Reading,
@@ -117,6 +122,7 @@ struct Tracked {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(test, derive(Hash))]
 enum Phase {
     /// This leadership has not heard from the session, so its predecessor's idle time holds.
     Untouched,
@@ -127,6 +133,7 @@ enum Phase {
 
 /// The sessions that were reported alive, but whose leases have not been renewed.
 #[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(Clone, Hash))]
 pub struct Unconfirmed {
     /// Sessions whose expiry has been proposed, and may or may not be committed.
     pub expiring: BTreeSet<SessionId>,
@@ -136,6 +143,7 @@ pub struct Unconfirmed {
 
 impl Unconfirmed {
     pub fn contains(&self, session: SessionId) -> bool {
+        planted_bug!(UnconfirmedResumeLeased => return false);
         self.expiring.contains(&session) || self.ended.contains(&session)
     }
 }

@@ -115,6 +115,37 @@ fn a_session_is_never_confirmed_once_its_expiry_has_been_proposed() {
 }
 
 #[test]
+fn a_session_that_is_confirmed_before_a_leaders_first_tick_has_no_more_than_a_timeout() {
+    let mut leader = Leader::new();
+    leader.serve_for(400);
+    leader.term += 1;
+    assert!(leader.confirms());
+    assert_eq!(leader.millis_until_expiry(), TIMEOUT_MS);
+}
+
+#[test]
+fn a_touch_keeps_a_session_from_expiring_while_the_quorum_answers() {
+    let mut leader = Leader::new();
+    leader.serve_for(TIMEOUT_MS - TICK_MS);
+    leader.tracker.touch(&[leader.session], leader.now);
+    assert_eq!(leader.millis_until_expiry(), TIMEOUT_MS);
+}
+
+#[test]
+fn a_session_is_unconfirmed_if_it_is_expiring_or_has_ended() {
+    let [expiring, ended, alive] = [1, 2, 3].map(SessionId);
+    let unconfirmed = Unconfirmed { expiring: [expiring].into(), ended: [ended].into() };
+    assert_eq!([expiring, ended, alive].map(|id| unconfirmed.contains(id)), [true, true, false]);
+}
+
+#[test]
+fn a_session_is_not_examined_again_before_its_deadline() {
+    let leader = Leader::new();
+    let deadline = Reading::default() + Duration::from_millis(TIMEOUT_MS);
+    assert_eq!(leader.tracker.deadlines.unwrap().queue, [(deadline, leader.session)].into());
+}
+
+#[test]
 fn a_pause_shifts_a_deadline_by_its_length() {
     let mut leader = Leader::new();
     leader.serve_for(1000);
@@ -206,6 +237,30 @@ fn idle_times_that_come_late_do_not_shorten_the_successors_own_promise() {
     assert!(leader.confirms());
     leader.inherit(idle_times);
     assert_eq!(leader.millis_until_expiry(), TIMEOUT_MS);
+}
+
+#[test]
+fn the_latest_leaderships_idle_times_are_kept_in_whichever_order_they_come() {
+    for terms in [[1, 2], [2, 1]] {
+        let mut leader = Leader::new();
+        leader.become_leader_of(3);
+        for term in terms {
+            let idle_ms = vec![(leader.session, 500)];
+            leader.tracker.offer(IdleTimes { leadership: leadership(term), idle_ms });
+        }
+        assert!(!leader.expires_after(0));
+        assert_eq!(leader.millis_until_expiry(), TIMEOUT_MS - 500);
+    }
+}
+
+#[test]
+fn a_crowds_idle_times_are_taken_up_over_several_ticks() {
+    let mut leader = Leader::new();
+    leader.become_leader_of(2);
+    let ended = (1..=MAX_SESSIONS_PER_STEP as u64).map(|later| leader.session.0 + later);
+    let idle_ms = ended.map(SessionId).chain([leader.session]).map(|id| (id, 500)).collect();
+    leader.inherit(IdleTimes { leadership: leadership(1), idle_ms });
+    assert_eq!(leader.millis_until_expiry(), TIMEOUT_MS - 500);
 }
 
 #[test]

@@ -78,7 +78,7 @@ impl RaftNode {
 
         let membership = self.membership();
         let voters = membership.voters();
-        let learners = &membership.ids().collect() - &voters;
+        let learners = &BTreeSet::from_iter(membership.ids()) - &voters;
         let list = |members: &BTreeSet<MemberId>| {
             Vec::from_iter(members.iter().map(MemberId::to_string)).join(" ")
         };

@@ -141,6 +141,7 @@ pub struct IdleTimes {
 /// Tells a member that one of its clients' contenders has its turn, ahead of the commit that will
 /// show it.
 #[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(Clone, PartialEq, Hash))]
 pub struct HandOffHint {
     /// The contender's znode.
     pub path: String,

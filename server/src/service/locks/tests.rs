@@ -189,6 +189,22 @@ fn only_a_short_unbroken_run_of_queueing_writes_is_harmless() {
 }
 
 #[test]
+fn only_numbered_writes_that_join_a_queue_or_hand_off_are_queueing_writes() {
+    let node = Owned { path: "/lock/lock-0000000000".into(), czxid: Zxid(3) };
+    let contender = || create(WRITER, CreateFlags::EPHEMERAL_SEQUENTIAL);
+    for (request, number) in [
+        (numbered(5, &Write::Contend(Contend { node: contender(), permits: 1 })), Some(5)),
+        (numbered(6, &Write::HandOff(node.clone())), Some(6)),
+        (numbered(7, &Write::Create(contender())), None),
+        (Write::HandOff(node).to_bytes(), None),
+    ] {
+        let write = LockWrite::of(&request);
+        assert_eq!(write.queueing_number(), number);
+        assert_eq!(write.is_queueing(), number.is_some());
+    }
+}
+
+#[test]
 fn a_release_that_skips_or_repeats_a_number_does_not_hand_off() {
     let (scene, [holder, _]) = queue_of();
     let (releaser, mut release) = scene.release_by(&holder);
@@ -298,6 +314,7 @@ fn an_early_hint_is_kept_until_the_state_reaches_its_zxid() {
     assert!(!is_due(&hint, &scene.state));
     let mut early = EarlyHints::default();
     early.keep(hint);
+    assert!(!early.is_empty());
     assert!(early.take_due(&scene.state).is_empty());
 
     scene.open_session();
@@ -337,6 +354,7 @@ fn a_waiter_gets_its_turn_once_whether_the_hint_or_the_commit_comes_first() {
 
     assert!(waiters.hand_lock_to(second.caller, &second.path()));
     assert!(waiters.was_handed_lock(second.caller, &second.path()));
+    assert!(!waiters.was_handed_lock(third.caller, &third.path()));
     assert!(!waiters.hand_lock_to(second.caller, &second.path()));
     assert_eq!(scene.leave(&holder, &mut waiters), []);
 

@@ -17,6 +17,7 @@ use paddock_proto::path::{self, Contender};
 use crate::state::{Caller, NodeId, State, Tree, work};
 
 #[derive(Default)]
+#[cfg_attr(test, derive(Clone))]
 pub struct Waiters {
     /// The locks that have a waiter here, by their paths.
     locks: HashMap<Box<str>, Lock>,
@@ -25,6 +26,7 @@ pub struct Waiters {
 }
 
 #[derive(Default)]
+#[cfg_attr(test, derive(Clone))]
 struct Lock {
     /// The lines by their permits. No line is empty.
     lines: BTreeMap<u32, BTreeSet<Waiter>>,
@@ -35,6 +37,7 @@ struct Lock {
 
 /// Waiters are ordered by their sequence numbers.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(test, derive(Clone))]
 struct Waiter {
     number: u64,
     path: Arc<str>,

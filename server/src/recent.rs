@@ -18,6 +18,11 @@ impl RecentTimes {
         samples.sort_unstable();
         samples[1]
     }
+
+    /// The least, which a lasting change raises only with its third sample.
+    pub fn quickest(&self) -> Duration {
+        self.0.into_iter().flatten().min().unwrap_or_default()
+    }
 }
 
 #[cfg(test)]

@@ -21,6 +21,10 @@ mod network;
 mod outages;
 #[cfg(test)]
 mod own_workloads;
+#[cfg(test)]
+mod reverts;
+#[cfg(test)]
+mod scenario;
 mod scheduler;
 mod simulation;
 mod versions;

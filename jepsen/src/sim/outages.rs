@@ -7,47 +7,39 @@ use paddock_client::Client;
 use tokio::time::{Instant, sleep};
 
 use super::cluster::SimulatedCluster;
-use super::simulation::{Settings, Simulation};
-use crate::cluster::{Cluster, OPERATOR};
+use super::scenario::{self, patient_client};
+use crate::cluster::{Affliction, Cluster};
 use crate::fabric::Endpoint;
-use crate::world::World;
 
 const SIZE: usize = 3;
-const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Slows a cluster, and returns how long a write through a follower takes while `outage` runs. That
-/// is given the leader.
+/// is given the leader, and the write goes through the next member.
 fn wait_during(
+    size: usize,
     slow_down: impl Fn(&SimulatedCluster, usize),
     outage: impl AsyncFnOnce(&SimulatedCluster, usize),
 ) -> Duration {
-    let settings = Settings { seed: 1, world: World::default(), time_limit: 5 * PATIENCE };
-    let (wait, _) = Simulation::run(&settings, async |simulation| {
-        let cluster = SimulatedCluster::new(&simulation, settings.seed, SIZE);
-        join_all((0..SIZE).map(|member| cluster.start(member))).await;
-        while !cluster.all_vote().await {
-            sleep(Duration::from_millis(100)).await;
-        }
+    scenario::run(size, async |cluster| {
         let leader = cluster.leader().await.unwrap();
-        let follower = cluster.addresses()[(leader + 1) % SIZE].to_string();
-        let builder = Client::builder().platform(cluster.platform(OPERATOR));
-        let builder = builder.session_timeout(PATIENCE).deadline(PATIENCE);
-        let client = builder.connect(&follower).await.unwrap();
-
-        (0..SIZE).for_each(|member| slow_down(&cluster, member));
+        let client = patient_client(cluster, (leader + 1) % size).await;
+        (0..size).for_each(|member| slow_down(cluster, member));
         for _ in 0..10 {
             client.set("/", "the members measure how slow they are").await.unwrap();
         }
         let writing = async {
             // The outage begins first.
             sleep(Duration::from_millis(10)).await;
-            let began = Instant::now();
-            while client.set("/", "").await.is_err() {}
-            began.elapsed()
+            time_write(&client).await
         };
-        join(outage(&cluster, leader), writing).await.1
-    });
-    wait.unwrap()
+        join(outage(cluster, leader), writing).await.1
+    })
+}
+
+async fn time_write(client: &Client) -> Duration {
+    let began = Instant::now();
+    while client.set("/", "").await.is_err() {}
+    began.elapsed()
 }
 
 #[test]
@@ -55,6 +47,7 @@ fn a_write_to_a_paused_leader_takes_one_fsync_once_it_goes_on() {
     const FSYNC: Duration = Duration::from_secs(2);
     const PAUSE: Duration = Duration::from_secs(2);
     let wait = wait_during(
+        SIZE,
         |cluster, member| cluster.set_fsync_delay(member, FSYNC),
         async |cluster, leader| {
             cluster.pause(leader);
@@ -69,6 +62,7 @@ fn a_write_to_a_paused_leader_takes_one_fsync_once_it_goes_on() {
 fn a_restart_of_far_members_takes_twelve_round_trips_at_most() {
     const ROUND_TRIP: Duration = Duration::from_millis(300);
     let wait = wait_during(
+        SIZE,
         |cluster, member| {
             for peer in 0..SIZE {
                 let direction = (Endpoint::Member(member), Endpoint::Member(peer));
@@ -81,4 +75,43 @@ fn a_restart_of_far_members_takes_twelve_round_trips_at_most() {
         },
     );
     assert!((4 * ROUND_TRIP..12 * ROUND_TRIP).contains(&wait), "{wait:?}");
+}
+
+#[test]
+fn a_leader_whose_quorum_needs_a_hung_disk_gives_way_to_a_sound_majority() {
+    let wait = wait_during(
+        5,
+        |_, _| {},
+        async |cluster, leader| {
+            // The next member is a bridge between the leader and the last two.
+            let [_, hung, third, fourth] = [1, 2, 3, 4].map(|offset| (leader + offset) % 5);
+            cluster.afflict(hung, Affliction::StalledSyncs);
+            for near in [leader, hung].map(Endpoint::Member) {
+                for far in [third, fourth].map(Endpoint::Member) {
+                    cluster.fabric().link((near, far)).gate.shut();
+                    cluster.fabric().link((far, near)).gate.shut();
+                }
+            }
+        },
+    );
+    assert!(wait < Duration::from_secs(5), "{wait:?}");
+}
+
+#[test]
+fn disks_that_are_quick_again_do_not_hold_back_an_election() {
+    let wait = scenario::run(SIZE, async |cluster| {
+        let leader = cluster.leader().await.unwrap();
+        let client = patient_client(cluster, (leader + 1) % SIZE).await;
+        for (fsync, writes) in [(Duration::from_millis(2500), 3), (Duration::ZERO, 1)] {
+            (0..SIZE).for_each(|member| cluster.set_fsync_delay(member, fsync));
+            for _ in 0..writes {
+                client.set("/", "").await.unwrap();
+            }
+            // The member that the last write did not need finishes its fsync.
+            sleep(2 * fsync + Duration::from_millis(100)).await;
+        }
+        cluster.pause(leader);
+        time_write(&client).await
+    });
+    assert!(wait < Duration::from_secs(2), "{wait:?}");
 }

@@ -5,9 +5,9 @@
 //! election is held. Only lease-based reads would, and Paddock has none: every ReadIndex asks a
 //! quorum.
 //!
-//! A leader never steps down by itself. If it has lost its quorum or its disk hangs, its heartbeats
-//! say that it cannot lead, and its followers then replace it as if it were silent. If they cannot,
-//! it is still there when the trouble ends.
+//! A leader never steps down by itself. If it has lost its quorum, or a disk that it needs hangs,
+//! its heartbeats say that it cannot lead, and its followers then replace it as if it were silent.
+//! If they cannot, it is still there when the trouble ends.
 
 use std::convert::Infallible;
 use std::io;
@@ -126,7 +126,17 @@ impl Elections {
     fn is_fit_to_lead(&self) -> bool {
         let has_quorum = self.node.leadership_with_quorum().is_some();
         let is_in_grace = Instant::now() < self.deadline() + QUORUM_GRACE;
-        (has_quorum || is_in_grace) && !self.node.timing.is_disk_hung()
+        (has_quorum || is_in_grace) && !self.needs_hung_disk()
+    }
+
+    /// A follower whose disk hangs still answers heartbeats, so it can keep up a quorum that commits
+    /// nothing. Members that this leader cannot reach may have a better one.
+    fn needs_hung_disk(&self) -> bool {
+        let timing = &self.node.timing;
+        let membership = self.node.membership();
+        let answers = |voter| membership.is_in_touch(voter);
+        let can_commit = |voter| answers(voter) && !timing.has_hung_disk(voter);
+        timing.is_disk_hung() || membership.is_quorum(answers) && !membership.is_quorum(can_commit)
     }
 
     fn deadline(&self) -> Instant {

@@ -80,7 +80,7 @@ impl Inbound {
     }
 
     pub async fn probe(&self, link: &mut Link) -> io::Result<()> {
-        link.sender.send(&self.peers.timing.typical_fsync_time()).await
+        link.sender.send(&self.peers.timing.disk_report()).await
     }
 
     pub async fn install_snapshot(
@@ -92,7 +92,10 @@ impl Inbound {
         let (snapshot, _only_one) = self.peers.files.receive(link).await?;
         let snapshot = Snapshot { meta, snapshot };
         let installed = self.node.raft.install_full_snapshot(vote, snapshot).await;
-        link.sender.send(&installed.map_err(io::Error::other)?).await
+        let answer = installed.map_err(io::Error::other)?;
+        // The leader counts on the snapshot from now on, so its loss must show as a rollback.
+        self.log.advance_watermark().await?;
+        link.sender.send(&answer).await
     }
 
     pub async fn send_bootstrap_snapshot(&self, link: &mut Link) -> io::Result<()> {

@@ -84,6 +84,12 @@ impl Membership {
         member == self.own_id || self.replication.in_touch.contains(&member)
     }
 
+    /// Whether the members that `counts` picks are a majority of each set of voters.
+    pub fn is_quorum(&self, counts: impl Fn(MemberId) -> bool) -> bool {
+        let count = |voters: &BTreeSet<_>| voters.iter().filter(|voter| counts(**voter)).count();
+        self.voter_sets.iter().all(|voters| count(voters) > voters.len() / 2)
+    }
+
     /// How many of the leader's entries the member lacks.
     pub fn lag(&self, member: MemberId) -> u64 {
         let matched = self.replication.matched_lengths.get(&member).copied().unwrap_or(0);

@@ -66,9 +66,7 @@ async fn keep_probing(peers: Arc<Peers>, member: MemberId) {
 
 async fn measure(peers: &Peers, member: MemberId) {
     match peers.probe(member).await {
-        Ok(Probe { round_trip, fsync_time }) => {
-            peers.timing.record_probe(member, round_trip, fsync_time);
-        }
+        Ok(Probe { round_trip, disk }) => peers.timing.record_probe(member, round_trip, disk),
         Err(_) => peers.timing.forget(member),
     }
 }

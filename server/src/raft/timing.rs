@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use paddock_platform::planted_bug;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use crate::recent::RecentTimes;
 use crate::storage::{FsyncTimer, MemberId};
@@ -45,8 +46,14 @@ pub struct Timing {
 #[derive(Clone, Copy, Default)]
 struct Measured {
     round_trips: RecentTimes,
-    /// What the member has said of its own disk.
+    disk: DiskReport,
+}
+
+/// What a member says of its own disk.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct DiskReport {
     fsync_time: Duration,
+    is_hung: bool,
 }
 
 /// The measurements.
@@ -57,16 +64,32 @@ impl Timing {
 
     /// How long this member's recent fsyncs have taken, or the present one if that is longer.
     pub fn fsync_time(&self) -> Duration {
-        self.fsyncs.typical().max(self.fsyncs.running_for())
+        self.typical_fsync_time().max(self.fsyncs.running_for())
     }
 
     /// The recent fsyncs alone. A hang says nothing of how long later work will take.
     pub fn typical_fsync_time(&self) -> Duration {
-        self.fsyncs.typical()
+        self.fsyncs.recent().typical()
     }
 
     pub fn is_disk_hung(&self) -> bool {
         self.fsyncs.running_for() > HUNG_AFTER
+    }
+
+    pub(super) fn disk_report(&self) -> DiskReport {
+        DiskReport { fsync_time: self.typical_fsync_time(), is_hung: self.is_disk_hung() }
+    }
+
+    /// Whether another member has said that its disk hangs.
+    pub(super) fn has_hung_disk(&self, member: MemberId) -> bool {
+        self.disk_of(member).is_some_and(|disk| disk.is_hung)
+    }
+
+    fn disk_of(&self, member: MemberId) -> Option<DiskReport> {
+        if member == self.own_id {
+            return Some(self.disk_report());
+        }
+        self.others.lock().get(&member).map(|measured| measured.disk)
     }
 
     /// The recent round trip to another member, unless it does not answer.
@@ -76,14 +99,13 @@ impl Timing {
 
     /// How long another member's fsync may hold it up.
     pub(super) fn fsync_wait_of(&self, member: MemberId) -> Duration {
-        let fsync_time = self.others.lock().get(&member).map(|other| other.fsync_time);
-        FSYNCS_PER_COMMIT * fsync_time.unwrap_or_default().min(LONGEST_FSYNC)
+        FSYNCS_PER_COMMIT * self.disk_of(member).unwrap_or_default().fsync_time.min(LONGEST_FSYNC)
     }
 
     /// Whether another member's fsync takes longer than a round trip to it.
     pub(super) fn is_disk_slower_than_link(&self, member: MemberId) -> bool {
         let others = self.others.lock();
-        others.get(&member).is_some_and(|other| other.fsync_time > other.round_trips.typical())
+        others.get(&member).is_some_and(|other| other.disk.fsync_time > other.round_trips.typical())
     }
 
     /// The limit on a request that waits for no disk, and for one further exchange at most.
@@ -96,16 +118,11 @@ impl Timing {
         self.fsyncs.record(time);
     }
 
-    pub(super) fn record_probe(
-        &self,
-        member: MemberId,
-        round_trip: Duration,
-        fsync_time: Duration,
-    ) {
+    pub(super) fn record_probe(&self, member: MemberId, round_trip: Duration, disk: DiskReport) {
         let mut others = self.others.lock();
         let measured = others.entry(member).or_default();
         measured.round_trips.record(round_trip);
-        measured.fsync_time = fsync_time;
+        measured.disk = disk;
     }
 
     pub(super) fn forget(&self, member: MemberId) {
@@ -129,8 +146,12 @@ impl Timing {
     /// An election, if all disks were like this member's. Each voter judges by its own disk, and an
     /// election needs a majority's consent, so one slow voter holds back only an election that
     /// needs it.
+    ///
+    /// One quick fsync among the last few shows that the disk can be quick. A member without a
+    /// leader has nothing to fsync, so it would not notice that its slow spell has ended.
     pub fn election_time(&self) -> Duration {
-        self.time_for(FSYNCS_PER_ELECTION, self.fsync_time())
+        let fsync_time = self.fsyncs.recent().quickest().max(self.fsyncs.running_for());
+        self.time_for(FSYNCS_PER_ELECTION, fsync_time)
     }
 
     /// An election that needs the slowest voter.
@@ -152,12 +173,7 @@ impl Timing {
 
     /// The fsync times of the voters that answer, from the quickest up.
     fn voters_fsync_times(&self) -> Vec<Duration> {
-        let fsync_time_of = |voter: &MemberId| {
-            if *voter == self.own_id {
-                return Some(self.typical_fsync_time());
-            }
-            self.others.lock().get(voter).map(|measured| measured.fsync_time)
-        };
+        let fsync_time_of = |voter: &MemberId| Some(self.disk_of(*voter)?.fsync_time);
         let mut times = Vec::from_iter(self.voters.lock().iter().filter_map(fsync_time_of));
         times.sort_unstable();
         times

@@ -18,8 +18,8 @@ pub type SeenWatermarks = BTreeMap<MemberId, Watermark>;
 
 pub struct Watermarks {
     dir: Arc<DataDir>,
-    /// The end of Raft's last durable record. Checkpoints do not count: each would move this
-    /// member's watermark, which would make the others write a checkpoint too, and so on for ever.
+    /// The end of Raft's last durable record. Periodic checkpoints do not count: each would move
+    /// this watermark, which would make the others write a checkpoint too, and so on for ever.
     log_offset: AtomicU64,
     seen: Mutex<SeenWatermarks>,
 }

@@ -43,8 +43,8 @@ impl FsyncTimer {
     }
 
     /// How long recent fsyncs have taken.
-    pub fn typical(&self) -> Duration {
-        self.times.lock().finished.typical()
+    pub fn recent(&self) -> RecentTimes {
+        self.times.lock().finished
     }
 
     /// How long the present fsync has taken so far, or zero if there is none.

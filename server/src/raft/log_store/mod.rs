@@ -152,6 +152,11 @@ impl LogStore {
         Ok(())
     }
 
+    /// Moves the watermark past something that has become durable outside the WAL.
+    pub(super) async fn advance_watermark(&self) -> io::Result<()> {
+        self.record_durably(Record::Checkpoint(self.watermarks.seen())).await
+    }
+
     pub(super) fn vote(&self) -> Option<Vote> {
         self.index.lock().vote
     }

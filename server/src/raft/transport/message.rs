@@ -123,7 +123,7 @@ pub enum Request {
     /// An operator's order for the leader, and the version of the membership under which it was
     /// taken.
     Manage(Order, Option<LogId>),
-    /// The callee answers at once, with the time that its fsyncs take.
+    /// The callee answers at once, with a report on its disk.
     Probe,
     /// A leader sends these to its successor. The answer is empty.
     IdleTimes(IdleTimes),

@@ -17,13 +17,12 @@ use super::link::{Link, PROGRESS_WITHIN, within};
 use super::message::{Introduction, Request};
 use super::rollback_guard::RollbackGuard;
 use crate::ServerId;
-use crate::raft::timing::Timing;
+use crate::raft::timing::{DiskReport, Timing};
 use crate::storage::{AsyncDir, MemberId, OpenFile};
 
 pub struct Probe {
     pub round_trip: Duration,
-    /// What the member has said of its own disk.
-    pub fsync_time: Duration,
+    pub disk: DiskReport,
 }
 
 pub struct Peers {
@@ -117,8 +116,8 @@ impl Peers {
             None => self.open_link(member).await?,
         };
         let sent_at = Instant::now();
-        let fsync_time = self.exchange(member, link, &Request::Probe, PROGRESS_WITHIN).await?;
-        Ok(Probe { round_trip: sent_at.elapsed(), fsync_time })
+        let disk = self.exchange(member, link, &Request::Probe, PROGRESS_WITHIN).await?;
+        Ok(Probe { round_trip: sent_at.elapsed(), disk })
     }
 
     pub async fn fetch_bootstrap_snapshot(&self, holder: MemberId) -> io::Result<OpenFile> {

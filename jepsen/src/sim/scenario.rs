@@ -1,0 +1,40 @@
+//! Runs a test's own script against a simulated cluster, without workloads or a nemesis.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use paddock_client::Client;
+use tokio::time::sleep;
+
+use super::cluster::SimulatedCluster;
+use super::simulation::{Settings, Simulation};
+use crate::cluster::{Cluster, OPERATOR};
+use crate::world::World;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Runs `script` once all members vote. It panics if any task does, or if the script never ends.
+pub fn run<T>(size: usize, script: impl AsyncFnOnce(&SimulatedCluster) -> T) -> T {
+    // With this seed, every member runs the new build.
+    let settings = Settings { seed: 1, world: World::default(), time_limit: 5 * PATIENCE };
+    let (result, _) = Simulation::run(&settings, async |simulation| {
+        let cluster = SimulatedCluster::new(&simulation, settings.seed, size);
+        join_all((0..size).map(|member| cluster.start(member))).await;
+        until(async || cluster.all_vote().await).await;
+        script(&cluster).await
+    });
+    result.unwrap()
+}
+
+/// A client of one member, whose session and calls outlast any outage.
+pub async fn patient_client(cluster: &SimulatedCluster, member: usize) -> Client {
+    let builder = Client::builder().platform(cluster.platform(OPERATOR));
+    let builder = builder.session_timeout(PATIENCE).deadline(PATIENCE);
+    builder.connect(&cluster.addresses()[member].to_string()).await.unwrap()
+}
+
+pub async fn until(condition: impl AsyncFn() -> bool) {
+    while !condition().await {
+        sleep(Duration::from_millis(100)).await;
+    }
+}

@@ -28,6 +28,10 @@ const FIRST_RESEND_AFTER: Duration = Duration::from_millis(200);
 /// repeats.
 const MAX_RESEND_AFTER: Duration = Duration::from_secs(3);
 
+/// A member's pause makes its round trips look long for a moment, so a long wait is worked out anew
+/// this often.
+const MEASURE_AGAIN_AFTER: Duration = Duration::from_millis(500);
+
 const REDIAL_AFTER: Duration = Duration::from_millis(50);
 
 pub struct Forwarder {
@@ -108,7 +112,7 @@ impl ResendTimer {
     /// Returns once one batch has stayed the oldest for a whole wait.
     async fn until_stuck(&mut self, proposer: &Proposer, timing: &Timing) {
         loop {
-            sleep(self.wait + timing.commit_time()).await;
+            self.wait_once(timing).await;
             let oldest = proposer.oldest_unapplied();
             if oldest.is_some() && oldest == self.oldest {
                 self.wait = (self.wait * 2).min(MAX_RESEND_AFTER);
@@ -116,5 +120,46 @@ impl ResendTimer {
             }
             *self = Self { oldest, wait: FIRST_RESEND_AFTER };
         }
+    }
+
+    async fn wait_once(&self, timing: &Timing) {
+        let began = Instant::now();
+        let end = || began + self.wait + timing.commit_time();
+        while end() > Instant::now() + MEASURE_AGAIN_AFTER {
+            sleep(MEASURE_AGAIN_AFTER).await;
+        }
+        sleep_until(end()).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use paddock_platform::Platform;
+
+    use super::*;
+    use crate::raft::timing::DiskReport;
+    use crate::state::Command;
+    use crate::storage::{FsyncTimer, MemberId};
+
+    #[tokio::test(start_paused = true)]
+    async fn a_resend_does_not_wait_for_a_round_trip_that_has_become_short_again() {
+        let [own, other] = [1, 2].map(|server| MemberId { server, disk: 0 });
+        let timing = Timing::new(own, Arc::new(FsyncTimer::new(Platform::default().clock)));
+        timing.set_voters([own, other].into());
+        timing.record_probe(other, Duration::from_secs(5), DiskReport::default());
+        let proposer = Proposer::new(own, 1);
+        proposer.submit(&Command::HashState(0));
+        proposer.next_unsent().await;
+
+        let began = Instant::now();
+        let mut timer = ResendTimer::default();
+        let probes = async {
+            for _ in 0..2 {
+                sleep(Duration::from_millis(400)).await;
+                timing.record_probe(other, Duration::ZERO, DiskReport::default());
+            }
+        };
+        tokio::join!(timer.until_stuck(&proposer, &timing), probes);
+        assert_eq!(began.elapsed(), 2 * MEASURE_AGAIN_AFTER + FIRST_RESEND_AFTER);
     }
 }

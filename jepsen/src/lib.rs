@@ -72,6 +72,7 @@ mod analysis;
 mod checkers;
 mod cluster;
 mod commands;
+mod convergence;
 mod external;
 mod fabric;
 mod history;

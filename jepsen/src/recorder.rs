@@ -20,6 +20,7 @@ pub struct Recorder {
     began: Instant,
     events: RefCell<Vec<Event>>,
     is_running: Cell<bool>,
+    wants_faults: Cell<bool>,
     /// Only a simulation has one.
     pub observer: Option<Rc<Observer>>,
 }
@@ -30,6 +31,7 @@ impl Recorder {
             began: Instant::now(),
             events: RefCell::default(),
             is_running: Cell::new(true),
+            wants_faults: Cell::new(true),
             observer: None,
         }
     }
@@ -55,7 +57,16 @@ impl Recorder {
         self.events.take()
     }
 
-    /// Whether processes should begin new operations and faults.
+    /// Whether the nemesis should begin new faults.
+    pub fn wants_faults(&self) -> bool {
+        self.is_running() && self.wants_faults.get()
+    }
+
+    pub fn stop_faults(&self) {
+        self.wants_faults.set(false);
+    }
+
+    /// Whether processes should begin new operations.
     pub fn is_running(&self) -> bool {
         self.is_running.get()
     }

@@ -13,7 +13,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::{OptionFuture, join_all};
+use futures_util::future::{OptionFuture, join, join_all};
 use paddock_platform::{Gate, Platform};
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
@@ -21,7 +21,8 @@ use strum::VariantArray;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use crate::cluster::{AdminReply, AdminRequest, Cluster, server_id};
+use crate::cluster::{AdminRequest, Cluster, server_id};
+use crate::convergence;
 use crate::fabric::Endpoint;
 use crate::history::{self, Event, EventType, NEMESIS, SERVICE};
 use crate::nemesis::{ClientHandle, Lane, Monitor, Nemesis};
@@ -32,8 +33,6 @@ use crate::recorder::Recorder;
 use crate::timing::{MAX_STRETCH, PATIENCE, RECOVERY_LIMIT, USUAL_SESSION_TIMEOUT};
 use crate::verdict::{NamedVerdict, Verdict, no_verdict, violation};
 use crate::workloads::{Drill, PROBES, RESTORE, Workload};
-
-const STATE_HASH_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A run goes on past its time while a workload has fewer successful operations than this.
 const WANTED_SUCCESSES: usize = 20;
@@ -61,7 +60,14 @@ pub async fn run(cluster: &impl Cluster, plan: &Plan, recorder: Rc<Recorder>) ->
     let has_drill = plan.workloads.iter().any(|workload| workload.name == RESTORE.name);
     let mut drill = has_drill.then(|| Drill::new(|| factory.create(RESTORE.name, 0)));
     let backups = OptionFuture::from(drill.as_mut().map(Drill::take_backups));
-    tokio::join!(biased; inject_faults(&mut factory, clients), backups);
+    let mut hashes_so_far = Ok(());
+    tokio::select! {
+        biased;
+        _ = join(inject_faults(&mut factory, clients), backups) => {}
+        never = convergence::keep_comparing(cluster, &mut hashes_so_far), if plan.runs_paddock() => {
+            match never {}
+        }
+    }
 
     let final_phases = plan.workloads.iter().map(|workload| {
         let process = factory.create(workload.name, 0);
@@ -84,7 +90,7 @@ pub async fn run(cluster: &impl Cluster, plan: &Plan, recorder: Rc<Recorder>) ->
     };
     let mut verdicts = vec![NamedVerdict { name: "recovery", verdict }];
     if plan.runs_paddock() {
-        let verdict = check_state_hashes(cluster).await;
+        let verdict = hashes_so_far.and(convergence::check(cluster).await);
         verdicts.push(NamedVerdict { name: "digests", verdict });
         verdicts.push(NamedVerdict { name: "readiness", verdict: check_all_ready(cluster).await });
     }
@@ -153,6 +159,9 @@ async fn keep_time(plan: &Plan, recorder: &Recorder) {
         && recorder.now().time() < MAX_STRETCH * plan.time
         && !plan.workloads.iter().all(has_done_enough)
     {
+        if recorder.now().time() >= MAX_STRETCH * plan.time / 2 {
+            recorder.stop_faults();
+        }
         sleep(plan.time / 10).await;
     }
     recorder.stop_running();
@@ -227,30 +236,4 @@ async fn check_all_ready(cluster: &impl Cluster) -> Verdict {
         }
     }
     Ok(())
-}
-
-/// Checks that the members converge: they must reach the same zxid, and have the same state there.
-async fn check_state_hashes(cluster: &impl Cluster) -> Verdict {
-    match timeout(RECOVERY_LIMIT, state_hashes_at_one_zxid(cluster)).await {
-        Ok(hashes) if hashes.iter().all(|hash| *hash == hashes[0]) => Ok(()),
-        Ok(hashes) => violation(format!("the members' states differ: {hashes:?}"), []),
-        Err(_) => violation("the members never came to the same zxid", []),
-    }
-}
-
-async fn state_hashes_at_one_zxid(cluster: &impl Cluster) -> Vec<Option<AdminReply>> {
-    let zxid = |reply: &Option<AdminReply>| match reply {
-        Some(AdminReply::StateHash { zxid, .. }) => Some(*zxid),
-        _ => None,
-    };
-    loop {
-        let requests =
-            (0..cluster.size()).map(|member| cluster.admin(member, AdminRequest::StateHash));
-        let replies = join_all(requests).await;
-        let first_zxid = zxid(&replies[0]);
-        if first_zxid.is_some() && replies.iter().all(|reply| zxid(reply) == first_zxid) {
-            return replies;
-        }
-        sleep(STATE_HASH_POLL_INTERVAL).await;
-    }
 }

@@ -20,7 +20,8 @@ pub const MAX_CLOCK_DRIFT: f64 = 0.08;
 /// Once the faults have stopped, all work must finish within this time.
 pub const RECOVERY_LIMIT: Duration = Duration::from_secs(60);
 
-/// A run in which little succeeds goes on for up to this many times its planned time.
+/// A run in which little succeeds goes on for up to this many times its planned time. The
+/// second half of that has no new faults.
 pub const MAX_STRETCH: u32 = 10;
 
 /// Roughly how long a request takes in simulation. A wait of up to this long races with a reply.

@@ -157,6 +157,7 @@ fn draw_limit(rng: &mut SmallRng, limit: SmallLimit) -> Option<(SmallLimit, u32)
         SmallLimit::LogHeadroomBytes => [8 << 10, 64 << 10],
         SmallLimit::LogCacheBytes => [0, 4 << 10],
         SmallLimit::LogReadBytes => [1 << 10, 16 << 10],
+        SmallLimit::LongQueue => [1, 2],
     };
     rng.random_ratio(2, 5).then(|| (limit, pick(rng, &choices)))
 }

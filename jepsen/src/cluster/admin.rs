@@ -20,6 +20,8 @@ pub enum AdminRequest {
     HandOver,
     Remove(usize),
     Add(usize),
+    AddObserver(usize),
+    Promote(usize),
     /// Asks whether the membership has this size, and all its members vote and answer.
     SeesAllVote(usize),
     /// Asks whether the member is ready, by the very check that answers `/readyz`.
@@ -53,9 +55,14 @@ impl AdminRequest {
                 return change_membership(server, remove, ("is not a member", AdminReply::Yes))
                     .await;
             }
-            Self::Add(member) => {
-                let add =
-                    Order::Add { server: server_id(member), address: None, is_observer: false };
+            Self::Promote(member) => {
+                let promote = Order::Promote(server_id(member));
+                return change_membership(server, promote, ("not an observer", AdminReply::Yes))
+                    .await;
+            }
+            Self::Add(member) | Self::AddObserver(member) => {
+                let is_observer = matches!(self, Self::AddObserver(_));
+                let add = Order::Add { server: server_id(member), address: None, is_observer };
                 return change_membership(server, add, ("upgrade it", AdminReply::TooOld)).await;
             }
             Self::SeesAllVote(size) => {

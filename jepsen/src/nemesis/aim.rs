@@ -59,11 +59,11 @@ fn draw_kind(process: &Process, kinds: &[FaultKind], aims: bool) -> FaultKind {
     choices[process.random_index(choices.len())]
 }
 
-/// Allows rare branches and small limits until the run's time is up. They pause while service is
+/// Allows rare branches and small limits for as long as faults begin. They pause while service is
 /// overdue, since a cluster that keeps dropping its proposals can promise no bound.
 pub async fn allow_branches<C: Cluster>(process: &Process, monitor: &Monitor<'_, C>) {
     let Some(observer) = &process.recorder.observer else { return };
-    while process.recorder.is_running() {
+    while process.recorder.wants_faults() {
         observer.allow_branches(true);
         sleep(CHECK_SERVICE_EVERY).await;
         observer.allow_branches(false);

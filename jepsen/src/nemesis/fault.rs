@@ -24,10 +24,12 @@ pub enum Fault {
         is_wiped: bool,
     },
     Tamper(usize, Tampering),
-    /// The member is removed and later added again, with its old disk or an empty one.
+    /// The member is removed and later added again, with its old disk or an empty one. It may be an
+    /// observer for a while before it gets its vote.
     Remove {
         member: usize,
         is_wiped: bool,
+        observes: bool,
     },
     Pause(usize),
     /// The member is given an admin request.
@@ -86,9 +88,10 @@ impl Fault {
                 let stop = if after_clean_stop { "stop" } else { "kill" };
                 format!("{stop} {}, and flip a bit on its disk", server(member))
             }
-            Self::Remove { member, is_wiped } => {
+            Self::Remove { member, is_wiped, observes } => {
                 let disk = if is_wiped { "an empty" } else { "its old" };
-                format!("remove {}, and add it again with {disk} disk", server(member))
+                let role = if observes { ", first as an observer" } else { "" };
+                format!("remove {}, and add it again with {disk} disk{role}", server(member))
             }
             Self::Pause(member) => format!("freeze {}", server(member)),
             Self::Order(member, request) => describe_order(server(member), request),

@@ -87,7 +87,11 @@ pub async fn fault(
         FaultKind::Operator => Fault::Operate(draw_steps(process, &member_order)),
         FaultKind::ChangeBuild if cluster.runs_old_build(victim) => Fault::Upgrade(victim),
         FaultKind::ChangeBuild => Fault::Downgrade { member: victim, is_wiped: process.one_in(3) },
-        FaultKind::RemoveMember => Fault::Remove { member: victim, is_wiped: process.one_in(2) },
+        FaultKind::RemoveMember => Fault::Remove {
+            member: victim,
+            is_wiped: process.one_in(2),
+            observes: process.one_in(2),
+        },
         FaultKind::RevertDisk => Fault::Tamper(victim, Tampering::Revert),
         FaultKind::FlipBit => {
             // After a crash, only another member can tell a corrupt last write from a torn one.

@@ -65,9 +65,9 @@ impl<C: Cluster> Injector<'_, '_, C> {
             }
             Fault::Downgrade { member, is_wiped } => self.downgrade(member, is_wiped).await,
             Fault::Tamper(member, tampering) => self.tamper(member, tampering).await,
-            Fault::Remove { member, is_wiped } => {
+            Fault::Remove { member, is_wiped, observes } => {
                 let disk = if is_wiped { DiskOnReturn::Empty } else { DiskOnReturn::Kept };
-                self.remove_and_add(member, disk).await
+                self.remove_and_add(member, disk, observes).await
             }
             Fault::Pause(member) => {
                 self.cluster.pause(member);
@@ -187,7 +187,7 @@ impl<C: Cluster> Injector<'_, '_, C> {
         self.cluster.start(member).await;
     }
 
-    async fn remove_and_add(&self, member: usize, disk: DiskOnReturn) -> bool {
+    async fn remove_and_add(&self, member: usize, disk: DiskOnReturn, observes: bool) -> bool {
         if !self.can_lose_a_disk().await {
             return false;
         }
@@ -196,6 +196,10 @@ impl<C: Cluster> Injector<'_, '_, C> {
         match disk {
             DiskOnReturn::Kept => self.let_fault_last().await,
             DiskOnReturn::Empty => self.wipe(member, self.duration).await,
+        }
+        if observes && self.cluster.ask(random_member(), AdminRequest::AddObserver(member)).await {
+            self.let_fault_last().await;
+            self.cluster.ask_until_yes(random_member, AdminRequest::Promote(member)).await;
         }
         // The member is added even if its removal seemed to fail, because that may only have been
         // late.

@@ -70,7 +70,7 @@ impl<C: Cluster> Nemesis<'_, C> {
         let mut number = 1;
         self.begin_draws(process, lane, number);
         let mut quiet_time = generator::first_quiet_time(lane, process);
-        while process.recorder.is_running() {
+        while process.recorder.wants_faults() {
             let (kind, aim) = aim::next_strike(process, &kinds, quiet_time).await;
             let fault_time = self.inject_one(FaultId { kind, number }, aim, process, locks).await;
             number += 1;

@@ -10,6 +10,7 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::join_all;
 use paddock_client::{Client, LockGuard};
 use tokio::time::timeout;
 
@@ -47,7 +48,7 @@ async fn run(process: &Process) {
     }
 }
 
-/// Releases either during the increment, or during a read that follows it.
+/// Releases during the increment, during a read that follows it, or while it joins other queues.
 async fn increment_and_release(process: &Process, client: &Client, guard: LockGuard) {
     let counter = process.path(COUNTER);
     let fenced_client = guard.client();
@@ -67,6 +68,13 @@ async fn increment_and_release(process: &Process, client: &Client, guard: LockGu
     let is_written = result.is_ok();
     invocation.complete(result.map(drop));
     if !is_written || !guard.is_held() {
+        return;
+    }
+
+    if process.one_in(3) {
+        let others = ["second", "third"].map(|name| client.fair_lock(&process.path(name)));
+        let waits = others.iter().map(|lock| lock.lock_within(ROUND_TRIP));
+        release_during(process, guard, join_all(waits)).await;
         return;
     }
 

@@ -59,7 +59,8 @@ pub fn generate_times(process: &Process) -> (Duration, Duration) {
     (max_wait, process.random_time(max_hold_time))
 }
 
-/// Performs an `acquire`. It counts as a grant only if the guard says "held" at least once.
+/// Performs an `acquire`, which is a `try_lock` if it may not wait at all. It counts as a grant only
+/// if the guard says "held" at least once.
 pub async fn acquire(
     process: &Process,
     lock: &Lock,
@@ -67,7 +68,12 @@ pub async fn acquire(
     max_wait: Duration,
 ) -> Option<LockGuard> {
     let invocation = process.invoke("acquire", NO_KEY, request);
-    let result = lock.lock_within(max_wait).await.and_then(|guard| {
+    let result = if max_wait.is_zero() {
+        lock.try_lock().await.and_then(|guard| guard.ok_or(LockError::TimedOut))
+    } else {
+        lock.lock_within(max_wait).await
+    };
+    let result = result.and_then(|guard| {
         guard.renew()?;
         Ok(guard)
     });
@@ -109,6 +115,27 @@ pub async fn hold(process: &Process, guard: &LockGuard, access: Access, time: Du
         let result = client.set(&counter, (count + 1).to_string()).await;
         invocation.complete(result.map(drop));
     }
+}
+
+/// Performs a `hold` whose work never asks the guard, and so releases the lock. The work counts as
+/// protected to its end if `run` succeeds, and in any case for the `time_left` of its beginning.
+pub async fn hold_by_run(process: &Process, guard: LockGuard, shared: bool, time: Duration) {
+    let mut until = process.recorder.now();
+    let invocation = process.invoke("hold", NO_KEY, guard.fencing_token());
+    let promised_end = Instant::now() + guard.time_left();
+    let work = async |_: &LockGuard| {
+        let end = Instant::now() + time;
+        while Instant::now() < end {
+            sleep(GUARD_POLL_INTERVAL.min(time)).await;
+            let point = process.recorder.now();
+            if Instant::now() < promised_end {
+                until = point;
+            }
+        }
+        process.recorder.now()
+    };
+    let work_end = guard.run(work).await;
+    invocation.ok(Belief { until: work_end.unwrap_or(until), shared, loss: None });
 }
 
 /// Keeps asking a guard whether its lock is still held, for `time` or until it is not. The caller

@@ -6,7 +6,8 @@ use std::time::Duration;
 use paddock_client::{Client, Lock};
 
 use super::holder::{
-    Access, LOCK, acquire, ensure_counter, final_read, generate_times, hold, own_znodes,
+    Access, LOCK, acquire, ensure_counter, final_read, generate_times, hold, hold_by_run,
+    own_znodes,
 };
 use super::workload::{Category, Workload};
 use crate::checkers::lock::{Request, check};
@@ -97,6 +98,7 @@ async fn run(process: &Process, recipe: Recipe) {
     }
     let invocation = process.invoke("leftovers", NO_KEY, ());
     invocation.ok(own_znodes(&client, &path).await);
+    client.close().await.ok();
 }
 
 fn generate(process: &Process, recipe: Recipe) -> Op {
@@ -107,6 +109,7 @@ fn generate(process: &Process, recipe: Recipe) -> Op {
     let shared = recipe == Recipe::ReadWrite && process.one_in(2);
     let (max_wait, hold_time) = generate_times(process);
     let downgrades = recipe == Recipe::ReadWrite && process.one_in(3) && !shared;
+    let max_wait = if process.one_in(10) { Duration::ZERO } else { max_wait };
     Op::Contend(Attempt { shared, max_wait, hold_time, downgrades })
 }
 
@@ -122,6 +125,9 @@ async fn contend(
     let permits = if recipe == Recipe::Semaphore { SEMAPHORE_PERMITS as usize } else { 1 };
     let request = Request { shared: attempt.shared, permits, behind };
     let Some(guard) = acquire(process, &lock, request, attempt.max_wait).await else { return };
+    if process.one_in(6) {
+        return hold_by_run(process, guard, attempt.shared, attempt.hold_time).await;
+    }
 
     let access = match recipe {
         Recipe::ReadWrite if attempt.shared => Access::Shared,

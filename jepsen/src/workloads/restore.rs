@@ -105,10 +105,11 @@ impl Drill {
                 Some(backup) => backup,
                 None => retry(async || take_backup(&operator).await.ok_or(())).await,
             };
+            let old_client = operator.connect().await;
             let guard = take_lock_and_lose_touch(&holder, cluster).await;
             let new_cluster = async {
                 replace_cluster(&operator, cluster, &backup).await;
-                use_new_cluster(&operator).await;
+                use_new_cluster(&operator, &old_client).await;
             };
             join(hold(&holder, &guard), new_cluster).await;
         };
@@ -187,14 +188,15 @@ async fn replace_cluster(process: &Process, cluster: &impl Cluster, backup: &Nam
     cluster.start(victim).await;
 }
 
-async fn use_new_cluster(process: &Process) {
+/// The client of the old cluster must move to the new one by itself.
+async fn use_new_cluster(process: &Process, old_client: &Client) {
     let invocation = process.invoke("open", NO_KEY, ());
     let client = process.connect().await;
     invocation.ok(());
     // A backup may be older than the ledger.
     ensure_children(process, &client, [LEDGER], "").await;
 
-    let lock = client.fair_lock(&process.path(LOCK));
+    let lock = old_client.fair_lock(&process.path(LOCK));
     let invocation = process.invoke("acquire", NO_KEY, ());
     invocation.ok(retry(async || lock.lock().await).await.fencing_token());
 

@@ -94,6 +94,10 @@ pub enum RareBranch {
     DelayInstall,
     /// The apply loop yields after a command, even in the middle of a batch.
     EndSlice,
+    /// The apply loop takes a command for a costly one, and gives it a slice of its own.
+    CostlyCommand,
+    /// A session's close needs the leader's permit, however few znodes it has.
+    CostlyClose,
     /// The apply loop waits before a slice.
     DelayApply,
     /// The leader waits between deciding on a membership change and making it.

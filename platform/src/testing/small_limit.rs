@@ -33,6 +33,8 @@ pub enum SmallLimit {
     LogCacheBytes,
     /// How much of the log is read for one message to a follower.
     LogReadBytes,
+    /// How many contenders must be waiting for a lock's release to linger.
+    LongQueue,
 }
 
 impl SmallLimit {

@@ -14,6 +14,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use paddock_platform::rare_branch;
 use paddock_proto::Encode;
 use paddock_proto::request::Write;
 use parking_lot::Mutex;
@@ -58,6 +59,7 @@ impl Closes {
     /// Proposes a close, or queues it if it is costly. A session that has reconnected and closes
     /// again keeps its place.
     pub fn submit(&self, close: Close) {
+        rare_branch!(CostlyClose => let close = Close { work: 8 * MAX_UNPERMITTED_WORK, ..close });
         if close.work <= MAX_UNPERMITTED_WORK {
             return self.propose(close);
         }

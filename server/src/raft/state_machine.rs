@@ -188,6 +188,7 @@ impl StateMachine {
             };
             // The replies to earlier commands must not wait for a costly one.
             let expected_work = work::of_next(&command, state);
+            rare_branch!(CostlyCommand => let expected_work = SLICE_WORK);
             if expected_work >= SLICE_WORK && !self.is_costly_next {
                 self.work += expected_work;
                 self.is_costly_next = true;

@@ -3,7 +3,7 @@
 //!
 //! Declining is always safe. The lock then passes on when the release commits, or the session ends.
 
-use paddock_platform::{planted_bug, rare_state};
+use paddock_platform::{planted_bug, rare_state, small_limit};
 use paddock_proto::path::Contender;
 use paddock_proto::request::{Envelope, Owned, Write};
 use paddock_proto::{Decode, OpCode, Permissions, Xid};
@@ -161,10 +161,12 @@ fn successor_of(tree: &Tree, holder: NodeId) -> Result<Successor, Declined> {
 
     let waiting = &queue[1..];
     let &(_, id) = waiting.first().ok_or(Declined::NoSuccessor)?;
+    let long_queue = LONG_QUEUE;
+    small_limit!(LongQueue => let long_queue);
     Ok(Successor {
         id,
         is_exclusive: exclusive_contender(tree, id).is_some(),
-        is_queue_long: waiting.len() >= LONG_QUEUE,
+        is_queue_long: waiting.len() >= long_queue,
     })
 }
 

@@ -115,6 +115,7 @@ async fn a_downgrade_lets_readers_in_and_keeps_a_queued_writer_out() -> Result<(
     assert_eq!(reading.fencing_token(), token);
     assert_eq!(listed.token, token);
     assert_refused(as_writer.set("/", "").await, ErrorCode::Fenced);
+    reading.client().set("/", "").await?;
 
     // The holder watches its new znode as it did the old one.
     other.force_release(&listed).await?;

@@ -72,6 +72,7 @@ impl Election {
     /// The stream goes on through reconnects and new sessions, and ends when the client closes.
     /// Other failures are logged and retried.
     pub fn observe(&self) -> BoxStream<'static, Option<Contender>> {
+        planted_bug!(ObserverSilent => return stream::pending().boxed());
         let election = Self { client: self.client.with_deadline(FOREVER), path: self.path.clone() };
         let observer = LeaderObserver { election, reported: None, changed: None };
         let leaders = stream::unfold(observer, async |mut observer| {

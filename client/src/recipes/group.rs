@@ -123,6 +123,7 @@ impl Group {
     /// # Cancel safety
     /// This call only reads, so dropping it has no effect.
     pub async fn observe(&self) -> Result<BoxStream<'static, Vec<Member>>, Error> {
+        planted_bug!(ObserverSilent => return Ok(stream::pending().boxed()));
         let cache = self.client.cache(&self.path).await?;
         let observer = GroupObserver { cache, path: self.path.clone(), reported: None };
         let lists = stream::unfold(observer, async |mut observer| {

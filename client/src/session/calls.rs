@@ -351,6 +351,7 @@ mod tests {
         send_all_that_fit(&mut calls);
         for sync_and_read in [1, 2] {
             assert!(calls.has_unanswered());
+            assert_eq!(calls.total_weight, calls.sent_weight);
             calls.take_answered(Xid(sync_and_read)).unwrap();
         }
         assert!(!calls.has_unanswered());

@@ -41,7 +41,8 @@ pub struct Znode {
     pub has_child: bool,
 }
 
-/// The output of every later operation. A `remove-child` and a `take-over` cannot tell.
+/// The output of every later operation. A `take-over` cannot tell, nor can a `remove-child` that
+/// had to be repeated.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Found {

@@ -17,10 +17,14 @@ use crate::plan::Plan;
 use crate::recorder::Recorder;
 use crate::runner::{self, Record};
 use crate::timing::MAX_STRETCH;
-use crate::verdict::{NamedVerdict, violation};
+use crate::verdict::{NamedVerdict, Verdict, no_verdict, violation};
 
 /// How long a simulation may go on after its plan's time. The runner's own limits end it sooner.
 const MAX_OVERTIME: Duration = Duration::from_secs(600);
+
+/// openraft 0.10.2 asserts this of an entry whose fsync ends after a new leader has replaced it,
+/// where it need not hold. Without debug assertions, only a statistic of openraft's is wrong then.
+const OPENRAFTS_FALSE_ASSERTION: &str = "Some(log_id.to_ref()) <= self.committed().to_ref()";
 
 pub struct Simulated {
     pub record: Record,
@@ -47,10 +51,17 @@ pub fn run(plan: &Plan) -> Simulated {
         runner::run(&cluster, plan, recorder.clone()).await
     });
     set_observer(None);
-    // A run that was cut short is a violation, and its history so far shows how it came about.
+    // If the run was cut short, its history so far shows how that came about.
     let record = outcome.unwrap_or_else(|failure| Record {
         events: recorder.get().map(|recorder| recorder.take_events()).unwrap_or_default(),
-        verdicts: vec![NamedVerdict { name: "simulation", verdict: violation(failure, []) }],
+        verdicts: vec![NamedVerdict { name: "simulation", verdict: judge_failure(failure) }],
     });
     Simulated { record, elapsed, reached: observer.reached() }
+}
+
+fn judge_failure(failure: String) -> Verdict {
+    if failure.contains(OPENRAFTS_FALSE_ASSERTION) {
+        return no_verdict("openraft has failed a debug assertion that is known to be too strict");
+    }
+    violation(failure, [])
 }

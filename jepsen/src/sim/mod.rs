@@ -24,6 +24,8 @@ mod own_workloads;
 #[cfg(test)]
 mod reverts;
 #[cfg(test)]
+mod rounds;
+#[cfg(test)]
 mod scenario;
 mod scheduler;
 mod simulation;

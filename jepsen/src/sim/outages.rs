@@ -7,7 +7,7 @@ use paddock_client::Client;
 use tokio::time::{Instant, sleep};
 
 use super::cluster::SimulatedCluster;
-use super::scenario::{self, patient_client};
+use super::scenario::{self, client_of, patient_client};
 use crate::cluster::{Affliction, Cluster};
 use crate::fabric::Endpoint;
 
@@ -114,4 +114,33 @@ fn disks_that_are_quick_again_do_not_hold_back_an_election() {
         time_write(&client).await
     });
     assert!(wait < Duration::from_secs(2), "{wait:?}");
+}
+
+#[test]
+fn hung_disks_cost_no_lock_and_no_election_if_no_other_leader_could_commit() {
+    for (size, hung, dead) in [(3, 2, 0), (3, 1, 1), (5, 3, 0)] {
+        scenario::run(size, async |cluster| {
+            let leader = cluster.leader().await.unwrap();
+            let followers = Vec::from_iter((1..size).map(|offset| (leader + offset) % size));
+            let holder = client_of(cluster, followers[0], Duration::from_secs(5)).await;
+            let guard = holder.fair_lock("/lock").lock().await.unwrap();
+            let writer = patient_client(cluster, leader).await;
+            let term = cluster.term().await;
+
+            join_all(followers[hung..][..dead].iter().map(|member| cluster.kill(*member))).await;
+            let stall = async {
+                for member in &followers[..hung] {
+                    cluster.afflict(*member, Affliction::StalledSyncs);
+                }
+                sleep(Duration::from_secs(20)).await;
+                for member in &followers[..hung] {
+                    cluster.cure(*member, Affliction::StalledSyncs);
+                }
+            };
+            join(stall, time_write(&writer)).await;
+            sleep(Duration::from_secs(2)).await;
+            assert!(guard.is_held());
+            assert_eq!(cluster.term().await, term);
+        });
+    }
 }

@@ -28,8 +28,16 @@ pub fn run<T>(size: usize, script: impl AsyncFnOnce(&SimulatedCluster) -> T) -> 
 
 /// A client of one member, whose session and calls outlast any outage.
 pub async fn patient_client(cluster: &SimulatedCluster, member: usize) -> Client {
+    client_of(cluster, member, PATIENCE).await
+}
+
+pub async fn client_of(
+    cluster: &SimulatedCluster,
+    member: usize,
+    session_timeout: Duration,
+) -> Client {
     let builder = Client::builder().platform(cluster.platform(OPERATOR));
-    let builder = builder.session_timeout(PATIENCE).deadline(PATIENCE);
+    let builder = builder.session_timeout(session_timeout).deadline(PATIENCE);
     builder.connect(&cluster.addresses()[member].to_string()).await.unwrap()
 }
 

@@ -8,13 +8,15 @@ use paddock_client::{Contender, Election};
 use tokio::time::timeout;
 
 use super::catch_up::{catch_up, latest};
-use super::holder::{Access, LOCK, acquire, ensure_counter, final_read, generate_times, hold};
+use super::holder::{
+    Access, LOCK, acquire, ensure_counter, final_read, generate_times, hold, list_leftovers,
+};
 use super::workload::{Category, Workload};
 use crate::checkers::catch_up::Comparison;
 use crate::checkers::election::check;
 use crate::checkers::lock::Request;
 use crate::history::NO_KEY;
-use crate::process::Process;
+use crate::process::{Process, retry};
 
 pub const ELECTION: Workload = Workload {
     name: "election",
@@ -41,6 +43,7 @@ async fn run(process: &Process) {
             stand(process, &election, max_wait, term).await;
         }
     }
+    list_leftovers(process, &client).await;
 }
 
 async fn stand(process: &Process, election: &Election, max_wait: Duration, term: Duration) {
@@ -66,6 +69,8 @@ async fn observe(process: &Process, election: &Election) {
             seen = leader;
         }
     }
+    // Without a last leader, an observer that shows nothing would seem to have caught up.
+    let _last_leader = retry(async || election.candidate("observer").lock().await).await;
     catch_up(process, "an observer to see the leader", async || {
         let expected = token(election.leader().await?);
         seen = latest(&mut leaders).unwrap_or(seen);

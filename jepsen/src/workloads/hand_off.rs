@@ -14,7 +14,9 @@ use futures_util::future::join_all;
 use paddock_client::{Client, LockGuard};
 use tokio::time::timeout;
 
-use super::holder::{Access, COUNTER, LOCK, acquire, ensure_counter, final_read, hold};
+use super::holder::{
+    Access, COUNTER, LOCK, acquire, ensure_counter, final_read, hold, list_leftovers,
+};
 use super::rogue;
 use super::workload::{Category, Workload};
 use super::znodes::parse_number;
@@ -46,6 +48,7 @@ async fn run(process: &Process) {
             increment_and_release(process, &client, guard).await;
         }
     }
+    list_leftovers(process, &client).await;
 }
 
 /// Releases during the increment, during a read that follows it, or while it joins other queues.

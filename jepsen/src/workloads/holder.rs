@@ -40,6 +40,12 @@ pub async fn final_read(process: &Process) {
     invocation.ok(parse_number::<u64>(&data));
 }
 
+/// Performs the `leftovers` with which a contender ends.
+pub async fn list_leftovers(process: &Process, client: &Client) {
+    let invocation = process.invoke("leftovers", NO_KEY, ());
+    invocation.ok(own_znodes(client, &process.path(LOCK)).await);
+}
+
 /// The paths of the znodes that this client's session has in the lock's queue. The session is still
 /// open, so only the client's own cleaning up can have removed any.
 pub async fn own_znodes(client: &Client, path: &str) -> Vec<String> {

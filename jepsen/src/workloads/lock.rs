@@ -7,7 +7,7 @@ use paddock_client::{Client, Lock};
 
 use super::holder::{
     Access, LOCK, acquire, ensure_counter, final_read, generate_times, hold, hold_by_run,
-    own_znodes,
+    list_leftovers,
 };
 use super::workload::{Category, Workload};
 use crate::checkers::lock::{Request, check};
@@ -96,8 +96,7 @@ async fn run(process: &Process, recipe: Recipe) {
             }
         }
     }
-    let invocation = process.invoke("leftovers", NO_KEY, ());
-    invocation.ok(own_znodes(&client, &path).await);
+    list_leftovers(process, &client).await;
     client.close().await.ok();
 }
 

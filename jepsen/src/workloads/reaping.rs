@@ -1,6 +1,7 @@
 //! Each process creates a container, an implicit parent or a TTL node, uses it for a while, and
 //! then waits for the server to remove it. Some uses come just when the znode is due.
 
+use std::mem;
 use std::time::Duration;
 
 use paddock_client::{Client, CreateMode, Error, ErrorCode, NodeKind};
@@ -146,7 +147,8 @@ impl<'a> Life<'a> {
     /// Repeats an operation until its outcome is known. Returns `None` if the znode is gone.
     async fn perform(&mut self, op: Op) -> Option<()> {
         let invocation = self.process.invoke(op.into(), self.key, ());
-        if retry(async || self.attempt(op).await).await {
+        let mut is_repeat = false;
+        if retry(async || self.attempt(op, mem::replace(&mut is_repeat, true)).await).await {
             invocation.ok(if clocks_agree(self.process) {
                 Found::Gone
             } else {
@@ -165,7 +167,7 @@ impl<'a> Life<'a> {
     }
 
     /// Returns whether the znode is gone.
-    async fn attempt(&self, op: Op) -> Result<bool, Error> {
+    async fn attempt(&self, op: Op, is_repeat: bool) -> Result<bool, Error> {
         let client = self.client;
         let path = self.process.path(self.key);
         let result = match op {
@@ -177,9 +179,8 @@ impl<'a> Life<'a> {
         };
         match (op, result.as_ref().err().and_then(Error::code)) {
             // An earlier attempt has taken effect.
-            (Op::RemoveChild, Some(ErrorCode::NoNode)) | (_, Some(ErrorCode::NodeExists)) => {
-                Ok(false)
-            }
+            (Op::RemoveChild, Some(ErrorCode::NoNode)) if is_repeat => Ok(false),
+            (_, Some(ErrorCode::NodeExists)) => Ok(false),
             (_, Some(ErrorCode::NoNode)) => Ok(true),
             _ => result.map(|()| false),
         }

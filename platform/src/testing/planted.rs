@@ -78,6 +78,8 @@ pub enum Bug {
     LockSetUnsorted,
     /// An election's observers take the newest candidate for the leader.
     NewestCandidateShown,
+    /// An observer of an election or a group never yields.
+    ObserverSilent,
     /// A barrier lets its parties go when one is still missing.
     BarrierOpensEarly,
     /// A group's member does not join again after its session has expired.
@@ -124,6 +126,8 @@ pub enum Bug {
     DamageCutAsTornWrite,
     /// The leader renews the lease of a session whose expiry it has just applied.
     ExpiredSessionConfirmed,
+    /// A member that is elected again goes on with the deadlines of its earlier leadership.
+    OldDeadlinesKept,
     /// A resume shortens a session's timeout, although its client still counts on the longer one.
     ResumeShortensTimeout,
     /// A lock is handed off while its holder's earlier requests are unanswered.

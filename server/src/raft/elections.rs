@@ -126,17 +126,10 @@ impl Elections {
     fn is_fit_to_lead(&self) -> bool {
         let has_quorum = self.node.leadership_with_quorum().is_some();
         let is_in_grace = Instant::now() < self.deadline() + QUORUM_GRACE;
-        (has_quorum || is_in_grace) && !self.needs_hung_disk()
-    }
-
-    /// A follower whose disk hangs still answers heartbeats, so it can keep up a quorum that commits
-    /// nothing. Members that this leader cannot reach may have a better one.
-    fn needs_hung_disk(&self) -> bool {
         let timing = &self.node.timing;
-        let membership = self.node.membership();
-        let answers = |voter| membership.is_in_touch(voter);
-        let can_commit = |voter| answers(voter) && !timing.has_hung_disk(voter);
-        timing.is_disk_hung() || membership.is_quorum(answers) && !membership.is_quorum(can_commit)
+        (has_quorum || is_in_grace)
+            && !timing.is_disk_hung()
+            && !self.node.membership().should_give_way(|voter| timing.has_hung_disk(voter))
     }
 
     fn deadline(&self) -> Instant {

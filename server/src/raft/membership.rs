@@ -84,8 +84,19 @@ impl Membership {
         member == self.own_id || self.replication.in_touch.contains(&member)
     }
 
+    /// Whether hung disks keep this leader from committing, while another member might commit
+    /// without them. A follower whose disk hangs still answers, so the leader keeps its quorum.
+    pub fn should_give_way(&self, has_hung_disk: impl Fn(MemberId) -> bool) -> bool {
+        let helps = |voter| self.is_in_touch(voter) && !has_hung_disk(voter);
+        let is_held_up = self.is_quorum(|voter| self.is_in_touch(voter)) && !self.is_quorum(helps);
+        // Voters that this leader cannot reach hold an election without being told to.
+        let has_sound_follower =
+            self.voters().into_iter().any(|voter| voter != self.own_id && helps(voter));
+        is_held_up && has_sound_follower && self.is_quorum(|voter| !has_hung_disk(voter))
+    }
+
     /// Whether the members that `counts` picks are a majority of each set of voters.
-    pub fn is_quorum(&self, counts: impl Fn(MemberId) -> bool) -> bool {
+    fn is_quorum(&self, counts: impl Fn(MemberId) -> bool) -> bool {
         let count = |voters: &BTreeSet<_>| voters.iter().filter(|voter| counts(**voter)).count();
         self.voter_sets.iter().all(|voters| count(voters) > voters.len() / 2)
     }

@@ -90,6 +90,9 @@ async fn await_listing(process: &Process, goal: &str, group: &Group, id: u64, is
 
 pub async fn observe(process: &Process, client: &Client) {
     let group = client.group(&process.path(GROUP));
+    // The group is never empty, so an observer that shows nothing never seems to have caught up.
+    let mut own_ids = unique_ids(process);
+    let _membership = retry(async || group.join(own_ids().to_string()).await).await;
     let mut lists = retry(async || group.observe().await).await;
     let mut last_list = Vec::new();
     while process.think().await {

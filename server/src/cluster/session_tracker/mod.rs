@@ -251,6 +251,9 @@ impl SessionTracker {
     fn deadlines_of(&mut self, leadership: Leadership, now: Moment) -> Option<&mut Deadlines> {
         if self.leadership < Some(leadership) {
             self.leadership = Some(leadership);
+            planted_bug!(OldDeadlinesKept => if self.deadlines.is_some() {
+                return self.deadlines.as_mut();
+            });
             self.deadlines =
                 Some(Deadlines { clock: ServingClock::start(now), ..Deadlines::default() });
         }

@@ -99,11 +99,14 @@ impl Cluster {
         self.old_log = None;
     }
 
-    /// Elects a member that has this log.
+    /// Elects a member that has this log. It is the one that led before the latest leader, if there
+    /// was one, since only that one's tracker can be out of date.
     pub fn elect(&mut self, mut log: Log) {
         log.append(self.term() + 1, Payload::Blank);
         self.old_log = Some(mem::replace(&mut self.log, log));
-        self.deposed = Some(mem::replace(&mut self.leader, Leader::new(log.last)));
+        let tracker = self.deposed.take().map(|deposed| deposed.tracker).unwrap_or_default();
+        let winner = Leader { tracker, ..Leader::new(log.last) };
+        self.deposed = Some(mem::replace(&mut self.leader, winner));
     }
 
     pub fn read_index(&self) -> Position {

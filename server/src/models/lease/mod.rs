@@ -203,7 +203,7 @@ impl Leases {
     /// deposed leader that has nothing to answer or give up could only propose void expiries.
     fn forget_the_past(&mut self) {
         let asked_term = self.asked_term();
-        if self.left.transfers == 0 {
+        if self.left.transfers == 0 && self.left.elections == 0 {
             self.cluster.deposed.take_if(|deposed| asked_term != Some(deposed.first.term));
         }
         if self.left.elections == 0 {

@@ -58,6 +58,7 @@ fn planted_bugs_in_pings_and_expiries_are_found() {
     let size = Size { timeout: 1, steps: 1, ..BASE };
     must_find_two_holders(Bug::OldLeadersExpiry, Size { elections: 1, ..size });
     must_find_two_holders(Bug::StaleIdleTimes, Size { elections: 2, transfers: 1, ..size });
+    must_find_two_holders(Bug::OldDeadlinesKept, Size { elections: 2, ..size });
 }
 
 #[test]

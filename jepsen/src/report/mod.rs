@@ -1,7 +1,7 @@
 //! A run's results, as text for the terminal and as one self-contained HTML page.
 //!
-//! The [`page`] draws each violation as a [`timeline`], and the whole run as [`charts`]. Both the
-//! page and the [`text`] put operations into [`words`].
+//! The [`page`](mod@page) draws each violation as a [`timeline`], and the whole run as
+//! [`charts`]. Both the page and the [`text`] put operations into [`words`].
 
 mod charts;
 mod page;

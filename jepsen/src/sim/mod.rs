@@ -29,6 +29,8 @@ mod rounds;
 mod scenario;
 mod scheduler;
 mod simulation;
+#[cfg(test)]
+mod stale_views;
 mod versions;
 
 pub use driver::{Simulated, run};

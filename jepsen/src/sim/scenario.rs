@@ -15,13 +15,19 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Runs `script` once all members vote. It panics if any task does, or if the script never ends.
 pub fn run<T>(size: usize, script: impl AsyncFnOnce(&SimulatedCluster) -> T) -> T {
+    run_unstarted(size, async |cluster| {
+        join_all((0..size).map(|member| cluster.start(member))).await;
+        until(async || cluster.all_vote().await).await;
+        script(cluster).await
+    })
+}
+
+/// Like [`run`], but the script starts the members.
+pub fn run_unstarted<T>(size: usize, script: impl AsyncFnOnce(&SimulatedCluster) -> T) -> T {
     // With this seed, every member runs the new build.
     let settings = Settings { seed: 1, world: World::default(), time_limit: 5 * PATIENCE };
     let (result, _) = Simulation::run(&settings, async |simulation| {
-        let cluster = SimulatedCluster::new(&simulation, settings.seed, size);
-        join_all((0..size).map(|member| cluster.start(member))).await;
-        until(async || cluster.all_vote().await).await;
-        script(&cluster).await
+        script(&SimulatedCluster::new(&simulation, settings.seed, size)).await
     });
     result.unwrap()
 }

@@ -4,6 +4,7 @@
 //! membership that it sees. The leader acts only if the membership still has that version, so an
 //! order that was held up on the way cannot undo a later one.
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,11 +17,16 @@ use crate::ServerId;
 use crate::cluster::ReadIndex;
 use crate::cluster::membership::decisions;
 use crate::raft::{
-    LogId, MemberInfo, Membership, MembershipChange, Peers, RaftNode, Replicated, Request,
+    Introduction, LogId, MemberInfo, Membership, MembershipChange, Peers, RaftNode, Replicated,
+    Request,
 };
 use crate::storage::DataDir;
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(10);
+
+/// A member that has just started introduces itself at once, but answers requests only when it has
+/// checked that it was not rolled back.
+const STARTED_WITHIN: Duration = Duration::from_secs(3);
 
 /// How often an order is sent, while leaders or members keep changing under it.
 const MAX_ATTEMPTS: usize = 50;
@@ -55,7 +61,7 @@ impl Orders {
                 let request = Request::Manage(order.clone(), seen_version);
                 let limit = ANSWER_WITHIN + self.node.timing.slowest_election_time();
                 let answer = self.peers.call(leader, &request, limit).await;
-                answer.map_err(|error| Refusal::Unconfirmed(error.to_string()))?
+                answer.map_err(unconfirmed)?
             };
             match answer {
                 LeadersAnswer::Final(result) => return result,
@@ -78,7 +84,8 @@ impl Orders {
         }
         let change = match order {
             Order::Add { server, address, is_observer } => {
-                self.addition(&membership, server, MemberInfo { is_observer, address }).await
+                let info = MemberInfo { is_observer, address };
+                return LeadersAnswer::Final(self.add(&membership, server, info).await);
             }
             Order::Promote(server) => decisions::promote(&membership, server),
             Order::Remove(server) => {
@@ -94,22 +101,42 @@ impl Orders {
                 return LeadersAnswer::Final(self.transfer_leadership(&membership, to).await);
             }
         };
-        LeadersAnswer::Final(match change {
-            Ok(change) => {
-                let changed = self.node.change_membership(&membership, change).await;
-                changed.map_err(|error| Refusal::Unconfirmed(error.to_string()))
-            }
-            Err(reason) => Err(Refusal::Impossible(reason)),
-        })
+        LeadersAnswer::Final(self.commit(&membership, change).await.map(drop))
     }
 
-    /// Asks the server who it is, since a member's id includes that of its data directory.
-    async fn addition(
+    async fn commit(
+        &self,
+        membership: &Membership,
+        decision: Result<MembershipChange, String>,
+    ) -> Result<LogId, Refusal> {
+        let change = decision.map_err(Refusal::Impossible)?;
+        self.node.change_membership(membership, change).await.map_err(unconfirmed)
+    }
+
+    async fn add(
         &self,
         membership: &Membership,
         server: ServerId,
         mut info: MemberInfo,
-    ) -> Result<MembershipChange, String> {
+    ) -> Result<(), Refusal> {
+        let found = self.find_newcomer(server, &info).await.map_err(Refusal::Impossible)?;
+        info.address = info.address.or(self.peers.addresses.address_of(server));
+        let entry = self.commit(membership, decisions::add(membership, found.member, info)).await?;
+        if !found.has_log {
+            return Ok(());
+        }
+        // Its log may still say that it votes. It would then report ready, and the operator might
+        // replace a voter that the quorum needs.
+        let limit = STARTED_WITHIN + self.node.timing.answer_limit();
+        self.peers.call(found.member, &Request::Added(entry), limit).await.map_err(unconfirmed)
+    }
+
+    /// Asks the server who it is, since a member's id includes that of its data directory.
+    async fn find_newcomer(
+        &self,
+        server: ServerId,
+        info: &MemberInfo,
+    ) -> Result<Introduction, String> {
         if !self.has_peer_port {
             return Err(
                 "a single node has no port for other members; list them all in its configuration"
@@ -134,9 +161,7 @@ impl Orders {
         found
             .check_can_join(self.dir.cluster(), self.replicated.state.read().version())
             .map_err(|obstacle| format!("server {server} {obstacle}"))?;
-
-        info.address = info.address.or(addresses.address_of(server));
-        decisions::add(membership, found.member, info)
+        Ok(found)
     }
 
     async fn transfer_leadership(
@@ -159,4 +184,8 @@ impl Orders {
         }
         Ok(())
     }
+}
+
+fn unconfirmed(error: io::Error) -> Refusal {
+    Refusal::Unconfirmed(error.to_string())
 }

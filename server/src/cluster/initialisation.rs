@@ -128,11 +128,13 @@ impl Initialisation {
         self.token.get()
     }
 
-    /// The wait for old leases, if the cluster is in one. Only a member that is in touch with a
-    /// leader can tell, since the initialisation may be in a part of the log that it has yet to
-    /// apply.
+    /// The wait for old leases, if the cluster is in one. The initialisation may be in a part of
+    /// the log that this member has yet to apply. So it can tell only if it is in touch with a
+    /// leader, and no other member has reported the initialisation.
     pub fn lease_wait(&self) -> Option<LeaseWait> {
-        self.lease_wait_by_own_state().filter(|_| self.node.role().is_some())
+        let wait = self.lease_wait_by_own_state()?;
+        let is_reported = self.reports.initialised_cluster() == self.files.dir.cluster();
+        (self.node.role().is_some() && !is_reported).then_some(wait)
     }
 
     /// The leader's command that initialises the cluster or changes its settings, if one is due.
@@ -175,6 +177,9 @@ impl Initialisation {
         if self.stores_token {
             let token = token.clone();
             self.files.run(move |dir| dir.store_admin_token(&token)).await??;
+        }
+        if let Some(cluster) = self.files.dir.cluster() {
+            self.reports.note_initialised(cluster);
         }
         // This member is about to grant leases, which any cluster that replaces this one must wait
         // out.

@@ -93,6 +93,10 @@ impl PeerPort {
                     let is_permitted = self.read_index.session_tracker.lock().permit_close(work);
                     link.sender.send(&is_permitted).await?;
                 }
+                Request::Added(entry) => {
+                    self.orders.node.note_addition(entry);
+                    link.sender.send(&()).await?;
+                }
                 Request::IdleTimes(idle_times) => {
                     self.read_index.session_tracker.lock().offer(idle_times);
                     link.sender.send(&()).await?;

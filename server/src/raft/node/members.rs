@@ -12,7 +12,7 @@ use super::RaftNode;
 use crate::raft::election_timer::LEADER_LEASE;
 use crate::raft::membership::{Membership, MembershipChange, Replication};
 use crate::raft::timing::Timing;
-use crate::raft::types::{MemberInfo, Types};
+use crate::raft::types::{LogId, MemberInfo, Types};
 use crate::storage::MemberId;
 
 /// How long a fast cluster has to commit a membership change, which may still commit afterwards.
@@ -51,20 +51,31 @@ impl RaftNode {
     /// Whether a committed membership makes this member a voter, or an observer that needs no vote.
     /// During joint consensus a replaced voter still counts, so the member must be in both sets.
     pub fn is_voter_or_observer(&self) -> bool {
+        let added_at = *self.added_at.lock();
         self.read_metrics(|metrics| {
+            let is_outdated = *metrics.committed_membership_config.log_id() < added_at;
             let committed = metrics.committed_membership_config.membership();
             let votes = committed.get_joint_config().iter().all(|set| set.contains(&self.id));
-            committed.get_node(&self.id).is_some_and(|info| info.is_observer || votes)
+            !is_outdated
+                && committed.get_node(&self.id).is_some_and(|info| info.is_observer || votes)
         })
     }
 
-    /// Makes a change that was decided on the basis of `seen`. It fails if the membership has
-    /// changed since, if this member does not lead, or if the change is not committed in time.
+    /// Notes the committed entry that has added this member again. The member may not have heard
+    /// of its removal, and must not count on the vote that an earlier membership gave it.
+    pub fn note_addition(&self, entry: LogId) {
+        let mut added_at = self.added_at.lock();
+        *added_at = added_at.max(Some(entry));
+    }
+
+    /// Makes a change that was decided on the basis of `seen`, and returns its last entry. It fails
+    /// if the membership has changed since, if this member does not lead, or if the change is not
+    /// committed in time.
     pub async fn change_membership(
         &self,
         seen: &Membership,
         change: MembershipChange,
-    ) -> io::Result<()> {
+    ) -> io::Result<LogId> {
         rare_branch!(DelayMembershipChange.await);
         let unchanged = Precondition::LastMembershipLogId { last_membership_log_id: seen.version };
         let keeps_old_voters_as_learners = false;
@@ -72,7 +83,7 @@ impl RaftNode {
         let changing =
             self.raft.change_membership_if(change, keeps_old_voters_as_learners, [unchanged]);
         // Joint consensus takes two commits.
-        timeout(CHANGE_WITHIN + 2 * self.timing.commit_time(), changing)
+        let committed = timeout(CHANGE_WITHIN + 2 * self.timing.commit_time(), changing)
             .await?
             .map_err(io::Error::other)?;
 
@@ -87,7 +98,7 @@ impl RaftNode {
             list(&voters),
             list(&learners)
         );
-        Ok(())
+        Ok(committed.log_id)
     }
 }
 

@@ -53,6 +53,8 @@ pub struct RaftNode {
     election_timer: Mutex<ElectionTimer>,
     /// What this member's heartbeats say of it.
     pub(super) can_lead: Arc<AtomicBool>,
+    /// See [`RaftNode::note_addition`].
+    added_at: Mutex<Option<LogId>>,
 }
 
 impl RaftNode {
@@ -75,7 +77,17 @@ impl RaftNode {
         let log = store.log.clone();
         let timing = log.timing.clone();
         let election_timer = ElectionTimer::new(log.vote(), Instant::now()).into();
-        Ok(Self { id, raft, transfer_listener, clock, timing, log, election_timer, can_lead })
+        Ok(Self {
+            id,
+            raft,
+            transfer_listener,
+            clock,
+            timing,
+            log,
+            election_timer,
+            can_lead,
+            added_at: Mutex::default(),
+        })
     }
 
     pub fn id(&self) -> MemberId {

@@ -92,6 +92,7 @@ impl Handshake {
             watermark: self.log.watermarks.own(),
             seen: self.log.watermarks.seen(),
             longest_lease: self.reports.longest_lease(),
+            initialised_cluster: self.reports.initialised_cluster(),
         }
     }
 

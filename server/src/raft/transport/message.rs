@@ -51,6 +51,8 @@ pub struct SelfReport {
     /// The longest lease that these servers may have granted, if the sender knows that they have
     /// served.
     pub longest_lease: Option<Duration>,
+    /// The cluster that the sender last learnt has been initialised.
+    pub initialised_cluster: Option<ClusterId>,
 }
 
 /// The callee's answer to a [`Hello`]: who it is, or why it turns the caller away.
@@ -129,6 +131,8 @@ pub enum Request {
     IdleTimes(IdleTimes),
     /// Asks the leader whether a session's close that takes so much work may be proposed.
     PermitClose(usize),
+    /// Tells the callee which committed entry has added it again. The answer is empty.
+    Added(LogId),
 }
 
 /// For how long each session had been silent when a leadership stopped confirming sessions.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use paddock_platform::planted_bug;
+use paddock_proto::ClusterId;
 use parking_lot::Mutex;
 
 use super::message::SelfReport;
@@ -14,12 +15,17 @@ pub struct PeerReports {
     /// The highest cluster version that each server could follow when it was last in touch.
     max_versions: Mutex<BTreeMap<ServerId, ClusterVersion>>,
     longest_lease: Mutex<Option<Duration>>,
+    initialised_cluster: Mutex<Option<ClusterId>>,
 }
 
 impl PeerReports {
     pub fn new(own_id: ServerId, own_max_version: ClusterVersion) -> Self {
         let max_versions = Mutex::new([(own_id, own_max_version)].into());
-        Self { max_versions, longest_lease: Mutex::default() }
+        Self {
+            max_versions,
+            longest_lease: Mutex::default(),
+            initialised_cluster: Mutex::default(),
+        }
     }
 
     pub(super) fn record(&self, server: ServerId, report: &SelfReport) {
@@ -27,6 +33,9 @@ impl PeerReports {
         planted_bug!(DowngradeIgnored =>
             let version = self.common_version([server]).unwrap_or(version).max(version));
         self.max_versions.lock().insert(server, version);
+        if let Some(cluster) = report.initialised_cluster {
+            self.note_initialised(cluster);
+        }
         if let Some(lease) = report.longest_lease {
             self.note_possible_lease(lease);
         }
@@ -52,5 +61,14 @@ impl PeerReports {
     pub fn note_possible_lease(&self, lease: Duration) {
         let mut longest = self.longest_lease.lock();
         *longest = longest.max(Some(lease));
+    }
+
+    /// The cluster that a server last said has been initialised. It may be an earlier cluster.
+    pub fn initialised_cluster(&self) -> Option<ClusterId> {
+        *self.initialised_cluster.lock()
+    }
+
+    pub fn note_initialised(&self, cluster: ClusterId) {
+        *self.initialised_cluster.lock() = Some(cluster);
     }
 }

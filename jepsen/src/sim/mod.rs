@@ -26,7 +26,7 @@ mod reverts;
 #[cfg(test)]
 mod rounds;
 #[cfg(test)]
-mod scenario;
+pub(crate) mod scenario;
 mod scheduler;
 mod simulation;
 #[cfg(test)]

@@ -99,6 +99,10 @@ pub async fn hold(process: &Process, guard: &LockGuard, access: Access, time: Du
     let counter = process.path(COUNTER);
     let shared = matches!(access, Access::Shared);
     let granted = process.recorder.now();
+    // The caller may have waited since the grant, and a belief needs the guard's word.
+    if !guard.is_held() {
+        return;
+    }
     let invocation = process.invoke("hold", NO_KEY, guard.fencing_token());
 
     let mut count = None;
@@ -166,4 +170,48 @@ pub async fn believe(
         sleep(GUARD_POLL_INTERVAL.min(time)).await;
     }
     belief
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+    use std::rc::Rc;
+
+    use rand::SeedableRng;
+    use rand::rngs::SmallRng;
+
+    use super::*;
+    use crate::cluster::{Cluster, OPERATOR};
+    use crate::recorder::Recorder;
+    use crate::sim::scenario::{self, patient_client};
+    use crate::world::World;
+
+    #[test]
+    fn a_hold_is_recorded_only_if_the_guard_says_held_when_it_begins() {
+        scenario::run(1, async |cluster| {
+            let process = Process {
+                id: 1,
+                index: 0,
+                workload: "lock",
+                recorder: Rc::new(Recorder::start()),
+                platform: cluster.platform(OPERATOR),
+                hosts: Vec::new(),
+                run_root: None,
+                open: RefCell::default(),
+                pace: Duration::ZERO,
+                world: World::default(),
+                session_timeout: Duration::ZERO,
+                patience: 1,
+                rng: RefCell::new(SmallRng::seed_from_u64(1)),
+            };
+            let guard = patient_client(cluster, 0).await.fair_lock("/lock").lock().await.unwrap();
+            hold(&process, &guard, Access::Permit, Duration::ZERO).await;
+            assert_eq!(process.recorder.take_events().len(), 2);
+
+            cluster.kill(0).await;
+            guard.lost().await;
+            hold(&process, &guard, Access::Permit, Duration::ZERO).await;
+            assert_eq!(process.recorder.take_events().len(), 0);
+        });
+    }
 }

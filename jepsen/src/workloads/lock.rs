@@ -137,9 +137,7 @@ async fn contend(
     hold(process, &guard, access, attempt.hold_time).await;
 
     if attempt.downgrades {
-        if let Ok(read_guard) = guard.downgrade().await
-            && read_guard.is_held()
-        {
+        if let Ok(read_guard) = guard.downgrade().await {
             hold(process, &read_guard, Access::Shared, attempt.hold_time).await;
         }
     } else if process.one_in(2) {

@@ -60,7 +60,7 @@ async fn work(lock: Lock, counter: String) -> Result<()> {
     for _ in 0..INCREMENTS {
         // Writes through the guard's client never commit after the lock has passed on. The first
         // `?` reports a lock that was not granted or was lost, and the second an error of the work.
-        lock.run(async |guard| increment(&guard.client(), &counter).await).await??;
+        lock.run_fallible(async |guard| Ok(increment(&guard.client(), &counter).await?)).await?;
     }
     Ok(())
 }

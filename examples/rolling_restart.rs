@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
-use paddock_client::{Client, LockError};
+use paddock_client::Client;
 use paddock_server::{Config, Server, ServerId};
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::task::JoinHandle;
@@ -92,14 +92,8 @@ impl Service {
 /// Stands for election, and runs the job whenever this service wins. Returns only on an error.
 async fn run_when_elected(id: ServerId, client: &Client, job: &Job) -> Result<()> {
     let candidate = client.election("/job").candidate(&format!("service {id}"));
-    loop {
-        match candidate.run(async |_guard| job.run(id).await).await {
-            Ok(job_result) => return job_result,
-            // If the job was running, `run` has cancelled it. The service stands again.
-            Err(LockError::Lost(_) | LockError::SessionEnded) => {}
-            Err(error) => return Err(error.into()),
-        }
-    }
+    // After a loss, `lead` cancels the job and stands again.
+    candidate.lead(|_term| job.run(id)).await?
 }
 
 /// The work that only one service may do at a time.

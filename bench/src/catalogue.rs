@@ -16,6 +16,7 @@ const MOSTLY_READS: &[Step] = &[Get, Get, Get, Get, Set, Get, Get, Get, Get, Get
 
 const FAIR_LOCK: Call = Call::ExclusiveLock(Client::fair_lock);
 const UNFAIR_LOCK: Call = Call::ExclusiveLock(Client::unfair_lock);
+const WRITE_LOCK: Call = Call::ExclusiveLock(|client, path| client.rw_lock(path).write());
 const ELECTION: Call = Call::ExclusiveLock(|client, path| client.election(path).candidate("me"));
 const READ_LOCK: Call = Call::SharedLock(|client, path| client.rw_lock(path).read());
 const SEMAPHORE_OF_FOUR: Call = Call::SharedLock(|client, path| client.semaphore(path, 4));
@@ -46,15 +47,27 @@ pub fn all() -> Vec<Workload> {
         row("classic unfair recipe, 16 contenders", ClassicLock(Unfair), 16, 1).with_target(1.5),
 
         // The recipes.
-        row("fair lock with `run`, 1 contender", AgainstCurator(Call::RunUnderFairLock), 1, 1),
-        row("fair lock with `run`, 16 contenders", AgainstCurator(Call::RunUnderFairLock), 16, 1),
+        row("fair lock with `run`, 1 contender", AgainstCurator(Call::Run(Client::fair_lock)), 1, 1),
+        row("fair lock with `run`, 16 contenders", AgainstCurator(Call::Run(Client::fair_lock)), 16, 1),
         row("fair lock, 10,000 waiters", Recipe(FAIR_LOCK), 100, 100),
         row("10,000 different locks", Recipe(Call::UncontendedLock), 100, 100),
-        row("unfair lock, 16 contenders", Recipe(UNFAIR_LOCK), 16, 1),
+        row("fair lock, 3 × 64", Recipe(FAIR_LOCK), 3, 64),
         row("unfair lock, 1,000 tasks on one client", Recipe(UNFAIR_LOCK), 1, 1000),
+        row("unfair lock with `run`, 16 × 1", Recipe(Call::Run(Client::unfair_lock)), 16, 1),
+        row("unfair lock with `run`, 3 × 64", Recipe(Call::Run(Client::unfair_lock)), 3, 64),
+        row("fair lock with work, 16 × 1", Recipe(Call::WorkAndPause(Client::fair_lock)), 16, 1),
+        row("unfair lock with work, 16 × 1", Recipe(Call::WorkAndPause(Client::unfair_lock)), 16, 1),
+        row("fair lock with work, 3 × 64", Recipe(Call::WorkAndPause(Client::fair_lock)), 3, 64),
+        row("unfair lock with work, 3 × 64", Recipe(Call::WorkAndPause(Client::unfair_lock)), 3, 64),
+        row("write lock, 16 contenders", Recipe(WRITE_LOCK), 16, 1),
+        row("read-write lock, 4 writers and 12 readers", Recipe(Call::ReadOrWrite), 16, 1),
+        row("set of three locks, 1 contender", Recipe(Call::SetOfThree), 1, 1),
+        row("set of three locks, 16 contenders", Recipe(Call::SetOfThree), 16, 1),
         row("read lock, 16 contenders", Recipe(READ_LOCK), 16, 1),
         row("semaphore of 4, 16 contenders", Recipe(SEMAPHORE_OF_FOUR), 16, 1),
         row("election, 16 candidates", Recipe(ELECTION), 16, 1),
+        row("work queue of 10 jobs, 4 workers", Recipe(Call::CycleJob { backlog: 10 }), 4, 1),
+        row("work queue of 100,000 jobs, 4 workers", Recipe(Call::CycleJob { backlog: 100_000 }), 4, 1),
         row("counter, 16 clients", Recipe(Call::AddToCounter), 16, 1),
         row("counter, 256 clients", Recipe(Call::AddToCounter), 256, 1),
         row("barrier of 2, 16 clients", Recipe(Call::BarrierOfTwo), 16, 1),
@@ -107,6 +120,10 @@ pub fn all() -> Vec<Workload> {
         row("Redis: lock, 1 contender", Recipe(FAIR_LOCK), 1, 1).against(System::Redis),
         row("Redis: lock, 16 contenders", Recipe(FAIR_LOCK), 16, 1).against(System::Redis),
         row("Redis: lock, 256 contenders", Recipe(FAIR_LOCK), 256, 1).against(System::Redis),
+        row("Redis at its best: unfair lock, 1 × 1", AgainstLoneContender(UNFAIR_LOCK), 1, 1).against(System::Redis).with_target(2.0),
+        row("Redis at its best: unfair lock, 3 × 64", AgainstLoneContender(UNFAIR_LOCK), 3, 64).against(System::Redis).with_target(5.0),
+        row("Redis at its best: unfair lock, 16 × 1", AgainstLoneContender(UNFAIR_LOCK), 16, 1).against(System::Redis).with_target(2.0),
+        row("Redis at its best: unfair lock, 256 × 1", AgainstLoneContender(UNFAIR_LOCK), 256, 1).against(System::Redis).with_target(1.0),
     ]
 }
 

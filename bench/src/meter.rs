@@ -1,6 +1,6 @@
 //! Counts operations and their latencies over a fixed time.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -17,6 +17,8 @@ pub struct Measurement {
     pub value: f64,
     pub latencies: Option<Latencies>,
     pub side_effects: Option<SideEffects>,
+    /// The fewest operations that any client of a lock got, as a part of an equal split.
+    pub least_share: Option<f64>,
 }
 
 /// What else a heavy neighbour caused, beside a bystander's wait.
@@ -40,7 +42,7 @@ pub struct Latencies {
 impl Measurement {
     /// A figure that has no latencies, such as an amount of memory.
     pub fn of(value: f64) -> Self {
-        Self { value, latencies: None, side_effects: None }
+        Self { value, latencies: None, side_effects: None, least_share: None }
     }
 
     /// A time, in milliseconds.
@@ -73,12 +75,20 @@ pub struct Meter {
     time: Duration,
     end: Instant,
     latency_nanos: RefCell<Histogram<u64>>,
+    /// The longest that an operation had lasted when the time was up. One that starves never ends
+    /// in time.
+    longest_unfinished: Cell<Duration>,
 }
 
 impl Meter {
     pub fn start(time: Duration) -> Self {
         let histogram = Histogram::new(SIGNIFICANT_FIGURES).expect("the precision is in range");
-        Self { time, end: Instant::now() + time, latency_nanos: RefCell::new(histogram) }
+        Self {
+            time,
+            end: Instant::now() + time,
+            latency_nanos: RefCell::new(histogram),
+            longest_unfinished: Cell::default(),
+        }
     }
 
     /// Counts an operation, unless it finished after the time was up. Returns whether to begin
@@ -87,6 +97,8 @@ impl Meter {
         let is_in_time = finished < self.end;
         if is_in_time {
             *self.latency_nanos.borrow_mut() += (finished - began).as_nanos() as u64;
+        } else {
+            self.longest_unfinished.update(|longest| longest.max(self.end - began));
         }
         is_in_time
     }
@@ -112,12 +124,13 @@ impl Meter {
         let nanos = self.latency_nanos.borrow();
         ensure!(!nanos.is_empty(), "no operation finished within {:?}", self.time);
         let millis_at = |quantile| nanos.value_at_quantile(quantile) as f64 / 1e6;
-        let latencies =
-            Latencies { median: millis_at(0.5), p99: millis_at(0.99), longest: millis_at(1.0) };
+        let longest = millis_at(1.0).max(self.longest_unfinished.get().as_secs_f64() * 1000.0);
+        let latencies = Latencies { median: millis_at(0.5), p99: millis_at(0.99), longest };
         Ok(Measurement {
             value: nanos.len() as f64 / self.time.as_secs_f64(),
             latencies: Some(latencies),
             side_effects: None,
+            least_share: None,
         })
     }
 }

@@ -40,6 +40,8 @@ pub enum Load {
     RustClient(Call),
     /// A lock of the Rust client. ZooKeeper gets Curator's mutex instead.
     AgainstCurator(Call),
+    /// A lock of the Rust client. The peer's lock gets one contender, with which it is fastest.
+    AgainstLoneContender(Call),
     /// A recipe of the Rust client. It needs Paddock's extensions, so ZooKeeper gets nothing.
     Recipe(Call),
     JavaClient(JavaCall),
@@ -95,10 +97,16 @@ impl Workload {
     /// Measures one round against Paddock, or against the peer if there is a
     /// [`Workload::peer_name`].
     pub async fn measure(&self, cluster: &Cluster, time: Duration) -> Result<Measurement> {
+        let shape = match self.load {
+            Load::AgainstLoneContender(_) if cluster.system == self.peer => {
+                Shape { connections: 1, depth: 1, ..self.shape }
+            }
+            _ => self.shape,
+        };
         let round = &Round {
             addresses: &cluster.addresses,
             root: format!("/bench-{:x}", UNIX_EPOCH.elapsed()?.as_micros()),
-            shape: self.shape,
+            shape,
             time,
         };
         match (&cluster.system, self.load) {
@@ -108,10 +116,16 @@ impl Workload {
             (System::ZooKeeper, Load::AgainstCurator(_)) => {
                 loads::java::run(JavaCall::Mutex, round).await
             }
-            (System::ZooKeeper, Load::Recipe(_) | Load::Command(_)) => {
+            (
+                System::ZooKeeper,
+                Load::AgainstLoneContender(_) | Load::Recipe(_) | Load::Command(_),
+            ) => {
                 unreachable!("ZooKeeper is no peer for {:?}", self.name)
             }
-            (System::Paddock(_), Load::AgainstCurator(call) | Load::Recipe(call))
+            (
+                System::Paddock(_),
+                Load::AgainstCurator(call) | Load::AgainstLoneContender(call) | Load::Recipe(call),
+            )
             | (_, Load::RustClient(call)) => loads::rust_client::run(call, round).await,
             (System::Paddock(paddock), Load::Command(arguments)) => {
                 loads::command::run(&paddock.binary, arguments, round).await

@@ -4,17 +4,21 @@
 //! gets `SIGTERM`, and `SIGKILL` after a short grace period. If this program is itself killed or
 //! stopped, its [watchdog](crate::watchdog) kills the command.
 
+use std::convert::Infallible;
 use std::ffi::OsString;
+use std::future::pending;
 use std::process::ExitCode;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::Args;
 use paddock_client::{Client, Lock, LockError, LockGuard};
+use tokio::time::sleep;
 
 use crate::connect;
 use crate::exit::killed_by;
 use crate::job::Job;
+use crate::locks;
 use crate::output::print_error;
 use crate::signals::Signals;
 
@@ -24,6 +28,8 @@ const FAILED: u8 = 125;
 
 /// How often the watchdog is told how much longer the command may run.
 const TICK: Duration = Duration::from_millis(50);
+
+const EXPLAIN_WAIT_AFTER: Duration = Duration::from_secs(1);
 
 pub const HELP: &str = "\
 The command finds the lock's fencing token in PADDOCK_FENCING_TOKEN. It runs in a process group of
@@ -41,7 +47,7 @@ Exit codes, other than the command's own:
 pub struct Command {
     /// The lock's path
     path: String,
-    /// Use the unfair lock, which does not serve waiters in order
+    /// Use the unfair lock, which does not promise to serve waiters in order
     #[arg(long, group = "kind")]
     unfair: bool,
     /// Share the lock with other readers. A run without this option excludes all readers
@@ -99,6 +105,7 @@ impl Command {
         let mut job = Job::prepare(&self.command).await?;
         let guard = tokio::select! {
             guard = self.acquire(self.lock(client)) => guard?,
+            never = self.explain_wait(client) => match never {},
             signal = signals.next_fatal() => return Ok(killed_by(signal as i32)),
         };
         // The client reports a lock as lost a fifth of the session timeout before the lock can pass
@@ -143,8 +150,18 @@ impl Command {
     async fn acquire(&self, lock: Lock) -> Result<LockGuard, LockError> {
         match self.wait {
             None => lock.lock().await,
-            Some(Duration::ZERO) => lock.try_lock().await?.ok_or(LockError::TimedOut),
             Some(limit) => lock.lock_within(limit).await,
         }
+    }
+
+    /// Says so if the wait is long, and is for a znode that nobody would expect to be in the way.
+    async fn explain_wait(&self, client: &Client) -> Infallible {
+        sleep(EXPLAIN_WAIT_AFTER).await;
+        let queue = client.contenders(&self.path).await.unwrap_or_default();
+        if let Some(stranger) = queue.iter().find(|contender| contender.is_foreign) {
+            let cause = locks::line(stranger, SystemTime::now());
+            print_error(&anyhow!("waiting for {:?}: {cause}", self.path));
+        }
+        pending().await
     }
 }

@@ -1,8 +1,11 @@
 //! `paddock locks` and `paddock unlock`, which list locks and release them by force.
 
+use std::collections::BTreeSet;
+use std::time::{Duration, SystemTime};
+
 use anyhow::{Result, ensure};
 use clap::Subcommand;
-use paddock_client::{Client, Contender};
+use paddock_client::{Client, Contender, SuspectedWait, suspected_deadlocks};
 use serde_json::{Map, Value, json};
 
 use crate::output::Printer;
@@ -35,12 +38,28 @@ impl Command {
 }
 
 async fn list(client: &Client, root: &str, printer: Printer) -> Result<()> {
+    let locks = client.locks(root).await?;
+    let now = SystemTime::now();
+    let rings = suspected_deadlocks(&locks, now);
+    let in_rings: BTreeSet<_> = rings.iter().flatten().map(|wait| &wait.waiter.path).collect();
+
     let mut queues = Map::new();
     let mut lines = Vec::new();
-    for (path, queue) in client.locks(root).await? {
-        queues.insert(path.clone(), queue.iter().map(fields).collect());
-        lines.push(path);
-        lines.extend(queue.iter().map(|contender| format!("  {}", line(contender))));
+    for (path, queue) in &locks {
+        let with_suspicion = |contender: &Contender| {
+            let mut fields = fields(contender);
+            fields["suspected_deadlock"] = in_rings.contains(&contender.path).into();
+            fields
+        };
+        queues.insert(path.clone(), queue.iter().map(with_suspicion).collect());
+        lines.push(path.clone());
+        lines.extend(queue.iter().map(|contender| format!("  {}", line(contender, now))));
+    }
+    for ring in &rings {
+        lines.push("suspected deadlock, unless these holders are at work in other tasks:".into());
+        lines.extend(ring.iter().map(|SuspectedWait { lock, waiter, holder }| {
+            format!("  {} waits for {lock}, which {} holds", waiter.label, holder.label)
+        }));
     }
     Ok(printer.print(queues.into(), lines)?)
 }
@@ -48,7 +67,8 @@ async fn list(client: &Client, root: &str, printer: Printer) -> Result<()> {
 /// Releases the lock's holders by force, or only the holder that has `token`.
 async fn unlock(client: &Client, path: &str, token: Option<u64>, printer: Printer) -> Result<()> {
     let is_meant = |contender: &Contender| {
-        contender.holds && token.is_none_or(|token| token == contender.token)
+        contender.holds
+            && token.is_none_or(|token| (contender.token..=contender.last_token).contains(&token))
     };
     let mut released = Vec::new();
     for holder in client.contenders(path).await?.into_iter().filter(is_meant) {
@@ -73,20 +93,34 @@ async fn unlock(client: &Client, path: &str, token: Option<u64>, printer: Printe
 }
 
 /// Describes a contender as a line of text.
-fn line(contender: &Contender) -> String {
+pub fn line(contender: &Contender, now: SystemTime) -> String {
+    let Some(kind) = contender.kind else {
+        return format!(
+            "{:?} is no lock's node, but its name ends in ten digits, so it stands in this queue",
+            contender.path
+        );
+    };
     let role = if contender.holds { "holds" } else { "waits" };
-    let side = if contender.shared { "shared" } else { "" };
-    let since = humantime::format_rfc3339_seconds(contender.since);
-    format!("{role} {side:6}  token {}  since {since}  {}", contender.token, contender.label)
+    let elapsed = now.duration_since(contender.held_since.unwrap_or(contender.since));
+    let elapsed = Duration::from_secs(elapsed.unwrap_or_default().as_secs());
+    let elapsed = humantime::format_duration(elapsed).to_string();
+    format!(
+        "{role} for {elapsed:7}  {:6}  token {}  {}",
+        kind.to_string(),
+        contender.token,
+        contender.label
+    )
 }
 
 /// Describes a contender as JSON.
 fn fields(contender: &Contender) -> Value {
     json!({
         "holds": contender.holds,
+        "kind": contender.kind.map(|kind| kind.name()),
         "shared": contender.shared,
         "token": contender.token,
         "since": humantime::format_rfc3339_millis(contender.since).to_string(),
+        "held_since": contender.held_since.map(|at| humantime::format_rfc3339_millis(at).to_string()),
         "label": contender.label,
         "session": contender.session,
         "node": contender.path,

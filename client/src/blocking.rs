@@ -143,7 +143,7 @@ impl Client {
         self.any_lock(|client| client.fair_lock(path))
     }
 
-    /// Returns a lock that goes to whoever asks first. See [`crate::Client::unfair_lock`].
+    /// Returns a lock that trades order for speed. See [`crate::Client::unfair_lock`].
     pub fn unfair_lock(&self, path: &str) -> Lock {
         self.any_lock(|client| client.unfair_lock(path))
     }

@@ -1,6 +1,7 @@
 //! Connecting, and the settings that can be chosen beforehand.
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use paddock_platform::{Platform, Tls};
@@ -10,6 +11,7 @@ use crate::admin::Admin;
 use crate::client::Client;
 use crate::connect_string::ConnectString;
 use crate::error::Error;
+use crate::lock::LockEvent;
 use crate::session::{self, Settings};
 
 const DEFAULT_SESSION_TIMEOUT: Duration = Duration::from_secs(10);
@@ -56,7 +58,8 @@ impl Default for ClientBuilder {
             session_timeout: DEFAULT_SESSION_TIMEOUT,
             credentials: Vec::new(),
             default_acl: Acl::open(),
-            label: format!("{}:{}", paddock_platform::host_name(), std::process::id()),
+            label: format!("{}:{}", paddock_platform::host_name(), std::process::id()).into(),
+            lock_observer: None,
             tls: None,
             follows_any_cluster: false,
             platform: Platform::default(),
@@ -118,7 +121,28 @@ impl ClientBuilder {
     /// Sets the name under which this client is listed when it holds or waits for a lock. The
     /// default is `host:pid`.
     pub fn label(mut self, label: impl Into<String>) -> Self {
-        self.settings.label = label.into();
+        self.settings.label = label.into().into();
+        self
+    }
+
+    /// Calls `observer` whenever a wait for one of this client's locks ends, and whenever a hold
+    /// does. Use it to feed wait and hold times to your metrics.
+    ///
+    /// It runs on the task that takes or releases the lock, so it should be quick.
+    ///
+    /// ```
+    /// # use paddock_client::{Client, LockOutcome};
+    /// let builder = Client::builder().on_lock_event(|event| match event.outcome {
+    ///     LockOutcome::Granted => println!("waited {:?} for {}", event.elapsed, event.path),
+    ///     LockOutcome::Released => println!("held {} for {:?}", event.path, event.elapsed),
+    ///     _ => {}
+    /// });
+    /// ```
+    pub fn on_lock_event(
+        mut self,
+        observer: impl Fn(&LockEvent<'_>) + Send + Sync + 'static,
+    ) -> Self {
+        self.settings.lock_observer = Some(Arc::new(observer));
         self
     }
 

@@ -13,7 +13,6 @@ use paddock_proto::{ClusterId, SessionId};
 use tokio::task::JoinHandle;
 
 use crate::error::Error;
-use crate::keyed_mutex::KeyedMutex;
 use crate::session::{
     Answer, ClaimId, ConnectionState, Consistency, Core, Effect, Generation, Request, Session,
     SessionEvents,
@@ -58,8 +57,6 @@ pub(crate) struct Fence {
 /// with the last handle, and that closes the session.
 pub(crate) struct Shared {
     session: Arc<Session>,
-    /// Lets one task at a time race for each unfair lock, by the lock's path.
-    pub unfair_races: KeyedMutex,
 }
 
 impl Drop for Shared {
@@ -143,8 +140,8 @@ impl Client {
     /// and after them the cluster removes all the session's locks and ephemeral znodes in one step.
     ///
     /// # Errors
-    /// [`Error::Deadline`] if the cluster does not answer within the session timeout. The session
-    /// then expires instead.
+    /// [`Error::Deadline`] if the cluster does not answer before the session's lease runs out, or
+    /// within a second if it has. The session then expires instead.
     ///
     /// # Cancel safety
     /// Once this future has been polled, the close goes on in the background.
@@ -157,7 +154,7 @@ impl Client {
 impl Client {
     pub(crate) fn new(session: Arc<Session>, chroot: String, deadline: Duration) -> Self {
         Self {
-            shared: Arc::new(Shared { session, unfair_races: KeyedMutex::default() }),
+            shared: Arc::new(Shared { session }),
             chroot: chroot.into(),
             deadline,
             consistency: Consistency::Linearizable,
@@ -227,11 +224,12 @@ impl Client {
         }
     }
 
-    /// Takes the chroot off a path from the server.
+    /// Takes the chroot off a path from the server. A path outside the chroot stays as it is.
     pub(crate) fn user_path(&self, path: &str) -> String {
-        match path.strip_prefix(&*self.chroot).unwrap_or(path) {
-            "" => "/".into(),
-            path => path.into(),
+        match path.strip_prefix(&*self.chroot) {
+            Some("") => "/".into(),
+            Some(inside) if inside.starts_with('/') => inside.into(),
+            _ => path.into(),
         }
     }
 }

@@ -1,5 +1,5 @@
-//! An async mutex for each key, within one process. When many tasks want the same lock, it lets
-//! only one of them at a time ask the cluster.
+//! An async mutex for each key, within one process. When several tasks of one owner want the same
+//! lock, it lets only one of them at a time ask the cluster.
 
 use std::collections::HashMap;
 use std::sync::Arc;

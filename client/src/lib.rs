@@ -28,7 +28,7 @@
 //! | read and write znodes | [`Client::get`], [`Client::create`], [`Client::set`], [`Transaction`] |
 //! | hear of changes | [`Watch`], [`PersistentWatch`], [`SubtreeCache`] |
 //! | take a lock | [`Lock`], [`RwLock`], [`LockSet`] |
-//! | coordinate in other ways | [`Election`], [`Group`], [`Barrier`], [`Counter`] |
+//! | coordinate in other ways | [`Election`], [`WorkQueue`], [`Group`], [`Barrier`], [`Counter`] |
 //! | manage the cluster | [`Admin`] |
 //! | do without async | [`blocking`] |
 
@@ -57,16 +57,22 @@ pub use builder::ClientBuilder;
 pub use client::Client;
 pub use create_options::{CreateMode, CreateOptions};
 pub use error::{Error, Outcome};
-pub use lock::{Contender, Lock, LockError, LockGuard, LockSet, LockSetGuard, Owner, RwLock};
+pub use lock::{
+    Contender, Deadlock, DeadlockedWait, GuardView, Lock, LockError, LockEvent, LockGuard,
+    LockOutcome, LockSet, LockSetGuard, Owner, RunError, RwLock, WorkError, lock_name,
+    suspected_deadlocks,
+};
 pub use paddock_platform::{Tls, TlsError};
 pub use paddock_proto::admin::{
     ClusterStatus, MemberStatus, Order, Problem, Refusal, Role, SessionInfo, Status,
 };
+pub use paddock_proto::lock_names::LockKind;
 pub use paddock_proto::path::PathError;
 pub use paddock_proto::reply::NodeKind;
+pub use paddock_proto::wait_graph::SuspectedWait;
 pub use paddock_proto::{Acl, ClusterId, ErrorCode, Identity, Permissions, SessionId, Stat, Zxid};
 pub use recipes::{
-    Barrier, CachedNode, Counter, Election, Group, Member, Membership, SubtreeCache,
+    Barrier, CachedNode, Counter, Election, Group, Job, Member, Membership, SubtreeCache, WorkQueue,
 };
 pub use session::{
     Change, ConnectionState, Event, LossReason, SessionEvent, SessionEvents, Update,

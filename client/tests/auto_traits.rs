@@ -13,12 +13,12 @@ fn types_can_be_shared_between_threads() {
     fn shared_and_cloned<T: Clone + Send + Sync + Unpin>() {}
 
     shared_and_cloned::<(Client, ClientBuilder, Admin, Error, LockError, SessionEvent)>();
-    shared_and_cloned::<(Lock, LockSet, RwLock, Owner, Contender)>();
-    shared_and_cloned::<(Barrier, Counter, Election, Group)>();
+    shared_and_cloned::<(Lock, LockSet, RwLock, Owner, Contender, GuardView, Deadlock)>();
+    shared_and_cloned::<(Barrier, Counter, Election, Group, WorkQueue)>();
     shared_and_cloned::<(blocking::Client, blocking::Lock)>();
     shared::<(LockGuard, LockSetGuard, blocking::LockGuard)>();
     shared::<(Watch, PersistentWatch, SessionEvents, Transaction)>();
-    shared::<(Membership, Subtree, SubtreeCache, AdminError)>();
+    shared::<(Membership, Subtree, SubtreeCache, AdminError, Job, RunError)>();
 }
 
 /// Takes what `tokio::spawn` would take, apart from the lifetime.
@@ -56,10 +56,12 @@ fn calls_can_be_spawned(client: &Client, mut events: SessionEvents, mut watch: P
 
 fn locks_can_be_spawned(lock: &Lock, set: &LockSet, guards: [LockGuard; 3], held: LockSetGuard) {
     send(lock.run(async |_| {}));
+    send(lock.run_fallible(async |_| Ok(())));
     send(lock.lock());
     send(lock.lock_within(Duration::ZERO));
     send(lock.try_lock());
     send(set.run(async |_| {}));
+    send(set.run_fallible(async |_| Ok(())));
     send(set.lock());
     send(set.lock_within(Duration::ZERO));
     send(held.lost());
@@ -67,9 +69,28 @@ fn locks_can_be_spawned(lock: &Lock, set: &LockSet, guards: [LockGuard; 3], held
 
     let [first, second, third] = guards;
     send(first.lost());
+    send(first.view().lost());
     send(first.run(async |_| {}));
     send(second.downgrade());
     send(third.unlock());
+}
+
+/// Spawning also needs the future to own all that it uses, and to be `Send` for any lifetimes.
+fn work_under_a_lock_can_be_spawned_for_good(lock: Lock, queue: WorkQueue, name: String) {
+    tokio::spawn(lock.clone().lead(move |term| {
+        let name = name.clone();
+        async move { term.client().set(&name, "").await }
+    }));
+    tokio::spawn(async move {
+        loop {
+            let job = queue.take().await?;
+            lock.run_fallible(async |guard| Ok(guard.client().set("", job.data()).await?)).await?;
+            job.complete_with(|steps| steps.delete("")).await?;
+            if queue.pending().await? == 0 {
+                return Ok::<_, WorkError>(queue.push("").await?);
+            }
+        }
+    });
 }
 
 fn recipes_can_be_spawned(client: &Client, membership: Membership, mut cache: SubtreeCache) {

@@ -11,8 +11,8 @@ use std::time::Duration;
 
 use paddock_client::{Client, ClientBuilder, CreateMode, Error, ErrorCode, Outcome};
 use paddock_platform::Platform;
-use rand::RngExt;
 use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::time::sleep;
@@ -23,6 +23,9 @@ use crate::timing::OPERATION_DEADLINE;
 use crate::world::World;
 
 const RETRY_DELAY: Duration = Duration::from_millis(50);
+
+/// No run has this many processes, apart from [tasks](Process::tasks).
+const TASK_NUMBER_STEP: u64 = 1000;
 
 /// One of a workload's actors, which performs one operation at a time and records each.
 pub struct Process {
@@ -76,6 +79,32 @@ impl Process {
         })
         .await;
         client.chroot(&root).expect("a workload's name makes a valid path")
+    }
+
+    /// Processes that share this one's machine, for tasks that share its client. Task 2 of process 7
+    /// has the number 2007.
+    pub(crate) fn tasks(&self, count: u64) -> Vec<Self> {
+        let task = |number| Self {
+            id: TASK_NUMBER_STEP * number + self.id,
+            recorder: self.recorder.clone(),
+            platform: self.platform.clone(),
+            hosts: self.hosts.clone(),
+            run_root: self.run_root.clone(),
+            open: RefCell::default(),
+            world: self.world.clone(),
+            rng: RefCell::new(SmallRng::from_rng(&mut self.rng.borrow_mut())),
+            ..*self
+        };
+        (1..=count).map(task).collect()
+    }
+
+    /// Whether some member says that this cluster version is in force.
+    pub(crate) async fn cluster_has_version(&self, version: u32) -> bool {
+        let builder = Client::builder().platform(self.platform.clone());
+        let Ok(admin) = builder.admin(&self.hosts.join(",")) else { return false };
+        let Ok(cluster) = admin.members().await else { return false };
+        let mut statuses = cluster.members.into_iter().filter_map(|member| member.status);
+        statuses.any(|status| status.cluster_version >= version)
     }
 
     /// Whether members may fail without the harness knowing, as those that the user runs may.

@@ -171,7 +171,7 @@ pub struct MemberStatus {
     pub votes: bool,
     /// Whether the member is meant to stay a learner. Any other learner is still catching up.
     pub is_observer: bool,
-    /// How many writes the member is behind the most advanced one, or `None` if it did not answer.
+    /// How many zxids the member is behind the most advanced one, or `None` if it did not answer.
     pub lag: Option<u64>,
     /// Whether the member's state hash is the most common one, or `None` if it reported none.
     pub digest_agrees: Option<bool>,

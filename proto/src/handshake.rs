@@ -27,8 +27,8 @@ impl Extensions {
     pub const NONE: Self = Self(0);
     /// Adds numbered writes, and the operations that locks and counters use.
     pub const V1: Self = Self(1);
-    /// Adds the read of a node's kind. The handshake also names the cluster's predecessors, and
-    /// says when a closed cluster will open.
+    /// Adds the read of a node's kind, an unfair lock's queue, declared waits and taking a job. The
+    /// handshake also names the cluster's predecessors, and says when a closed cluster will open.
     pub const V2: Self = Self(2);
     /// The highest version that this build has.
     pub const LATEST: Self = Self::V2;

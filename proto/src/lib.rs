@@ -16,6 +16,7 @@ mod error;
 mod event;
 mod handshake;
 mod ids;
+pub mod jobs;
 pub mod lock_names;
 pub mod lock_queue;
 mod multi;
@@ -24,6 +25,7 @@ pub mod path;
 pub mod reply;
 pub mod request;
 mod stat;
+pub mod wait_graph;
 pub mod wire;
 
 pub use acl::{Acl, Identity, Permissions};

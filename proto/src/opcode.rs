@@ -50,6 +50,9 @@ impl OpCode {
     pub const HAND_OFF: Self = Self(1007);
     pub const ADD: Self = Self(1008);
     pub const GET_KIND: Self = Self(1009);
+    pub const CONTEND_UNFAIR: Self = Self(1010);
+    pub const DECLARE_WAIT: Self = Self(1011);
+    pub const TAKE_JOB: Self = Self(1012);
 }
 
 impl OpCode {
@@ -58,7 +61,9 @@ impl OpCode {
     /// client checks before it sends.
     pub fn needs(self) -> Extensions {
         match self {
-            Self::GET_KIND => Extensions::V2,
+            Self::GET_KIND | Self::CONTEND_UNFAIR | Self::DECLARE_WAIT | Self::TAKE_JOB => {
+                Extensions::V2
+            }
             Self(1001..) => Extensions::V1,
             _ => Extensions::NONE,
         }

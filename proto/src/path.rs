@@ -109,6 +109,10 @@ pub fn permits_marker(permits: u32) -> String {
 
 /// Reads the number in a name's [`permits_marker`]. A name without a marker stands for one permit.
 pub fn permits_in(name: &str) -> u32 {
+    stated_permits(name).unwrap_or(1)
+}
+
+pub(crate) fn stated_permits(name: &str) -> Option<u32> {
     let digits = name.rsplit_once("permits").and_then(|(_, rest)| rest.split_once('-'));
-    digits.and_then(|(digits, _)| digits.parse().ok()).unwrap_or(1)
+    digits.and_then(|(digits, _)| digits.parse().ok())
 }

@@ -37,6 +37,32 @@ pub enum Standing {
 }
 numbered_enums!(Standing);
 
+/// The most that the links of a [`Ring`] take. It is enough for a link with the longest path.
+pub const MAX_RING_BYTES: usize = 20 << 10;
+
+records! {
+    /// The deadlock that a declared wait would have closed.
+    #[derive(Default)]
+    pub struct Ring {
+        /// How many waits there are in the ring, or zero if there is no deadlock.
+        pub length: u32,
+        /// As many of those as fit in [`MAX_RING_BYTES`], beginning with the declared one.
+        pub links: Vec<RingLink>,
+    }
+
+    /// One wait in a deadlock. A field is empty if the client may not read the node that it is from.
+    #[derive(Default)]
+    pub struct RingLink {
+        /// The lock's path, without regard to any chroot.
+        pub lock: String,
+        /// The label of the contender that waits for the lock.
+        pub waiter: String,
+        /// The label of the contender in its way, which is a holder or else a writer that waits ahead
+        /// of a reader.
+        pub blocker: String,
+    }
+}
+
 /// The kind of a node, which decides when the server deletes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NodeKind {
@@ -103,7 +129,7 @@ pub enum Written<'a> {
 
 impl<'a> Written<'a> {
     /// Reads the body of the successful reply to a write that stands alone. It fails for a write
-    /// whose reply is a [`MultiReply`], or that has no result.
+    /// whose reply is a [`MultiReply`] or a [`Ring`], or that has no result.
     pub fn from_reply(write: &Write<'_>, body: &'a [u8]) -> Result<Self, Malformed> {
         match write {
             Write::Create(_) => Decode::from_bytes(body).map(Self::Created),
@@ -111,7 +137,9 @@ impl<'a> Written<'a> {
             | Write::CreateContainer(_)
             | Write::CreateTtl(_)
             | Write::CreateWithParents(_)
-            | Write::Contend(_) => {
+            | Write::Contend(_)
+            | Write::ContendUnfair(_)
+            | Write::TakeJob(_) => {
                 let (path, stat) = Decode::from_bytes(body)?;
                 Ok(Self::CreatedWithStat(path, stat))
             }
@@ -119,7 +147,10 @@ impl<'a> Written<'a> {
             Write::Delete(_) => Ok(Self::Deleted),
             Write::Check(_) | Write::CheckCzxid(_) | Write::Fence(_) => Ok(Self::Checked),
             Write::Add(_) => i64::from_bytes(body).map(Self::Sum),
-            Write::Multi(_) | Write::HandOff(_) | Write::CloseSession(()) => Err(Malformed),
+            Write::Multi(_)
+            | Write::HandOff(_)
+            | Write::DeclareWait(_)
+            | Write::CloseSession(()) => Err(Malformed),
         }
     }
 

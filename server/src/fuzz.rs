@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 
+use paddock_proto::lock_names::UNFAIR_MARKER;
 use paddock_proto::reply::{MultiReadReply, MultiReply};
 use paddock_proto::request::*;
 use paddock_proto::*;
@@ -67,6 +68,18 @@ fn request_samples() -> Vec<Vec<u8>> {
             permits: 2,
         }),
         Write::HandOff(Owned { path: "/a/lock-0000000000".into(), czxid: Zxid(1) }),
+        Write::ContendUnfair(ContendUnfair {
+            node: Create {
+                data: Some(UNFAIR_MARKER.as_bytes()),
+                ..node("/a/u", CreateFlags::EPHEMERAL)
+            },
+            tokens: 2,
+        }),
+        Write::DeclareWait(DeclareWait {
+            waiter: Owned { path: "/a/u#waiters/unfair-lock-0000000001".into(), czxid: Zxid(2) },
+            holds: vec![Owned { path: "/a/u".into(), czxid: Zxid(1) }],
+        }),
+        Write::TakeJob(TakeJob { jobs: "/a".into(), label: "".into(), acl: Acl::open() }),
     ];
     let read =
         Read::MultiRead(MultiRead(vec![Read::GetData(Lookup { path: "/a".into(), watch: true })]));
@@ -137,7 +150,7 @@ fn load(mut records: &[u8]) -> Option<State> {
 fn assert_survives_a_snapshot(state: &State) {
     let copy = load(&records_of(state)).expect("a state's own records load");
     assert_eq!(copy.snapshot().state_hash(), state.snapshot().state_hash());
-    _ = public::locks(state.tree());
+    _ = public::suspected_deadlocks(&public::locks(state.tree(), i64::MAX));
 }
 
 fn state_samples() -> Vec<Vec<u8>> {

@@ -164,3 +164,33 @@ async fn only_an_administrator_is_shown_sessions_whose_locks_are_private() -> Re
     assert_eq!(all[0].identities, ["ip:127.0.0.1", "digest:owner"]);
     Ok(())
 }
+
+#[tokio::test]
+async fn locks_are_counted_and_a_ring_of_sessions_is_shown() -> Result<()> {
+    let cluster = start_with_http(1).await?;
+    let one = Client::builder().label("one").connect(&cluster.connect_string()).await?;
+    let two = Client::builder().label("two").connect(&cluster.connect_string()).await?;
+    let _held = (one.fair_lock("/a").lock().await?, two.unfair_lock("/b").lock().await?);
+    let wanted = [one.unfair_lock("/b"), two.fair_lock("/a")];
+    let _waiters = (begin(wanted[0].lock()).await, begin(wanted[1].lock()).await);
+
+    let ask = async |path| get(&cluster, 1, "localhost", path).await.body;
+    let wait = r#"{"holder":"two","lock":"/b","waiter":"one"}"#;
+    until(async || ask("/api/holders").await.contains(wait)).await;
+    assert_eq!(ask("/api/holders").await.matches(r#""kind":"unfair""#).count(), 2);
+    assert_contains(ask("/metrics").await, "\npaddock_lock_waiters 2\n");
+
+    one.force_release(&one.contenders("/b").await?[0]).await?;
+    cluster.expire_session(one.session_id()).await?;
+    let metrics = ask("/metrics").await;
+    for count in [
+        "waiters 0",
+        "grants_total 4",
+        "forced_releases_total 1",
+        "expiries_total 2",
+        "deadlocks_total 0",
+    ] {
+        assert_contains(&metrics, &format!("\npaddock_lock_{count}\n"));
+    }
+    Ok(())
+}

@@ -4,7 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::future::try_join_all;
 use futures_util::{poll, try_join};
-use paddock_client::{CreateMode, ErrorCode, Lock, LockError, LossReason, Owner, blocking};
+use paddock_client::{
+    CreateMode, ErrorCode, Lock, LockError, LockKind, LossReason, Owner, blocking,
+};
 
 use crate::support::*;
 
@@ -267,12 +269,18 @@ async fn holders_and_waiters_are_listed_with_label_time_and_token() -> Result<()
     assert_eq!(holder.token, fair.fencing_token());
     assert_eq!(holder.session, client.session_id());
     assert!((before..=SystemTime::now()).contains(&holder.since));
-    assert!(!waiter.holds);
+    assert_eq!((holder.kind, holder.held_since), (Some(LockKind::Fair), Some(holder.since)));
+    assert!(!waiter.holds && waiter.held_since.is_none());
     assert_eq!(waiter.label, "nightly");
     assert_eq!(locks["/app/unfair"][0].label, "u");
     for (path, contenders) in &locks {
         assert_eq!(&client.contenders(path).await?, contenders);
     }
+
+    // The next holder's time runs from its grant, and not from when it asked.
+    until(async || SystemTime::now() > waiter.since + Duration::from_millis(2)).await;
+    fair.unlock().await?;
+    assert!(client.contenders("/app/fair").await?[0].held_since > Some(waiter.since));
     Ok(())
 }
 

@@ -305,3 +305,30 @@ async fn a_long_hold_without_a_limit_is_warned_of_once_but_not_in_an_election() 
     assert_contains(warning, "\"/slow/");
     Ok(())
 }
+
+#[tokio::test]
+async fn the_log_follows_a_contender_from_its_wait_to_its_release_or_loss() -> Result<()> {
+    let cluster = start(1).await?;
+    let captured = Captured::default();
+    let writer = captured.clone();
+    let subscriber = tracing_subscriber::fmt()
+        .with_env_filter("paddock_client::lock=debug,paddock_client::session::claims=info");
+    let subscriber = subscriber.with_ansi(false).with_writer(move || writer.clone()).finish();
+    let _capturing = tracing::subscriber::set_default(subscriber);
+
+    let client = connect(&cluster).await?;
+    let lock = client.unfair_lock("/lock").label("me");
+    lock.run(async |_| ()).await?;
+    let guard = lock.lock().await?;
+    client.delete("/lock").await?;
+
+    let printed = String::from_utf8(captured.0.lock().clone())?;
+    let granted = format!("granted token={}", guard.fencing_token());
+    let expected = ["waiting", "granted", "released held=", "waiting", &granted, "lost a lock"];
+    assert_eq!(printed.lines().count(), expected.len(), "{printed}");
+    for (line, event) in printed.lines().zip(expected) {
+        assert_contains(line, r#"lock{path="/lock" kind="unfair" label="me"}"#);
+        assert_contains(line, event);
+    }
+    Ok(())
+}

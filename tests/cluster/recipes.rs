@@ -111,6 +111,7 @@ async fn a_group_shows_its_live_members_and_one_that_expired_comes_back() -> Res
     let a = group.join("a:1").await?;
     let b = group.join("b:1").await?;
     until_view_is(&["a:1", "b:1"]).await;
+    assert_eq!(group.members().await?[1].name, b.name());
     drop(a);
     until_view_is(&["b:1"]).await;
 
@@ -118,6 +119,8 @@ async fn a_group_shows_its_live_members_and_one_that_expired_comes_back() -> Res
     cluster.expire_session(old_session).await?;
     until(async || service.session_id() != old_session).await;
     until_view_is(&["b:1"]).await;
+
+    until(async || group.members().await.unwrap()[0].name == b.name()).await;
 
     b.leave().await?;
     assert_eq!(group.members().await?, []);

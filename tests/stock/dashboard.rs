@@ -1,6 +1,8 @@
 //! The dashboard in Chromium.
 
-use paddock_client::{Client, CreateMode};
+use std::time::SystemTime;
+
+use paddock_client::{Client, CreateMode, suspected_deadlocks};
 use tokio::process::Command;
 
 use crate::support::*;
@@ -42,6 +44,17 @@ async fn the_dashboard_shows_members_znodes_and_locks_and_escapes_what_clients_w
     let _waiter = begin(waiting.lock()).await;
     until_children(&client, &path, 2).await;
 
+    // Two more sessions wait for each other.
+    let one = Client::builder().label("one").connect(&cluster.connect_string()).await?;
+    let two = Client::builder().label("two").connect(&cluster.connect_string()).await?;
+    let _ring = (one.unfair_lock("/1").lock().await?, two.unfair_lock("/2").lock().await?);
+    let wanted = [one.unfair_lock("/2"), two.unfair_lock("/1")];
+    let _waits = (begin(wanted[0].lock()).await, begin(wanted[1].lock()).await);
+    until(async || {
+        !suspected_deadlocks(&client.locks("/").await.unwrap(), SystemTime::now()).is_empty()
+    })
+    .await;
+
     let address = cluster.server(leader)?.http_address().unwrap();
     let page = page(&format!("http://{address}/#/a%2Bb%20%26c%23")).await?;
     let escaped = "&lt;img src=x onerror=alert(1)&gt;";
@@ -53,7 +66,9 @@ async fn the_dashboard_shows_members_znodes_and_locks_and_escapes_what_clients_w
         &format!("<pre>{escaped}</pre>"),
         &format!("{escaped}</a></li>"),
         &format!("holds</span></td><td>{escaped}</td>"),
-        "<td>waits</td><td>the next one</td>",
+        "<td>waits</td><td>the next one</td><td>fair</td>",
+        "Suspected deadlock",
+        r##"<td>one</td><td><a href="#/2">/2</a></td><td>two</td>"##,
         &format!("<td>{}</td><td>2</td>", client.session_id()),
     ] {
         assert_contains(&page, expected);

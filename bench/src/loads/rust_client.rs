@@ -1,22 +1,26 @@
 //! Calls and recipes of Paddock's Rust client. Each connection is a client with a session of its
 //! own, and has `depth` tasks that each repeat the call.
 
+use std::cell::Cell;
 use std::net::SocketAddr;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
 use paddock_client::{Client, CreateMode, Lock};
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::exclusion::CriticalSection;
 use super::round::Round;
-use crate::meter::{Measurement, Meter};
+use crate::meter::{Measurement, Meter, run_all};
 
 /// After a round, a long queue of waiters may take this long to drain.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(120);
+
+const WORK: Duration = Duration::from_micros(100);
+const PAUSE: Duration = Duration::from_millis(1);
 
 /// Makes a lock at a path.
 pub type MakeLock = fn(&Client, &str) -> Lock;
@@ -29,9 +33,18 @@ pub enum Call {
     /// All tasks contend for one exclusive lock. Dropping the guard sends the release without
     /// waiting.
     ExclusiveLock(MakeLock),
-    /// All tasks contend for one fair lock with `Lock::run`, which waits for each release to
-    /// commit.
-    RunUnderFairLock,
+    /// All tasks contend for one lock with `Lock::run`, which waits for each release to commit.
+    Run(MakeLock),
+    /// All tasks contend for one lock, compute for [`WORK`] inside it, and sleep for [`PAUSE`] outside.
+    WorkAndPause(MakeLock),
+    /// Every fourth task takes the write lock, and the others the read lock.
+    ReadOrWrite,
+    /// All tasks contend for the same set of three fair locks.
+    SetOfThree,
+    /// Each task pushes a job, and takes and completes the oldest, while this many others wait.
+    CycleJob {
+        backlog: usize,
+    },
     /// All tasks contend for one lock that several can hold at once.
     SharedLock(MakeLock),
     /// Each task takes a fair lock that no other task wants.
@@ -46,6 +59,8 @@ struct Session {
     client: Client,
     /// An ephemeral znode that only this session uses.
     own_path: String,
+    /// How many calls its tasks have finished in time.
+    calls: Rc<Cell<u64>>,
 }
 
 /// What all the tasks of a round share.
@@ -65,6 +80,11 @@ pub async fn run(call: Call, round: &Round<'_>) -> Result<Measurement> {
         .enumerate()
         .map(|(index, address)| open_session(call, address, round.own_path(index), &value));
     let sessions = try_join_all(opening).await?;
+    let first_client = &sessions[0].client;
+    if let Call::CycleJob { backlog } = call {
+        let queue = first_client.work_queue(&round.root);
+        run_all((0..backlog).map(async |_| Ok(queue.push(&value).await.map(drop)?))).await?;
+    }
 
     let load = Rc::new(Load {
         call,
@@ -89,11 +109,24 @@ pub async fn run(call: Call, round: &Round<'_>) -> Result<Measurement> {
         timeout(round.time + DRAIN_TIMEOUT, join_all(&mut tasks)).await??;
     }
 
-    if let Call::AddToCounter = call {
-        sessions[0].client.delete(&round.root).await?;
+    if let Call::AddToCounter | Call::CycleJob { .. } = call {
+        remove_subtree(first_client, &round.root).await?;
     }
     try_join_all(sessions.iter().map(|session| session.client.close())).await?;
-    load.meter.finish()
+    let is_one_lock = matches!(call, Call::ExclusiveLock(_) | Call::Run(_) | Call::WorkAndPause(_));
+    let least_share = (is_one_lock && sessions.len() > 1).then(|| least_share(&sessions));
+    Ok(Measurement { least_share, ..load.meter.finish()? })
+}
+
+fn least_share(sessions: &[Session]) -> f64 {
+    let calls = || sessions.iter().map(|session| session.calls.get() as f64);
+    calls().fold(f64::INFINITY, f64::min) * sessions.len() as f64 / calls().sum::<f64>()
+}
+
+async fn remove_subtree(client: &Client, root: &str) -> Result<()> {
+    let paths = client.descendants(root, |_| {}).await?;
+    // The deletes are sent in this order, which has each child before its parent.
+    run_all(paths.iter().rev().map(async |path| Ok(client.delete(path).await?))).await
 }
 
 async fn open_session(
@@ -105,7 +138,7 @@ async fn open_session(
     let client = Client::connect(&address.to_string()).await?;
     client.create(&own_path, value, CreateMode::Ephemeral).await?;
     let client = if let Call::LocalGet = call { client.local_reads() } else { client };
-    Ok(Session { client, own_path })
+    Ok(Session { client, own_path, calls: Rc::default() })
 }
 
 /// Waits for all the tasks, or for the first that fails.
@@ -118,11 +151,20 @@ async fn join_all(tasks: &mut JoinSet<Result<()>>) -> Result<()> {
 
 impl Load {
     async fn repeat(self: Rc<Self>, session: Session, task: usize) -> Result<()> {
-        self.meter.repeat(async || self.call_once(&session, task).await).await
+        let counted_call = async || {
+            self.call_once(&session, task).await?;
+            session.calls.update(|calls| calls + u64::from(!self.meter.is_over()));
+            Ok(())
+        };
+        self.meter.repeat(counted_call).await
     }
 
     /// A guard or a membership that this takes is dropped, and so released, before it returns.
-    async fn call_once(&self, Session { client, own_path }: &Session, task: usize) -> Result<()> {
+    async fn call_once(
+        &self,
+        Session { client, own_path, .. }: &Session,
+        task: usize,
+    ) -> Result<()> {
         let path = &self.recipe_path;
         match self.call {
             Call::Set => _ = client.set(own_path, &self.value).await?,
@@ -131,8 +173,33 @@ impl Load {
                 let _guard = make_lock(client, path).lock().await?;
                 self.critical_section.pass_through().await?;
             }
-            Call::RunUnderFairLock => {
-                let lock = client.fair_lock(path);
+            Call::WorkAndPause(make_lock) => {
+                let guard = make_lock(client, path).lock().await?;
+                let began = Instant::now();
+                self.critical_section.pass_through().await?;
+                while began.elapsed() < WORK {
+                    std::hint::spin_loop();
+                }
+                drop(guard);
+                sleep(PAUSE).await;
+            }
+            Call::ReadOrWrite if task.is_multiple_of(4) => {
+                let _guard = client.rw_lock(path).write().lock().await?;
+                self.critical_section.pass_through().await?;
+            }
+            Call::ReadOrWrite => drop(client.rw_lock(path).read().lock().await?),
+            Call::SetOfThree => {
+                let locks = ["a", "b", "c"].map(|name| client.fair_lock(&format!("{path}/{name}")));
+                let _guard = Lock::all(locks).lock().await?;
+                self.critical_section.pass_through().await?;
+            }
+            Call::CycleJob { .. } => {
+                let queue = client.work_queue(path);
+                queue.push(&self.value).await?;
+                queue.take().await?.complete().await?;
+            }
+            Call::Run(make_lock) => {
+                let lock = make_lock(client, path);
                 lock.run(async |_| self.critical_section.pass_through().await).await??;
             }
             Call::SharedLock(make_lock) => drop(make_lock(client, path).lock().await?),

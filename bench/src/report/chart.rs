@@ -1,4 +1,4 @@
-//! The ratios of the rows that have targets, as an SVG bar chart.
+//! The ratios of the rows that have targets against ZooKeeper, as an SVG bar chart.
 
 use maud::html;
 
@@ -19,7 +19,7 @@ struct Bar<'a> {
 pub fn chart(rows: &[Row]) -> String {
     let bars: Vec<_> = rows
         .iter()
-        .filter(|row| row.target.is_some())
+        .filter(|row| row.target.is_some() && row.peer.as_deref() != Some("Redis"))
         .filter_map(|row| Some(Bar { name: &row.name, ratio: row.ratio()? }))
         .collect();
     let highest_ratio = bars.iter().map(|bar| bar.ratio).fold(1.0, f64::max);

@@ -23,12 +23,14 @@ fn row_object(row: &Row) -> Value {
 }
 
 fn summary_object(rounds: &[Measurement]) -> Option<Value> {
-    let Summary { median, gave_up, spread, latencies_ms, side_effects } = Summary::of(rounds)?;
+    let Summary { median, gave_up, spread, latencies_ms, least_share, side_effects } =
+        Summary::of(rounds)?;
     Some(json!({
         "median": median,
         "spread": spread,
         "rounds_that_gave_up": gave_up,
         "p50_p99_longest_ms": latencies_ms,
+        "least_share": least_share,
         "side_effects": side_effects,
     }))
 }

@@ -64,6 +64,8 @@ pub struct Summary {
     pub spread: f64,
     /// The median, 99th-percentile and longest latencies of the median round.
     pub latencies_ms: Option<[f64; 3]>,
+    /// The worst [`Measurement::least_share`] of any round.
+    pub least_share: Option<f64>,
     /// The worst of each side effect, over all the rounds.
     pub side_effects: Option<SideEffects>,
 }
@@ -82,6 +84,7 @@ impl Summary {
             latencies_ms: middle
                 .latencies
                 .map(|Latencies { median, p99, longest }| [median, p99, longest]),
+            least_share: rounds.iter().filter_map(|round| round.least_share).reduce(f64::min),
             side_effects: rounds.iter().filter_map(|round| round.side_effects).reduce(worst_of),
         })
     }

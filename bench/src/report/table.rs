@@ -53,10 +53,9 @@ fn figure_cell(rounds: &[Measurement], unit: Unit) -> String {
 fn details_cell(rounds: &[Measurement]) -> String {
     let Some(summary) = Summary::of(rounds) else { return String::new() };
     let Some(SideEffects { had_election, growth_mb, failed_clients }) = summary.side_effects else {
-        return summary
-            .latencies_ms
-            .map(|all| all.map(three_figures).join(" / "))
-            .unwrap_or_default();
+        let latencies = summary.latencies_ms.map(|all| all.map(three_figures).join(" / "));
+        let share = summary.least_share.map(|share| format!(", least share {share:.2}"));
+        return latencies.into_iter().chain(share).collect();
     };
     let election = if had_election { "an election" } else { "no election" };
     format!("{election}, +{growth_mb:.0} MB, {failed_clients} cut off")

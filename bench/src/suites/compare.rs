@@ -77,7 +77,9 @@ async fn warm_up(cluster: &Cluster, time: Duration) -> Result<()> {
     eprintln!("warming {} up for {time:?}", cluster.system);
     let mut workloads = catalogue::all();
     workloads.retain(|workload| {
-        workload.target.is_some() && !matches!(workload.load, Load::AgainstCurator(_))
+        workload.target.is_some()
+            && workload.peer == System::ZooKeeper
+            && !matches!(workload.load, Load::AgainstCurator(_))
     });
     let time_each = (time / workloads.len() as u32).max(MIN_WARM_UP_PER_WORKLOAD);
     for workload in &workloads {

@@ -11,6 +11,7 @@ use std::os::unix::process::ExitStatusExt;
 use futures_util::future::try_join_all;
 use paddock_client::{Client, CreateMode};
 use paddock_server::LocalCluster;
+use paddock_testkit::until;
 use tokio::process::Command;
 
 use crate::support::*;
@@ -321,5 +322,40 @@ async fn unlock_leaves_a_znode_that_belongs_to_no_lock() -> Result<()> {
         run_at(&hosts, &format!("unlock {parent}")).await?.assert_failed(1, "is no lock's node");
         assert_eq!(client.children(parent).await?.len(), 1);
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_listing_gives_kinds_and_waiters_and_suspects_a_ring_of_sessions() -> Result<()> {
+    let cluster = LocalCluster::start(1).await?;
+    let hosts = cluster.connect_string();
+    let one = Client::builder().label("one").connect(&hosts).await?;
+    let two = Client::builder().label("two").connect(&hosts).await?;
+    let _held = (one.fair_lock("/a").lock().await?, two.unfair_lock("/b").lock().await?);
+    let _waiters = [one.unfair_lock("/b"), two.fair_lock("/a")]
+        .map(|lock| tokio::spawn(async move { lock.lock().await }));
+
+    let ring = "\n  one waits for /b, which two holds\n  two waits for /a, which one holds\n";
+    until(async || run_at(&hosts, "locks").await.unwrap().text().ends_with(ring)).await;
+    let listing = run_at(&hosts, "locks --json").await?.json();
+    let [holder, waiter] = [0, 1].map(|place| &listing["/b"][place]);
+    assert_eq!((&holder["kind"], &waiter["label"]), (&"unfair".into(), &"one".into()));
+    assert!(holder["held_since"].is_string() && waiter["held_since"].is_null());
+    assert!(waiter["suspected_deadlock"] == true && holder["suspected_deadlock"] == false);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_wait_behind_a_znode_that_belongs_to_no_lock_is_explained() -> Result<()> {
+    let cluster = LocalCluster::start(1).await?;
+    let hosts = cluster.connect_string();
+    let client = Client::connect(&hosts).await?;
+    let _held = client.fair_lock("/z/0000000000").lock().await?;
+    let cause = "\"/z/0000000000\" is no lock's node, but its name ends in ten digits";
+
+    let lock = client.fair_lock("/z");
+    let _waiter = tokio::spawn(async move { lock.lock().await });
+    until(async || run_at(&hosts, "locks").await.unwrap().text().contains(cause)).await;
+    run_at(&hosts, "lock /z --wait 3s -- true").await?.assert_failed(124, cause);
     Ok(())
 }

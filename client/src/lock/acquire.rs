@@ -1,47 +1,52 @@
-//! Taking a lock: by re-entering it, by standing in its queue, or by racing for its znode.
+//! Taking a lock: by re-entering it, or by getting a znode and waiting for its turn.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use paddock_proto::lock_names::UNFAIR_MARKER;
-use paddock_proto::request::CreateFlags;
-use paddock_proto::{ErrorCode, path};
+use paddock_proto::lock_names::LockKind;
+use paddock_proto::path;
 use tokio::time::timeout;
 
 use super::claim_guard::ClaimGuard;
 use super::error::LockError;
 use super::guard::LockGuard;
 use super::handle::Lock;
-use super::kind::Kind;
 use super::owner::Hold;
+use super::trace::LockTrace;
+use super::{deadlock, unfair};
+use crate::client::Client;
 use crate::error::{Error, Outcome};
-use crate::keyed_mutex::{KeyGuard, KeyedMutex};
-use crate::session::{ClaimOptions, ClaimState, FOREVER};
+use crate::session::{ClaimOptions, ClaimState, CohortKey};
 
 /// What to do on finding another contender in the way.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Mode {
+pub enum Mode {
     Wait,
+    /// Wait for a limited time. Such a wait ends by itself, so it is no part of a deadlock.
+    WaitBriefly,
     /// Fail with [`LockError::TimedOut`], as a wait with no time at all would.
     Try,
 }
 
+impl Mode {
+    /// Runs an attempt that may wait for `limit`. With no time at all, it still asks the cluster.
+    pub async fn within<T, F: Future<Output = Result<T, LockError>>>(
+        limit: Duration,
+        client: &Client,
+        attempt: impl FnOnce(Self) -> F,
+    ) -> Result<T, LockError> {
+        if limit.is_zero() {
+            // If the znode is created after the deadline, the session deletes it at once.
+            let unanswered = Error::Deadline(Outcome::NoEffect).into();
+            timeout(client.deadline, attempt(Self::Try)).await.unwrap_or(Err(unanswered))
+        } else {
+            timeout(limit, attempt(Self::WaitBriefly)).await.unwrap_or(Err(LockError::TimedOut))
+        }
+    }
+}
+
 /// Taking the lock.
 impl Lock {
-    /// Waits for the lock, runs `work`, and releases the lock.
-    ///
-    /// If the lock is lost meanwhile, the work is cancelled at its next await.
-    ///
-    /// # Errors
-    /// [`LockError::Lost`] if the lock was lost before the work finished, or any error of
-    /// [`Lock::lock`].
-    ///
-    /// # Cancel safety
-    /// Dropping this future drops the work first, and then releases the lock or leaves the queue.
-    pub async fn run<T>(&self, work: impl AsyncFnOnce(&LockGuard) -> T) -> Result<T, LockError> {
-        self.lock().await?.run(work).await
-    }
-
     /// Waits for the lock, however long that takes. The wait goes on through reconnects and changes
     /// of the cluster's leader.
     ///
@@ -49,6 +54,7 @@ impl Lock {
     ///
     /// # Errors
     /// - [`LockError::SessionEnded`] or [`LockError::Evicted`] if this contender loses its place.
+    /// - [`LockError::Deadlock`] if this wait closes a ring of waits that could never end.
     /// - [`LockError::WrongKind`] or [`LockError::WrongSize`] if the path is used in another way.
     ///
     /// # Cancel safety
@@ -59,15 +65,16 @@ impl Lock {
     }
 
     /// Waits for the lock for at most `limit`. The call returns on time even if the cluster is out
-    /// of reach.
+    /// of reach. With a limit of zero it tries once, and waits for the cluster's answer as
+    /// [`Lock::try_lock`] does.
     ///
     /// # Errors
-    /// [`LockError::TimedOut`] if the time passes, or any error of [`Lock::lock`].
+    /// [`LockError::TimedOut`] if the time passes, or any error of [`Lock::lock`] but a deadlock.
     ///
     /// # Cancel safety
     /// Dropping this future gives up your place, as with [`Lock::lock`].
     pub async fn lock_within(&self, limit: Duration) -> Result<LockGuard, LockError> {
-        timeout(limit, self.lock()).await.unwrap_or(Err(LockError::TimedOut))
+        Mode::within(limit, &self.client, |mode| self.acquire(mode)).await
     }
 
     /// Takes the lock if no other contender is in the way, and otherwise returns `None`.
@@ -80,16 +87,13 @@ impl Lock {
     /// # Cancel safety
     /// Dropping this future gives up your place, as with [`Lock::lock`].
     pub async fn try_lock(&self) -> Result<Option<LockGuard>, LockError> {
-        match timeout(self.client.deadline, self.acquire(Mode::Try)).await {
-            Ok(Ok(guard)) => Ok(Some(guard)),
-            Ok(Err(LockError::TimedOut)) => Ok(None),
-            Ok(Err(error)) => Err(error),
-            // If the znode is created after all, the session deletes it at once.
-            Err(_) => Err(Error::Deadline(Outcome::NoEffect).into()),
+        match self.lock_within(Duration::ZERO).await {
+            Err(LockError::TimedOut) => Ok(None),
+            result => result.map(Some),
         }
     }
 
-    async fn acquire(&self, mode: Mode) -> Result<LockGuard, LockError> {
+    pub(super) async fn acquire(&self, mode: Mode) -> Result<LockGuard, LockError> {
         let path = self.client.server_path(&self.path)?;
         let Some(owner) = &self.owner else {
             return Ok(LockGuard::new(self.contend(&path, mode).await?));
@@ -98,7 +102,10 @@ impl Lock {
         // An owner's tasks go one at a time, so that the second re-enters what the first has taken.
         // The key includes the client's prefix, because an owner may be used with several clients.
         let key = [&self.client.session().node_prefix, &*path].concat();
-        let _acquiring = lock_locally(&owner.acquiring, &key, mode).await?;
+        let _acquiring = match mode {
+            Mode::Wait | Mode::WaitBriefly => owner.acquiring.lock(&key).await,
+            Mode::Try => owner.acquiring.try_lock(&key).ok_or(LockError::TimedOut)?,
+        };
         if let Some(hold) = owner.find_hold(&key) {
             return self.reenter(hold);
         }
@@ -111,91 +118,66 @@ impl Lock {
         hold.claim.check()?;
         match (hold.kind, self.kind) {
             (held, wanted) if held == wanted => Ok(LockGuard { hold }),
-            (Kind::Mutex | Kind::Write, Kind::Mutex | Kind::Write | Kind::Read) => {
-                Ok(LockGuard { hold })
-            }
-            (Kind::Read, Kind::Mutex | Kind::Write) => Err(LockError::Upgrade),
-            _ => Err(self.wrong_kind()),
+            (
+                LockKind::Fair | LockKind::Write,
+                LockKind::Fair | LockKind::Write | LockKind::Read,
+            ) => Ok(LockGuard { hold }),
+            (LockKind::Read, LockKind::Fair | LockKind::Write) => Err(LockError::Upgrade),
+            _ => Err(LockError::WrongKind { path: self.path().into() }),
         }
     }
 
-    /// Gets a new grant from the cluster.
+    /// Gets a new grant.
     async fn contend(&self, path: &str, mode: Mode) -> Result<Hold, LockError> {
         let label = self.label.as_ref().unwrap_or(&self.client.session().settings.label).clone();
-        let mut claim = match self.kind {
-            Kind::Unfair => self.race(path, &label, mode).await?,
-            _ => self.join_queue(path, &label, mode).await?,
+        let mut trace = LockTrace::begin(&self.client, self.path.clone(), self.kind, &label);
+        let options = ClaimOptions {
+            permits: self.kind.permits(),
+            // Only a queue's sole holder can hand off. An election's leader does not, because other
+            // clients read who leads from the tree, which would still show the old one.
+            hands_off: matches!(self.kind, LockKind::Unfair | LockKind::Fair | LockKind::Write),
+            hold_policy: self.hold_policy,
+            cohort: None,
+            span: Some(trace.span.clone()),
         };
-        claim.granted().await?;
-        Ok(Hold::new(claim, self.kind, label))
-    }
 
-    async fn join_queue(
-        &self,
-        path: &str,
-        label: &str,
-        mode: Mode,
-    ) -> Result<ClaimGuard, LockError> {
-        let name = self.client.session().node_prefix.clone() + &self.kind.marker();
-        let prefix = path::join(path, &name);
-        let options = self.claim_options(None);
-        let claim =
-            ClaimGuard::join_queue(&self.client, &prefix, label.as_bytes(), options).await?;
+        let claim = if self.kind == LockKind::Unfair {
+            // The znode stands in no queue, unless the server puts it in one.
+            let key = CohortKey { path: path.into(), label: label.clone() };
+            let options = ClaimOptions { permits: 0, cohort: Some(key.clone()), ..options };
+            let mut claim = ClaimGuard::add(&self.client, options)?;
+            unfair::get_znode(&mut claim, &key, mode).await?;
+            claim
+        } else {
+            let name = self.client.session().node_prefix.clone() + &self.kind.marker();
+            let prefix = path::join(path, &name);
+            ClaimGuard::join_queue(&self.client, &prefix, label.as_bytes(), options).await?
+        };
+
         if mode == Mode::Try && claim.state() == ClaimState::Waiting {
             // Waiting for the release keeps this znode from standing in the way of the next
             // attempt.
-            _ = claim.release().await;
+            _ = claim.release(self.client.deadline).await;
             return Err(LockError::TimedOut);
         }
-        Ok(claim)
-    }
-
-    /// Tries to create the lock's znode, and tries again each time that the holder's znode goes.
-    async fn race(&self, path: &str, label: &str, mode: Mode) -> Result<ClaimGuard, LockError> {
-        // The race stays in one session, so that a waiter hears of an expiry, as it would in a
-        // queue.
-        let racer = self.client.this_session().local_reads().with_deadline(FOREVER);
-        let local_guard = Arc::new(lock_locally(&racer.shared.unfair_races, path, mode).await?);
-        let data = [UNFAIR_MARKER, label].concat();
-        loop {
-            let options = self.claim_options(Some(local_guard.clone()));
-            let flags = CreateFlags::EPHEMERAL;
-            match ClaimGuard::create(&racer, path, data.as_bytes(), flags, options).await? {
-                Ok(claim) => return Ok(claim.with_client(&self.client)),
-                Err(ErrorCode::NodeExists) => {}
-                Err(code) => return Err(Error::refused(&self.path)(code).into()),
-            }
-
-            let (holder, changed) = racer.watch_exists(&self.path).await?;
-            if holder.is_some_and(|stat| !stat.is_ephemeral()) {
-                return Err(self.wrong_kind());
-            }
-            if mode == Mode::Try {
-                return Err(LockError::TimedOut);
-            }
-            if holder.is_some() {
-                changed.await?;
+        let may_deadlock = mode == Mode::Wait && self.may_deadlock();
+        tokio::select! {
+            biased;
+            granted = claim.granted() => granted?,
+            deadlock = deadlock::detect(&claim, self.owner.as_ref()), if may_deadlock => {
+                return Err(LockError::Deadlock(deadlock));
             }
         }
+        trace.granted(&claim);
+        Ok(Hold::new(claim, trace, self.kind, label))
     }
 
-    fn claim_options(&self, local_guard: Option<Arc<KeyGuard>>) -> ClaimOptions {
-        ClaimOptions {
-            permits: self.kind.permits(),
-            hands_off: self.kind.hands_off(),
-            hold_policy: self.hold_policy,
-            local_guard,
-        }
-    }
-
-    fn wrong_kind(&self) -> LockError {
-        LockError::WrongKind { path: self.path.clone() }
-    }
-}
-
-async fn lock_locally(mutexes: &KeyedMutex, key: &str, mode: Mode) -> Result<KeyGuard, LockError> {
-    match mode {
-        Mode::Wait => Ok(mutexes.lock(key).await),
-        Mode::Try => mutexes.try_lock(key).ok_or(LockError::TimedOut),
+    /// Whether a wait for this lock, here, could be known to be part of a deadlock.
+    fn may_deadlock(&self) -> bool {
+        let may_hold_others = self.owner.is_some() || deadlock::is_inside_run();
+        // A writer that holds nothing still keeps out the readers behind it.
+        let blocks_others = may_hold_others || self.kind == LockKind::Write;
+        // A semaphore's waiter needs only one of the holders to finish, so a ring proves nothing.
+        blocks_others && self.kind.permits() == 1
     }
 }

@@ -1,39 +1,57 @@
-//! A task's guard for one of its session's claims. Locks, barriers and groups are all built on it.
+//! A task's guard for one of its session's claims. Locks, barriers, groups and jobs are all built on
+//! it.
 
-use std::future::poll_fn;
-use std::pin::pin;
-use std::task::Poll;
+use std::ops::Deref;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use paddock_proto::reply::MultiReply;
-use paddock_proto::request::{
-    ANY_VERSION, Contend, Create, CreateFlags, Multi, Owned, Versioned, Write,
-};
+use paddock_proto::request::{ANY_VERSION, Contend, Create, CreateFlags, Multi, Versioned, Write};
 use paddock_proto::{Decode, ErrorCode, Stat, path};
-use tokio::sync::watch;
 
+use super::claim_view::ClaimView;
 use super::error::LockError;
-use crate::client::{Client, Fence};
+use crate::client::Client;
 use crate::error::Error;
 use crate::session::{
-    Answer, ClaimId, ClaimOptions, ClaimState, Effect, FOREVER, LossReason, Request,
+    Answer, ClaimOptions, ClaimState, Effect, FOREVER, Generation, LossReason, Release, Request,
+    Znode,
 };
 
 /// Dropping the guard releases the claim, whatever its state.
 #[derive(Debug)]
 pub struct ClaimGuard {
-    client: Client,
-    id: ClaimId,
-    state: watch::Receiver<ClaimState>,
-    /// The claim's znode. This is `None` only inside [`ClaimGuard::create`], where the guard
-    /// already exists so that cancelling the create releases the claim.
-    node: Option<Owned<'static>>,
+    view: ClaimView,
+    /// The session that has the claim.
+    generation: Generation,
 }
 
+/// Getting a znode. These calls have no deadline, and their paths include the chroot.
 impl ClaimGuard {
-    /// Creates an ephemeral znode with a turn watch on it. `path` includes the chroot. The call has
-    /// no deadline, and the inner error is the server's.
+    /// Adds a claim that has not asked for a znode yet.
+    pub fn add(client: &Client, options: ClaimOptions) -> Result<Self, Error> {
+        let mut core = client.session().lock_and_read_clock();
+        core.check_open(client.pinned_to)?;
+        let (id, state) = core.claims.add(options);
+        let view = ClaimView { client: client.clone(), id, state, node: None, token: 0 };
+        Ok(Self { view, generation: core.generation })
+    }
+
+    /// Makes a write that creates the claim's znode and sets a turn watch on it. The inner error is
+    /// the server's, and after that the claim may ask again.
+    pub async fn ask(&mut self, request: Request) -> Result<Result<(), ErrorCode>, Error> {
+        let session = self.view.client.session();
+        let effect = Effect::CreateClaim(self.id);
+        let (pending, ()) = session.submit(request, Some(self.generation), |_| (effect, ()))?;
+        let body = match session.wait(pending, FOREVER).await? {
+            Ok(body) => body,
+            Err(code) => return Ok(Err(code)),
+        };
+        let (path, stat) = <(String, Stat)>::from_bytes(&body)?;
+        self.set_znode(Znode::new(path, &stat));
+        Ok(Ok(()))
+    }
+
+    /// Adds a claim with a new ephemeral znode. The inner error is the server's.
     pub async fn create(
         client: &Client,
         path: &str,
@@ -43,18 +61,8 @@ impl ClaimGuard {
     ) -> Result<Result<Self, ErrorCode>, Error> {
         let node = new_node(client, path, data, flags);
         let request = Request::write(&Write::Contend(Contend { node, permits: options.permits }));
-        let session = client.session();
-        let (pending, mut guard) = session.submit(request, client.pinned_to, |core| {
-            let (id, state) = core.claims.add(options);
-            (Effect::CreateClaim(id), Self { client: client.clone(), id, state, node: None })
-        })?;
-        let body = match session.wait(pending, FOREVER).await? {
-            Ok(body) => body,
-            Err(code) => return Ok(Err(code)),
-        };
-        let (path, stat) = <(String, Stat)>::from_bytes(&body)?;
-        guard.node = Some(Owned { path: path.into(), czxid: stat.czxid });
-        Ok(Ok(guard))
+        let mut guard = Self::add(client, options)?;
+        Ok(guard.ask(request).await?.map(|()| guard))
     }
 
     /// Takes the next place in a queue. `prefix` is the znode's path without its sequence number.
@@ -81,84 +89,33 @@ impl ClaimGuard {
         })
     }
 
-    /// Makes the claim's later calls use another view of the same client.
-    pub fn with_client(mut self, client: &Client) -> Self {
-        self.client = client.clone();
-        self
-    }
-
-    pub fn client(&self) -> &Client {
-        &self.client
-    }
-
-    pub fn node(&self) -> &Owned<'static> {
-        self.node.as_ref().expect("a guard is returned only once its znode exists")
-    }
-
-    /// The condition for a write that must commit only while this claim is held.
-    pub fn fence(&self) -> Fence {
-        Fence { claim: self.id, node: self.node().clone() }
-    }
-
-    /// The claim's state. This reads the clock, so it is right even if the session's task has not
-    /// run for a long time.
-    pub fn state(&self) -> ClaimState {
-        let _core = self.client.session().lock_and_read_clock();
-        *self.state.borrow()
-    }
-
-    /// Fails if the claim has been lost.
-    pub fn check(&self) -> Result<(), LockError> {
-        match self.state() {
-            ClaimState::Lost(reason) => Err(LockError::Lost(reason)),
-            _ => Ok(()),
+    /// Waits until the claim has left its cohort's line, and returns its state. If that is `Waiting`,
+    /// the claim must ask for a znode. If it is `Held`, another claim has passed it one.
+    pub async fn wait_in_cohort(&mut self) -> ClaimState {
+        _ = self.view.state.wait_for(|state| *state != ClaimState::InCohort).await;
+        let core = self.view.client.session().lock();
+        let state = *self.view.state.borrow();
+        let passed = core.claims.znode(self.id).cloned();
+        drop(core);
+        if let Some(znode) = passed {
+            self.set_znode(znode);
         }
+        state
     }
 
-    pub fn time_left(&self) -> Duration {
-        self.client.session().lock_and_read_clock().claims.time_left(self.id)
+    /// A view of the client that stays with the claim's session.
+    pub fn pinned_client(&self) -> Client {
+        Client { pinned_to: Some(self.generation), ..self.client.clone() }
     }
 
-    pub fn renew(&self) -> Result<(), LockError> {
-        self.client.session().lock_and_read_clock().claims.renew(self.id);
-        self.check()
+    fn set_znode(&mut self, znode: Znode) {
+        self.view.node = Some(znode.node);
+        self.view.token = znode.token;
     }
+}
 
-    /// Waits until the claim is held.
-    pub async fn granted(&mut self) -> Result<(), LockError> {
-        // The wait fails only if the session has dropped the claim, which it marks as lost first.
-        _ = self.state.wait_for(|state| *state == ClaimState::Held || state.is_lost()).await;
-        match self.state() {
-            ClaimState::Held => Ok(()),
-            ClaimState::Lost(LossReason::Deleted) => Err(LockError::Evicted),
-            ClaimState::Lost(LossReason::SessionExpired | LossReason::Closed) => {
-                Err(LockError::SessionEnded)
-            }
-            ClaimState::Lost(reason) => Err(LockError::Lost(reason)),
-            ClaimState::Waiting | ClaimState::HasTurn => {
-                unreachable!("a claim that was held never waits again")
-            }
-        }
-    }
-
-    /// Waits until the claim is lost.
-    ///
-    /// Every poll reads the clock. So if a pause ends and something else wakes the task first, the
-    /// task sees the loss even though the session's task has not run yet.
-    pub async fn lost(&self) -> LossReason {
-        let mut state = self.state.clone();
-        let mut marked_lost = pin!(state.wait_for(|state| state.is_lost()).map(drop).fuse());
-        poll_fn(|cx| {
-            // This poll only arranges the wake-up. The answer comes from the fresh state below.
-            _ = marked_lost.as_mut().poll(cx);
-            match self.state() {
-                ClaimState::Lost(reason) => Poll::Ready(reason),
-                _ => Poll::Pending,
-            }
-        })
-        .await
-    }
-
+/// Giving the znode up.
+impl ClaimGuard {
     /// Replaces the claim's znode with a new one at `path` in one multi, and goes on holding. After
     /// an error, the guard must be dropped.
     pub async fn swap(&mut self, path: &str, data: &[u8]) -> Result<(), LockError> {
@@ -169,9 +126,12 @@ impl ClaimGuard {
             Write::Create2(new_node(&self.client, path, data, CreateFlags::EPHEMERAL)),
             Write::Delete(Versioned { path: old.path.clone(), version: ANY_VERSION }),
         ])));
-        let swapped = self.client.call_with(request, |core| {
-            core.claims.begin_swap(self.id);
-            (Effect::Swap(self.id), ())
+        let ClaimView { client, id, state, .. } = &mut self.view;
+        let swapped = client.call_with(request, |core| {
+            if let Some(new_state) = core.claims.begin_swap(*id) {
+                *state = new_state;
+            }
+            (Effect::Swap(*id), ())
         });
         let result = swapped.await;
 
@@ -179,29 +139,30 @@ impl ClaimGuard {
         self.check()?;
         let (answer, ()) = result?;
         self.check_committed(answer)?;
-        let new = self.client.session().lock().claims.node(self.id).cloned();
+        let new = self.client.session().lock().claims.znode(self.id).cloned();
         if let Some(new) = new {
-            self.node = Some(new);
+            self.view.node = Some(new.node);
         }
         self.check()
     }
 
-    /// Deletes the znode, and waits for that to commit. The release goes on in the background if
-    /// this future is dropped.
-    pub async fn release(self) -> Result<(), LockError> {
-        let session = self.client.session();
-        let pending = {
-            let mut core = session.lock_and_read_clock();
-            let pending = core.release(self.id);
-            if let ClaimState::Lost(reason) = *self.state.borrow() {
-                return Err(LockError::Lost(reason));
+    /// Releases the claim at once. The future waits for at most `limit` until that has committed,
+    /// and the release goes on in the background if it is dropped.
+    pub fn release(self, limit: Duration) -> impl Future<Output = Result<(), LockError>> {
+        let pending =
+            self.client.session().lock_and_read_clock().release(self.id, Release::Awaited);
+        async move {
+            match self.check() {
+                Err(LockError::Lost(LossReason::Released)) => {}
+                lost_before => return lost_before,
             }
-            pending.expect("a claim that is not lost still has its znode")
-        };
-        match session.wait(pending, self.client.deadline).await {
-            Ok(answer) => self.check_committed(answer),
-            Err(Error::SessionEnded(_)) => Err(LockError::Lost(LossReason::SessionExpired)),
-            Err(error) => Err(error.into()),
+            // A znode that has passed to another of the client's tasks needs no write.
+            let Some(pending) = pending else { return Ok(()) };
+            match self.client.session().wait(pending, limit).await {
+                Ok(answer) => self.check_committed(answer),
+                Err(Error::SessionEnded(_)) => Err(LockError::Lost(LossReason::SessionExpired)),
+                Err(error) => Err(error.into()),
+            }
         }
     }
 
@@ -219,13 +180,28 @@ impl ClaimGuard {
     }
 }
 
-impl Drop for ClaimGuard {
-    fn drop(&mut self) {
-        self.client.session().lock().release(self.id);
+impl Deref for ClaimGuard {
+    type Target = ClaimView;
+
+    fn deref(&self) -> &ClaimView {
+        &self.view
     }
 }
 
-fn new_node<'a>(client: &Client, path: &'a str, data: &'a [u8], flags: CreateFlags) -> Create<'a> {
+impl Drop for ClaimGuard {
+    fn drop(&mut self) {
+        // The clock comes first, so that no znode is passed on under a lease that has lapsed.
+        self.client.session().lock_and_read_clock().release(self.id, Release::Dropped);
+    }
+}
+
+/// A znode with the client's default ACL.
+pub fn new_node<'a>(
+    client: &Client,
+    path: &'a str,
+    data: &'a [u8],
+    flags: CreateFlags,
+) -> Create<'a> {
     let acl = client.session().settings.default_acl.clone();
     Create { path: path.into(), data: Some(data), acl, flags }
 }

@@ -4,10 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use paddock_proto::lock_names::{UNFAIR_MARKER, label_in, queue_of, token_in};
+use paddock_proto::lock_names::{
+    LockKind, UNFAIR_MARKER, UNFAIR_QUEUE_SUFFIX, label_in, lock_of, token_in,
+};
 use paddock_proto::lock_queue::LockQueue;
 use paddock_proto::path;
 use paddock_proto::request::{ANY_VERSION, Owned, Versioned, Write};
+use paddock_proto::wait_graph::{SUSPICIOUS_WAIT_MS, SessionGraph, SuspectedWait};
 use paddock_proto::{ErrorCode, SessionId, Stat, Zxid};
 
 use crate::error::unless;
@@ -22,6 +25,8 @@ pub struct Contender {
     pub path: String,
     /// The label that the contender gave itself. By default it names the host and the process.
     pub label: String,
+    /// What the contender has asked for, unless its node is foreign.
+    pub kind: Option<LockKind>,
     /// Whether the contender holds the lock. Otherwise it is waiting for its turn.
     pub holds: bool,
     /// Whether the contender is a reader.
@@ -31,8 +36,13 @@ pub struct Contender {
     pub is_foreign: bool,
     /// When the contender asked for the lock, by the leader's clock.
     pub since: SystemTime,
+    /// When a holder was granted the lock, by the leader's clock. A waiter has `None`.
+    pub held_since: Option<SystemTime>,
     /// The fencing token that the contender has, or will have once it holds the lock.
     pub token: u64,
+    /// The highest token that the contender may have. It is above `token` only if the contender's
+    /// client can pass an unfair lock among its tasks.
+    pub last_token: u64,
     /// The contender's session.
     pub session: SessionId,
     /// Tells this contender apart from a later one at the same path.
@@ -42,20 +52,65 @@ pub struct Contender {
 impl Contender {
     /// Describes a node as the only holder of its lock. For a queue, [`in_order`] corrects that.
     pub(crate) fn new(path: String, data: &[u8], stat: &Stat) -> Self {
+        let time =
+            |millis: i64| SystemTime::UNIX_EPOCH + Duration::from_millis(millis.max(0) as u64);
+        let is_in_queue = stat.is_ephemeral() && !data.starts_with(UNFAIR_MARKER.as_bytes());
+        let kind = lock_of(&path).and(LockKind::of_contender(&path)).filter(|_| is_in_queue);
+        let token = token_in(&path).unwrap_or(stat.czxid.0);
         Self {
             label: label_in(data),
+            kind,
             holds: true,
             shared: false,
-            is_foreign: !stat.is_ephemeral()
-                || queue_of(&path).is_none()
-                || data.starts_with(UNFAIR_MARKER.as_bytes()),
-            since: SystemTime::UNIX_EPOCH + Duration::from_millis(stat.ctime.max(0) as u64),
-            token: token_in(&path).unwrap_or(stat.czxid.0),
+            is_foreign: kind.is_none(),
+            since: time(stat.ctime),
+            held_since: Some(time(stat.mtime)),
+            token,
+            last_token: if kind == Some(LockKind::Unfair) { last_token_in(stat) } else { token },
             session: stat.ephemeral_owner,
             czxid: stat.czxid,
             path,
         }
     }
+
+    /// Describes the ephemeral node at an unfair lock's own path.
+    fn at_locks_path(path: String, data: &[u8], stat: &Stat) -> Self {
+        Self {
+            kind: Some(LockKind::Unfair),
+            is_foreign: false,
+            last_token: last_token_in(stat),
+            ..Self::new(path, data, stat)
+        }
+    }
+}
+
+/// The end of the run of tokens that an unfair lock's contender has reserved.
+fn last_token_in(stat: &Stat) -> u64 {
+    if stat.version == 0 { stat.mzxid.0 } else { stat.czxid.0 }
+}
+
+/// Finds the rings in a [listing](Client::locks) in which each session has waited for a second or
+/// more for a lock that the next holds. `now` should agree with the leader's clock.
+///
+/// A ring is only a suspicion, because the task that holds a lock need not be the task of the same
+/// session that waits. It covers the contenders of Curator and kazoo too. Elections and semaphores
+/// are left out, since their waiters may wait for ever by design or need only one holder to finish.
+pub fn suspected_deadlocks(
+    locks: &BTreeMap<String, Vec<Contender>>,
+    now: SystemTime,
+) -> Vec<Vec<SuspectedWait<&str, &Contender>>> {
+    let mut graph = SessionGraph::default();
+    for (path, queue) in locks {
+        for contender in queue.iter().filter(|it| it.kind.is_some_and(LockKind::raises_suspicion)) {
+            let waited = now.duration_since(contender.since).unwrap_or_default();
+            if contender.holds {
+                graph.add_holder(path.as_str(), contender.session, contender);
+            } else if waited >= Duration::from_millis(SUSPICIOUS_WAIT_MS) {
+                graph.add_waiter(path.as_str(), contender.session, contender);
+            }
+        }
+    }
+    graph.suspected_deadlocks()
 }
 
 /// Sorts one queue's contenders, and marks those that have their turn.
@@ -76,6 +131,7 @@ fn in_order(mut contenders: Vec<Contender>) -> Vec<Contender> {
         let place = place_of(contender);
         contender.shared = place.shared;
         contender.holds = front.has_turn(place, permits_of(contender));
+        contender.held_since.take_if(|_| !contender.holds);
     }
     contenders
 }
@@ -91,8 +147,8 @@ fn permits_of(contender: &Contender) -> u32 {
 
 /// These methods only read, apart from [`Client::force_release`], so dropping one has no effect.
 impl Client {
-    /// Lists the holders and waiters of the lock at `path`, in queue order. The waiters for an
-    /// unfair lock have no nodes, and so are not listed.
+    /// Lists the holders and waiters of the lock at `path`, in queue order. A task that waits
+    /// for an unfair lock behind another task of its client is listed only after 100 ms.
     ///
     /// # Errors
     /// Any [`Error`], except that a missing path is a lock with no contenders.
@@ -100,12 +156,28 @@ impl Client {
         let Some((data, stat)) = unless(ErrorCode::NoNode, self.get(path).await)? else {
             return Ok(Vec::new());
         };
-        // An ephemeral node at the lock's own path is the holder of an unfair lock.
-        if stat.is_ephemeral() {
-            let holder = Contender::new(path.into(), &data, &stat);
-            return Ok(vec![Contender { is_foreign: false, ..holder }]);
+        if !stat.is_ephemeral() {
+            return self.queue(path).await;
         }
 
+        // An ephemeral node at the lock's own path is the holder of an unfair lock.
+        let holder = Contender::at_locks_path(path.into(), &data, &stat);
+        let queue_path = [path, UNFAIR_QUEUE_SUFFIX].concat();
+        let has_room_for_queue = self.server_path(&queue_path).is_ok();
+        let mut queue =
+            if has_room_for_queue { self.queue(&queue_path).await? } else { Vec::new() };
+        queue.retain(|contender| contender.kind == Some(LockKind::Unfair));
+        // A holder that found the lock free has no queue, or a bare place-holder at the head of one.
+        match queue.first_mut() {
+            None => queue.push(holder),
+            Some(head) if place_of(head).number == 0 => *head = holder,
+            Some(_) => {}
+        }
+        Ok(queue)
+    }
+
+    /// Lists the contenders that are children of `path`.
+    async fn queue(&self, path: &str) -> Result<Vec<Contender>, Error> {
         let client = self.local_reads();
         let mut queue = Vec::new();
         let mut seen = BTreeSet::new();
@@ -139,7 +211,7 @@ impl Client {
         let mut paths = BTreeSet::new();
         self.walk(root, |path, data, stat| {
             let is_unfair = data.starts_with(UNFAIR_MARKER.as_bytes()) || path == root;
-            let lock = if is_unfair { Some(&*path) } else { queue_of(&path) };
+            let lock = if is_unfair { Some(&*path) } else { lock_of(&path) };
             if let Some(lock) = lock
                 && stat.is_ephemeral()
             {

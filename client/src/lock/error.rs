@@ -1,5 +1,6 @@
 //! Why a lock was not granted, or not kept.
 
+use super::deadlock::Deadlock;
 use crate::error::Error;
 use crate::session::LossReason;
 
@@ -47,6 +48,10 @@ pub enum LockError {
     /// lock.
     #[error("only the sole guard of a write lock can be downgraded")]
     Downgrade,
+    /// This wait closed a ring in which every contender waits for the next, so that none could ever
+    /// go on. Only this one fails. The others go on once its owner has released what it holds.
+    #[error("deadlock: {0}")]
+    Deadlock(Deadlock),
     /// A call to the cluster failed.
     #[error(transparent)]
     Client(Error),

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use paddock_proto::Malformed;
-use paddock_proto::lock_names::token_marker;
+use paddock_proto::lock_names::{LockKind, token_marker};
 use paddock_proto::path::{self, SEQUENCE_DIGITS};
 
 use super::error::LockError;
-use super::kind::Kind;
 use super::owner::Hold;
+use super::view::GuardView;
 use crate::client::Client;
 use crate::error::Error;
 use crate::session::LossReason;
@@ -36,7 +36,7 @@ impl LockGuard {
     /// Send it with each write to the protected resource, and have the resource refuse a token that
     /// is lower than the highest that it has seen.
     pub fn fencing_token(&self) -> u64 {
-        self.hold.token
+        self.hold.claim.token
     }
 
     /// Returns whether the lock is still held. Once this is false, it stays false.
@@ -96,28 +96,18 @@ impl LockGuard {
     /// # }
     /// ```
     pub fn client(&self) -> Client {
-        let claim = &self.hold.claim;
-        Client { fences: [claim.fence()].into(), ..claim.client().clone() }
+        self.hold.claim.fenced_client()
     }
 
-    /// Runs `work` and then releases the lock, as [`Lock::run`](crate::Lock::run) does.
-    ///
-    /// # Errors
-    /// [`LockError::Lost`] if the lock was lost before the work finished.
-    ///
-    /// # Cancel safety
-    /// Dropping this future drops the work first, and then releases the lock.
-    pub async fn run<T>(self, work: impl AsyncFnOnce(&Self) -> T) -> Result<T, LockError> {
-        let output = unless_lost(self.lost(), work(&self)).await?;
-        let was_held = self.is_held();
-        check_work_was_protected(was_held, self.unlock().await)?;
-        Ok(output)
+    /// Returns a view of this guard that can be cloned and moved into a spawned task.
+    pub fn view(&self) -> GuardView {
+        GuardView((*self.hold.claim).clone())
     }
 
     /// Turns a write lock into a read lock, with no gap in which another writer could get in.
     ///
-    /// The fencing token stays the same. Views from the old guard's [`LockGuard::client`] are
-    /// fenced from here on.
+    /// The fencing token stays the same. The old guard's [views](LockGuard::view) report a release,
+    /// and the writes of its [clients](LockGuard::client) are fenced from here on.
     ///
     /// # Errors
     /// [`LockError::Downgrade`] unless this is the only guard of a write lock, or
@@ -129,16 +119,19 @@ impl LockGuard {
         // The owner cannot find the hold during the swap, and must not queue behind it instead.
         let _no_reentry = self.hold.block_reentry().await;
         let mut hold = match Arc::into_inner(self.hold) {
-            Some(hold) if hold.kind == Kind::Write => hold,
+            Some(hold) if hold.kind == LockKind::Write => hold,
             _ => return Err(LockError::Downgrade),
         };
         let reader_path = reader_path_for(&hold).map_err(Error::from)?;
         hold.claim.swap(&reader_path, hold.label.as_bytes()).await?;
-        hold.kind = Kind::Read;
+        hold.kind = LockKind::Read;
+        hold.trace = hold.trace.again_as(hold.kind, &hold.label);
+        hold.trace.granted(&hold.claim);
         Ok(Self::new(hold))
     }
 
-    /// Releases the lock, and waits until the release has committed.
+    /// Releases the lock, and waits until the release has committed. An unfair lock that passes to
+    /// another task of this client has nothing to commit.
     ///
     /// If the lock's [`Owner`](crate::Owner) has re-entered it, only the last guard releases it.
     ///
@@ -149,11 +142,16 @@ impl LockGuard {
     /// # Cancel safety
     /// If this future is dropped, the release goes on in the background.
     pub async fn unlock(self) -> Result<(), LockError> {
+        let limit = self.hold.claim.client.deadline;
+        self.unlock_within(limit).await
+    }
+
+    pub(super) async fn unlock_within(self, limit: Duration) -> Result<(), LockError> {
         let still_held = self.hold.claim.check();
-        match Arc::into_inner(self.hold) {
-            Some(hold) => hold.claim.release().await,
-            None => still_held,
-        }
+        let Some(hold) = Arc::into_inner(self.hold) else { return still_held };
+        let committed = hold.claim.release(limit);
+        drop(hold.trace);
+        committed.await
     }
 }
 
@@ -165,37 +163,8 @@ fn reader_path_for(writer: &Hold) -> Result<String, Malformed> {
     let queue = path::split(old).unwrap_or_default().0;
     // The path came in the server's reply, so it is checked like any other input.
     let number = path::Contender::parse(old.as_bytes()).ok_or(Malformed)?.number;
-    let prefix = &writer.claim.client().session().node_prefix;
-    let token = token_marker(writer.token);
-    let marker = Kind::Read.marker();
+    let prefix = &writer.claim.client.session().node_prefix;
+    let token = token_marker(writer.claim.token);
+    let marker = LockKind::Read.marker();
     Ok(path::join(queue, &format!("{prefix}{token}{marker}{number:0SEQUENCE_DIGITS$}")))
-}
-
-/// Runs `work` until it finishes or the lock is `lost`. Each poll looks for the loss first, so the
-/// work is never resumed after its lock has gone.
-pub(super) async fn unless_lost<T>(
-    lost: impl Future<Output = LossReason>,
-    work: impl Future<Output = T>,
-) -> Result<T, LockError> {
-    tokio::select! {
-        biased;
-        reason = lost => Err(LockError::Lost(reason)),
-        output = work => Ok(output),
-    }
-}
-
-/// Decides whether work that has finished was all done under its lock. `was_held` is what the guard
-/// said when the work ended, and `release` is the result of unlocking after that.
-pub(super) fn check_work_was_protected(
-    was_held: bool,
-    release: Result<(), LockError>,
-) -> Result<(), LockError> {
-    match release {
-        // Someone may have deleted the znode before the work ended, with the event still on its
-        // way.
-        Err(LockError::Lost(LossReason::Deleted)) => release,
-        // Any other failure of the release came after the work.
-        _ if was_held => Ok(()),
-        _ => release,
-    }
 }

@@ -1,8 +1,10 @@
 //! Making a lock's handle, and setting its options. Taking the lock is in `acquire`.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::kind::Kind;
+use paddock_proto::lock_names::LockKind;
+
 use super::owner::Owner;
 use crate::client::Client;
 use crate::session::HoldPolicy;
@@ -25,14 +27,14 @@ use crate::session::HoldPolicy;
 /// # let client = paddock_client::Client::connect(&cluster.connect_string()).await?;
 /// # async fn migrate(_: &str) {}
 /// let lock = client.fair_lock("/locks/migration").hold_limit(Duration::from_secs(30));
-/// lock.run(async |guard| {
+/// lock.run_fallible(async |guard| {
 ///     for table in ["users", "orders"] {
 ///         migrate(table).await;
 ///         guard.renew()?; // The work has made progress, so it gets another 30 s.
 ///     }
-///     Ok::<_, paddock_client::LockError>(())
+///     Ok(())
 /// })
-/// .await??;
+/// .await?;
 /// # Ok(())
 /// # }
 /// ```
@@ -40,20 +42,25 @@ use crate::session::HoldPolicy;
 #[must_use = "a lock does nothing until it is locked"]
 pub struct Lock {
     pub(super) client: Client,
-    pub(super) path: String,
-    pub(super) kind: Kind,
+    pub(super) path: Arc<str>,
+    pub(super) kind: LockKind,
     pub(super) hold_policy: HoldPolicy,
-    pub(super) label: Option<String>,
+    pub(super) label: Option<Arc<str>>,
     pub(super) owner: Option<Owner>,
 }
 
 impl Lock {
-    pub(crate) fn new(client: &Client, path: &str, kind: Kind) -> Self {
+    pub(crate) fn new(client: &Client, path: &str, kind: LockKind) -> Self {
+        let is_long_hold_normal = kind == LockKind::Election;
         Self {
             client: client.unfenced(),
             path: path.into(),
             kind,
-            hold_policy: kind.default_hold_policy(),
+            hold_policy: if is_long_hold_normal {
+                HoldPolicy::Unlimited
+            } else {
+                HoldPolicy::WarnIfLong
+            },
             label: None,
             owner: None,
         }
@@ -71,7 +78,7 @@ impl Lock {
     /// Sets the name under which this contender is listed. The default is the
     /// [client's label](crate::ClientBuilder::label).
     pub fn label(self, label: impl Into<String>) -> Self {
-        Self { label: Some(label.into()), ..self }
+        Self { label: Some(label.into().into()), ..self }
     }
 
     /// Contends on behalf of `owner`, so that the lock is re-entered if `owner` holds it already.
@@ -93,16 +100,17 @@ impl Client {
     /// The contenders are children of `path`. That znode is created when it is needed, and is
     /// removed after its last contender has gone.
     pub fn fair_lock(&self, path: &str) -> Lock {
-        Lock::new(self, path, Kind::Mutex)
+        Lock::new(self, path, LockKind::Fair)
     }
 
-    /// Returns a lock that goes to whoever asks first once it is free, so a waiter may be passed
-    /// over.
+    /// Returns a lock that is quicker than the fair one under contention, because it is not granted
+    /// in the order of arrival.
     ///
-    /// The holder's znode is `path` itself. Only one task of each client races for it at a time,
-    /// and the others wait inside the client.
+    /// Clients take turns. For up to a millisecond of its turn, a client passes the lock among its
+    /// own tasks without any message, ahead of other clients' waiters. The holder's znode is `path`
+    /// itself, and the clients that wait are below `path` with `#waiters` appended.
     pub fn unfair_lock(&self, path: &str) -> Lock {
-        Lock::new(self, path, Kind::Unfair)
+        Lock::new(self, path, LockKind::Unfair)
     }
 
     /// Returns a fair lock that up to `permits` contenders can hold at once.
@@ -110,7 +118,7 @@ impl Client {
     /// All contenders must give the same number. A contender that gives another gets
     /// [`LockError::WrongSize`](crate::LockError::WrongSize).
     pub fn semaphore(&self, path: &str, permits: u32) -> Lock {
-        Lock::new(self, path, Kind::Semaphore(permits))
+        Lock::new(self, path, LockKind::Semaphore { permits })
     }
 
     /// Returns a lock that many readers can share, or one writer can hold alone.
@@ -148,12 +156,12 @@ pub struct RwLock {
 impl RwLock {
     /// Returns the read lock, which readers share.
     pub fn read(&self) -> Lock {
-        Lock::new(&self.client, &self.path, Kind::Read)
+        Lock::new(&self.client, &self.path, LockKind::Read)
     }
 
     /// Returns the write lock, which is exclusive. Its guard can be
     /// [downgraded](crate::LockGuard::downgrade) to a read lock's.
     pub fn write(&self) -> Lock {
-        Lock::new(&self.client, &self.path, Kind::Write)
+        Lock::new(&self.client, &self.path, LockKind::Write)
     }
 }

@@ -3,13 +3,15 @@
 //! A re-entrant mutex usually knows its holder by its thread. Async tasks share threads and move
 //! between them, so here the user names the owner.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
+use paddock_proto::lock_names::LockKind;
 use parking_lot::Mutex;
 
 use super::claim_guard::ClaimGuard;
-use super::kind::Kind;
+use super::claim_view::ClaimView;
+use super::trace::LockTrace;
 use crate::keyed_mutex::{KeyGuard, KeyedMutex};
 
 /// The identity of one piece of work, which may take a lock that it already holds.
@@ -19,6 +21,9 @@ use crate::keyed_mutex::{KeyGuard, KeyedMutex};
 /// Each re-entry returns another guard, with the same fencing token and hold limit as the first.
 /// The lock is released when the last guard is dropped. An owner that holds a write lock can take
 /// the read lock too.
+///
+/// While an owner waits for a lock, it is taken to keep those that it holds. If that closes a ring
+/// of waits, one of them fails with [`LockError::Deadlock`](crate::LockError::Deadlock).
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
@@ -35,7 +40,7 @@ use crate::keyed_mutex::{KeyGuard, KeyedMutex};
 #[derive(Clone, Debug, Default)]
 pub struct Owner {
     /// The owner's holds, by a key that names the client and the lock's path.
-    holds: Arc<Mutex<HashMap<String, Weak<Hold>>>>,
+    holds: Arc<Mutex<BTreeMap<String, (Weak<Hold>, ClaimView)>>>,
     /// Lets one of the owner's tasks at a time take or downgrade each lock, by the same key.
     pub(super) acquiring: KeyedMutex,
 }
@@ -47,7 +52,13 @@ impl Owner {
     }
 
     pub(super) fn find_hold(&self, key: &str) -> Option<Arc<Hold>> {
-        self.holds.lock().get(key)?.upgrade()
+        self.holds.lock().get(key)?.0.upgrade()
+    }
+
+    /// The claims of the owner's holds. Sharing the holds themselves, however briefly, would keep
+    /// their last guards from releasing them.
+    pub(super) fn claims(&self) -> Vec<ClaimView> {
+        self.holds.lock().values().map(|(_, claim)| claim.clone()).collect()
     }
 }
 
@@ -55,17 +66,16 @@ impl Owner {
 #[derive(Debug)]
 pub struct Hold {
     pub claim: ClaimGuard,
-    pub kind: Kind,
-    /// The fencing token, which is the czxid of the claim's first znode. A downgrade keeps it.
-    pub token: u64,
-    pub label: String,
+    /// This is dropped after the claim, so that the user's observer does not delay the release.
+    pub trace: LockTrace,
+    pub kind: LockKind,
+    pub label: Arc<str>,
     owner: Option<OwnerEntry>,
 }
 
 impl Hold {
-    pub fn new(claim: ClaimGuard, kind: Kind, label: String) -> Self {
-        let token = claim.node().czxid.0;
-        Self { claim, kind, token, label, owner: None }
+    pub fn new(claim: ClaimGuard, trace: LockTrace, kind: LockKind, label: Arc<str>) -> Self {
+        Self { claim, trace, kind, label, owner: None }
     }
 
     pub fn owned_by(self, owner: &Owner, key: String) -> Self {
@@ -76,7 +86,7 @@ impl Hold {
     pub fn into_shared(self) -> Arc<Self> {
         let hold = Arc::new(self);
         if let Some(OwnerEntry { owner, key }) = &hold.owner {
-            owner.holds.lock().insert(key.clone(), Arc::downgrade(&hold));
+            owner.holds.lock().insert(key.clone(), (Arc::downgrade(&hold), (*hold.claim).clone()));
         }
         hold
     }
@@ -99,7 +109,7 @@ impl Drop for OwnerEntry {
     fn drop(&mut self) {
         let mut holds = self.owner.holds.lock();
         // The entry may belong to a new hold already, if the owner has taken the lock again.
-        if holds.get(&self.key).is_some_and(|hold| hold.strong_count() == 0) {
+        if holds.get(&self.key).is_some_and(|(hold, _)| hold.strong_count() == 0) {
             holds.remove(&self.key);
         }
     }

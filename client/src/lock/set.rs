@@ -1,15 +1,19 @@
 //! Several locks that are taken together.
 
 use std::future::pending;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{join_all, select_all};
 use paddock_platform::planted_bug;
-use tokio::time::timeout;
 
+use super::acquire::Mode;
+use super::claim_view::ClaimView;
+use super::deadlock;
 use super::error::LockError;
-use super::guard::{LockGuard, check_work_was_protected, unless_lost};
+use super::guard::LockGuard;
 use super::handle::Lock;
+use super::run::{RunError, WorkError, unless_lost};
 use crate::client::Client;
 use crate::session::LossReason;
 
@@ -65,10 +69,24 @@ impl LockSet {
     /// Dropping this future drops the work first, and then releases the locks and leaves any queue.
     pub async fn run<T>(&self, work: impl AsyncFnOnce(&LockSetGuard) -> T) -> Result<T, LockError> {
         let guard = self.lock().await?;
-        let output = unless_lost(guard.lost(), work(&guard)).await?;
-        let was_held = guard.is_held();
-        check_work_was_protected(was_held, guard.unlock().await)?;
+        let output = guard.protect(work(&guard)).await?;
+        let releases = guard.0.into_iter().map(|lock| lock.guard.unlock_after_work());
+        join_all(releases).await.into_iter().collect::<Result<(), _>>()?;
         Ok(output)
+    }
+
+    /// Does the same as [`LockSet::run`] for work that can fail, as [`Lock::run_fallible`] does.
+    ///
+    /// # Errors
+    /// [`RunError::Work`] with the work's error, or [`RunError::Lock`] with any of [`LockSet::run`].
+    ///
+    /// # Cancel safety
+    /// Dropping this future drops the work first, and then releases the locks and leaves any queue.
+    pub async fn run_fallible<T>(
+        &self,
+        work: impl AsyncFnOnce(&LockSetGuard) -> Result<T, WorkError>,
+    ) -> Result<T, RunError> {
+        self.run(work).await?.map_err(RunError::Work)
     }
 
     /// Waits for all the locks.
@@ -84,16 +102,10 @@ impl LockSet {
     /// Dropping this future releases the locks that it has taken, and leaves the queue that it is
     /// in.
     pub async fn lock(&self) -> Result<LockSetGuard, LockError> {
-        let mut held = LockSetGuard(Vec::new());
-        for lock in &self.0 {
-            let guard = unless_lost(held.lost(), lock.lock()).await??;
-            held.0.push(HeldLock { path: lock.path.clone(), guard });
-        }
-        held.renew()?;
-        Ok(held)
+        self.acquire(Mode::Wait).await
     }
 
-    /// Waits for all the locks for at most `limit`.
+    /// Waits for all the locks for at most `limit`. With a limit of zero it tries each once.
     ///
     /// # Errors
     /// [`LockError::TimedOut`] if the time passes, or any error of [`LockSet::lock`].
@@ -102,7 +114,18 @@ impl LockSet {
     /// Dropping this future releases the locks that it has taken, and leaves the queue that it is
     /// in.
     pub async fn lock_within(&self, limit: Duration) -> Result<LockSetGuard, LockError> {
-        timeout(limit, self.lock()).await.unwrap_or(Err(LockError::TimedOut))
+        let Some(first) = self.0.first() else { return self.lock().await };
+        Mode::within(limit, &first.client, |mode| self.acquire(mode)).await
+    }
+
+    async fn acquire(&self, mode: Mode) -> Result<LockSetGuard, LockError> {
+        let mut held = LockSetGuard(Vec::new());
+        for lock in &self.0 {
+            let guard = held.protect(lock.acquire(mode)).await??;
+            held.0.push(HeldLock { path: lock.path.clone(), guard });
+        }
+        held.renew()?;
+        Ok(held)
     }
 }
 
@@ -113,7 +136,7 @@ pub struct LockSetGuard(Vec<HeldLock>);
 
 #[derive(Debug)]
 struct HeldLock {
-    path: String,
+    path: Arc<str>,
     guard: LockGuard,
 }
 
@@ -121,7 +144,7 @@ impl LockSetGuard {
     /// Returns the guard of the lock at `path`, which has its fencing token. The tokens of
     /// different locks cannot be compared.
     pub fn guard(&self, path: &str) -> Option<&LockGuard> {
-        self.0.iter().find(|lock| lock.path == path).map(|lock| &lock.guard)
+        self.0.iter().find(|lock| *lock.path == *path).map(|lock| &lock.guard)
     }
 
     /// Returns whether all the locks are still held.
@@ -172,6 +195,11 @@ impl LockSetGuard {
             Some(loss) => loss.clone(),
             None => results.into_iter().collect(),
         }
+    }
+
+    async fn protect<T>(&self, work: impl Future<Output = T>) -> Result<T, LockError> {
+        let claims: Vec<ClaimView> = self.guards().map(|guard| guard.view().0).collect();
+        unless_lost(self.lost(), deadlock::holding(claims, work)).await
     }
 
     fn guards(&self) -> impl Iterator<Item = &LockGuard> {

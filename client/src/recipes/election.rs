@@ -2,12 +2,13 @@
 
 use futures_util::stream::{self, BoxStream, StreamExt};
 use paddock_platform::planted_bug;
+use paddock_proto::lock_names::LockKind;
 use paddock_proto::{ErrorCode, path};
 
 use super::retry::should_retry;
 use crate::client::Client;
 use crate::error::{Error, unless};
-use crate::lock::{Contender, Kind, Lock};
+use crate::lock::{Contender, Lock};
 use crate::session::FOREVER;
 use crate::watch::Watch;
 
@@ -48,10 +49,10 @@ impl Client {
 impl Election {
     /// Returns the lock for a candidate whom observers will know as `id`.
     ///
-    /// The candidate leads while it holds the lock. So [`Lock::run`] runs work for as long as the
-    /// candidate leads, and dropping the guard resigns.
+    /// The candidate leads while it holds the lock. So [`Lock::lead`] runs work whenever the
+    /// candidate leads, [`Lock::run`] does so for one term, and dropping a guard resigns.
     pub fn candidate(&self, id: &str) -> Lock {
-        Lock::new(&self.client, &self.path, Kind::Leader).label(id)
+        Lock::new(&self.client, &self.path, LockKind::Election).label(id)
     }
 
     /// Returns the leader, if there is one.

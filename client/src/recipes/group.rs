@@ -9,7 +9,7 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use paddock_platform::planted_bug;
 use paddock_proto::request::CreateFlags;
 use paddock_proto::{SessionId, Stat, path};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
@@ -87,8 +87,9 @@ impl Group {
             Err(_) => return Err(Error::Deadline(Outcome::NoEffect)),
         };
         let (stay, left) = oneshot::channel();
-        let task = self.client.spawn(self.clone().stay_until(left, claim, data));
-        Ok(Membership { stay, task })
+        let (renamed, name) = watch::channel(name_of(&claim));
+        let task = self.client.spawn(self.clone().stay_until(left, claim, data, renamed));
+        Ok(Membership { stay, task, name })
     }
 
     /// Lists the members, in the order of joining.
@@ -148,15 +149,16 @@ impl Group {
         left: oneshot::Receiver<()>,
         claim: ClaimGuard,
         data: Arc<[u8]>,
+        name: watch::Sender<String>,
     ) -> Result<(), LockError> {
         let mut claim = Some(claim);
         tokio::select! {
             biased;
             _ = left => {}
-            () = self.keep_rejoining(&mut claim, &data) => {}
+            () = self.keep_rejoining(&mut claim, &data, &name) => {}
         }
         if let Some(claim) = claim {
-            return claim.release().await;
+            return claim.release(self.client.deadline).await;
         }
         // A create to join again may be unanswered, and the session deletes its znode when the
         // answer comes. The first sync waits for that answer, and the second for the delete.
@@ -167,7 +169,12 @@ impl Group {
 
     /// Joins again whenever the member's znode goes, until the client closes. `claim` is `None`
     /// while the member is out of the group.
-    async fn keep_rejoining(&self, claim: &mut Option<ClaimGuard>, data: &[u8]) {
+    async fn keep_rejoining(
+        &self,
+        claim: &mut Option<ClaimGuard>,
+        data: &[u8],
+        name: &watch::Sender<String>,
+    ) {
         loop {
             if let Some(present) = claim {
                 let reason = present.lost().await;
@@ -178,7 +185,10 @@ impl Group {
                 planted_bug!(MemberDoesNotRejoin => return);
             }
             match self.create_member(data).await {
-                Ok(new) => *claim = Some(new),
+                Ok(new) => {
+                    name.send_replace(name_of(&new));
+                    *claim = Some(new);
+                }
                 Err(error) => {
                     if !should_retry(&self.client, "joining", &self.path, &error).await {
                         return;
@@ -187,6 +197,10 @@ impl Group {
             }
         }
     }
+}
+
+fn name_of(member: &ClaimGuard) -> String {
+    path::split(&member.node().path).unwrap_or_default().1.into()
 }
 
 /// The state of the stream from [`Group::observe`].
@@ -226,9 +240,16 @@ pub struct Membership {
     /// Nothing is ever sent on this. Dropping it tells the task to leave.
     stay: oneshot::Sender<()>,
     task: JoinHandle<Result<(), LockError>>,
+    name: watch::Receiver<String>,
 }
 
 impl Membership {
+    /// Returns the [name](Member::name) under which this member is listed, so that it can find itself
+    /// in a list. The name changes when the member joins again.
+    pub fn name(&self) -> String {
+        self.name.borrow().clone()
+    }
+
     /// Leaves the group, and waits until that has committed.
     ///
     /// # Errors

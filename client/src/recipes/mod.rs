@@ -9,9 +9,11 @@ mod counter;
 mod election;
 mod group;
 mod retry;
+mod work_queue;
 
 pub use barrier::Barrier;
 pub use cache::{CachedNode, SubtreeCache};
 pub use counter::Counter;
 pub use election::Election;
 pub use group::{Group, Member, Membership};
+pub use work_queue::{Job, WorkQueue};

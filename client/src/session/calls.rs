@@ -28,9 +28,8 @@
 //!   which member the client reconnects to.
 //! - **No gaps.** The server voids a write that skips a number. So a write that has a number is
 //!   sent again on every connection until it is answered, even if its caller has gone. A write that
-//!   is dropped before it is sent has no number, and leaves no gap. This relies on every Paddock
-//!   server having every write that the client sends, which is so for all versions of the
-//!   extensions so far.
+//!   is dropped before it is sent has no number, and leaves no gap. A write that has one
+//!   is sent even to an older Paddock that lacks it, which refuses it and counts its number.
 //! - **The reply window.** The session keeps only a window of recorded replies. Replies come in
 //!   order, so each write acknowledges the last one that was answered, and the server forgets all
 //!   up to that. The rest belong to writes in `sent`, whose weight is kept inside the window.
@@ -43,7 +42,7 @@
 //! ZooKeeper has no numbered writes, and would apply a repeat twice. So a write that it left
 //! unanswered fails with [`Error::Interrupted`] instead of being sent again.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use paddock_proto::request::Numbered;
@@ -91,6 +90,8 @@ pub struct Calls {
     last_number: u64,
     /// The number of the newest write that has been answered.
     acknowledged: u64,
+    /// The guarded writes that have been sent and not answered, by claim and by number.
+    guarded: BTreeSet<(ClaimId, u64)>,
     /// Wakes the connection when there is something to send.
     pub has_queued: Arc<Notify>,
 }
@@ -102,6 +103,11 @@ impl Calls {
 
     pub fn has_unanswered(&self) -> bool {
         !self.sent.is_empty()
+    }
+
+    /// Whether a write that this claim guards has been sent, and may still be applied.
+    pub fn has_unanswered_write_under(&self, claim: ClaimId) -> bool {
+        self.guarded.range((claim, 0)..=(claim, u64::MAX)).next().is_some()
     }
 
     /// Queues a call behind all others.
@@ -189,6 +195,8 @@ impl Calls {
             self.last_sent_write_id = call.id;
             self.last_number += 1;
             call.number = Some(self.last_number);
+            self.guarded
+                .extend(call.effect.guards().iter().map(|claim| (*claim, self.last_number)));
         }
 
         wire::put_frame(out, |out| {
@@ -213,6 +221,9 @@ impl Calls {
         if let Some(number) = call.number {
             debug_assert!(number > self.acknowledged, "writes are answered in order");
             self.acknowledged = number;
+            for claim in call.effect.guards() {
+                self.guarded.remove(&(*claim, number));
+            }
         }
         Ok(call)
     }
@@ -244,6 +255,7 @@ impl Calls {
         self.sent_weight = 0;
         self.last_number = 0;
         self.acknowledged = 0;
+        self.guarded.clear();
     }
 }
 
@@ -258,15 +270,15 @@ fn result_without_sending(
     extensions: Extensions,
     is_held: impl Fn(ClaimId) -> bool,
 ) -> Option<Result<Answer, Error>> {
+    // Dropping a write that has a number would leave a gap.
+    if call.is_sent_write() && has_numbered_writes(extensions) {
+        return None;
+    }
     if call.request.needs > extensions {
         return Some(Err(Error::NeedsPaddock));
     }
-    // A lost lock's znode stays for a while, so the server's own check of the fence would pass. A
-    // write that was sent before the loss has a number, and must be sent again all the same.
-    if let Effect::Guarded(claims) = &call.effect
-        && !call.is_sent_write()
-        && !claims.iter().all(|claim| is_held(*claim))
-    {
+    // A lost lock's znode stays for a while, so the server's own check of the fence would pass.
+    if !call.is_sent_write() && !call.effect.guards().iter().all(|claim| is_held(*claim)) {
         return Some(Ok(Err(ErrorCode::Fenced)));
     }
     if call.is_withdrawn() {

@@ -1,10 +1,14 @@
 //! One claim: its options and its states. [`claims`](super::claims) has the transitions, and says
 //! why they are safe.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use crate::keyed_mutex::KeyGuard;
+use paddock_platform::Moment;
+use paddock_proto::Stat;
+use paddock_proto::request::Owned;
+use tracing::Span;
+
+use super::cohorts::CohortKey;
 
 /// Names a claim. A client never uses an id twice, even in a later session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -12,6 +16,8 @@ pub struct ClaimId(pub(super) u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ClaimState {
+    /// The claim waits inside the client, behind another claim for the same unfair lock.
+    InCohort,
     /// The znode is being created, or other contenders are ahead of it.
     Waiting,
     /// The znode's turn has come, but the lease is not valid, so the session may have expired
@@ -50,6 +56,39 @@ pub enum LossReason {
     /// The client was closed.
     #[error("the client was closed")]
     Closed,
+    /// The guard has released the lock, or has been downgraded. Only a
+    /// [`GuardView`](crate::GuardView) lasts long enough to see this.
+    #[error("its guard has released it")]
+    Released,
+}
+
+/// A claim's znode.
+#[derive(Clone)]
+pub struct Znode {
+    pub node: Owned<'static>,
+    /// The fencing token of the claim that has the znode.
+    pub token: u64,
+    /// The last of the tokens that the cluster has reserved for the znode's holders.
+    pub last_token: u64,
+    /// When the znode was first granted to one of this client's claims.
+    pub granted_at: Option<Moment>,
+}
+
+impl Znode {
+    /// `stat` is from the reply to the znode's create.
+    pub fn new(path: String, stat: &Stat) -> Self {
+        let node = Owned { path: path.into(), czxid: stat.czxid };
+        Self { node, token: stat.czxid.0, last_token: stat.mzxid.0, granted_at: None }
+    }
+}
+
+/// How a guard ends its claim.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Release {
+    /// Nobody waits for the release, so the znode may be parked.
+    Dropped,
+    /// The caller is promised that the lock is free afterwards, unless another task wants it.
+    Awaited,
 }
 
 pub struct ClaimOptions {
@@ -60,16 +99,20 @@ pub struct ClaimOptions {
     /// committed.
     pub hands_off: bool,
     pub hold_policy: HoldPolicy,
-    /// The guard that keeps this client's other tasks out of the race for an unfair lock. The claim
-    /// keeps it, so that a task that clings to a lost lock does not keep them waiting.
-    #[expect(dead_code, reason = "it is only held, and dropped with the claim")]
-    pub local_guard: Option<Arc<KeyGuard>>,
+    /// The cohort, if the claim is for an unfair lock.
+    pub cohort: Option<CohortKey>,
+    /// The span in which to log a loss, if the claim is for a lock.
+    pub span: Option<Span>,
 }
 
 impl ClaimOptions {
+    pub fn new(permits: u32, hold_policy: HoldPolicy) -> Self {
+        Self { permits, hands_off: false, hold_policy, cohort: None, span: None }
+    }
+
     /// The options for a znode that only shows that its owner is there.
     pub fn presence(permits: u32) -> Self {
-        Self { permits, hands_off: false, hold_policy: HoldPolicy::NeverHeld, local_guard: None }
+        Self::new(permits, HoldPolicy::NeverHeld)
     }
 }
 
@@ -85,4 +128,6 @@ pub enum HoldPolicy {
     /// The claim excludes nobody, as with a group's member or a barrier's party, so it needs no
     /// lease. It stays [`ClaimState::Waiting`] until its znode goes.
     NeverHeld,
+    /// The claim has no guard. It keeps an unfair lock's znode for its cohort until the slice ends.
+    Parked,
 }

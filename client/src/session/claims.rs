@@ -24,6 +24,9 @@
 //! The states are [`ClaimState`]. Any state also goes to `Lost` if the znode is deleted or the
 //! session ends. A release removes the claim in any state.
 //!
+//! A claim for an unfair lock may begin `InCohort`. From there it goes to `Held` by a local pass, or
+//! to `Waiting` when it is to ask the cluster ([`cohorts`](super::cohorts)).
+//!
 //! # Why it is safe
 //!
 //! - **A lost reply.** The create and the release are numbered writes, so [`calls`](super::calls)
@@ -50,20 +53,27 @@
 //!   numbers than the hand-off, and the server grants early only if it has answered them all.
 //! - **A late release.** A release begins with a fence on the znode's czxid. So it cannot delete a
 //!   successor's znode, which has the same path if the lock is unfair.
+//! - **A local pass.** The znode moves from a held claim whose guard has gone to another claim, in
+//!   the step that removes the first. The cluster sees one long hold, on one unbroken lease. Its
+//!   fence cannot tell the two holders apart, so the client does: the first has no guarded write
+//!   under way, and none is sent for it from then on. The token rises within the znode's reserved
+//!   run, and every later znode's tokens lie beyond that.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
-use std::sync::Arc;
 use std::time::Duration;
 
 use paddock_platform::{Moment, planted_bug, rare_state};
+use paddock_proto::lock_names::permits_to_watch;
 use paddock_proto::reply::Standing;
 use paddock_proto::request::{ANY_VERSION, Multi, Owned, Read, Versioned, WatchTurn, Write};
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 
+use super::alarm::Alarm;
 use super::call::{Origin, Pending};
 use super::calls::Calls;
-use super::claim::{ClaimId, ClaimOptions, ClaimState, HoldPolicy, LossReason};
+use super::claim::{ClaimId, ClaimOptions, ClaimState, HoldPolicy, LossReason, Release, Znode};
+use super::cohorts::{Cohort, Cohorts, MAX_LOCAL_WAIT, SLICE};
 use super::effect::Effect;
 use super::lease::Lease;
 use super::request::{Consistency, Request};
@@ -86,21 +96,23 @@ pub struct Claims {
     with_turn: BTreeSet<ClaimId>,
     /// Every [`Claim::deadline`], soonest first.
     deadlines: BTreeSet<(Moment, ClaimId)>,
+    cohorts: Cohorts,
     lease: Lease,
     /// The last reading of the clock.
     now: Moment,
     last_id: u64,
-    /// Wakes the driver when [`Claims::next_deadline`] may have moved closer.
-    pub deadline_moved: Arc<Notify>,
+    /// Wakes the driver before each deadline.
+    pub alarm: Alarm,
 }
 
 struct Claim {
     options: ClaimOptions,
-    /// The znode, once the reply to its create has come.
-    node: Option<Owned<'static>>,
+    /// The znode, once the reply to its create has come or another claim has passed it on.
+    znode: Option<Znode>,
     /// The state, which the claim's guard watches.
     state: watch::Sender<ClaimState>,
-    /// When the hold policy acts on a held claim, or when the session releases a lost one.
+    /// When the claim stops waiting in its cohort, when the hold policy acts on it if it is held, or
+    /// when the session releases it if it is lost.
     deadline: Option<Moment>,
 }
 
@@ -111,34 +123,75 @@ impl Claim {
 
     fn set_state(&self, state: ClaimState) {
         assert!(!self.state().is_lost(), "a loss is final");
+        if let ClaimState::Lost(reason) = state
+            && reason != LossReason::Released
+            && self.state() == ClaimState::Held
+            && let Some(span) = &self.options.span
+        {
+            tracing::info!(parent: span, node = ?self.znode().node.path, "lost a lock: {reason}");
+        }
         self.state.send_replace(state);
     }
 
-    /// The request that sets the znode's turn watch.
-    fn turn_watch(&self) -> Request {
-        let node = self.node.clone().expect("only a claim that has a znode is watched");
-        let watch = Read::WatchTurn(WatchTurn { node, permits: self.options.permits });
-        Request::read(&watch, Consistency::Local).for_this_connection()
+    fn znode(&self) -> &Znode {
+        self.znode.as_ref().expect("the claim has its znode by this point")
+    }
+
+    /// The permits of the queue that the znode stands in. An unfair lock's may stand in none.
+    fn permits(&self) -> u32 {
+        permits_to_watch(&self.znode().node.path, self.options.permits)
+    }
+
+    /// The call that sets the znode's turn watch.
+    fn turn_watch(&self) -> (Request, Effect) {
+        let node = self.znode().node.clone();
+        let watch = Read::WatchTurn(WatchTurn { node: node.clone(), permits: self.permits() });
+        (Request::read(&watch, Consistency::Local).for_this_connection(), Effect::WatchTurn(node))
+    }
+
+    fn slice_end(&self) -> Moment {
+        self.znode().granted_at.expect("a held znode has been granted") + SLICE
     }
 }
 
 /// What a claim's guard does.
 impl Claims {
-    /// Adds a claim. The caller must queue its create before it unlocks the session.
+    /// Adds a claim. Whenever it is `Waiting` without a znode, its guard must ask for one.
     pub fn add(&mut self, options: ClaimOptions) -> (ClaimId, watch::Receiver<ClaimState>) {
-        self.last_id += 1;
-        let id = ClaimId(self.last_id);
-        let (state, receiver) = watch::channel(ClaimState::Waiting);
-        self.all.insert(id, Claim { options, node: None, state, deadline: None });
-        (id, receiver)
+        let cohort = options.cohort.as_ref().map(|key| self.cohorts.arrive(key, self.now));
+        let parked = cohort.and_then(|cohort| cohort.parked.take());
+        let id = match parked.filter(|id| self.is_held(*id)) {
+            Some(id) => {
+                self.claim_mut(id).options = options;
+                self.renew(id);
+                id
+            }
+            None => self.insert(options),
+        };
+        (id, self.all[&id].state.subscribe())
     }
 
     pub fn is_held(&self, id: ClaimId) -> bool {
         self.held(id).is_some()
     }
 
-    pub fn node(&self, id: ClaimId) -> Option<&Owned<'static>> {
-        self.all.get(&id)?.node.as_ref()
+    pub fn znode(&self, id: ClaimId) -> Option<&Znode> {
+        self.all.get(&id)?.znode.as_ref()
+    }
+
+    /// The znodes of all claims that have their turn.
+    pub fn held_nodes(&self) -> Vec<Owned<'static>> {
+        self.with_turn.iter().map(|id| self.all[id].znode().node.clone()).collect()
+    }
+
+    /// The claim's cohort, if it is for an unfair lock.
+    pub fn cohort(&mut self, id: ClaimId) -> Option<&mut Cohort> {
+        Some(self.cohorts.get(self.all.get(&id)?.options.cohort.as_ref()?))
+    }
+
+    /// How long the session is certain to last.
+    pub fn lease_left(&self) -> Duration {
+        self.lease.valid_until().map_or(Duration::ZERO, |until| until.since(self.now))
     }
 
     /// How long the claim stays held if nothing extends the lease or renews the claim.
@@ -154,31 +207,84 @@ impl Claims {
     /// Starts a held claim's hold policy again.
     pub fn renew(&mut self, id: ClaimId) {
         let Some(claim) = self.held(id) else { return };
-        let period = match claim.options.hold_policy {
-            HoldPolicy::Limit(limit) => limit,
-            HoldPolicy::WarnIfLong => LONG_HOLD,
-            HoldPolicy::Unlimited | HoldPolicy::NeverHeld => return,
+        let deadline = match claim.options.hold_policy {
+            HoldPolicy::Limit(limit) => Some(self.now + limit),
+            HoldPolicy::WarnIfLong => Some(self.now + LONG_HOLD),
+            HoldPolicy::Parked => Some(claim.slice_end()),
+            HoldPolicy::Unlimited | HoldPolicy::NeverHeld => None,
         };
-        self.set_deadline(id, Some(self.now + period));
+        self.set_deadline(id, deadline);
     }
 
-    /// Stops listening to the claim's znode, because a swap is about to delete it and that is no
-    /// loss.
-    pub fn begin_swap(&mut self, id: ClaimId) {
-        if let Some(Claim { node: Some(node), .. }) = self.all.get(&id) {
-            self.by_path.remove(&*node.path);
+    /// Stops listening to a held claim's znode, because a swap is about to delete it and that is no
+    /// loss. Those who watch the claim see it released, and its guard must watch the result instead.
+    pub fn begin_swap(&mut self, id: ClaimId) -> Option<watch::Receiver<ClaimState>> {
+        let claim = self.all.get_mut(&id)?;
+        self.by_path.remove(&*claim.znode().node.path);
+        let (state, receiver) = watch::channel(claim.state());
+        if !claim.state().is_lost() {
+            claim.set_state(ClaimState::Lost(LossReason::Released));
         }
+        claim.state = state;
+        Some(receiver)
     }
 
     /// Ends a claim, and returns the call that deletes its znode. There is no such call if the
-    /// claim has ended already, or if its znode is still being created: [`Claims::created`] deletes
-    /// that one.
-    pub fn release(&mut self, id: ClaimId, calls: &mut Calls) -> Option<Pending> {
-        let claim = self.remove(id)?;
-        let may_hand_off = claim.options.hands_off && claim.state() == ClaimState::Held;
-        let node = claim.node?;
+    /// claim has ended already, if its znode is passed on, or if its znode is still being created:
+    /// [`Claims::created`] deletes that one.
+    pub fn release(&mut self, id: ClaimId, how: Release, calls: &mut Calls) -> Option<Pending> {
+        let was_held = self.all.get(&id)?.state() == ClaimState::Held;
+        let successor = if was_held { self.local_successor(id, how, calls) } else { None };
+        let claim = self.end(id, LossReason::Released);
+        let may_hand_off = was_held && claim.options.hands_off && claim.permits() > 0;
+        let znode = claim.znode?;
+        if let Some(successor) = successor {
+            rare_state!(LocalPass);
+            let token = znode.token + 1;
+            planted_bug!(LocalPassKeepsToken => let token = znode.token);
+            self.created(successor, Znode { token, ..znode }, calls);
+            self.with_turn.insert(successor);
+            self.grant(successor);
+            return None;
+        }
+        let node = znode.node;
         let write = if may_hand_off { Write::HandOff(node) } else { fenced_delete(node) };
         Some(queue_release(&write, calls))
+    }
+
+    /// Picks the claim to which a held one passes its znode, and takes it out of its cohort's line.
+    fn local_successor(&mut self, id: ClaimId, how: Release, calls: &Calls) -> Option<ClaimId> {
+        let claim = &self.all[&id];
+        let key = claim.options.cohort.clone()?;
+        let cohort = self.cohorts.get(&key);
+        if claim.options.hold_policy != HoldPolicy::Parked {
+            cohort.note_release(self.now);
+        }
+
+        // Otherwise other clients could be kept waiting for ever.
+        let is_in_slice = self.now < claim.slice_end();
+        // Otherwise the next holder's token would be one that the cluster gives to someone else.
+        let has_token = claim.znode().token < claim.znode().last_token;
+        // Otherwise a write of this holder could pass its fence after the next holder's grant.
+        let is_finished = !calls.has_unanswered_write_under(id);
+        planted_bug!(LocalPassBeforeAnswers => let is_finished = true);
+        if !(is_in_slice && has_token && is_finished) {
+            return None;
+        }
+
+        let successor = match cohort.oldest_waiter() {
+            Some(waiter) => waiter,
+            None if how == Release::Dropped && cohort.expects_quick_return() => {
+                let options = ClaimOptions::new(claim.options.permits, HoldPolicy::Parked);
+                let cohort = Some(key.clone());
+                let parked = self.insert(ClaimOptions { hands_off: true, cohort, ..options });
+                self.cohorts.get(&key).parked = Some(parked);
+                parked
+            }
+            None => return None,
+        };
+        self.cohorts.get(&key).stop_waiting(successor);
+        Some(successor)
     }
 
     fn held(&self, id: ClaimId) -> Option<&Claim> {
@@ -189,23 +295,33 @@ impl Claims {
 /// What the server's replies and events do.
 impl Claims {
     /// Records the claim's new znode. If the claim was released meanwhile, the znode is deleted.
-    pub fn created(&mut self, id: ClaimId, node: Owned<'static>, calls: &mut Calls) {
-        if let Some(claim) = self.all.get_mut(&id) {
-            self.by_path.insert(node.path.to_string(), id);
-            claim.node = Some(node);
-        } else {
-            queue_release(&fenced_delete(node), calls);
+    pub fn created(&mut self, id: ClaimId, znode: Znode, calls: &mut Calls) {
+        let Some(claim) = self.all.get_mut(&id) else {
+            return drop(queue_release(&fenced_delete(znode.node), calls));
+        };
+        let path = znode.node.path.to_string();
+        claim.znode = Some(znode);
+        // A path has one znode at a time, so the znode of an earlier claim there has been deleted.
+        if let Some(earlier) = self.find(&path).filter(|earlier| *earlier != id) {
+            self.end(earlier, LossReason::Deleted);
         }
+        self.by_path.insert(path, id);
     }
 
     /// Listens to the znode that a swap has made, or to the old znode again if the swap failed.
-    pub fn end_swap(&mut self, id: ClaimId, new: Option<Owned<'static>>, calls: &mut Calls) {
-        if let Some(node) = new.or_else(|| self.node(id).cloned()) {
-            self.created(id, node, calls);
+    pub fn end_swap(&mut self, id: ClaimId, new: Option<Znode>, calls: &mut Calls) {
+        if let Some(znode) = new.or_else(|| self.znode(id).cloned()) {
+            self.created(id, znode, calls);
         }
         if let Some(claim) = self.all.get(&id) {
-            calls.push(claim.turn_watch(), Effect::WatchTurn(id), Origin::Session);
+            let (request, effect) = claim.turn_watch();
+            calls.push(request, effect, Origin::Session);
         }
+    }
+
+    /// The claim that has this very znode.
+    pub fn find_znode(&self, node: &Owned<'_>) -> Option<ClaimId> {
+        self.find(&node.path).filter(|id| self.all[id].znode().node.czxid == node.czxid)
     }
 
     /// The claim that an event about `path` concerns.
@@ -230,7 +346,7 @@ impl Claims {
             // A held claim stays held even if the new member says that it waits. The claim may have
             // been granted by a hand-off that has not committed yet.
             Standing::HasTurn | Standing::Waiting => {}
-            Standing::Gone => self.lose_with_node(id, LossReason::Deleted),
+            Standing::Gone => drop(self.end(id, LossReason::Deleted)),
         }
     }
 
@@ -243,7 +359,7 @@ impl Claims {
             for id in self.with_turn.clone() {
                 self.grant(id);
             }
-            self.deadline_moved.notify_one();
+            self.alarm.set_by(self.now + self.lease_left());
         }
     }
 }
@@ -262,15 +378,17 @@ impl Claims {
     /// Sets the turn watches on a new connection.
     pub fn restore_watches(&self, calls: &mut Calls) {
         for id in self.by_path.values() {
-            calls.push_front(self.all[id].turn_watch(), Effect::WatchTurn(*id));
+            let (request, effect) = self.all[id].turn_watch();
+            calls.push_front(request, effect);
         }
     }
 
     /// Loses every claim, because the session is ending and takes their znodes with it.
     pub fn session_ended(&mut self, reason: LossReason) {
         self.lease.end();
-        while let Some((&id, _)) = self.all.first_key_value() {
-            self.lose_with_node(id, reason);
+        // The newest go first, so that a cohort's waiters are not sent to the cluster one by one.
+        while let Some((&id, _)) = self.all.last_key_value() {
+            self.end(id, reason);
         }
     }
 
@@ -278,7 +396,6 @@ impl Claims {
     pub fn give_up_lease(&mut self) {
         if self.lease.end() {
             self.lease_lapsed();
-            self.deadline_moved.notify_one();
         }
     }
 
@@ -314,13 +431,20 @@ impl Claims {
         match (claim.state(), claim.options.hold_policy) {
             (ClaimState::Held, HoldPolicy::Limit(_)) => self.revoke(id, LossReason::HoldLimit),
             (ClaimState::Held, HoldPolicy::WarnIfLong) => {
-                let path = &claim.node.as_ref().expect("a held claim has a znode").path;
+                let path = &claim.znode().node.path;
                 tracing::warn!(
                     "{path:?} has been held for {LONG_HOLD:?}; if its work is stuck, nothing will \
                      release it, so consider a hold limit"
                 );
             }
-            (ClaimState::Lost(_), _) => drop(self.release(id, calls)),
+            (ClaimState::Held, HoldPolicy::Parked) | (ClaimState::Lost(_), _) => {
+                self.release(id, Release::Awaited, calls);
+            }
+            (ClaimState::InCohort, _) => {
+                if self.cohort(id).is_some_and(|cohort| !cohort.is_racing) {
+                    self.send_to_cluster(id);
+                }
+            }
             (state, policy) => unreachable!("{state:?} under {policy:?} has no deadline"),
         }
     }
@@ -328,14 +452,30 @@ impl Claims {
 
 /// The transitions, which keep the indexes in step.
 impl Claims {
+    fn insert(&mut self, options: ClaimOptions) -> ClaimId {
+        self.last_id += 1;
+        let id = ClaimId(self.last_id);
+        let waits = options.cohort.as_ref().is_some_and(|key| self.cohorts.get(key).join(id));
+        let state = if waits { ClaimState::InCohort } else { ClaimState::Waiting };
+        let state = watch::Sender::new(state);
+        self.all.insert(id, Claim { options, znode: None, state, deadline: None });
+        self.set_deadline(id, waits.then_some(self.now + MAX_LOCAL_WAIT));
+        id
+    }
+
+    /// Lets a claim that waits in its cohort ask the cluster for a znode of its own.
+    fn send_to_cluster(&mut self, id: ClaimId) {
+        self.cohort(id).expect("the claim waits in a cohort").stop_waiting(id);
+        self.all[&id].set_state(ClaimState::Waiting);
+        self.set_deadline(id, None);
+    }
+
     fn grant(&mut self, id: ClaimId) {
-        let claim = &self.all[&id];
-        assert!(self.lease.is_valid() && claim.node.is_some());
+        assert!(self.lease.is_valid());
+        let now = self.now;
+        let claim = self.claim_mut(id);
+        claim.znode.as_mut().expect("only a znode has a turn").granted_at.get_or_insert(now);
         claim.set_state(ClaimState::Held);
-        // The driver reads the clock often enough to log a long hold without being woken.
-        if let HoldPolicy::Limit(_) = claim.options.hold_policy {
-            self.deadline_moved.notify_one();
-        }
         self.renew(id);
     }
 
@@ -343,41 +483,44 @@ impl Claims {
     fn revoke(&mut self, id: ClaimId, reason: LossReason) {
         let claim = &self.all[&id];
         assert_eq!(claim.state(), ClaimState::Held);
+        let has_holder = claim.options.hold_policy != HoldPolicy::Parked;
+        let margin = if has_holder { self.lease.margin() } else { Duration::ZERO };
         claim.set_state(ClaimState::Lost(reason));
         self.with_turn.remove(&id);
-        self.set_deadline(id, Some(self.now + self.lease.margin()));
+        self.set_deadline(id, Some(self.now + margin));
     }
 
-    /// Loses a claim together with its znode, so there is nothing to release.
-    fn lose_with_node(&mut self, id: ClaimId, reason: LossReason) {
-        let claim = &self.all[&id];
+    /// Removes a claim, and tells those who watch it. This does nothing about its znode.
+    fn end(&mut self, id: ClaimId, reason: LossReason) -> Claim {
+        self.set_deadline(id, None);
+        self.with_turn.remove(&id);
+        let claim = self.all.remove(&id).expect("the claim is live");
         if !claim.state().is_lost() {
             claim.set_state(ClaimState::Lost(reason));
         }
-        self.remove(id);
+        if let Some(znode) = &claim.znode {
+            self.by_path.remove(&*znode.node.path);
+        }
+        if let Some(key) = &claim.options.cohort
+            && let Some(next) = self.cohorts.get(key).leave(id)
+        {
+            self.send_to_cluster(next);
+        }
+        claim
     }
 
     fn set_deadline(&mut self, id: ClaimId, deadline: Option<Moment>) {
-        let claim = self.all.get_mut(&id).expect("the claim is live");
-        if let Some(old) = claim.deadline {
+        if let Some(old) = mem::replace(&mut self.claim_mut(id).deadline, deadline) {
             self.deadlines.remove(&(old, id));
         }
         if let Some(new) = deadline {
             self.deadlines.insert((new, id));
+            self.alarm.set_by(new);
         }
-        claim.deadline = deadline;
     }
 
-    fn remove(&mut self, id: ClaimId) -> Option<Claim> {
-        let claim = self.all.remove(&id)?;
-        self.with_turn.remove(&id);
-        if let Some(deadline) = claim.deadline {
-            self.deadlines.remove(&(deadline, id));
-        }
-        if let Some(node) = &claim.node {
-            self.by_path.remove(&*node.path);
-        }
-        Some(claim)
+    fn claim_mut(&mut self, id: ClaimId) -> &mut Claim {
+        self.all.get_mut(&id).expect("the claim is live")
     }
 }
 

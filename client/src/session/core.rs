@@ -5,11 +5,12 @@
 
 use std::borrow::Cow;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use paddock_platform::{Moment, planted_bug};
 use paddock_proto::reply::{MultiReply, ReplyHeader, Standing, Written};
-use paddock_proto::request::{Credential, Owned, Read, SelectWatches};
+use paddock_proto::request::{Credential, Read, SelectWatches};
 use paddock_proto::{
     Decode, Encode, ErrorCode, EventKind, Malformed, Notification, OpCode, Stat, Xid, Zxid, wire,
 };
@@ -17,7 +18,7 @@ use tokio::sync::broadcast;
 
 use super::call::{Answer, Origin, Pending};
 use super::calls::Calls;
-use super::claim::{ClaimId, LossReason};
+use super::claim::{ClaimId, LossReason, Release, Znode};
 use super::claims::Claims;
 use super::effect::Effect;
 use super::events::{Change, ConnectionState, SessionEvent, SessionEvents};
@@ -31,6 +32,9 @@ const EVENT_BACKLOG: usize = 64;
 
 /// The index of the delete in a release, whose first step is the fence.
 const DELETE_STEP: usize = 1;
+
+/// A close gets at least this long for its answer, even if the lease has lapsed.
+const MIN_CLOSE_WAIT: Duration = Duration::from_secs(1);
 
 /// Counts a client's sessions. It rises as soon as a session expires, before the next one has an
 /// id.
@@ -82,8 +86,8 @@ impl Core {
     }
 
     /// As [`Claims::release`].
-    pub fn release(&mut self, claim: ClaimId) -> Option<Pending> {
-        self.claims.release(claim, &mut self.calls)
+    pub fn release(&mut self, claim: ClaimId, how: Release) -> Option<Pending> {
+        self.claims.release(claim, how, &mut self.calls)
     }
 
     /// Removes a watch, and the server's watch too if no other needs it.
@@ -99,9 +103,11 @@ impl Core {
     /// Queues the close. The holders are told first, because the close lets their locks pass on.
     pub fn begin_close(&mut self) {
         if self.check_open(None).is_ok() {
+            // Once the lease is over, the session's expiry is about to do the same as the close.
+            let wait = self.claims.lease_left().max(MIN_CLOSE_WAIT).min(self.negotiated.timeout);
             self.claims.session_ended(LossReason::Closed);
             self.calls.push(Request::close(), Effect::Close, Origin::Session);
-            self.close_deadline = Some(self.now + self.negotiated.timeout);
+            self.close_deadline = Some(self.now + wait);
         }
     }
 }
@@ -262,12 +268,13 @@ impl Core {
             }
             (Effect::CreateClaim(claim), Ok(body)) => {
                 let ((path, stat), standing) = <((String, Stat), Standing)>::from_bytes(body)?;
-                let node = Owned { path: path.into(), czxid: stat.czxid };
-                self.claims.created(*claim, node, &mut self.calls);
+                self.claims.created(*claim, Znode::new(path, &stat), &mut self.calls);
                 self.claims.set_standing(*claim, standing);
             }
-            (Effect::WatchTurn(claim), Ok(body)) => {
-                self.claims.set_standing(*claim, Standing::from_bytes(body)?);
+            (Effect::WatchTurn(node), Ok(body)) => {
+                if let Some(claim) = self.claims.find_znode(node) {
+                    self.claims.set_standing(claim, Standing::from_bytes(body)?);
+                }
             }
             (Effect::Swap(claim), Ok(body)) => {
                 self.claims.end_swap(*claim, node_created_by(body)?, &mut self.calls);
@@ -308,11 +315,11 @@ impl Core {
 }
 
 /// The znode that a multi created, or `None` if the multi was aborted.
-fn node_created_by(reply: &[u8]) -> Result<Option<Owned<'static>>, Malformed> {
+fn node_created_by(reply: &[u8]) -> Result<Option<Znode>, Malformed> {
     if let MultiReply::Committed(results) = MultiReply::from_bytes(reply)? {
         for result in results {
             if let Written::CreatedWithStat(path, stat) = result {
-                return Ok(Some(Owned { path: path.into_owned().into(), czxid: stat.czxid }));
+                return Ok(Some(Znode::new(path.into_owned(), &stat)));
             }
         }
     }

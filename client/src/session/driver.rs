@@ -58,20 +58,20 @@ impl Driver {
 
     /// Lets the claims' deadlines pass on time. Returns only when a close has taken too long.
     async fn watch_clock(&self) {
-        let deadline_moved = self.session.lock().claims.deadline_moved.clone();
+        let alarm_moved = self.session.lock().claims.alarm.moved.clone();
         loop {
             let wait = {
-                let core = self.session.lock_and_read_clock();
-                if core.close_deadline.is_some_and(|deadline| deadline <= core.now()) {
+                let mut core = self.session.lock_and_read_clock();
+                let now = core.now();
+                if core.close_deadline.is_some_and(|deadline| deadline <= now) {
                     return;
                 }
                 let deadlines = [core.claims.next_deadline(), core.close_deadline];
-                match deadlines.into_iter().flatten().min() {
-                    Some(next) => next.since(core.now()).min(READ_CLOCK_EVERY),
-                    None => READ_CLOCK_EVERY,
-                }
+                let next =
+                    deadlines.into_iter().flatten().fold(now + READ_CLOCK_EVERY, Moment::min);
+                core.claims.alarm.reset(now, next).since(now)
             };
-            _ = timeout(wait, deadline_moved.notified()).await;
+            _ = timeout(wait, alarm_moved.notified()).await;
         }
     }
 

@@ -1,5 +1,7 @@
 //! What the session itself does with a call's answer.
 
+use paddock_proto::request::Owned;
+
 use super::claim::ClaimId;
 use super::watches::WatchKey;
 
@@ -18,8 +20,9 @@ pub enum Effect {
     },
     /// The call creates this claim's znode. The answer has the znode and its standing.
     CreateClaim(ClaimId),
-    /// The call sets this claim's turn watch again. The answer is the znode's standing.
-    WatchTurn(ClaimId),
+    /// The call sets this znode's turn watch again. The answer is its standing, which is for
+    /// whichever claim has the znode by then.
+    WatchTurn(Owned<'static>),
     /// The call is a multi that replaces this claim's znode.
     Swap(ClaimId),
     /// The call is a write that may be sent only while all of these claims are held.
@@ -28,4 +31,11 @@ pub enum Effect {
     Release,
     /// The call closes the session.
     Close,
+}
+
+impl Effect {
+    /// The claims that must be held when the call is first sent.
+    pub fn guards(&self) -> &[ClaimId] {
+        if let Self::Guarded(claims) = self { claims } else { &[] }
+    }
 }

@@ -7,6 +7,7 @@
 //! - [`calls`] makes each write exactly-once and each read linearizable.
 //! - [`lease`] says how long the session is certain to last.
 //! - [`claims`] owns the znodes of locks, and decides when a lock is held and when it is lost.
+//! - [`cohorts`] lets the tasks that want one unfair lock share its znode.
 //! - [`watches`] delivers events, and sets the watches again on each connection.
 //! - [`core`] holds all of these, and applies each reply, reconnect and clock reading to them.
 //!
@@ -16,10 +17,12 @@
 //! - [`driver`] is the session's one task. It finds a server with the [`dialer`], carries the
 //!   core's bytes over the [`connection`], and starts over when that fails.
 
+mod alarm;
 mod call;
 mod calls;
 mod claim;
 mod claims;
+mod cohorts;
 mod connection;
 mod core;
 mod dialer;
@@ -36,7 +39,8 @@ mod watches;
 
 pub use self::core::{Core, Generation};
 pub use call::Answer;
-pub use claim::{ClaimId, ClaimOptions, ClaimState, HoldPolicy, LossReason};
+pub use claim::{ClaimId, ClaimOptions, ClaimState, HoldPolicy, LossReason, Release, Znode};
+pub use cohorts::CohortKey;
 pub use driver::open;
 pub use effect::Effect;
 pub use events::{Change, ConnectionState, Event, SessionEvent, SessionEvents, Update};

@@ -8,12 +8,14 @@
 //! | command | who does what |
 //! |---|---|
 //! | `a: claim [hands_off] [presence] [limit=S]` | a task asks for the znode `/a` |
-//! | `a: release`, `a: renew`, `a: swap`, `a: time_left` | the task uses its guard |
+//! | `a: join`, `a: ask [tokens=N]` | a task wants the unfair lock `/u`, and asks the cluster |
+//! | `a: release [awaited]`, `a: renew`, `a: swap`, `a: time_left` | the task uses its guard |
+//! | `a: token`, `a: busy`, `a: race` | the task looks at its token, or at or to its cohort |
 //! | `x: write [guard=a]`, `x: read [local]`, `x: get_kind` | a caller makes a call about `/x` |
 //! | `x: withdraw` | the caller stops waiting |
 //! | `close` | the user closes the client |
 //! | `send` | the connection sends what it can, and the output shows the frames |
-//! | `reply [waiting \| has_turn \| gone \| aborted]` | the server answers the oldest frame |
+//! | `reply [waiting \| has_turn \| gone \| aborted] [queued]` | the server answers the oldest frame |
 //! | `a: turn`, `a: evict` | the server sends an event about `/a` |
 //! | `pong sent=S` | the server answers a ping that was sent at second S |
 //! | `disconnect`, `expire`, `reconnect [extensions=N]` | the driver loses or finds a server |
@@ -31,7 +33,8 @@ use goldenscript::{Argument, Command, Context};
 use paddock_platform::Moment;
 use paddock_proto::reply::{MultiReply, ReplyHeader, Standing, Written};
 use paddock_proto::request::{
-    ANY_VERSION, Contend, Create, CreateFlags, Envelope, Lookup, Multi, Read, SetData, Write,
+    ANY_VERSION, Contend, ContendUnfair, Create, CreateFlags, Envelope, Lookup, Multi, Read,
+    SetData, Write,
 };
 use paddock_proto::{
     Acl, Decode, Encode, ErrorCode, EventKind, Extensions, Notification, OpCode, Stat, Xid, Zxid,
@@ -39,7 +42,8 @@ use paddock_proto::{
 use tokio::sync::watch;
 
 use super::call::{Answer, Origin, Pending};
-use super::claim::{ClaimId, ClaimOptions, ClaimState, HoldPolicy};
+use super::claim::{ClaimId, ClaimOptions, ClaimState, HoldPolicy, LossReason, Release};
+use super::cohorts::CohortKey;
 use super::core::Core;
 use super::effect::Effect;
 use super::request::{Consistency, Request};
@@ -48,6 +52,7 @@ use super::settings::Negotiated;
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+const UNFAIR_LOCK: &str = "/u";
 const SERVER: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 2181);
 
 #[test]
@@ -86,7 +91,8 @@ impl goldenscript::Runner for Story {
         };
         for (name, claim) in &mut self.claims {
             let state = *claim.state.borrow();
-            if state != claim.shown {
+            // A story's own release needs no mention.
+            if state != claim.shown && state != ClaimState::Lost(LossReason::Released) {
                 writeln!(output, "{name} is {state:?}")?;
                 claim.shown = state;
             }
@@ -124,17 +130,40 @@ impl Story {
         let path = &format!("/{name}");
         match command.name.as_str() {
             "claim" => self.claim(name, command)?,
+            "join" => {
+                let cohort = Some(CohortKey { path: UNFAIR_LOCK.into(), label: "".into() });
+                let options = ClaimOptions::new(0, HoldPolicy::WarnIfLong);
+                self.add_claim(name, ClaimOptions { hands_off: true, cohort, ..options });
+            }
+            "ask" => {
+                let tokens = value(command, "tokens").map_or(Ok(1), |tokens| tokens.parse())?;
+                let write =
+                    Write::ContendUnfair(ContendUnfair { node: ephemeral(UNFAIR_LOCK), tokens });
+                self.call(name, Request::write(&write), Effect::CreateClaim(self.claims[name].id));
+            }
+            "token" => {
+                let znode = self.core.claims.znode(self.claims[name].id).ok_or("no znode")?;
+                return Ok(format!("{}\n", znode.token));
+            }
+            "busy" | "race" => {
+                let cohort = self.core.claims.cohort(self.claims[name].id).ok_or("no cohort")?;
+                cohort.is_racing |= command.name == "race";
+                return Ok(format!("busy: {}\n", cohort.is_busy()));
+            }
             "release" => {
                 // A task that drops its guard also drops its wait for the create.
                 if let Some(mut create) = self.calls.remove(name) {
                     _ = self.core.calls.withdraw(&mut create);
                 }
-                self.core.release(self.claims[name].id);
+                let how =
+                    if has_word(command, "awaited") { Release::Awaited } else { Release::Dropped };
+                self.core.release(self.claims[name].id, how);
             }
             "renew" => self.core.claims.renew(self.claims[name].id),
             "swap" => {
                 let id = self.claims[name].id;
-                self.core.claims.begin_swap(id);
+                let state = self.core.claims.begin_swap(id).ok_or("the claim has ended")?;
+                self.claims.get_mut(name).ok_or("no such claim")?.state = state;
                 let create = Write::Create2(ephemeral(&format!("{path}-new")));
                 let request = Request::write(&Write::Multi(Multi(vec![create])));
                 self.call(name, request, Effect::Swap(id));
@@ -218,13 +247,18 @@ impl Story {
             None => HoldPolicy::WarnIfLong,
         };
         let hands_off = has_word(command, "hands_off");
-        let options = ClaimOptions { permits: 1, hands_off, hold_policy, local_guard: None };
-        let (id, state) = self.core.claims.add(options);
-        self.claims.insert(name.into(), NamedClaim { id, state, shown: ClaimState::Waiting });
+        let options = ClaimOptions { hands_off, ..ClaimOptions::new(1, hold_policy) };
+        let id = self.add_claim(name, options);
 
         let contend = Write::Contend(Contend { node: ephemeral(&format!("/{name}")), permits: 1 });
         self.call(name, Request::write(&contend), Effect::CreateClaim(id));
         Ok(())
+    }
+
+    fn add_claim(&mut self, name: &str, options: ClaimOptions) -> ClaimId {
+        let (id, state) = self.core.claims.add(options);
+        self.claims.insert(name.into(), NamedClaim { id, state, shown: ClaimState::Waiting });
+        id
     }
 
     fn send(&mut self) -> Result<String> {
@@ -258,6 +292,13 @@ impl Story {
         let body = match Write::from_bytes(Envelope::open(request)?.write) {
             Ok(Write::Contend(Contend { node, .. })) => {
                 ((node.path, Stat::default()), standing).to_bytes()
+            }
+            Ok(Write::ContendUnfair(ContendUnfair { node, tokens })) => {
+                let queued = format!("{UNFAIR_LOCK}#waiters/unfair-lock-0000000001");
+                let path = if has_word(command, "queued") { queued.into() } else { node.path };
+                let czxid = Zxid(100 * xid.0 as u64);
+                let mzxid = Zxid(czxid.0 + u64::from(tokens) - 1);
+                ((path, Stat { czxid, mzxid, ..Stat::default() }), standing).to_bytes()
             }
             Ok(Write::Multi(Multi(steps))) if has_word(command, "aborted") => {
                 let code = ErrorCode::NoAuth;
@@ -299,7 +340,7 @@ fn value(command: &Command, key: &str) -> Option<String> {
 }
 
 fn second(number: &str) -> Result<Moment> {
-    Ok(Moment::default() + Duration::from_secs(number.parse()?))
+    Ok(Moment::default() + Duration::from_secs_f64(number.parse()?))
 }
 
 fn ephemeral(path: &str) -> Create<'static> {
@@ -340,6 +381,7 @@ fn describe_request(request: &[u8]) -> Result<String> {
 fn describe_write(write: &Write<'_>) -> String {
     match write {
         Write::Contend(contend) => format!("contend {}", contend.node.path),
+        Write::ContendUnfair(contend) => format!("contend_unfair {}", contend.node.path),
         Write::Create2(node) => format!("create {}", node.path),
         Write::SetData(set) => format!("write {}", set.path),
         Write::Fence(node) => format!("fence {}", node.path),

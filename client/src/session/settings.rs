@@ -1,10 +1,13 @@
 //! What the user asks of a session, and what the server agrees to.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use paddock_platform::{Platform, Stream, Tls};
 use paddock_proto::{Acl, ClusterId, Extensions, Password, SessionId};
+
+use crate::lock::LockObserver;
 
 /// The session id that a handshake sends to ask for a new session, and that the server sends back
 /// to say that the session has expired.
@@ -20,7 +23,8 @@ pub struct Settings {
     /// The `digest` credentials, each as `user:password`.
     pub credentials: Vec<String>,
     pub default_acl: Vec<Acl>,
-    pub label: String,
+    pub label: Arc<str>,
+    pub lock_observer: Option<LockObserver>,
     pub tls: Option<Tls>,
     pub follows_any_cluster: bool,
     pub platform: Platform,

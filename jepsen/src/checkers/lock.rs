@@ -6,8 +6,8 @@
 //! conflicting contenders with lower tokens may believe that they hold the lock, *then or at any
 //! later time*.
 //!
-//! **Why the check is sound:** a token is the czxid of the contender's znode, so tokens are in the
-//! order of arrival. A correct lock is granted only when fewer than `permits` earlier conflicting
+//! **Why the check is sound:** a token is the czxid of the contender's znode, or one of a run that
+//! was reserved with it. So tokens are in the order of arrival at the cluster. A correct lock is granted only when fewer than `permits` earlier conflicting
 //! contenders are left, and one that has left never returns. Its guard must have stopped saying
 //! "held" by then, even if its client was paused or cut off. A [`Belief`] ends where the guard last
 //! said "held", and a grant is recorded after it happened, so an overlap in the history was an
@@ -19,6 +19,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use paddock_proto::request::MAX_RESERVED_TOKENS;
 use serde::{Deserialize, Serialize};
 
 use super::select::{final_read, successes};
@@ -44,6 +45,14 @@ pub struct Grant {
     pub token: Token,
 }
 
+/// The input of a `force`: the holder's token, or the first and last that it may have.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Forced {
+    One(Token),
+    Run(Token, Token),
+}
+
 /// The output of a `hold`, whose input is the token. A downgraded lock has a second, shared hold.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Belief {
@@ -63,6 +72,7 @@ pub fn check(operations: &[&Operation], _: Duration) -> Verdict {
     check_exclusion(operations)?;
     check_no_znode_is_left(operations)?;
     check_holders_read_their_own_writes(operations)?;
+    check_no_write_follows_a_later_grant(operations)?;
     check_no_update_is_lost(operations)
 }
 
@@ -119,11 +129,16 @@ fn describe_conflict(
 }
 
 fn possibly_forced_tokens(operations: &[&Operation]) -> anyhow::Result<BTreeSet<Token>> {
-    operations
-        .iter()
-        .filter(|operation| operation.f == "force" && operation.outcome != EventType::Fail)
-        .map(|force| force.input())
-        .collect()
+    let mut tokens = BTreeSet::new();
+    for force in operations.iter().filter(|it| it.f == "force" && it.outcome != EventType::Fail) {
+        match force.input()? {
+            Forced::One(token) => tokens.extend([token]),
+            Forced::Run(first, last) => {
+                tokens.extend((first..=last).take(MAX_RESERVED_TOKENS as usize))
+            }
+        }
+    }
+    Ok(tokens)
 }
 
 /// The holds of the tokens that were not forced. None of those may have lost its znode to a delete.
@@ -180,6 +195,23 @@ fn check_holders_read_their_own_writes(operations: &[&Operation]) -> Verdict {
         let written: u64 = read.input()?;
         if seen != written {
             return violation("a holder's read showed what the next holder wrote", [read]);
+        }
+    }
+    Ok(())
+}
+
+/// A `stamp` is a guarded write of its holder's token, and a `read-stamp` begins after its holder's
+/// grant. So the read must show every stamp with a lower token that ever commits.
+fn check_no_write_follows_a_later_grant(operations: &[&Operation]) -> Verdict {
+    let mut stamps = BTreeMap::<Token, _>::new();
+    for stamp in successes(operations, "stamp") {
+        stamps.insert(stamp.input()?, stamp);
+    }
+    for read in successes(operations, "read-stamp") {
+        if let Some((&token, &stamp)) = stamps.range(..read.input::<Token>()?).next_back()
+            && read.output::<Token>()? < token
+        {
+            return violation("a guarded write committed after the next grant", [stamp, read]);
         }
     }
     Ok(())

@@ -9,6 +9,7 @@
 pub mod acl;
 pub mod bank;
 pub mod catch_up;
+pub mod deadlocks;
 pub mod election;
 pub mod large_values;
 pub mod lock;
@@ -24,6 +25,7 @@ pub mod set;
 pub mod stock;
 pub mod watch_streams;
 pub mod watches;
+pub mod work_queue;
 
 use std::time::Duration;
 

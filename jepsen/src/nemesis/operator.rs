@@ -81,7 +81,7 @@ pub struct Operator<'a, 'm, C> {
 }
 
 impl<C: Cluster> Operator<'_, '_, C> {
-    /// Takes steps until the run's time is up, and then adds any member that is still removed.
+    /// Takes steps until the run wants no more faults, and then adds any member that is still removed.
     /// Returns whether it took any.
     pub async fn take_steps(&self, steps: &[Step]) -> bool {
         let mut removed = Vec::new();
@@ -101,9 +101,9 @@ impl<C: Cluster> Operator<'_, '_, C> {
         has_taken_step
     }
 
-    /// Returns false if the run's time is up first.
+    /// Returns false if the run stops wanting faults first.
     async fn until_ready(&self, removed: &[usize]) -> bool {
-        while self.process.recorder.is_running() {
+        while self.process.recorder.wants_faults() {
             let present = (0..self.cluster.size()).filter(|member| !removed.contains(member));
             let probes = present.map(|member| self.cluster.ask(member, AdminRequest::IsReady));
             if !join_all(probes).await.contains(&false) {

@@ -31,7 +31,8 @@ const MAX_LATENCY_EXPONENT: i32 = 7;
 const THROUGHPUT_BUCKETS: usize = 200;
 
 /// These operations wait for other processes, so their latency says nothing about the cluster.
-const WAITING_OPERATIONS: [&str; 5] = ["hold", "acquire", "watch", "wait", "catch-up"];
+const WAITING_OPERATIONS: [&str; 8] =
+    ["hold", "acquire", "watch", "wait", "catch-up", "nest", "take", "work"];
 
 /// An operation that is drawn as a span of time, with its CSS class.
 type Bar<'a> = (&'static str, &'a Operation);

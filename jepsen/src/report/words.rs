@@ -37,7 +37,7 @@ pub fn tell(operation: &Operation, model: &str) -> String {
         "watches" => watches(operation),
         "stock" => stock(operation),
         "fair-lock" | "unfair-lock" | "rw-lock" | "semaphore" | "hand-off" | "lock-set"
-        | "election" | "unfenced-counter" => lock(operation),
+        | "barging" | "election" | "unfenced-counter" => lock(operation),
         _ => None,
     };
     format!("Process {} {}.", operation.process, deed.unwrap_or_else(|| any(operation)))
@@ -207,6 +207,8 @@ fn lock(operation: &Operation) -> Option<String> {
         }
         "increment" => format!("wrote {input} to the counter"),
         "read-own" => format!("wrote {input} to the counter, and read back {output}"),
+        "stamp" => format!("wrote its token {input} to the stamp, through its guard"),
+        "read-stamp" => format!("was granted token {input}, and then read the stamp {output}"),
         "leftovers" => format!("had left the queue, but still owned {output}"),
         "final" => format!("read {output} from the counter, at the end"),
         _ => return None,

@@ -12,6 +12,8 @@ mod crash_points;
 mod disk;
 mod driver;
 mod host;
+#[cfg(test)]
+mod lock_times;
 mod log_prefix;
 #[cfg(test)]
 mod long_hold;

@@ -3,11 +3,11 @@
 
 use std::time::Duration;
 
-use paddock_client::{Client, Lock, LockError, LockGuard};
+use paddock_client::{Client, Contender, Lock, LockError, LockGuard};
 use tokio::time::{Instant, sleep};
 
 use super::znodes::{ensure_children, parse_number};
-use crate::checkers::lock::{Belief, Grant, Request};
+use crate::checkers::lock::{Belief, Forced, Grant, Request};
 use crate::history::{NO_KEY, Point};
 use crate::process::{Process, retry};
 
@@ -55,6 +55,14 @@ pub async fn own_znodes(client: &Client, path: &str) -> Vec<String> {
     own.map(|contender| contender.path).collect()
 }
 
+/// Performs a `force`, which takes the lock from the first contender in `queue`.
+pub async fn force_release(process: &Process, client: &Client, queue: &[Contender]) {
+    let Some(holder @ &Contender { token, last_token, .. }) = queue.first() else { return };
+    let forced =
+        if token == last_token { Forced::One(token) } else { Forced::Run(token, last_token) };
+    process.invoke("force", NO_KEY, forced).complete(client.force_release(holder).await);
+}
+
 /// For how long a contender waits at most, and for how long it then holds the lock.
 pub fn generate_times(process: &Process) -> (Duration, Duration) {
     let max_wait =
@@ -65,8 +73,7 @@ pub fn generate_times(process: &Process) -> (Duration, Duration) {
     (max_wait, process.random_time(max_hold_time))
 }
 
-/// Performs an `acquire`, which is a `try_lock` if it may not wait at all. It counts as a grant only
-/// if the guard says "held" at least once.
+/// Performs an `acquire`. It counts as a grant only if the guard says "held" at least once.
 pub async fn acquire(
     process: &Process,
     lock: &Lock,
@@ -74,12 +81,7 @@ pub async fn acquire(
     max_wait: Duration,
 ) -> Option<LockGuard> {
     let invocation = process.invoke("acquire", NO_KEY, request);
-    let result = if max_wait.is_zero() {
-        lock.try_lock().await.and_then(|guard| guard.ok_or(LockError::TimedOut))
-    } else {
-        lock.lock_within(max_wait).await
-    };
-    let result = result.and_then(|guard| {
+    let result = lock.lock_within(max_wait).await.and_then(|guard| {
         guard.renew()?;
         Ok(guard)
     });

@@ -6,12 +6,11 @@ use std::time::Duration;
 use paddock_client::{Client, Lock};
 
 use super::holder::{
-    Access, LOCK, acquire, ensure_counter, final_read, generate_times, hold, hold_by_run,
-    list_leftovers,
+    Access, LOCK, acquire, ensure_counter, final_read, force_release, generate_times, hold,
+    hold_by_run, list_leftovers,
 };
 use super::workload::{Category, Workload};
 use crate::checkers::lock::{Request, check};
-use crate::history::NO_KEY;
 use crate::process::Process;
 
 pub const FAIR_LOCK: Workload = Workload {
@@ -88,12 +87,7 @@ async fn run(process: &Process, recipe: Recipe) {
                 let behind = queue.last().map(|contender| contender.token);
                 contend(process, &client, recipe, attempt, behind).await;
             }
-            Op::ForceRelease => {
-                if let Some(holder) = queue.first() {
-                    let invocation = process.invoke("force", NO_KEY, holder.token);
-                    invocation.complete(client.force_release(holder).await);
-                }
-            }
+            Op::ForceRelease => force_release(process, &client, &queue).await,
         }
     }
     list_leftovers(process, &client).await;

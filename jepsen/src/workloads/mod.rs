@@ -7,7 +7,9 @@
 
 mod acl;
 mod bank;
+mod barging;
 mod catch_up;
+mod deadlocks;
 mod election;
 mod hand_off;
 mod holder;
@@ -25,6 +27,7 @@ mod set;
 mod stock;
 mod watch_streams;
 mod watches;
+mod work_queue;
 mod workload;
 mod znodes;
 
@@ -48,11 +51,14 @@ pub const ALL: &[Workload] = &[
     reaping::REAPING,
     lock::FAIR_LOCK,
     lock::UNFAIR_LOCK,
+    barging::BARGING,
     lock::RW_LOCK,
     lock::SEMAPHORE,
     hand_off::HAND_OFF,
     lock_set::LOCK_SET,
+    deadlocks::DEADLOCKS,
     election::ELECTION,
+    work_queue::WORK_QUEUE,
     recipes::RECIPES,
     restore::RESTORE,
     register::LOCAL_READS,

@@ -147,6 +147,23 @@ pub enum Bug {
     UnconfirmedResumeLeased,
     /// A resumed session gets a lease for a longer timeout than the handshake's round confirmed.
     GrownTimeoutLeased,
+    /// The next contender in an unfair lock's queue does not get the lock's znode, so a client that
+    /// races for that can get in beside it.
+    UnfairLockNotPassedOn,
+    /// A client is told that it may use a run of tokens, but later writes get the same zxids.
+    TokensNotReserved,
+    /// An unfair lock passes to another task of its client while guarded writes are unanswered.
+    LocalPassBeforeAnswers,
+    /// An unfair lock passes to another task of its client with the same token.
+    LocalPassKeepsToken,
+    /// A declared wait that closes a ring is accepted.
+    DeadlockUnreported,
+    /// A waiter declares every lock that its client holds, whichever task that belongs to.
+    DeadlockBySession,
+    /// A worker is given the second free job.
+    JobsOutOfOrder,
+    /// An idle worker does not wake when a job comes back.
+    ReturnedJobUnnoticed,
 }
 
 #[cfg(feature = "planted-bugs")]

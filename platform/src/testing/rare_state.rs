@@ -79,6 +79,12 @@ pub enum RareState {
     HandOffRefused,
     /// A hint reaches a member that has not applied the last holder's writes.
     HintAheadOfState,
+    /// An unfair lock's znode is made anew for the next contender in its queue.
+    UnfairLockPassedOn,
+    /// A client passes an unfair lock to another of its tasks.
+    LocalPass,
+    /// A declared wait would close a ring.
+    DeadlockFound,
 
     /// A follower whose leader refuses connections begins a fast fail-over.
     FastFailOver,

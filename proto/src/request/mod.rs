@@ -20,8 +20,9 @@ pub use read::{
     WatchTurn, WatchType,
 };
 pub use write::{
-    ANY_VERSION, Add, Contend, Create, CreateFlags, CreateTtl, CreateWithParents, MAX_TTL_MS,
-    Multi, Owned, SetAcl, SetData, Versioned, Write,
+    ANY_VERSION, Add, Contend, ContendUnfair, Create, CreateFlags, CreateTtl, CreateWithParents,
+    DeclareWait, MAX_RESERVED_TOKENS, MAX_TTL_MS, Multi, Owned, SetAcl, SetData, TakeJob,
+    Versioned, Write,
 };
 
 use crate::wire::records;

@@ -7,6 +7,7 @@ use std::borrow::Cow;
 
 use super::operations::operations;
 use crate::multi::StepHeader;
+use crate::reply::MAX_RING_BYTES;
 use crate::wire::{newtypes, records};
 use crate::{Acl, Decode, Encode, Malformed, OpCode, Zxid};
 
@@ -15,6 +16,9 @@ pub const ANY_VERSION: i32 = -1;
 
 /// The longest time to live, in milliseconds.
 pub const MAX_TTL_MS: i64 = (1 << 40) - 1;
+
+/// The most fencing tokens that one [`ContendUnfair`] reserves.
+pub const MAX_RESERVED_TOKENS: u32 = 256;
 
 /// The most by which the reply to one step can be longer than its request. This covers a sequence
 /// number, a stat, headers, and what the server counts for keeping the reply.
@@ -62,6 +66,18 @@ operations! {
         /// Extension: adds to a [`crate::counter`]. It needs permission both to read and to write
         /// the node. The reply is the sum.
         Add(Add<'a>) = ADD,
+        /// Extension, since version 2: takes an unfair lock's node, or else joins that lock's queue,
+        /// and sets a turn watch. The reply is as for [`Write::Contend`], and its path tells which
+        /// of the two happened. The zxids from the node's `czxid` to its `mzxid` are the client's to
+        /// use as fencing tokens.
+        ContendUnfair(ContendUnfair<'a>) = CONTEND_UNFAIR,
+        /// Extension, since version 2: says what a waiter holds, so that a deadlock can be found.
+        /// The reply is a [`crate::reply::Ring`].
+        DeclareWait(DeclareWait<'a>) = DECLARE_WAIT,
+        /// Extension, since version 2: marks the first free [job](crate::jobs) of a work queue as
+        /// taken, and sets a turn watch on the mark. The reply is as for [`Write::Contend`]. If no
+        /// job is free, the error is that there is no node.
+        TakeJob(TakeJob<'a>) = TAKE_JOB,
     }
 }
 
@@ -70,7 +86,8 @@ impl Write<'_> {
     /// request is `request_bytes` long.
     pub fn reply_bound(&self, request_bytes: usize) -> usize {
         let steps = if let Self::Multi(Multi(steps)) = self { steps.len() } else { 0 };
-        request_bytes + REPLY_GROWTH_BYTES * (steps + 1)
+        let ring = if let Self::DeclareWait(_) = self { MAX_RING_BYTES } else { 0 };
+        request_bytes + REPLY_GROWTH_BYTES * (steps + 1) + ring
     }
 }
 
@@ -91,9 +108,13 @@ impl Encode for Multi<'_> {
 impl<'a> Decode<'a> for Multi<'a> {
     fn decode(input: &mut &'a [u8]) -> Result<Self, Malformed> {
         let steps = StepHeader::decode_all(input, |opcode, input, earlier| match opcode {
-            OpCode::MULTI | OpCode::CLOSE_SESSION | OpCode::CONTEND | OpCode::HAND_OFF => {
-                Err(Malformed)
-            }
+            OpCode::MULTI
+            | OpCode::CLOSE_SESSION
+            | OpCode::CONTEND
+            | OpCode::HAND_OFF
+            | OpCode::CONTEND_UNFAIR
+            | OpCode::DECLARE_WAIT
+            | OpCode::TAKE_JOB => Err(Malformed),
             // ZooKeeper allows no setAcl in a multi. We allow it behind a fence, so that a lock can
             // guard every kind of write.
             OpCode::SET_ACL if !matches!(earlier, [Write::Fence(_), ..]) => Err(Malformed),
@@ -163,6 +184,33 @@ records! {
         /// The lock's number of permits, as in [`WatchTurn`](super::WatchTurn). The write fails
         /// unless it agrees with the number in the names of the contenders that are already there.
         pub permits: u32,
+    }
+
+    /// A contender for an unfair lock.
+    pub struct ContendUnfair<'a> {
+        /// The lock's node. It is ephemeral, and its data begins with
+        /// [`UNFAIR_MARKER`](crate::lock_names::UNFAIR_MARKER).
+        pub node: Create<'a>,
+        /// How many fencing tokens the client would like. It gets at least one.
+        pub tokens: u32,
+    }
+
+    /// A wait that has no time limit.
+    pub struct DeclareWait<'a> {
+        /// The node of the contender that waits.
+        pub waiter: Owned<'a>,
+        /// The nodes of holders that will not release their locks before this wait has ended.
+        pub holds: Vec<Owned<'a>>,
+    }
+
+    /// A worker's request for a job.
+    pub struct TakeJob<'a> {
+        /// The path of the jobs' parent.
+        pub jobs: Cow<'a, str>,
+        /// The data for the node that marks the job as taken.
+        pub label: Cow<'a, str>,
+        /// The ACL for that node.
+        pub acl: Vec<Acl>,
     }
 
     /// A node, and the version that it is expected to have.

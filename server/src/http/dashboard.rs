@@ -104,10 +104,13 @@ async fn node(
 async fn holders(State(dashboard): State<Dashboard>) -> Json<Value> {
     dashboard.throttle.admit(public::VIEWS_WORK).await;
     let state = dashboard.replicated.state.read();
-    let locks = public::locks(state.tree());
+    let locks = public::locks(state.tree(), dashboard.config.platform.clock.unix_millis());
     let mut sessions = public::sessions(state.tree());
     let is_whole = public::is_whole(state.tree());
     drop(state);
     sessions.truncate(MAX_LISTED_SESSIONS);
-    Json(json!({ "locks": locks, "sessions": sessions, "is_whole": is_whole }))
+    let deadlocks = public::suspected_deadlocks(&locks);
+    Json(
+        json!({ "locks": locks, "suspected_deadlocks": deadlocks, "sessions": sessions, "is_whole": is_whole }),
+    )
 }

@@ -14,7 +14,8 @@ use prometheus_client::registry::Registry;
 use strum::VariantArray;
 
 use crate::admin::{OwnStatus, ProblemKind, Signs};
-use crate::raft::RaftNode;
+use crate::raft::{RaftNode, Replicated};
+use crate::state::LockCounts;
 use crate::{Role, Status};
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -23,6 +24,7 @@ const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset
 pub struct Metrics {
     pub own_status: Arc<OwnStatus>,
     pub node: Arc<RaftNode>,
+    pub replicated: Arc<Replicated>,
 }
 
 pub async fn render(State(metrics): State<Metrics>) -> impl IntoResponse {
@@ -36,6 +38,7 @@ pub async fn render(State(metrics): State<Metrics>) -> impl IntoResponse {
     register_role(&mut registry, status.role);
     register_gauges(&mut registry, &status, voters.len(), voters_in_step);
     register_counters(&mut registry, &status);
+    register_locks(&mut registry, &metrics.replicated);
     register_problems(&mut registry, &status);
     register_signs(&mut registry, metrics.own_status.problems.signs());
 
@@ -142,4 +145,20 @@ fn register_counters(registry: &mut Registry, status: &Status) {
         ConstCounter::new(reply_seconds),
     );
     registry.register("events", "The watch events sent", ConstCounter::new(status.events));
+}
+
+/// Each member counts the locks of the whole cluster, as it applies the log.
+fn register_locks(registry: &mut Registry, replicated: &Replicated) {
+    let state = replicated.state.read();
+    let waiters = ConstGauge::new(state.lock_waiters() as i64);
+    registry.register("lock_waiters", "The contenders that wait for a lock", waiters);
+
+    let LockCounts { grants, forced_releases, expiries, deadlocks } = state.lock_counts();
+    let mut counter = |name: &str, count: u64, help: &str| {
+        registry.register(name, help, ConstCounter::new(count));
+    };
+    counter("lock_grants", grants, "The locks that the cluster has granted");
+    counter("lock_forced_releases", forced_releases, "The holders that another session removed");
+    counter("lock_expiries", expiries, "The holders whose sessions expired");
+    counter("lock_deadlocks", deadlocks, "The waits that were failed to end a deadlock");
 }

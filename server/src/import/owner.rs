@@ -23,7 +23,7 @@ pub fn to_kind(owner: u64) -> Kind {
 pub fn from_kind(kind: Kind) -> u64 {
     match kind {
         Kind::Persistent => 0,
-        Kind::Container | Kind::ImplicitParent => CONTAINER,
+        Kind::Container | Kind::ImplicitParent | Kind::UnfairQueue => CONTAINER,
         Kind::Ttl { millis } => TTL_MARK | millis as u64,
         Kind::Ephemeral(SessionId(owner)) => owner,
     }

@@ -110,7 +110,11 @@ impl Layers {
         let Self { config, store, cluster, service, admin } = self;
         HttpPort {
             readiness: admin.readiness.clone(),
-            metrics: Metrics { own_status: admin.own_status.clone(), node: cluster.node.clone() },
+            metrics: Metrics {
+                own_status: admin.own_status.clone(),
+                node: cluster.node.clone(),
+                replicated: store.replicated.clone(),
+            },
             dashboard: Dashboard {
                 config: config.clone(),
                 replicated: store.replicated.clone(),

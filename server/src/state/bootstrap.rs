@@ -10,9 +10,10 @@ use std::time::Duration;
 use paddock_platform::planted_bug;
 use paddock_proto::{Acl, ClusterId, Zxid, path};
 
+use super::locks::Locks;
 use super::machine::{State, first_zxid};
 use super::settings::ClusterSettings;
-use super::tree::{Contents, Meta, Node, NodeId};
+use super::tree::{Contents, Kind, Meta, Node, NodeId};
 use super::version::ClusterVersion;
 
 /// How many zxids a new cluster skips if it cannot go by the clock. The old cluster may have gone
@@ -82,6 +83,7 @@ impl State {
     /// included. Returns how many ephemeral znodes were deleted.
     pub fn leave_old_cluster(&mut self) -> usize {
         self.sessions.clear();
+        self.locks = Locks::default();
         self.all_reply_bytes = 0;
         self.longest_timeout_ms = 0;
         self.settings = ClusterSettings::default();
@@ -90,7 +92,13 @@ impl State {
         let ephemerals: Vec<_> =
             self.tree.all_ephemerals().map(|(_, id)| id).filter(is_leaf).collect();
         for &id in &ephemerals {
+            let parent = self.tree[id].parent;
             self.tree.remove(id, self.zxid);
+            let is_queue =
+                parent != NodeId::ROOT && self.tree[parent].meta.kind == Kind::UnfairQueue;
+            if is_queue && self.tree.child_count(parent) == 0 {
+                self.tree.remove(parent, self.zxid);
+            }
         }
         ephemerals.len()
     }

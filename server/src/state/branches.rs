@@ -10,7 +10,7 @@ use std::cmp::Ordering;
 
 use foldhash::HashMap;
 
-use super::tree::{NodeId, Tree};
+use super::tree::{Kind, NodeId, Tree};
 
 /// The part of a tree that leads from the root to some of its leaves.
 pub struct Branches {
@@ -54,6 +54,19 @@ impl Branches {
     /// The children of `id` that are on the branches. A leaf has none.
     pub fn below(&self, id: NodeId) -> &[NodeId] {
         self.below.get(&id).map_or(&[], Vec::as_slice)
+    }
+
+    /// The leaves' ancestors that are of this kind, in the order of their paths.
+    pub fn ancestors_of_kind(&self, tree: &Tree, kind: Kind) -> Vec<NodeId> {
+        let mut found = Vec::new();
+        let mut unvisited = vec![NodeId::ROOT];
+        while let Some(id) = unvisited.pop() {
+            if tree[id].meta.kind == kind {
+                found.push(id);
+            }
+            unvisited.extend(self.below(id).iter().rev().filter(|id| self.below.contains_key(id)));
+        }
+        found
     }
 
     /// Visits the leaves in the order of their paths.

@@ -7,6 +7,7 @@ use paddock_platform::planted_bug;
 use paddock_proto::{SessionId, Zxid};
 
 use super::acl::AccessList;
+use super::locks::{Locks, StoredWaiter};
 use super::machine::State;
 use super::session::Session;
 use super::settings::ClusterSettings;
@@ -24,6 +25,7 @@ pub struct Loader {
     extended_head: ExtendedHead,
     tree: Rebuilder,
     sessions: BTreeMap<SessionId, Arc<Session>>,
+    waiters: Vec<StoredWaiter>,
     /// The ACL of the last znode, which a record without an ACL repeats.
     previous_acl: Option<Arc<AccessList>>,
 }
@@ -36,6 +38,7 @@ impl Loader {
                 self.settings = settings;
             }
             Record::ExtendedHead(head) => self.extended_head = head,
+            Record::Waiter(waiter) => self.waiters.push(waiter),
             Record::Session(id, session) => {
                 self.sessions.insert(id, session);
             }
@@ -68,13 +71,15 @@ impl Loader {
         let reply_bytes = self.sessions.values().map(|session| session.reply_bytes());
         let all_reply_bytes = reply_bytes.fold(0, usize::saturating_add);
         let ExtendedHead { version, predecessors, longest_timeout_ms } = self.extended_head;
+        let tree = self.tree.finish()?;
         Ok(State {
             zxid: self.zxid,
             version,
             settings: self.settings,
             predecessors,
             longest_timeout_ms,
-            tree: self.tree.finish()?,
+            locks: Locks::load(self.waiters, &tree)?,
+            tree,
             sessions: self.sessions,
             all_reply_bytes,
         })

@@ -7,15 +7,17 @@ use std::time::Duration;
 
 use paddock_platform::{planted_bug, rare_state};
 use paddock_proto::request::{Envelope, Write};
-use paddock_proto::{Decode, ErrorCode, Password, SessionId, Zxid};
+use paddock_proto::{Decode, ErrorCode, OpCode, Password, SessionId, Zxid};
 
 use super::branches::Branches;
 use super::command::{Arrival, Caller, Command};
+use super::locks::unfair::UnfairLocks;
+use super::locks::{Cause, LockCounts, Locks};
 use super::outcome::{Outcome, Verdict};
 use super::session::{Numbering, Session};
 use super::settings::{ClusterSettings, Predecessors};
 use super::snapshot::{ExtendedHead, StateSnapshot};
-use super::tree::{CONFIG_NODE, NodeId, Tree};
+use super::tree::{CONFIG_NODE, Kind, NodeId, Tree};
 use super::version::ClusterVersion;
 use super::writes;
 
@@ -37,6 +39,7 @@ pub struct State {
     /// that replaces this one waits that long for the old leases to lapse.
     pub(super) longest_timeout_ms: u32,
     pub(super) tree: Tree,
+    pub(super) locks: Locks,
     /// A session is shared with any snapshot that is being written, and is copied when it changes.
     pub(super) sessions: BTreeMap<SessionId, Arc<Session>>,
     /// The sum of every session's [`Session::reply_bytes`].
@@ -66,6 +69,15 @@ impl State {
         &self.tree
     }
 
+    pub fn lock_counts(&self) -> LockCounts {
+        self.locks.counts()
+    }
+
+    /// How many contenders wait for their turn.
+    pub fn lock_waiters(&self) -> usize {
+        self.locks.waiter_count()
+    }
+
     pub fn session(&self, id: SessionId) -> Option<&Session> {
         self.sessions.get(&id).map(Arc::as_ref)
     }
@@ -80,7 +92,7 @@ impl State {
         self.sessions.range((Bound::Excluded(id), Bound::Unbounded)).map(|(id, _)| *id)
     }
 
-    /// Takes a snapshot. This copies one pointer for each session and for each page of znodes.
+    /// Takes a snapshot. This copies one pointer for each session, waiter and page of znodes.
     pub fn snapshot(&self) -> StateSnapshot {
         StateSnapshot {
             zxid: self.zxid,
@@ -92,6 +104,7 @@ impl State {
             },
             pages: self.tree.pages().clone(),
             sessions: self.sessions.iter().map(|(id, session)| (*id, session.clone())).collect(),
+            waiters: self.locks.store(),
         }
     }
 
@@ -100,6 +113,10 @@ impl State {
         self.zxid = if self.zxid == Zxid(0) { first_zxid(time_ms) } else { Zxid(self.zxid.0 + 1) };
         outcome.clear();
         outcome.verdict = self.execute(command, time_ms, outcome);
+        self.zxid.0 += u64::from(outcome.reserved_zxids);
+        if !outcome.lock_changes.is_empty() && self.version >= ClusterVersion::V2 {
+            self.locks.follow(&mut self.tree, outcome, cause_of(command), time_ms);
+        }
     }
 
     fn execute(&mut self, command: &Command<'_>, time_ms: i64, outcome: &mut Outcome) -> Verdict {
@@ -126,7 +143,7 @@ impl State {
             Command::ExpireSession(id) => {
                 planted_bug!(ExpiryLeavesNodes =>
                     return self.sessions.remove(&id).map_or(Verdict::Void, |_| Verdict::Ended(id)));
-                self.end_session(id, outcome)
+                self.end_session(id, time_ms, outcome)
             }
             Command::ReapContainers { emptied_by } => {
                 let due = self.tree.empty_containers().take_while(|((at, _), _)| *at <= emptied_by);
@@ -190,19 +207,20 @@ impl State {
         match Write::from_bytes(envelope.write) {
             Ok(Write::CloseSession(())) => {
                 outcome.answer(Ok(()));
-                return self.end_session(caller.session, outcome);
+                return self.end_session(caller.session, time_ms, outcome);
             }
             Ok(write) => {
                 let context = writes::Context {
                     cluster_version: self.version,
                     max_tree_bytes: self.settings.max_tree_bytes.unwrap_or(usize::MAX),
                     zxid: self.zxid,
+                    zxid_by_clock: first_zxid(time_ms),
                     time_ms,
                     session: caller.session,
                     identities: session.identities(),
                     request_bytes: envelope.write.len(),
                 };
-                writes::apply(&write, context, &mut self.tree, outcome);
+                writes::apply(&write, context, &mut self.tree, &mut self.locks, outcome);
             }
             Err(malformed) => outcome.answer::<()>(Err(ErrorCode::from(malformed))),
         }
@@ -231,11 +249,17 @@ impl State {
     }
 
     /// Removes a session and its ephemeral znodes under one zxid.
-    fn end_session(&mut self, id: SessionId, outcome: &mut Outcome) -> Verdict {
+    fn end_session(&mut self, id: SessionId, time_ms: i64, outcome: &mut Outcome) -> Verdict {
         // A close and an expiry can race, and the second finds the session gone.
         let Some(session) = self.sessions.remove(&id) else { return Verdict::Void };
         self.all_reply_bytes -= session.reply_bytes();
-        self.delete_leaves(Branches::to(self.tree.ephemerals(id), &self.tree), outcome);
+        let branches = Branches::to(self.tree.ephemerals(id), &self.tree);
+        let unfair_queues = branches.ancestors_of_kind(&self.tree, Kind::UnfairQueue);
+        self.delete_leaves(branches, outcome);
+        let mut locks = UnfairLocks { tree: &mut self.tree, outcome, zxid: self.zxid, time_ms };
+        for queue in unfair_queues {
+            locks.pass_on(queue);
+        }
         Verdict::Ended(id)
     }
 
@@ -276,6 +300,19 @@ impl State {
 
     pub(super) fn longest_open_timeout(&self) -> Duration {
         self.sessions.values().map(|session| session.timeout()).max().unwrap_or_default()
+    }
+}
+
+fn cause_of(command: &Command<'_>) -> Cause {
+    match *command {
+        Command::Write { caller, request } => {
+            match Envelope::open(request).ok().and_then(|envelope| envelope.opcode()) {
+                Some(OpCode::HAND_OFF) => Cause::HandOff,
+                _ => Cause::Write(caller.session),
+            }
+        }
+        Command::ExpireSession(_) => Cause::Expiry,
+        _ => Cause::Reaping,
     }
 }
 

@@ -46,6 +46,8 @@ mod machine;
 mod snapshot;
 mod writes;
 
+mod locks;
+
 mod outcome;
 mod session;
 
@@ -67,6 +69,7 @@ pub use acl::AclCache;
 pub use branches::Branches;
 pub use command::{Arrival, Caller, Command};
 pub use loader::Loader;
+pub use locks::LockCounts;
 pub use machine::{MAX_REAPED_WEIGHT, State};
 pub use outcome::{Change, Outcome, Verdict};
 pub use session::{MAX_IDENTITIES, Session};

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use paddock_proto::path::Contender;
 use paddock_proto::{Encode, ErrorCode, EventKind, SessionId, path};
 
 use super::acl::AccessList;
 use super::branches::Leaf;
 use super::command::Caller;
-use super::tree::{Node, NodeId, Tree};
+use super::tree::{Kind, Node, NodeId, Tree};
 
 /// Each buffer gives back any capacity beyond this, which a large expiry may have needed once.
 const KEPT_BYTES: usize = 64 << 10;
@@ -37,10 +38,35 @@ pub struct Outcome {
     pub verdict: Verdict,
     /// The length of all the identities of the connection that sent the command.
     pub(super) identity_bytes: usize,
+    /// How many zxids after its own the command has used up.
+    pub(super) reserved_zxids: u32,
+    /// How many contenders were counted to find out whose turn has come.
+    pub(super) contenders_counted: usize,
+    pub(super) lock_changes: Vec<LockChange>,
     answer: Vec<u8>,
     /// The added part of each change's path, back to back.
     paths: String,
     changes: Vec<Entry>,
+}
+
+/// A change to the tree that bears on a lock. The ids may since have been freed.
+#[derive(Clone, Copy)]
+pub enum LockChange {
+    UnfairLockTaken,
+    /// A sequential znode with a lock's name was created.
+    Joined {
+        queue: NodeId,
+        number: u64,
+        id: NodeId,
+    },
+    /// A znode was deleted that had a `number` in its parent's queue, or was an unfair lock's.
+    Left {
+        queue: NodeId,
+        number: Option<u64>,
+        id: NodeId,
+        /// The znode's session, if the znode held a lock unless it was still waiting.
+        holder: Option<SessionId>,
+    },
 }
 
 /// A change whose path is front-coded: the path is the first `shared_bytes` of the previous
@@ -92,6 +118,8 @@ impl Outcome {
 
     pub(super) fn clear(&mut self) {
         self.identity_bytes = 0;
+        self.reserved_zxids = 0;
+        self.contenders_counted = 0;
         self.answer.clear();
         self.answer.shrink_to(KEPT_BYTES);
         self.forget_changes();
@@ -102,6 +130,8 @@ impl Outcome {
         self.paths.shrink_to(KEPT_BYTES);
         self.changes.clear();
         self.changes.shrink_to(KEPT_BYTES / size_of::<Entry>());
+        self.lock_changes.clear();
+        self.lock_changes.shrink_to(KEPT_BYTES / size_of::<LockChange>());
     }
 
     pub(super) fn answer<T: Encode>(&mut self, result: Result<T, ErrorCode>) {
@@ -115,11 +145,39 @@ impl Outcome {
 
     pub(super) fn created(&mut self, path: &str, id: NodeId, tree: &Tree) {
         self.push_with_parent(EventKind::Created, Leaf { id, path, shared_bytes: 0 }, tree);
+        if tree[id].is_unfair_lock() {
+            self.lock_changes.push(LockChange::UnfairLockTaken);
+        }
+    }
+
+    /// Call this for a znode that has been created with a sequence number.
+    pub(super) fn joined_queue(&mut self, id: NodeId, tree: &Tree) {
+        let node = &tree[id];
+        if node.contender_kind().is_some()
+            && let Some(Contender { number, .. }) = Contender::parse(node.name())
+        {
+            self.lock_changes.push(LockChange::Joined { queue: node.parent, number, id });
+        }
     }
 
     /// Call this before the znode is removed, because the change needs its ACL.
     pub(super) fn deleted(&mut self, leaf: Leaf<'_>, tree: &Tree) {
+        let id = leaf.id;
         self.push_with_parent(EventKind::Deleted, leaf, tree);
+
+        let node = &tree[id];
+        let queue = node.parent;
+        let number = Contender::parse(node.name()).map(|contender| contender.number);
+        // An unfair lock's holder is counted by the lock's own znode, and not in its queue.
+        let is_lock = node.is_unfair_lock()
+            || (node.contender_kind().is_some() && tree[queue].meta.kind != Kind::UnfairQueue);
+        let holder = match node.meta.kind {
+            Kind::Ephemeral(session) if is_lock => Some(session),
+            _ => None,
+        };
+        if number.is_some() || holder.is_some() {
+            self.lock_changes.push(LockChange::Left { queue, number, id, holder });
+        }
     }
 
     pub(super) fn data_changed(&mut self, path: &str, node: &Node) {

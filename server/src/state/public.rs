@@ -7,11 +7,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashMap;
 use paddock_proto::admin::SessionInfo;
-use paddock_proto::lock_names::{UNFAIR_MARKER, label_in, queue_of, token_in};
+use paddock_proto::lock_names::{LockKind, label_in, token_in};
+use paddock_proto::wait_graph::{SUSPICIOUS_WAIT_MS, SessionGraph, SuspectedWait};
 use paddock_proto::{ErrorCode, SessionId, Stat, path};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
-use super::tree::{NodeId, Tree};
+use super::locks::unfair;
+use super::tree::{Kind, NodeId, Tree};
 use super::work;
 
 /// The [weight](Tree::weight) of the ephemeral znodes that a view looks at.
@@ -50,18 +52,32 @@ pub struct LockView {
 #[derive(Serialize)]
 struct ContenderView {
     label: String,
+    /// This is `None` for a znode that no known lock library has made.
+    #[serde(serialize_with = "as_text")]
+    kind: Option<LockKind>,
     holds: bool,
     token: u64,
+    /// When the contender asked for the lock.
     since_ms: i64,
+    /// For how long a holder has held the lock, or a waiter has waited.
+    elapsed_ms: u64,
     session: SessionId,
+}
+
+/// One wait in a suspected deadlock.
+#[derive(Serialize)]
+pub struct WaitView<'a> {
+    lock: &'a str,
+    waiter: &'a str,
+    holder: &'a str,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Lock {
     /// The znode at the lock's path.
     id: NodeId,
-    /// A fair lock's contenders are the children of that znode. An unfair lock has only its holder,
-    /// which is the znode itself.
+    /// A fair lock's contenders are the children of that znode. An unfair lock's holder has the
+    /// znode itself, and any waiters are in a queue beside it.
     is_fair: bool,
 }
 
@@ -110,48 +126,78 @@ pub fn sessions(tree: &Tree) -> Vec<SessionInfo> {
 }
 
 /// The locks that have a visible contender, by path.
-pub fn locks(tree: &Tree) -> Vec<LockView> {
+pub fn locks(tree: &Tree, now_ms: i64) -> Vec<LockView> {
     let locks: BTreeSet<_> =
         visible_ephemerals(tree).filter_map(|(_, id)| lock_of(tree, id)).collect();
     let mut views: Vec<_> =
-        locks.into_iter().take(MAX_LOCKS).map(|lock| lock_view(tree, lock)).collect();
+        locks.into_iter().take(MAX_LOCKS).map(|lock| lock_view(tree, lock, now_ms)).collect();
     views.sort_unstable_by(|a, b| a.path.cmp(&b.path));
     views
 }
 
-/// The lock for which an ephemeral znode contends, if a known lock library made the znode.
-fn lock_of(tree: &Tree, id: NodeId) -> Option<Lock> {
-    if tree[id].data().is_some_and(|data| data.starts_with(UNFAIR_MARKER.as_bytes())) {
-        return Some(Lock { id, is_fair: false });
+/// The rings among these locks in which each session waits for a lock that the next holds.
+pub fn suspected_deadlocks(locks: &[LockView]) -> Vec<Vec<WaitView<'_>>> {
+    let mut graph = SessionGraph::default();
+    for LockView { path, queue, .. } in locks {
+        for contender in queue.iter().filter(|it| it.kind.is_some_and(LockKind::raises_suspicion)) {
+            if contender.holds {
+                graph.add_holder(&**path, contender.session, &*contender.label);
+            } else if contender.elapsed_ms >= SUSPICIOUS_WAIT_MS {
+                graph.add_waiter(&**path, contender.session, &*contender.label);
+            }
+        }
     }
-    let is_contender = queue_of(&name_as_path(tree, id)).is_some();
-    is_contender.then(|| Lock { id: tree[id].parent, is_fair: true })
+    let view = |SuspectedWait { lock, waiter, holder }| WaitView { lock, waiter, holder };
+    let rings = graph.suspected_deadlocks().into_iter();
+    rings.map(|ring| ring.into_iter().map(view).collect()).collect()
 }
 
-fn lock_view(tree: &Tree, lock: Lock) -> LockView {
-    let first_contenders = if lock.is_fair {
-        tree.queue_from(lock.id, 0).take(MAX_CONTENDERS).map(|(_, id)| id).collect()
-    } else {
-        vec![lock.id]
+/// The lock that an ephemeral znode shows to be in use, if a known lock library made the znode.
+fn lock_of(tree: &Tree, id: NodeId) -> Option<Lock> {
+    if tree[id].is_unfair_lock() {
+        return Some(Lock { id, is_fair: false });
+    }
+    let parent = tree[id].parent;
+    let is_fair =
+        tree[id].contender_kind().is_some() && tree[parent].meta.kind != Kind::UnfairQueue;
+    is_fair.then_some(Lock { id: parent, is_fair })
+}
+
+fn lock_view(tree: &Tree, lock: Lock, now_ms: i64) -> LockView {
+    let queue = if lock.is_fair { Some(lock.id) } else { unfair::queue_of(tree, lock.id) };
+    let first_contenders = match queue.filter(|queue| tree[*queue].acl.is_public()) {
+        // The first place in an unfair lock's queue only stands for the lock's own znode.
+        Some(queue) => (tree.queue_from(queue, 0).take(MAX_CONTENDERS))
+            .map(|(number, id)| if number == 0 && !lock.is_fair { lock.id } else { id })
+            .collect(),
+        None => vec![lock.id],
     };
     let readable = first_contenders.into_iter().filter(|id| tree[*id].acl.is_public());
     LockView {
         path: tree.path(lock.id),
-        contenders: tree.child_count(lock.id).max(1),
-        queue: readable.map(|id| contender_view(tree, lock, id)).collect(),
+        contenders: queue.map_or(1, |queue| tree.child_count(queue)),
+        queue: readable.map(|id| contender_view(tree, lock, id, now_ms)).collect(),
     }
 }
 
-fn contender_view(tree: &Tree, lock: Lock, id: NodeId) -> ContenderView {
+fn contender_view(tree: &Tree, lock: Lock, id: NodeId, now_ms: i64) -> ContenderView {
     let name = name_as_path(tree, id);
     let stat = tree.stat(id);
+    let holds = id == lock.id || tree.has_turn(id, path::permits_in(&name));
+    let began_ms = if holds { stat.mtime } else { stat.ctime };
     ContenderView {
         label: label_in(start_of_data(tree, id, MAX_LABEL_BYTES)),
-        holds: !lock.is_fair || tree.has_turn(id, path::permits_in(&name)),
+        kind: if lock.is_fair { tree[id].contender_kind() } else { Some(LockKind::Unfair) },
+        holds,
         token: token_in(&name).unwrap_or(stat.czxid.0),
         since_ms: stat.ctime,
+        elapsed_ms: now_ms.saturating_sub(began_ms).max(0) as u64,
         session: stat.ephemeral_owner,
     }
+}
+
+fn as_text<S: Serializer>(kind: &Option<LockKind>, serializer: S) -> Result<S::Ok, S::Error> {
+    kind.map(|kind| kind.to_string()).serialize(serializer)
 }
 
 /// The ephemeral znodes that anyone could find by listing from the root down. Being readable is not

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::Bytes;
 use sha1::{Digest, Sha1};
 
+use super::locks::StoredWaiter;
 use super::session::Session;
 use super::settings::{ClusterSettings, Predecessors};
 use super::tree::{Contents, Meta, NodeId, Pages};
@@ -26,6 +27,7 @@ pub struct StateSnapshot {
     pub(super) extended_head: ExtendedHead,
     pub(super) pages: Pages,
     pub(super) sessions: Vec<(SessionId, Arc<Session>)>,
+    pub(super) waiters: Vec<StoredWaiter>,
 }
 
 /// The fields that file format 2 added. A file of format 1 lacks them, and reads as the default.
@@ -51,6 +53,8 @@ pub enum Record<'a> {
         acl: Option<Cow<'a, [Acl]>>,
     },
     ExtendedHead(ExtendedHead),
+    /// A contender that waits for its turn. There are none before cluster version 2.
+    Waiter(StoredWaiter),
 }
 
 impl StateSnapshot {
@@ -59,7 +63,7 @@ impl StateSnapshot {
         self.zxid
     }
 
-    /// The records to store: the two heads, then the sessions, and then the znodes.
+    /// The records to store: the two heads, the sessions, the znodes and the waiters.
     pub fn records(&mut self) -> impl Iterator<Item = Record<'_>> {
         let heads = [
             Record::Head(self.zxid, self.settings),
@@ -83,7 +87,8 @@ impl StateSnapshot {
             }
         });
 
-        heads.into_iter().chain(sessions).chain(nodes)
+        let waiters = self.waiters.iter().cloned().map(Record::Waiter);
+        heads.into_iter().chain(sessions).chain(nodes).chain(waiters)
     }
 
     /// Turns the snapshot into a backup of `cluster`. A backup leaves the server, so it holds
@@ -92,7 +97,8 @@ impl StateSnapshot {
         if let Some(cluster) = cluster {
             self.extended_head.predecessors.add(cluster);
         }
-        Self { sessions: Vec::new(), settings: ClusterSettings::default(), ..self }
+        let settings = ClusterSettings::default();
+        Self { sessions: Vec::new(), waiters: Vec::new(), settings, ..self }
     }
 
     /// The state hash, which covers everything that is replicated. Members at the same zxid must
@@ -101,7 +107,13 @@ impl StateSnapshot {
     pub fn state_hash(&self) -> u64 {
         let heads = hash(&(self.zxid, self.settings, &self.extended_head));
         let sessions = self.sessions.iter().map(hash).fold(0, u64::wrapping_add);
-        heads.wrapping_add(sessions).wrapping_add(self.hash_of_nodes())
+        let waiters = self.waiters.iter().map(|StoredWaiter { id, declaration }| {
+            hash(&(self.pages[*id].meta.czxid, Bytes::new(self.pages[*id].name()), declaration))
+        });
+        [heads, sessions, self.hash_of_nodes()]
+            .into_iter()
+            .chain(waiters)
+            .fold(0, u64::wrapping_add)
     }
 
     /// The part of the state hash that covers the znodes.

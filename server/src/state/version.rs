@@ -27,6 +27,8 @@ impl ClusterVersion {
     /// - A contender is refused if many znodes tie for the head of its queue.
     /// - A write is refused if its `auth` entries stand for far more than its request holds.
     /// - The ephemeral znodes of one session are limited, and so is what one command reaps.
+    /// - A contender's `mtime` becomes the time at which it gets its turn.
+    /// - There are writes to queue for an unfair lock, to declare a wait and to take a job.
     pub const V2: Self = Self(2);
     /// The highest version that this build can follow.
     pub const LATEST: Self = Self::V2;

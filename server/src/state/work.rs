@@ -4,10 +4,12 @@
 //! the log at a time. The unit is the [throttle](crate::throttle)'s, which is about a nanosecond.
 //! No result of a command depends on these numbers.
 
+use paddock_proto::jobs::MAX_TAKEN_JOBS;
 use paddock_proto::request::Envelope;
 use paddock_proto::{Identity, OpCode, SessionId};
 
 use super::command::Command;
+use super::locks::MAX_SEARCH_STEPS;
 use super::machine::State;
 use super::outcome::Outcome;
 use super::tree::Tree;
@@ -20,6 +22,9 @@ const COPIED_BYTE: usize = 4;
 
 /// A byte that may belong to the entries of an ACL, or to the steps of a multi.
 const PARSED_BYTE: usize = 16;
+
+/// Passing one contender or job in a queue.
+pub const QUEUE_ENTRY: usize = 16;
 
 /// Copying one pointer for a snapshot.
 const POINTER: usize = 32;
@@ -60,9 +65,11 @@ pub fn of_write(request: &[u8], session: SessionWork) -> usize {
         Some(OpCode::SET_DATA) => COPIED_BYTE * request.len(),
         Some(OpCode::CLOSE_SESSION) => session.close,
         // Each step, and each parent that is created, has a slash of its own in the request.
-        Some(OpCode::MULTI | OpCode::CREATE_WITH_PARENTS | OpCode::CONTEND) => {
-            parsed + NODE / 2 * request.iter().filter(|byte| **byte == b'/').count()
-        }
+        Some(
+            OpCode::MULTI | OpCode::CREATE_WITH_PARENTS | OpCode::CONTEND | OpCode::CONTEND_UNFAIR,
+        ) => parsed + NODE / 2 * request.iter().filter(|byte| **byte == b'/').count(),
+        Some(OpCode::DECLARE_WAIT) => 2 * parsed + NODE / 4 * MAX_SEARCH_STEPS,
+        Some(OpCode::TAKE_JOB) => parsed + QUEUE_ENTRY * MAX_TAKEN_JOBS,
         _ => parsed,
     };
     NODE.max(own) + session.each_write
@@ -83,9 +90,10 @@ pub fn of_next(command: &Command<'_>, state: &State) -> usize {
             of_write(request, SessionWork { each_write: 0, close })
         }
         Command::ExpireSession(session) => NODE + of_session_end(&state.tree, session),
-        // These visit every session, and the first also every page of znodes.
+        // These visit every session, and the first also every waiter and page of znodes.
         Command::HashState(_) | Command::RaiseVersion(_) => {
-            NODE + POINTER * (state.sessions.len() + state.tree.pages().len())
+            NODE + POINTER
+                * (state.sessions.len() + state.lock_waiters() + state.tree.pages().len())
         }
         _ => NODE,
     }
@@ -94,6 +102,6 @@ pub fn of_next(command: &Command<'_>, state: &State) -> usize {
 /// The work that a command has taken, given what [`of_next`] had `expected`.
 pub fn of_applied(expected: usize, outcome: &Outcome) -> usize {
     // A znode that comes or goes makes two changes.
-    let changes = NODE / 2 * outcome.change_count();
+    let changes = NODE / 2 * outcome.change_count() + QUEUE_ENTRY * outcome.contenders_counted;
     expected.max(changes) + COPIED_BYTE * outcome.identity_bytes + outcome.answer_bytes().len()
 }

@@ -7,6 +7,10 @@ const byId = (id) => document.getElementById(id);
 const number = (value) => value.toLocaleString("en", { maximumFractionDigits: value < 10 ? 2 : 0 });
 const hex = (value) => `0x${value.toString(16)}`;
 const time = (unixMs) => new Date(unixMs).toLocaleString();
+const span = (ms) => {
+  const [unit, length] = [["d", 864e5], ["h", 36e5], ["min", 6e4]].find(([, length]) => ms >= 2 * length) ?? ["s", 1000];
+  return `${Math.floor(ms / length)} ${unit}`;
+};
 const size = (bytes) => (bytes < 2 ** 20 ? `${number(bytes / 2 ** 10)} KiB` : `${number(bytes / 2 ** 20)} MiB`);
 
 function make(tag, children, properties = {}) {
@@ -111,17 +115,27 @@ async function showNode() {
 }
 
 async function showHolders() {
-  const { locks, sessions, is_whole } = await get("api/holders");
+  const { locks, suspected_deadlocks, sessions, is_whole } = await get("api/holders");
+  const rings = suspected_deadlocks.flatMap((ring) => [
+    make("h3", flag(false, "Suspected deadlock")),
+    table(["Who", "Waits for", "Held by"], ring.map(({ waiter, lock, holder }) => [waiter, link(lock, lock), holder])),
+  ]);
   const queues = locks.flatMap(({ path, contenders, queue }) => [
     make("h3", link(path, path)),
     table(
-      ["State", "Who", "Token", "Since"],
-      queue.map(({ holds, label, token, since_ms }) => [holds ? flag(true, "holds") : "waits", label, `${token}`, time(since_ms)]),
+      ["State", "Who", "Kind", "For", "Token"],
+      queue.map(({ holds, label, kind, elapsed_ms, token }) => [
+        holds ? flag(true, "holds") : "waits",
+        label,
+        kind ?? "no lock's node",
+        span(elapsed_ms),
+        `${token}`,
+      ]),
     ),
     contenders > queue.length ? note(`And ${number(contenders - queue.length)} more.`) : "",
   ]);
   const partial = is_whole ? "" : note("There are too many ephemeral nodes to look at them all.");
-  show("locks", ...(locks.length ? queues : [note("No lock is held.")]), partial);
+  show("locks", ...rings, ...(locks.length ? queues : [note("No lock is held.")]), partial);
   const owners = table(["Session", "Ephemeral nodes"], sessions.map(({ id, ephemerals }) => [hex(id), number(ephemerals)]));
   show("sessions", sessions.length ? owners : note("None has an ephemeral node that anyone may read."));
 }

@@ -9,7 +9,7 @@
 use std::borrow::Cow;
 
 use paddock_proto::request::{Envelope, Owned, WatchTurn, Write};
-use paddock_proto::{Decode, ErrorCode, OpCode, Stat};
+use paddock_proto::{Decode, ErrorCode, OpCode, Stat, lock_names};
 
 /// A hand-off looks through at most this many unanswered requests, and is declined if there are
 /// more.
@@ -37,6 +37,8 @@ impl LockWrite {
                 }
                 _ => Self { queueing_number, permits: None },
             },
+            Some(OpCode::CONTEND_UNFAIR) => Self { queueing_number, permits: Some(0) },
+            Some(OpCode::TAKE_JOB) => Self { queueing_number: None, permits: Some(0) },
             _ => Self::default(),
         }
     }
@@ -56,6 +58,7 @@ impl LockWrite {
         ErrorCode::check(i32::decode(&mut answer).ok()?).ok()?;
         // This can fail if the client has repeated the number of a different write.
         let (path, stat) = <(Cow<str>, Stat)>::from_bytes(answer).ok()?;
+        let permits = lock_names::permits_to_watch(&path, permits);
         Some(WatchTurn { node: Owned { path, czxid: stat.czxid }, permits })
     }
 }

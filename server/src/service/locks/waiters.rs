@@ -163,8 +163,7 @@ impl Waiter {
 
 /// The work of going through a lock's queue until `permits` contenders have been passed.
 pub fn work_of_counting(tree: &Tree, lock: NodeId, permits: u32) -> usize {
-    const CONTENDER_WORK: usize = 16;
-    CONTENDER_WORK * tree.child_count(lock).min(permits as usize)
+    work::QUEUE_ENTRY * tree.child_count(lock).min(permits as usize)
 }
 
 /// The path of a contender's lock and the contender's sequence number, if `path` is a contender's.

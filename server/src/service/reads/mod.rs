@@ -286,6 +286,6 @@ fn kind_on_the_wire(kind: Kind) -> NodeKind {
         Kind::Ephemeral(_) => NodeKind::Ephemeral,
         Kind::Container => NodeKind::Container,
         Kind::Ttl { millis } => NodeKind::Ttl { millis },
-        Kind::ImplicitParent => NodeKind::ImplicitParent,
+        Kind::ImplicitParent | Kind::UnfairQueue => NodeKind::ImplicitParent,
     }
 }

@@ -6,9 +6,10 @@ use std::fmt::Debug;
 use std::str::FromStr;
 
 use goldenscript::Argument;
+use paddock_proto::lock_names::UNFAIR_MARKER;
 use paddock_proto::request::{
-    ANY_VERSION, Add, Contend, Create, CreateFlags, CreateTtl, CreateWithParents, Owned, SetAcl,
-    SetData, Versioned, Write,
+    ANY_VERSION, Add, Contend, ContendUnfair, Create, CreateFlags, CreateTtl, CreateWithParents,
+    DeclareWait, Owned, SetAcl, SetData, TakeJob, Versioned, Write,
 };
 use paddock_proto::{Acl, Identity, Permissions, Zxid};
 
@@ -56,6 +57,24 @@ impl Line<'_> {
                 node: self.node(),
                 permits: self.value("permits").unwrap_or(1),
             }),
+            "contend_unfair" => {
+                let data =
+                    [UNFAIR_MARKER, &self.value::<String>("label").unwrap_or_default()].concat();
+                let data = Some(data.leak().as_bytes());
+                let node = Create { data, flags: CreateFlags::EPHEMERAL, ..self.node() };
+                Write::ContendUnfair(ContendUnfair {
+                    node,
+                    tokens: self.value("tokens").unwrap_or(1),
+                })
+            }
+            "declare" => {
+                let mut nodes = (0..).map_while(|index| self.word(index)).map(|word| {
+                    let (path, czxid) = word.rsplit_once('@').expect("a path, an @ and a czxid");
+                    Owned { path: path.into(), czxid: Zxid(czxid.parse().expect("a czxid")) }
+                });
+                Write::DeclareWait(DeclareWait { waiter: nodes.next()?, holds: nodes.collect() })
+            }
+            "take_job" => Write::TakeJob(TakeJob { jobs: path, label: "".into(), acl: self.acl() }),
             "delete" => Write::Delete(Versioned { path, version }),
             "check" => Write::Check(Versioned { path, version }),
             "set" => Write::SetData(SetData { path, data: self.data(), version }),

@@ -12,6 +12,7 @@
 //! | `multi`, `commit` | apply the writes between them as one multi |
 //! | `reap`, `reap_ttl` | reap containers or TTL znodes |
 //! | `get`, `ls`, `stat`, ... | look at a znode, as [`show::node`] does |
+//! | `counts` | shows the locks' counts since the block began |
 //! | `version`, `preset` | set the cluster version or a znode's counters, without taking a zxid |
 
 mod line;
@@ -72,6 +73,10 @@ impl goldenscript::Runner for Runner {
                 return self.write(connection, &line, &Write::Multi(Multi(steps)));
             }
             "version" => self.state.version = ClusterVersion(line.subject().parse()?),
+            "counts" => {
+                let waiters = self.state.lock_waiters();
+                return Ok(format!("{:?}, {waiters} waiting", self.state.lock_counts()));
+            }
             "preset" => self.preset(&line)?,
             _ => return self.inspect(&line),
         }

@@ -1,6 +1,6 @@
 //! Puts replies and znodes into the words of a story's output.
 
-use paddock_proto::reply::{MultiReply, Written};
+use paddock_proto::reply::{MultiReply, Ring, RingLink, Written};
 use paddock_proto::request::Write;
 use paddock_proto::{Acl, Decode, Malformed};
 
@@ -17,6 +17,15 @@ pub fn reply(write: &Write<'_>, body: &[u8]) -> Result<String, Malformed> {
             }
             MultiReply::Aborted { failed, code, .. } => format!("step {failed} failed: {code:?}"),
         },
+        Write::DeclareWait(_) => {
+            let link = |RingLink { lock, waiter, blocker }: &RingLink| {
+                format!("{waiter:?} waits for {lock:?} behind {blocker:?}")
+            };
+            match &Ring::from_bytes(body)?.links[..] {
+                [] => "declared".into(),
+                links => format!("deadlock: {}", Vec::from_iter(links.iter().map(link)).join(", ")),
+            }
+        }
         _ => written(&Written::from_reply(write, body)?),
     })
 }

@@ -32,7 +32,7 @@ impl Lifetimes {
     #[inline]
     pub fn insert(&mut self, id: NodeId, meta: &Meta, has_children: impl FnOnce() -> bool) {
         match meta.kind {
-            Kind::Persistent => {}
+            Kind::Persistent | Kind::UnfairQueue => {}
             Kind::Ephemeral(owner) => {
                 self.ephemerals.insert((owner, id));
             }
@@ -55,7 +55,7 @@ impl Lifetimes {
     #[inline]
     pub fn remove(&mut self, id: NodeId, meta: &Meta) {
         match meta.kind {
-            Kind::Persistent => {}
+            Kind::Persistent | Kind::UnfairQueue => {}
             Kind::Ephemeral(owner) => {
                 let was_indexed = self.ephemerals.remove(&(owner, id));
                 assert!(was_indexed, "every ephemeral znode is indexed under its owner");

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use paddock_proto::lock_names::{LockKind, UNFAIR_MARKER};
 use paddock_proto::{SessionId, Stat, Zxid, path};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_bytes::Bytes;
@@ -44,6 +45,9 @@ pub enum Kind {
     /// Paddock created the znode by itself, as a missing parent. It is reaped like a container,
     /// unless a client shows that it wants the znode. `writes::implicit_parents` has the rules.
     ImplicitParent,
+    /// The znode is the queue of an unfair lock, and goes with its last child. `locks::unfair` has
+    /// the rules.
+    UnfairQueue,
 }
 
 /// The part of a znode's stat that is stored. [`Node::stat`] derives the rest.
@@ -176,6 +180,19 @@ impl Node {
 
     pub fn is_implicit(&self) -> bool {
         self.meta.kind == Kind::ImplicitParent
+    }
+
+    /// Whether this is the znode at an unfair lock's path.
+    pub fn is_unfair_lock(&self) -> bool {
+        matches!(self.meta.kind, Kind::Ephemeral(_))
+            && self.data().is_some_and(|data| data.starts_with(UNFAIR_MARKER.as_bytes()))
+    }
+
+    /// What the znode asks for, if a known lock library has put it in a queue.
+    pub fn contender_kind(&self) -> Option<LockKind> {
+        let Kind::Ephemeral(_) = self.meta.kind else { return None };
+        path::Contender::parse(self.name())?;
+        LockKind::of_contender(str::from_utf8(self.name()).ok()?)
     }
 
     /// Whether this is the ephemeral znode that `session` created at `czxid`, and not a later znode

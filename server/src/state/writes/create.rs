@@ -16,7 +16,7 @@ use crate::state::tree::{Contents, Kind, Meta, NODE_BYTES, Node, NodeId, Tree};
 
 /// A parent that has had this many children takes no more sequential ones, because a name with an
 /// eleventh digit would sort out of order.
-const SEQUENCE_LIMIT: u64 = 10u64.pow(SEQUENCE_DIGITS as u32);
+pub const SEQUENCE_LIMIT: u64 = 10u64.pow(SEQUENCE_DIGITS as u32);
 
 /// A znode that was created.
 pub struct Created<'w> {
@@ -143,6 +143,9 @@ fn create<'w>(
 
     let id = add_child(txn, parent, &path, request.data, acl, mode.kind)?;
     txn.tree.count_inserted(id);
+    if mode.is_sequential {
+        txn.outcome.joined_queue(id, txn.tree);
+    }
     // ZooKeeper's clients create a parent only if it is missing, and then count on it to stay.
     if mode.kind == Kind::Persistent {
         implicit_parents::keep(txn.tree, parent);
@@ -207,7 +210,7 @@ fn add_child(
         txn.check_room_for(kind)?;
         txn.remove(path, existing);
     }
-    if let Kind::Ephemeral(_) = txn.tree[parent].meta.kind {
+    if let Kind::Ephemeral(_) | Kind::UnfairQueue = txn.tree[parent].meta.kind {
         return Err(ErrorCode::NoChildrenForEphemerals);
     }
     txn.check_room_for(kind)?;

@@ -11,28 +11,37 @@ mod checks;
 mod contend;
 mod create;
 mod implicit_parents;
+mod take_job;
 mod transaction;
+mod unfair;
 mod update;
 
 use paddock_proto::reply::{MultiReply, Written};
 use paddock_proto::request::{ANY_VERSION, Multi, Versioned, Write};
-use paddock_proto::{ErrorCode, MAX_MULTI_STEPS, Malformed};
+use paddock_proto::{ErrorCode, MAX_MULTI_STEPS, Malformed, Permissions};
 
+use super::locks::Locks;
 use super::outcome::Outcome;
-use super::tree::Tree;
+use super::tree::{NodeId, Tree};
 use super::version::ClusterVersion;
 pub use transaction::Context;
 use transaction::Transaction;
 
 /// Applies a write to the tree, and puts its reply and its changes in `outcome`.
-pub fn apply(write: &Write<'_>, context: Context<'_>, tree: &mut Tree, outcome: &mut Outcome) {
+pub fn apply(
+    write: &Write<'_>,
+    context: Context<'_>,
+    tree: &mut Tree,
+    locks: &mut Locks,
+    outcome: &mut Outcome,
+) {
     // An older build cannot decode a request that has a newer write in it, and every member must
     // give the answer that such a build gives.
     if first_version_with(write) > context.cluster_version {
         return outcome.answer::<()>(Err(ErrorCode::from(Malformed)));
     }
     let mut txn = Transaction::new(context, tree, outcome);
-    run(&mut txn, write);
+    run(&mut txn, write, locks);
     implicit_parents::keep_if_reported(&mut txn);
 }
 
@@ -42,6 +51,7 @@ fn first_version_with(write: &Write<'_>) -> ClusterVersion {
         Write::Multi(Multi(steps)) => {
             steps.iter().map(first_version_with).max().unwrap_or(ClusterVersion::V1)
         }
+        Write::ContendUnfair(_) | Write::DeclareWait(_) | Write::TakeJob(_) => ClusterVersion::V2,
         // Release 0.1.0 had these. A new write must not be added to this arm.
         Write::Create(_)
         | Write::Create2(_)
@@ -62,7 +72,7 @@ fn first_version_with(write: &Write<'_>) -> ClusterVersion {
 }
 
 /// Runs a whole request, and answers it.
-fn run(txn: &mut Transaction<'_>, write: &Write<'_>) {
+fn run(txn: &mut Transaction<'_>, write: &Write<'_>, locks: &mut Locks) {
     let result = match write {
         // These make all of their checks before their first change, so they need no rollback.
         Write::Create(_)
@@ -72,9 +82,12 @@ fn run(txn: &mut Transaction<'_>, write: &Write<'_>) {
         | Write::Delete(_)
         | Write::SetData(_)
         | Write::SetAcl(_)
-        | Write::Add(_) => step(txn, write),
+        | Write::Add(_)
+        | Write::TakeJob(_) => step(txn, write),
         // These can fail after they have created znodes.
-        Write::CreateWithParents(_) | Write::Contend(_) => txn.atomically(|txn| step(txn, write)),
+        Write::CreateWithParents(_) | Write::Contend(_) | Write::ContendUnfair(_) => {
+            txn.atomically(|txn| step(txn, write))
+        }
         // These are valid only as steps of a multi.
         Write::Check(_) | Write::CheckCzxid(_) | Write::Fence(_) => Err(ErrorCode::Unimplemented),
         Write::Multi(Multi(steps)) if steps.len() > MAX_MULTI_STEPS => Err(ErrorCode::BadArguments),
@@ -83,6 +96,12 @@ fn run(txn: &mut Transaction<'_>, write: &Write<'_>) {
         Write::HandOff(node) => {
             let delete = Versioned { path: node.path.clone(), version: ANY_VERSION };
             return run_multi(txn, &[Write::Fence(node.clone()), Write::Delete(delete)]);
+        }
+        Write::DeclareWait(request) => {
+            let Context { session, identities, .. } = txn.context;
+            let tree = &*txn.tree;
+            let may_read = |id: NodeId| tree[id].acl.check(identities, Permissions::READ).is_ok();
+            return txn.outcome.answer(locks.declare_wait(tree, session, request, may_read));
         }
         Write::CloseSession(()) => unreachable!("the caller ends sessions"),
     };
@@ -115,6 +134,8 @@ fn step<'w>(txn: &mut Transaction<'_>, write: &'w Write<'_>) -> Result<Written<'
             Ok(create::with_parents(txn, request)?.with_stat(txn.tree))
         }
         Write::Contend(request) => Ok(contend::contend(txn, request)?.with_stat(txn.tree)),
+        Write::ContendUnfair(request) => Ok(unfair::contend(txn, request)?.with_stat(txn.tree)),
+        Write::TakeJob(request) => Ok(take_job::take_job(txn, request)?.with_stat(txn.tree)),
         Write::Delete(request) => update::delete(txn, request).map(|()| Written::Deleted),
         Write::SetData(request) => update::set_data(txn, request).map(Written::Updated),
         Write::SetAcl(request) => update::set_acl(txn, request).map(Written::Updated),
@@ -122,7 +143,7 @@ fn step<'w>(txn: &mut Transaction<'_>, write: &'w Write<'_>) -> Result<Written<'
         Write::Check(request) => checks::version(txn, request).map(|()| Written::Checked),
         Write::CheckCzxid(request) => checks::czxid(txn, request).map(|()| Written::Checked),
         Write::Fence(request) => checks::fence(txn, request).map(|()| Written::Checked),
-        Write::Multi(_) | Write::HandOff(_) | Write::CloseSession(()) => {
+        Write::Multi(_) | Write::HandOff(_) | Write::DeclareWait(_) | Write::CloseSession(()) => {
             unreachable!("a multi with such a step does not decode")
         }
     }

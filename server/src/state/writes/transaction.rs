@@ -8,6 +8,7 @@ use paddock_proto::{Acl, ErrorCode, Identity, Permissions, SessionId, Zxid, path
 
 use crate::state::acl::{self, AccessList, AclCache};
 use crate::state::branches::Leaf;
+use crate::state::locks::unfair::UnfairLocks;
 use crate::state::outcome::Outcome;
 use crate::state::tree::{Kind, NodeId, Tree};
 use crate::state::version::ClusterVersion;
@@ -31,6 +32,8 @@ pub struct Context<'a> {
     pub cluster_version: ClusterVersion,
     pub max_tree_bytes: usize,
     pub zxid: Zxid,
+    /// The zxid at which a new cluster would start at this time.
+    pub zxid_by_clock: Zxid,
     pub time_ms: i64,
     pub session: SessionId,
     pub identities: &'a [Identity],
@@ -101,6 +104,11 @@ impl<'a> Transaction<'a> {
     pub fn remove(&mut self, path: &str, id: NodeId) {
         self.outcome.deleted(Leaf { id, path, shared_bytes: 0 }, self.tree);
         self.tree.remove(id, self.context.zxid);
+    }
+
+    pub fn unfair_locks(&mut self) -> UnfairLocks<'_> {
+        let Context { zxid, time_ms, .. } = self.context;
+        UnfairLocks { tree: self.tree, outcome: self.outcome, zxid, time_ms }
     }
 
     pub fn check_permission(&mut self, id: NodeId, wanted: Permissions) -> Result<(), ErrorCode> {

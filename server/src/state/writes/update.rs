@@ -7,6 +7,7 @@ use paddock_proto::request::{ANY_VERSION, Add, SetAcl, SetData, Versioned};
 use paddock_proto::{ErrorCode, Permissions, Stat, counter};
 
 use super::transaction::{Transaction, check_path, check_version, next_version, parent_of};
+use crate::state::locks::unfair;
 use crate::state::tree::RESERVED_PATHS;
 
 pub fn delete(txn: &mut Transaction<'_>, request: &Versioned<'_>) -> Result<(), ErrorCode> {
@@ -26,7 +27,13 @@ pub fn delete(txn: &mut Transaction<'_>, request: &Versioned<'_>) -> Result<(), 
     if txn.tree.child_count(id) > 0 {
         return Err(ErrorCode::NotEmpty);
     }
+    let partner = unfair::partner_of(txn.tree, id);
     txn.remove(&request.path, id);
+    if let Some((queue, partner)) = partner {
+        let mut locks = txn.unfair_locks();
+        locks.remove(partner);
+        locks.pass_on(queue);
+    }
     Ok(())
 }
 

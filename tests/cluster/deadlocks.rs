@@ -2,9 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::{join, join_all, join3, try_join_all};
 use futures_util::poll;
-use paddock_client::{Client, Lock, LockError, Owner, suspected_deadlocks};
+use paddock_client::{Client, CreateMode, Lock, LockError, Owner, suspected_deadlocks};
 use tokio::sync::Barrier;
 
 use crate::support::*;
@@ -127,5 +127,61 @@ async fn a_ring_with_a_time_limit_in_it_is_left_to_time_out() -> Result<()> {
     let lock = connect(&cluster).await?.fair_lock("/lock");
     let inner = lock.run(async |_| lock.lock_within(LONG_ENOUGH).await).await?;
     assert_eq!(inner.unwrap_err(), LockError::TimedOut);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_ring_is_found_through_a_task_that_waits_behind_another_of_its_owner() -> Result<()> {
+    let cluster = start(1).await?;
+    let client = connect(&cluster).await?;
+    let owned = client.fair_lock("/b").owned_by(&Owner::new());
+    let all_inside = Barrier::new(2);
+    let stranger = nest(client.fair_lock("/b"), client.fair_lock("/a"), &all_inside);
+    let stranger = begin(stranger).await;
+    let first_task = begin(async { owned.lock().await.map(drop) }).await;
+    let second_task = nest(client.fair_lock("/a"), owned.clone(), &all_inside);
+
+    let results = soon(join3(stranger, first_task, second_task)).await;
+    assert!(matches!(
+        results,
+        (Err(LockError::Deadlock(_)), ..) | (_, Err(LockError::Deadlock(_)), _)
+    ));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_ring_is_found_through_a_crowd_of_readers() -> Result<()> {
+    const READERS: usize = 200;
+    let cluster = start(1).await?;
+    let client = connect(&cluster).await?;
+    let all_inside = Barrier::new(READERS + 2);
+    let readers =
+        (0..READERS).map(|_| nest(READ_LOCK(&client, "/a"), READ_LOCK(&client, "/b"), &all_inside));
+    let writer = nest(WRITE_LOCK(&client, "/b"), client.fair_lock("/c"), &all_inside);
+    let others = join(join_all(readers), writer);
+    let last = client.fair_lock("/c");
+    let last = last.run(async |_| {
+        all_inside.wait().await;
+        // The others declare their waits first.
+        _ = WRITE_LOCK(&client, "/a").lock_within(LONG_ENOUGH / 2).await;
+        WRITE_LOCK(&client, "/a").lock().await.map(drop)
+    });
+
+    let ((readers, writer), last) = soon(join(others, last)).await;
+    let results = readers.into_iter().chain([writer, last?]);
+    assert!(results.into_iter().any(|result| matches!(result, Err(LockError::Deadlock(_)))));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_lock_that_was_raced_for_is_still_found_inside_itself() -> Result<()> {
+    let cluster = start(1).await?;
+    let client = connect(&cluster).await?;
+    client.create("/lock", "no lock's data", CreateMode::Ephemeral).await?;
+    let lock = client.unfair_lock("/lock");
+    let nested = tokio::spawn(async move { nest(lock.clone(), lock, &Barrier::new(1)).await });
+    until(async || status_of(&cluster, 1).watches == 1).await;
+    client.delete("/lock").await?;
+    assert!(matches!(soon(nested).await?, Err(LockError::Deadlock(_))));
     Ok(())
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use paddock_client::{
-    Client, ErrorCode, Lock, LockError, LockKind, LockOutcome, LossReason, RunError, lock_name,
+    Client, ErrorCode, Lock, LockError, LockKind, LockOutcome, LossReason, Owner, RunError,
+    lock_name,
 };
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
@@ -146,5 +147,16 @@ async fn the_observer_is_told_how_each_wait_and_hold_ended_and_how_long_it_took(
         (LockOutcome::Lost(LossReason::Closed), false),
     ];
     assert_eq!(*events.lock(), expected);
+    Ok(())
+}
+
+#[tokio::test]
+async fn leader_only_work_fails_if_its_owner_still_has_a_guard_of_the_lost_lock() -> Result<()> {
+    let cluster = start(1).await?;
+    let client = connect(&cluster).await?;
+    let lock = client.fair_lock("/lock").owned_by(&Owner::new());
+    let outer = lock.lock().await?;
+    client.force_release(&client.contenders("/lock").await?[0]).await?;
+    assert_eq!(soon(lock.lead(async |_| ())).await, Err(LockError::Lost(outer.lost().await)));
     Ok(())
 }

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use paddock_client::{CreateMode, ErrorCode, LockError, LossReason};
+use futures_util::poll;
+use paddock_client::{CreateMode, ErrorCode, GuardView, LockError, LossReason};
 use tokio::task::JoinSet;
 
 use crate::support::*;
@@ -27,7 +28,9 @@ async fn jobs_go_out_in_order_and_one_that_comes_back_goes_first() -> Result<()>
     assert!(again.fencing_token() > token);
     assert_refused(guarded.set("/", "late").await, ErrorCode::Fenced);
     assert_eq!(queue.pending().await?, 3);
+    let view = GuardView::clone(&again);
     tokio::try_join!(again.complete(), second.complete())?;
+    assert_eq!(view.lost().await, LossReason::Released);
     assert_eq!(queue.pending().await?, 1);
     Ok(())
 }
@@ -142,4 +145,22 @@ async fn many_workers_complete_each_job_once() -> Result<()> {
     assert!(workers.try_join_next().is_none());
     assert_eq!(queue.pending().await?, 0);
     Ok(())
+}
+
+#[tokio::test]
+async fn an_idle_worker_that_hangs_does_not_hold_up_the_others_for_good() -> Result<()> {
+    let cluster = start(1).await?;
+    let client = connect_with_timeout(&cluster.connect_string(), SHORT_SESSION).await?;
+    let queue = client.work_queue("/queue");
+    let mut hung = Box::pin(queue.take());
+    until(async || poll!(&mut hung).is_pending() && status_of(&cluster, 1).watches == 2).await;
+    // Its look at the empty queue has been answered before the push.
+    client.sync().await?;
+    assert!(poll!(&mut hung).is_pending());
+
+    let other = connect(&cluster).await?.work_queue("/queue");
+    let worker = tokio::spawn(async move { other.take().await });
+    until_children(&client, "/queue/idle", 2).await;
+    queue.push("job").await?;
+    Ok(soon(worker).await??.complete().await?)
 }

@@ -100,10 +100,10 @@ impl Lock {
         };
 
         // An owner's tasks go one at a time, so that the second re-enters what the first has taken.
-        // The key includes the client's prefix, because an owner may be used with several clients.
-        let key = [&self.client.session().node_prefix, &*path].concat();
+        let key = self.owners_key();
         let _acquiring = match mode {
-            Mode::Wait | Mode::WaitBriefly => owner.acquiring.lock(&key).await,
+            Mode::Wait => owner.wait_to_acquire(&key, deadlock::enclosing()).await,
+            Mode::WaitBriefly => owner.acquiring.lock(&key).await,
             Mode::Try => owner.acquiring.try_lock(&key).ok_or(LockError::TimedOut)?,
         };
         if let Some(hold) = owner.find_hold(&key) {
@@ -111,6 +111,12 @@ impl Lock {
         }
         let hold = self.contend(&path, mode).await?;
         Ok(LockGuard::new(hold.owned_by(owner, key)))
+    }
+
+    /// How an owner knows this lock. It may be used with several clients, so the key names the client.
+    pub(super) fn owners_key(&self) -> String {
+        let path = self.path.trim_end_matches('/');
+        [&self.client.session().node_prefix, &*self.client.chroot, path].concat()
     }
 
     /// Shares a hold that the owner has already, if it is at least as strong as this lock.
@@ -161,10 +167,14 @@ impl Lock {
             return Err(LockError::TimedOut);
         }
         let may_deadlock = mode == Mode::Wait && self.may_deadlock();
+        let kept_by_owner = || {
+            let owner = self.owner.as_ref();
+            owner.map(|owner| owner.claims_kept_for(&self.owners_key())).unwrap_or_default()
+        };
         tokio::select! {
             biased;
             granted = claim.granted() => granted?,
-            deadlock = deadlock::detect(&claim, self.owner.as_ref()), if may_deadlock => {
+            deadlock = deadlock::detect(&claim, kept_by_owner), if may_deadlock => {
                 return Err(LockError::Deadlock(deadlock));
             }
         }
@@ -174,7 +184,7 @@ impl Lock {
 
     /// Whether a wait for this lock, here, could be known to be part of a deadlock.
     fn may_deadlock(&self) -> bool {
-        let may_hold_others = self.owner.is_some() || deadlock::is_inside_run();
+        let may_hold_others = self.owner.is_some() || !deadlock::enclosing().is_empty();
         // A writer that holds nothing still keeps out the readers behind it.
         let blocks_others = may_hold_others || self.kind == LockKind::Write;
         // A semaphore's waiter needs only one of the holders to finish, so a ring proves nothing.

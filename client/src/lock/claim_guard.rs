@@ -116,6 +116,13 @@ impl ClaimGuard {
 
 /// Giving the znode up.
 impl ClaimGuard {
+    /// Makes the claim's views report a release, before a write of its own deletes its znode.
+    pub fn end_views(&mut self) {
+        if let Some(state) = self.view.client.session().lock().claims.end_views(self.view.id) {
+            self.view.state = state;
+        }
+    }
+
     /// Replaces the claim's znode with a new one at `path` in one multi, and goes on holding. After
     /// an error, the guard must be dropped.
     pub async fn swap(&mut self, path: &str, data: &[u8]) -> Result<(), LockError> {
@@ -126,12 +133,10 @@ impl ClaimGuard {
             Write::Create2(new_node(&self.client, path, data, CreateFlags::EPHEMERAL)),
             Write::Delete(Versioned { path: old.path.clone(), version: ANY_VERSION }),
         ])));
-        let ClaimView { client, id, state, .. } = &mut self.view;
-        let swapped = client.call_with(request, |core| {
-            if let Some(new_state) = core.claims.begin_swap(*id) {
-                *state = new_state;
-            }
-            (Effect::Swap(*id), ())
+        self.end_views();
+        let swapped = self.client.call_with(request, |core| {
+            core.claims.begin_swap(self.id);
+            (Effect::Swap(self.id), ())
         });
         let result = swapped.await;
 

@@ -2,7 +2,7 @@
 //!
 //! Tasks share a session, so the cluster cannot tell that by itself. A hold certainly outlasts a wait
 //! in two cases: the wait is part of the work that the lock's `run` protects, or both belong to one
-//! [`Owner`]. A wait that goes on for a while declares those holds, and the cluster refuses a
+//! [`Owner`](super::Owner). A wait that goes on for a while declares those holds, and the cluster refuses a
 //! declaration that closes a ring (`server/src/state/locks/deadlocks.rs`).
 
 use std::collections::BTreeSet;
@@ -16,7 +16,6 @@ use paddock_proto::{Decode, Zxid};
 use tokio::time::sleep;
 
 use super::claim_view::ClaimView;
-use super::owner::Owner;
 use crate::error::Error;
 use crate::session::{FOREVER, Request};
 
@@ -73,25 +72,24 @@ impl fmt::Display for Deadlock {
 
 /// Runs `work`, before whose end none of `claims` is released.
 pub async fn holding<T>(claims: Vec<ClaimView>, work: impl Future<Output = T>) -> T {
-    let mut enclosing = claims;
-    _ = ENCLOSING.try_with(|outer| enclosing.extend_from_slice(outer));
-    ENCLOSING.scope(enclosing, work).await
+    ENCLOSING.scope([enclosing(), claims].concat(), work).await
 }
 
-/// Whether a wait that begins here could have anything to declare.
-pub fn is_inside_run() -> bool {
-    ENCLOSING.try_with(|_| ()).is_ok()
+/// The locks whose `run` the caller is inside.
+pub fn enclosing() -> Vec<ClaimView> {
+    ENCLOSING.try_with(Vec::clone).unwrap_or_default()
 }
 
-/// Keeps the cluster told of what outlasts this wait. Returns only if that closes a ring.
-pub async fn detect(waiter: &ClaimView, owner: Option<&Owner>) -> Deadlock {
+/// Keeps the cluster told of what outlasts this wait, which is the enclosing locks and those that
+/// `kept_by_owner` gives. Returns only if that closes a ring.
+pub async fn detect(waiter: &ClaimView, kept_by_owner: impl Fn() -> Vec<ClaimView>) -> Deadlock {
     sleep(LOOK_EVERY).await;
-    let mut earlier = holds_of(waiter, owner);
+    let mut earlier = holds_of(waiter, kept_by_owner());
     let mut declared = None;
     loop {
         sleep(LOOK_EVERY).await;
         // A brief hold is no part of a deadlock, and an unfair lock's could still be passed on.
-        let present = holds_of(waiter, owner);
+        let present = holds_of(waiter, kept_by_owner());
         let lasting = &present & &earlier;
         earlier = present;
         if declared.as_ref() == Some(&lasting) {
@@ -108,9 +106,8 @@ pub async fn detect(waiter: &ClaimView, owner: Option<&Owner>) -> Deadlock {
     }
 }
 
-fn holds_of(waiter: &ClaimView, owner: Option<&Owner>) -> Holds {
-    let mut claims = ENCLOSING.try_with(Vec::clone).unwrap_or_default();
-    claims.extend(owner.iter().flat_map(|owner| owner.claims()));
+fn holds_of(waiter: &ClaimView, kept_by_owner: Vec<ClaimView>) -> Holds {
+    let mut claims = [enclosing(), kept_by_owner].concat();
     let cluster = waiter.client.cluster_id();
     claims.retain(|claim| claim.check().is_ok() && claim.client.cluster_id() == cluster);
 

@@ -4,6 +4,7 @@
 //! between them, so here the user names the owner.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::sync::{Arc, Weak};
 
 use paddock_proto::lock_names::LockKind;
@@ -13,6 +14,8 @@ use super::claim_guard::ClaimGuard;
 use super::claim_view::ClaimView;
 use super::trace::LockTrace;
 use crate::keyed_mutex::{KeyGuard, KeyedMutex};
+
+type Shared<K, V> = Arc<Mutex<BTreeMap<K, V>>>;
 
 /// The identity of one piece of work, which may take a lock that it already holds.
 ///
@@ -40,9 +43,11 @@ use crate::keyed_mutex::{KeyGuard, KeyedMutex};
 #[derive(Clone, Debug, Default)]
 pub struct Owner {
     /// The owner's holds, by a key that names the client and the lock's path.
-    holds: Arc<Mutex<BTreeMap<String, (Weak<Hold>, ClaimView)>>>,
+    holds: Shared<String, (Weak<Hold>, ClaimView)>,
     /// Lets one of the owner's tasks at a time take or downgrade each lock, by the same key.
     pub(super) acquiring: KeyedMutex,
+    /// The enclosing locks of the tasks that wait in `acquiring`, by key and in order of arrival.
+    held_up: Shared<(String, u64), Vec<ClaimView>>,
 }
 
 impl Owner {
@@ -51,15 +56,40 @@ impl Owner {
         Self::default()
     }
 
+    pub(super) fn has_hold(&self, key: &str) -> bool {
+        self.holds.lock().contains_key(key)
+    }
+
     pub(super) fn find_hold(&self, key: &str) -> Option<Arc<Hold>> {
         self.holds.lock().get(key)?.0.upgrade()
     }
 
-    /// The claims of the owner's holds. Sharing the holds themselves, however briefly, would keep
-    /// their last guards from releasing them.
-    pub(super) fn claims(&self) -> Vec<ClaimView> {
-        self.holds.lock().values().map(|(_, claim)| claim.clone()).collect()
+    /// Waits until none of the owner's other tasks is taking this lock. Meanwhile the `enclosing`
+    /// locks outlast the wait of that other task too.
+    pub(super) async fn wait_to_acquire(&self, key: &str, enclosing: Vec<ClaimView>) -> KeyGuard {
+        let entry = {
+            let mut held_up = self.held_up.lock();
+            let last = held_up.range(entries_of(key)).next_back();
+            let entry = (key.to_owned(), last.map_or(0, |((_, number), _)| number + 1));
+            held_up.insert(entry.clone(), enclosing);
+            entry
+        };
+        let _listed = scopeguard::guard((), |()| drop(self.held_up.lock().remove(&entry)));
+        self.acquiring.lock(key).await
     }
+
+    /// The claims that are kept until the owner has this lock. Sharing the holds themselves, however
+    /// briefly, would keep their last guards from releasing them.
+    pub(super) fn claims_kept_for(&self, key: &str) -> Vec<ClaimView> {
+        let mut claims = Vec::from_iter(self.holds.lock().values().map(|(_, claim)| claim.clone()));
+        let held_up = self.held_up.lock();
+        claims.extend(held_up.range(entries_of(key)).flat_map(|(_, enclosing)| enclosing).cloned());
+        claims
+    }
+}
+
+fn entries_of(key: &str) -> RangeInclusive<(String, u64)> {
+    (key.into(), 0)..=(key.into(), u64::MAX)
 }
 
 /// One grant of a lock. Every re-entry shares it, and it ends with its last guard.

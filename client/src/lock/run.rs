@@ -113,6 +113,8 @@ impl Lock {
                 Ok(output)
             };
             match term.await {
+                // While the owner has another guard of the lost lock, it would only re-enter that.
+                lost @ Err(LockError::Lost(_)) if self.has_other_guard() => return lost,
                 Err(LockError::Lost(_) | LockError::Evicted | LockError::SessionEnded) => {}
                 result => return result,
             }
@@ -120,6 +122,10 @@ impl Lock {
                 return Err(LockError::SessionEnded);
             }
         }
+    }
+
+    fn has_other_guard(&self) -> bool {
+        self.owner.as_ref().is_some_and(|owner| owner.has_hold(&self.owners_key()))
     }
 }
 

@@ -43,9 +43,7 @@ pub async fn get_znode(
         if mode == Mode::Try {
             return Err(LockError::TimedOut);
         }
-        if let Some(cohort) = claim.client.session().lock().claims.cohort(claim.id) {
-            cohort.is_racing = true;
-        }
+        set_racing(claim, true);
         if holder.is_some() {
             changed.await?;
         }
@@ -67,10 +65,20 @@ async fn ask_cluster(
         match claim.ask(Request::write(&Write::ContendUnfair(contend))).await {
             // The server, or the cluster's version, is too old to have queues.
             Err(Error::NeedsPaddock) | Ok(Err(ErrorCode::Marshalling)) => {}
-            answer => return answer,
+            Ok(Ok(())) => {
+                set_racing(claim, false);
+                return Ok(Ok(()));
+            }
+            refusal => return refusal,
         }
     }
     claim.ask(Request::write(&Write::Contend(Contend { node, permits: 0 }))).await
+}
+
+fn set_racing(claim: &ClaimGuard, is_racing: bool) {
+    if let Some(cohort) = claim.client.session().lock().claims.cohort(claim.id) {
+        cohort.is_racing = is_racing;
+    }
 }
 
 fn is_cohort_busy(claim: &ClaimGuard) -> bool {

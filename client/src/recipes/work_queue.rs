@@ -17,6 +17,7 @@ use paddock_platform::planted_bug;
 use paddock_proto::jobs::{JOB_PREFIX, TAKEN};
 use paddock_proto::request::{TakeJob, Write};
 use paddock_proto::{ErrorCode, Malformed, path};
+use tokio::time::timeout;
 
 use crate::client::Client;
 use crate::create_options::CreateMode;
@@ -123,7 +124,9 @@ impl WorkQueue {
         let client = self.own_client().this_session();
         let prefix = path::join(&client.server_path(&self.path)?, "idle/worker-");
         let label = client.session().settings.label.as_bytes();
-        let options = ClaimOptions::new(1, HoldPolicy::Unlimited);
+        // A worker that hangs at the head of the idle queue loses its place, as a dead one does.
+        let limit = client.session_timeout();
+        let options = ClaimOptions::new(1, HoldPolicy::Limit(limit));
         let idle = ClaimGuard::join_queue(&client, &prefix, label, options).await?;
         idle.granted().await?;
 
@@ -135,7 +138,7 @@ impl WorkQueue {
             }
             tokio::select! {
                 biased;
-                reason = idle.lost() => return Err(LockError::Lost(reason)),
+                error = keep_renewing(&idle, limit / 4) => return Err(error),
                 result = until_job_may_be_free(&mut changes) => result?,
             }
         }
@@ -174,6 +177,16 @@ impl WorkQueue {
 
     fn jobs_path(&self) -> String {
         path::join(&self.path, "jobs")
+    }
+}
+
+/// Renews a claim for as long as this is polled, which sends nothing. Returns when it is lost.
+async fn keep_renewing(claim: &ClaimGuard, interval: Duration) -> LockError {
+    loop {
+        if let Err(lost) = claim.renew() {
+            return lost;
+        }
+        _ = timeout(interval, claim.lost()).await;
     }
 }
 
@@ -239,10 +252,11 @@ impl Job {
     /// # Cancel safety
     /// If this future is dropped, the job is either completed or given back.
     pub async fn complete_with(
-        self,
+        mut self,
         add_steps: impl FnOnce(Transaction) -> Transaction,
     ) -> Result<(), LockError> {
         let steps = add_steps(self.client().transaction());
+        self.claim.end_views();
         match steps.delete(&path::join(&self.path, TAKEN)).delete(&self.path).commit().await {
             Ok(_) => Ok(()),
             Err(error) if error.code() == Some(ErrorCode::Fenced) => {

@@ -216,11 +216,18 @@ impl Claims {
         self.set_deadline(id, deadline);
     }
 
-    /// Stops listening to a held claim's znode, because a swap is about to delete it and that is no
-    /// loss. Those who watch the claim see it released, and its guard must watch the result instead.
-    pub fn begin_swap(&mut self, id: ClaimId) -> Option<watch::Receiver<ClaimState>> {
+    /// Stops listening to the claim's znode, because a swap is about to delete it and that is no
+    /// loss.
+    pub fn begin_swap(&mut self, id: ClaimId) {
+        if let Some(Claim { znode: Some(znode), .. }) = self.all.get(&id) {
+            self.by_path.remove(&*znode.node.path);
+        }
+    }
+
+    /// Tells those who watch a claim that it has been released, although it goes on for one last
+    /// write. Its guard must watch the result instead.
+    pub fn end_views(&mut self, id: ClaimId) -> Option<watch::Receiver<ClaimState>> {
         let claim = self.all.get_mut(&id)?;
-        self.by_path.remove(&*claim.znode().node.path);
         let (state, receiver) = watch::channel(claim.state());
         if !claim.state().is_lost() {
             claim.set_state(ClaimState::Lost(LossReason::Released));
@@ -441,7 +448,9 @@ impl Claims {
                 self.release(id, Release::Awaited, calls);
             }
             (ClaimState::InCohort, _) => {
-                if self.cohort(id).is_some_and(|cohort| !cohort.is_racing) {
+                if self.cohort(id).is_some_and(|cohort| cohort.is_racing) {
+                    self.set_deadline(id, Some(self.now + MAX_LOCAL_WAIT));
+                } else {
                     self.send_to_cluster(id);
                 }
             }
@@ -501,8 +510,9 @@ impl Claims {
         if let Some(znode) = &claim.znode {
             self.by_path.remove(&*znode.node.path);
         }
+        let was_granted = claim.znode.as_ref().is_some_and(|znode| znode.granted_at.is_some());
         if let Some(key) = &claim.options.cohort
-            && let Some(next) = self.cohorts.get(key).leave(id)
+            && let Some(next) = self.cohorts.get(key).leave(id, was_granted)
         {
             self.send_to_cluster(next);
         }

@@ -61,6 +61,8 @@ pub struct Cohort {
     pub parked: Option<ClaimId>,
     /// The cluster has no queue for the lock. More claims at the cluster would only make a herd.
     pub is_racing: bool,
+    /// Some task has had to wait behind another.
+    has_had_waiter: bool,
     last_release: Option<Moment>,
     quick_returns: u32,
 }
@@ -73,6 +75,7 @@ impl Cohorts {
             self.next_sweep = now + SWEEP_EVERY;
         }
         let cohort = self.all.entry(key.clone()).or_default();
+        cohort.has_had_waiter |= cohort.at_cluster > 0 && cohort.parked.is_none();
         let is_quick = cohort.last_release.take().is_some_and(|at| now.since(at) < QUICK_RETURN);
         cohort.quick_returns = if is_quick { cohort.quick_returns.saturating_add(1) } else { 0 };
         cohort
@@ -107,13 +110,16 @@ impl Cohort {
     }
 
     /// Removes a claim. Returns the waiter that must go to the cluster in its place, if any.
-    pub fn leave(&mut self, id: ClaimId) -> Option<ClaimId> {
+    pub fn leave(&mut self, id: ClaimId, was_granted: bool) -> Option<ClaimId> {
         if !self.waiting.remove(&id) {
             self.at_cluster -= 1;
         }
         self.parked.take_if(|parked| *parked == id);
         self.is_racing &= self.at_cluster > 0;
-        self.oldest_waiter().filter(|_| self.at_cluster == 0)
+        // If a claim has run out of time, the next oldest is about to. Each would join the end of the
+        // cluster's queue only to leave it, and the client would never get a turn.
+        let next = if was_granted { self.waiting.first() } else { self.waiting.last() };
+        next.copied().filter(|_| self.at_cluster == 0)
     }
 
     pub fn note_release(&mut self, now: Moment) {
@@ -127,6 +133,6 @@ impl Cohort {
 
     /// Whether a znode that is asked for at present is likely to serve more than one holder.
     pub fn is_busy(&self) -> bool {
-        !self.waiting.is_empty() || self.expects_quick_return()
+        self.has_had_waiter || self.expects_quick_return()
     }
 }

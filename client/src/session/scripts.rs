@@ -10,7 +10,7 @@
 //! | `a: claim [hands_off] [presence] [limit=S]` | a task asks for the znode `/a` |
 //! | `a: join`, `a: ask [tokens=N]` | a task wants the unfair lock `/u`, and asks the cluster |
 //! | `a: release [awaited]`, `a: renew`, `a: swap`, `a: time_left` | the task uses its guard |
-//! | `a: token`, `a: busy`, `a: race` | the task looks at its token, or at or to its cohort |
+//! | `a: token`, `a: busy`, `a: race` | the task reads its token, or uses its cohort |
 //! | `x: write [guard=a]`, `x: read [local]`, `x: get_kind` | a caller makes a call about `/x` |
 //! | `x: withdraw` | the caller stops waiting |
 //! | `close` | the user closes the client |
@@ -162,8 +162,7 @@ impl Story {
             "renew" => self.core.claims.renew(self.claims[name].id),
             "swap" => {
                 let id = self.claims[name].id;
-                let state = self.core.claims.begin_swap(id).ok_or("the claim has ended")?;
-                self.claims.get_mut(name).ok_or("no such claim")?.state = state;
+                self.core.claims.begin_swap(id);
                 let create = Write::Create2(ephemeral(&format!("{path}-new")));
                 let request = Request::write(&Write::Multi(Multi(vec![create])));
                 self.call(name, request, Effect::Swap(id));

@@ -46,6 +46,32 @@ fn a_deadlock_is_reported_within_two_seconds_although_its_first_wait_predates_an
 }
 
 #[test]
+fn a_client_whose_tasks_wait_only_briefly_gets_its_turns_at_a_busy_unfair_lock() {
+    const REQUESTS: u32 = 400;
+    scenario::run(1, async |cluster| {
+        let hog = async |_| {
+            let lock = patient_client(cluster, 0).await.unfair_lock("/lock");
+            while let Ok(_guard) = lock.lock().await {
+                sleep(Duration::from_millis(16)).await;
+            }
+        };
+        // Each request has time for a whole round of the queue, but not for two.
+        let lock = patient_client(cluster, 0).await.unfair_lock("/lock");
+        let request = async |number| {
+            sleep(number * Duration::from_millis(5)).await;
+            lock.lock_within(Duration::from_millis(90)).await.is_ok()
+        };
+        let granted = tokio::select! {
+            biased;
+            granted = join_all((0..REQUESTS).map(request)) => granted,
+            _ = join_all((0..3).map(hog)) => panic!("the lock has failed"),
+        };
+        let count = granted.into_iter().filter(|granted| *granted).count() as u32;
+        assert!(count > REQUESTS / 2, "{count}");
+    });
+}
+
+#[test]
 fn with_the_cluster_down_run_and_close_wait_no_longer_than_the_lease() {
     scenario::run(1, async |cluster| {
         let client = client_of(cluster, 0, SESSION_TIMEOUT).await;

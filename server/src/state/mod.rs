@@ -70,6 +70,7 @@ pub use branches::Branches;
 pub use command::{Arrival, Caller, Command};
 pub use loader::Loader;
 pub use locks::LockCounts;
+pub use locks::unfair::acl_for_deletes;
 pub use machine::{MAX_REAPED_WEIGHT, State};
 pub use outcome::{Change, Outcome, Verdict};
 pub use session::{MAX_IDENTITIES, Session};

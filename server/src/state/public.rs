@@ -154,7 +154,7 @@ pub fn suspected_deadlocks(locks: &[LockView]) -> Vec<Vec<WaitView<'_>>> {
 
 /// The lock that an ephemeral znode shows to be in use, if a known lock library made the znode.
 fn lock_of(tree: &Tree, id: NodeId) -> Option<Lock> {
-    if tree[id].is_unfair_lock() {
+    if unfair::is_lock(tree, id) {
         return Some(Lock { id, is_fair: false });
     }
     let parent = tree[id].parent;

@@ -11,7 +11,7 @@ use paddock_proto::{Decode, OpCode, Permissions, Xid};
 use super::queueing::Unanswered;
 use crate::ServerId;
 use crate::raft::{HandOffHint, Linger};
-use crate::state::{Caller, Kind, NodeId, State, Tree};
+use crate::state::{Caller, Kind, NodeId, State, Tree, acl_for_deletes};
 
 /// With this many contenders waiting, more releases will follow soon, so each may linger to share a
 /// commit.
@@ -133,7 +133,7 @@ fn finished_holder(
     require(holds_lock, Declined::StillWaiting)?;
 
     // Otherwise the lock would pass on by a release that the lock's ACL is going to refuse.
-    let lock = tree[node].parent;
+    let lock = acl_for_deletes(tree, tree[node].parent);
     let may_delete = tree[lock].acl.check(session.identities(), Permissions::DELETE).is_ok();
     require(may_delete, Declined::MayNotDelete)?;
 

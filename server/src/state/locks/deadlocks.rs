@@ -23,7 +23,7 @@ use paddock_platform::{planted_bug, rare_state};
 use paddock_proto::lock_names::{label_in, lock_of};
 use paddock_proto::path::Contender;
 use paddock_proto::reply::{MAX_RING_BYTES, Ring, RingLink};
-use paddock_proto::request::DeclareWait;
+use paddock_proto::request::{DeclareWait, Owned};
 use paddock_proto::wait_graph::ring_through;
 use paddock_proto::{ErrorCode, Zxid};
 use serde::{Deserialize, Serialize};
@@ -47,8 +47,8 @@ const MAX_LABEL_BYTES: usize = 200;
 pub struct Declaration {
     /// The path of the waiter's znode.
     waiter: Arc<str>,
-    /// The path and the czxid of each hold's znode.
-    holds: Vec<(Arc<str>, Zxid)>,
+    /// For each hold, its lock's path, and the path and the czxid of its znode.
+    holds: Vec<(Arc<str>, Arc<str>, Zxid)>,
 }
 
 /// A declared hold. The fields are paths and not ids, so every member searches in the same order.
@@ -64,6 +64,8 @@ struct Hold {
 #[derive(Default)]
 pub struct DeclaredWaits {
     by_place: BTreeMap<Place, Arc<Declaration>>,
+    /// The places of the declared waiters that are no readers.
+    exclusive: BTreeSet<Place>,
     holds: BTreeSet<Hold>,
     bytes: usize,
 }
@@ -77,13 +79,13 @@ struct Link {
 
 impl Declaration {
     fn bytes(&self) -> usize {
-        let holds = self.holds.iter().map(|(path, _)| ENTRY_BYTES + 2 * path.len());
+        let holds = self.holds.iter().map(|(_, path, _)| ENTRY_BYTES + 2 * path.len());
         ENTRY_BYTES + self.waiter.len() + holds.sum::<usize>()
     }
 
     fn holds(&self) -> impl Iterator<Item = Hold> {
-        self.holds.iter().map(|(node, czxid)| Hold {
-            lock: lock_path(node).into(),
+        self.holds.iter().map(|(lock, node, czxid)| Hold {
+            lock: lock.clone(),
             node: node.clone(),
             czxid: *czxid,
             waiter: self.waiter.clone(),
@@ -100,14 +102,13 @@ impl DeclaredWaits {
         request: &DeclareWait<'_>,
         may_read: impl FnMut(NodeId) -> bool,
     ) -> Result<Ring, ErrorCode> {
-        let declaration = Declaration {
-            waiter: request.waiter.path.as_ref().into(),
-            holds: request
-                .holds
-                .iter()
-                .map(|hold| (hold.path.as_ref().into(), hold.czxid))
-                .collect(),
-        };
+        // Holds that do not exist would only use up the steps of others' searches.
+        let holds = request.holds.iter().filter_map(|Owned { path, czxid }| {
+            let id = tree.find(path).filter(|id| tree[*id].meta.czxid == *czxid)?;
+            Some((lock_path(tree, id, path)?.into(), path.as_ref().into(), *czxid))
+        });
+        let declaration =
+            Declaration { waiter: request.waiter.path.as_ref().into(), holds: holds.collect() };
         self.remove(place);
         if self.bytes + declaration.bytes() > MAX_DECLARED_BYTES {
             return Err(ErrorCode::QuotaExceeded);
@@ -131,12 +132,16 @@ impl DeclaredWaits {
     pub fn insert(&mut self, place: Place, declaration: Arc<Declaration>) {
         self.bytes += declaration.bytes();
         self.holds.extend(declaration.holds());
+        if !is_reader(&declaration.waiter) {
+            self.exclusive.insert(place);
+        }
         self.by_place.insert(place, declaration);
     }
 
     pub fn remove(&mut self, place: Place) {
         let Some(declaration) = self.by_place.remove(&place) else { return };
         self.bytes -= declaration.bytes();
+        self.exclusive.remove(&place);
         for hold in declaration.holds() {
             self.holds.remove(&hold);
         }
@@ -149,8 +154,8 @@ impl DeclaredWaits {
         if take_step(path)
             && let Some(waiter) = tree.find(path)
             && let Some(own) = Contender::parse(path.as_bytes())
+            && let Some(lock) = lock_of(path)
         {
-            let lock = lock_path(path);
             let from_lock_on = self.holds.range(Hold { lock: lock.into(), ..Hold::default() }..);
             for hold in from_lock_on.take_while(|hold| *hold.lock == *lock && take_step(&hold.node))
             {
@@ -163,11 +168,9 @@ impl DeclaredWaits {
             }
 
             let queue = tree[waiter].parent;
-            let ahead = self.by_place.range((queue, 0)..(queue, own.number));
-            let mut ahead = ahead.map(|(_, declaration)| &*declaration.waiter);
             if own.shared
-                && let Some(writer) = ahead.find(|path| !take_step(path) || !is_reader(path))
-                && !is_reader(writer)
+                && let Some(place) = self.exclusive.range((queue, 0)..(queue, own.number)).next()
+                && let writer = &*self.by_place[place].waiter
                 && let Some(blocker) = tree.find(writer)
             {
                 links.push((Link { waiter, blocker }, writer));
@@ -192,9 +195,9 @@ fn is_reader(path: &str) -> bool {
     Contender::parse(path.as_bytes()).is_some_and(|contender| contender.shared)
 }
 
-/// A znode that stands in no queue is an unfair lock's, and is at the lock's own path.
-fn lock_path(node: &str) -> &str {
-    lock_of(node).unwrap_or(node)
+/// The path of the lock for which the znode `id` at `path` contends, if it does.
+fn lock_path<'a>(tree: &Tree, id: NodeId, path: &'a str) -> Option<&'a str> {
+    if unfair::is_lock(tree, id) { Some(path) } else { lock_of(path) }
 }
 
 /// Names the locks and the labels of a ring, apart from those that the caller may not read.
@@ -207,8 +210,10 @@ fn describe(tree: &Tree, links: &[Link], mut may_read: impl FnMut(NodeId) -> boo
     let mut bytes = 0;
     for &Link { waiter, blocker } in links {
         let mut link = RingLink::default();
+        if may_read(tree[waiter].parent) {
+            link.lock = lock_of(&tree.path(waiter)).unwrap_or_default().into();
+        }
         if may_read(waiter) {
-            link.lock = lock_path(&tree.path(waiter)).into();
             link.waiter = label(waiter);
         }
         if may_read(blocker) {

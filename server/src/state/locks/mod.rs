@@ -25,8 +25,8 @@ use super::tree::{Kind, NodeId, NotATree, Tree};
 pub use deadlocks::MAX_SEARCH_STEPS;
 use deadlocks::{Declaration, DeclaredWaits};
 
-/// A place in a queue: the queue's znode and a sequence number. Only sequential znodes are tracked,
-/// so no two share a place.
+/// A place in a queue: the queue's znode and a sequence number. Hand-made znodes can share a place,
+/// but only one of them is tracked.
 type Place = (NodeId, u64);
 
 #[derive(Default)]
@@ -116,10 +116,15 @@ impl Locks {
         let id = found.filter(|id| tree[*id].is_owned(session, request.waiter.czxid));
         let id = id.ok_or(ErrorCode::Fenced)?;
         // A semaphore's waiter needs only one of the holders to finish, so a ring proves nothing.
-        let place = place_of(tree, id).filter(|place| self.waiters.get(place) == Some(&id));
-        let Some(place) = place.filter(|_| permits_of(tree, id) == 1) else {
+        let is_waiting = tree[id].contender_kind().is_some_and(|kind| kind.permits() == 1)
+            && !tree.has_turn(id, 1);
+        let Some(place) = place_of(tree, id).filter(|_| is_waiting) else {
             return Ok(Ring::default());
         };
+        // A contender from before cluster version 2 becomes known here.
+        if *self.waiters.entry(place).or_insert(id) != id {
+            return Ok(Ring::default());
+        }
         let ring = self.declared.declare(tree, place, request, may_read)?;
         self.counts.deadlocks += u64::from(ring.length > 0);
         Ok(ring)
@@ -146,14 +151,15 @@ impl Locks {
     /// Dates the turn of each waiter at the front of a queue that has it. Returns how many
     /// contenders were counted to find that out.
     fn note_turns(&mut self, tree: &mut Tree, queue: NodeId, time_ms: i64) -> usize {
-        let mut counted = 0;
-        while let Some((&place, &id)) = self.waiters.range((queue, 0)..=(queue, u64::MAX)).next() {
-            let permits = permits_of(tree, id);
-            if tree.child_count(queue) > permits as usize {
-                counted += permits as usize;
-                if !tree.has_turn(id, permits) {
-                    break;
-                }
+        let Some((_, first)) = self.first_waiter(queue) else { return 0 };
+        // All contenders of one lock have the same permits, unless they were made by hand.
+        let permits = tree[first].contender_kind().map_or(1, LockKind::permits);
+        let is_full = tree.child_count(queue) > permits as usize;
+        let front = if is_full { tree.queue_front(queue, permits) } else { None };
+        while let Some((place, id)) = self.first_waiter(queue) {
+            let contender = Contender::parse(tree[id].name()).expect("only contenders wait");
+            if front.as_ref().is_some_and(|front| !front.has_turn(contender, permits)) {
+                break;
             }
             self.stop_waiting(place);
             if tree[id].meta.mtime != time_ms {
@@ -162,7 +168,12 @@ impl Locks {
             // An unfair lock's grant was counted when the znode at its path was made.
             self.counts.grants += u64::from(tree[queue].meta.kind != Kind::UnfairQueue);
         }
-        counted
+        if is_full { permits as usize } else { 0 }
+    }
+
+    fn first_waiter(&self, queue: NodeId) -> Option<(Place, NodeId)> {
+        let (place, id) = self.waiters.range((queue, 0)..=(queue, u64::MAX)).next()?;
+        Some((*place, *id))
     }
 
     fn stop_waiting(&mut self, place: Place) {
@@ -184,8 +195,4 @@ impl Locks {
 
 fn place_of(tree: &Tree, id: NodeId) -> Option<Place> {
     Some((tree[id].parent, Contender::parse(tree[id].name())?.number))
-}
-
-fn permits_of(tree: &Tree, id: NodeId) -> u32 {
-    tree[id].contender_kind().map_or(1, LockKind::permits)
 }

@@ -33,12 +33,27 @@ use crate::state::tree::{Contents, Kind, Meta, Node, NodeId, Tree};
 pub const CONTENDER_PATH_GROWTH: usize =
     UNFAIR_QUEUE_SUFFIX.len() + "/".len() + UNFAIR_CONTENDER_PREFIX.len() + SEQUENCE_DIGITS;
 
+/// A short request can pass many locks on, so the cost of each must be small.
+const MAX_COPIED_LABEL_BYTES: usize = 256;
+
 /// Makes one command's changes to unfair locks. It checks no permission and no limit.
 pub struct UnfairLocks<'a> {
     pub tree: &'a mut Tree,
     pub outcome: &'a mut Outcome,
     pub zxid: Zxid,
     pub time_ms: i64,
+}
+
+/// Whether this is the znode at an unfair lock's path. A contender in a queue is none, whatever its
+/// data.
+pub fn is_lock(tree: &Tree, id: NodeId) -> bool {
+    tree[id].is_unfair_lock() && tree[tree[id].parent].meta.kind != Kind::UnfairQueue
+}
+
+/// The znode whose ACL says who may delete a child of `parent`. Leaving an unfair lock's queue needs
+/// the same permission as deleting the lock's znode.
+pub fn acl_for_deletes(tree: &Tree, parent: NodeId) -> NodeId {
+    if tree[parent].meta.kind == Kind::UnfairQueue { tree[parent].parent } else { parent }
 }
 
 /// The znode at the path where the queue of the unfair lock `lock` belongs, whatever its kind.
@@ -74,8 +89,7 @@ pub fn partner_of(tree: &Tree, id: NodeId) -> Option<(NodeId, NodeId)> {
 }
 
 impl UnfairLocks<'_> {
-    /// Makes the queue for a lock that `holder` has. The queue gets the ACL of the lock's parent, so
-    /// that joining and leaving it need the same permissions as racing for the lock does.
+    /// Makes the queue for a lock that `holder` has.
     pub fn open_queue(&mut self, lock: NodeId, holder: SessionId) -> NodeId {
         let parent = self.tree[lock].parent;
         let name = [self.tree[lock].name(), UNFAIR_QUEUE_SUFFIX.as_bytes()].concat();
@@ -106,7 +120,9 @@ impl UnfairLocks<'_> {
             rare_state!(UnfairLockPassedOn);
             let name = lock_name(self.tree, queue).to_vec();
             let head = self.tree[head].clone();
-            let data = [UNFAIR_MARKER.as_bytes(), head.data().unwrap_or_default()].concat();
+            let label = head.data().unwrap_or_default();
+            let label = &label[..label.len().min(MAX_COPIED_LABEL_BYTES)];
+            let data = [UNFAIR_MARKER.as_bytes(), label].concat();
             self.create(self.tree[queue].parent, &name, &data, head.acl, head.meta.kind);
         }
     }

@@ -20,6 +20,7 @@ use paddock_proto::reply::{MultiReply, Written};
 use paddock_proto::request::{ANY_VERSION, Multi, Versioned, Write};
 use paddock_proto::{ErrorCode, MAX_MULTI_STEPS, Malformed, Permissions};
 
+use super::acl::AclCache;
 use super::locks::Locks;
 use super::outcome::Outcome;
 use super::tree::{NodeId, Tree};
@@ -100,7 +101,10 @@ fn run(txn: &mut Transaction<'_>, write: &Write<'_>, locks: &mut Locks) {
         Write::DeclareWait(request) => {
             let Context { session, identities, .. } = txn.context;
             let tree = &*txn.tree;
-            let may_read = |id: NodeId| tree[id].acl.check(identities, Permissions::READ).is_ok();
+            let mut cache = AclCache::default();
+            let may_read = |id: NodeId| {
+                cache.check(&tree[id].acl, session, identities, Permissions::READ).is_ok()
+            };
             return txn.outcome.answer(locks.declare_wait(tree, session, request, may_read));
         }
         Write::CloseSession(()) => unreachable!("the caller ends sessions"),

@@ -1,6 +1,8 @@
 //! Asking for an unfair lock: take its znode if that is free, or else join its
 //! [queue](crate::state::locks::unfair).
 
+use std::sync::Arc;
+
 use paddock_platform::planted_bug;
 use paddock_proto::lock_names::UNFAIR_MARKER;
 use paddock_proto::request::{ContendUnfair, Create, CreateFlags, MAX_RESERVED_TOKENS};
@@ -21,7 +23,7 @@ pub fn contend<'w>(
         return Err(ErrorCode::BadArguments);
     }
     let created = match txn.tree.find(&request.node.path) {
-        Some(lock) if txn.tree[lock].is_unfair_lock() => {
+        Some(lock) if unfair::is_lock(txn.tree, lock) => {
             join_queue(txn, lock, &request.node, label)?
         }
         _ => create::with_parents_of_kind(txn, &request.node, Kind::ImplicitParent)?,
@@ -39,7 +41,8 @@ fn join_queue<'w>(
 ) -> Result<Created<'w>, ErrorCode> {
     let session = txn.context.session;
     let acl = txn.resolve_acl(&request.acl)?;
-    txn.check_permission(txn.tree[lock].parent, Permissions::CREATE)?;
+    let parent = txn.tree[lock].parent;
+    txn.check_permission(parent, Permissions::CREATE)?;
     txn.check_room_for(Kind::Ephemeral(session))?;
 
     let queue = match (unfair::at_queues_path(txn.tree, lock), txn.tree[lock].meta.kind) {
@@ -54,6 +57,11 @@ fn join_queue<'w>(
     let queue_meta = txn.tree[queue].meta;
     if queue_meta.kind != Kind::UnfairQueue || queue_meta.children_created >= SEQUENCE_LIMIT {
         return Err(ErrorCode::NodeExists);
+    }
+    // A busy lock's queue lasts, so those who may list it have to be kept up with the parent's ACL.
+    let parents_acl = txn.tree[parent].acl.clone();
+    if !Arc::ptr_eq(&txn.tree[queue].acl, &parents_acl) {
+        txn.tree.update(queue, |node| node.acl = parents_acl);
     }
     let id = txn.unfair_locks().join(queue, session, label, acl);
     txn.outcome.joined_queue(id, txn.tree);

@@ -21,7 +21,7 @@ pub fn delete(txn: &mut Transaction<'_>, request: &Versioned<'_>) -> Result<(), 
         Some(id) => txn.tree[id].parent,
         None => txn.tree.find(parent_path).ok_or(ErrorCode::NoNode)?,
     };
-    txn.check_permission(parent, Permissions::DELETE)?;
+    txn.check_permission(unfair::acl_for_deletes(txn.tree, parent), Permissions::DELETE)?;
     let id = found.ok_or(ErrorCode::NoNode)?;
     check_version(request.version, txn.tree[id].meta.version)?;
     if txn.tree.child_count(id) > 0 {

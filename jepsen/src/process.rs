@@ -81,8 +81,8 @@ impl Process {
         client.chroot(&root).expect("a workload's name makes a valid path")
     }
 
-    /// Processes that share this one's machine, for tasks that share its client. Task 2 of process 7
-    /// has the number 2007.
+    /// Processes that share this one's machine, for tasks that share its client. Task 2 of process
+    /// 7 has the number 2007.
     pub(crate) fn tasks(&self, count: u64) -> Vec<Self> {
         let task = |number| Self {
             id: TASK_NUMBER_STEP * number + self.id,

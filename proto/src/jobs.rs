@@ -1,7 +1,8 @@
 //! How a work queue is laid out in the tree.
 //!
-//! Each job is a persistent sequential node, and the jobs of one queue have one parent. A job that a
-//! worker has taken has an ephemeral child, so it becomes free again when that worker's session ends.
+//! Each job is a persistent sequential node, and the jobs of one queue have one parent. A job that
+//! a worker has taken has an ephemeral child, so it becomes free again when that worker's session
+//! ends.
 
 /// What comes before the number in a job's name.
 pub const JOB_PREFIX: &str = "job-";

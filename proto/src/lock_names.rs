@@ -57,8 +57,8 @@ impl LockKind {
         })
     }
 
-    /// What comes before the sequence number in the name of a contender of this kind. The fair kinds
-    /// have Curator's markers, which lets its locks share a queue with ours.
+    /// What comes before the sequence number in the name of a contender of this kind. The fair
+    /// kinds have Curator's markers, which lets its locks share a queue with ours.
     pub fn marker(self) -> String {
         match self {
             Self::Unfair => UNFAIR_CONTENDER_PREFIX.into(),

@@ -50,15 +50,16 @@ records! {
         pub links: Vec<RingLink>,
     }
 
-    /// One wait in a deadlock. A field is empty if the client may not read the node that it is from.
+    /// One wait in a deadlock. A field is empty if the client may not read the node that it is
+    /// from.
     #[derive(Default)]
     pub struct RingLink {
         /// The lock's path, without regard to any chroot.
         pub lock: String,
         /// The label of the contender that waits for the lock.
         pub waiter: String,
-        /// The label of the contender in its way, which is a holder or else a writer that waits ahead
-        /// of a reader.
+        /// The label of the contender in its way, which is a holder or else a writer that waits
+        /// ahead of a reader.
         pub blocker: String,
     }
 }

@@ -1,8 +1,8 @@
 //! Rings in a wait-for graph.
 //!
 //! The server looks for a ring among the waits that clients have declared, which is a deadlock for
-//! certain. Listings look for rings among sessions. Those are only suspicions, because the task that
-//! holds a lock need not be the task of the same session that waits for another.
+//! certain. Listings look for rings among sessions. Those are only suspicions, because the task
+//! that holds a lock need not be the task of the same session that waits for another.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -11,8 +11,8 @@ use crate::SessionId;
 /// A search for suspected deadlocks gives up after it has looked at this many holders.
 const MAX_SUSPICION_STEPS: usize = 200_000;
 
-/// The edges of a shortest ring that leads from `start` back to it. `edges_from` gives each edge that
-/// leaves a vertex, with the vertex at its end. It is asked about each vertex at most once.
+/// The edges of a shortest ring that leads from `start` back to it. `edges_from` gives each edge
+/// that leaves a vertex, with the vertex at its end. It is asked about each vertex at most once.
 ///
 /// The replicated state machine uses this, so a change to which ring it finds needs a new cluster
 /// version.

@@ -102,7 +102,8 @@ async fn a_ring_of_sessions_is_listed_as_a_suspicion_and_fails_nobody() -> Resul
     for (client, (make_lock, path)) in clients.iter().zip(BOTH_LOCKS) {
         guards.push(make_lock(client, path).lock().await?);
     }
-    // Other tasks of the same clients wait for the opposite locks, while they hold locks of their own.
+    // Other tasks of the same clients wait for the opposite locks, while they hold locks of their
+    // own.
     let alone = Barrier::new(1);
     let waits = clients.iter().rev().zip(BOTH_LOCKS).map(|(client, (make_lock, path))| {
         nest(client.fair_lock(&format!("/own{path}")), make_lock(client, path), &alone)

@@ -35,7 +35,8 @@ pub enum Call {
     ExclusiveLock(MakeLock),
     /// All tasks contend for one lock with `Lock::run`, which waits for each release to commit.
     Run(MakeLock),
-    /// All tasks contend for one lock, compute for [`WORK`] inside it, and sleep for [`PAUSE`] outside.
+    /// All tasks contend for one lock, compute for [`WORK`] inside it, and sleep for [`PAUSE`]
+    /// outside.
     WorkAndPause(MakeLock),
     /// Every fourth task takes the write lock, and the others the read lock.
     ReadOrWrite,

@@ -113,7 +113,8 @@ impl Lock {
         Ok(LockGuard::new(hold.owned_by(owner, key)))
     }
 
-    /// How an owner knows this lock. It may be used with several clients, so the key names the client.
+    /// How an owner knows this lock. It may be used with several clients, so the key names the
+    /// client.
     pub(super) fn owners_key(&self) -> String {
         let path = self.path.trim_end_matches('/');
         [&self.client.session().node_prefix, &*self.client.chroot, path].concat()

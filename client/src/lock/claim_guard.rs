@@ -1,5 +1,5 @@
-//! A task's guard for one of its session's claims. Locks, barriers, groups and jobs are all built on
-//! it.
+//! A task's guard for one of its session's claims. Locks, barriers, groups and jobs are all built
+//! on it.
 
 use std::ops::Deref;
 use std::time::Duration;
@@ -89,8 +89,8 @@ impl ClaimGuard {
         })
     }
 
-    /// Waits until the claim has left its cohort's line, and returns its state. If that is `Waiting`,
-    /// the claim must ask for a znode. If it is `Held`, another claim has passed it one.
+    /// Waits until the claim has left its cohort's line, and returns its state. If that is
+    /// `Waiting`, the claim must ask for a znode. If it is `Held`, another claim has passed it one.
     pub async fn wait_in_cohort(&mut self) -> ClaimState {
         _ = self.view.state.wait_for(|state| *state != ClaimState::InCohort).await;
         let core = self.view.client.session().lock();

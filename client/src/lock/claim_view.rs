@@ -18,8 +18,8 @@ pub struct ClaimView {
     pub client: Client,
     pub id: ClaimId,
     pub state: watch::Receiver<ClaimState>,
-    /// The claim's znode, once it has one. The guard exists before that, so that cancelling the wait
-    /// for a znode releases the claim.
+    /// The claim's znode, once it has one. The guard exists before that, so that cancelling the
+    /// wait for a znode releases the claim.
     pub node: Option<Owned<'static>>,
     /// The fencing token, which comes with the claim's first znode. A downgrade keeps it.
     pub token: u64,

@@ -167,7 +167,8 @@ impl Client {
         let mut queue =
             if has_room_for_queue { self.queue(&queue_path).await? } else { Vec::new() };
         queue.retain(|contender| contender.kind == Some(LockKind::Unfair));
-        // A holder that found the lock free has no queue, or a bare place-holder at the head of one.
+        // A holder that found the lock free has no queue, or a bare place-holder at the head of
+        // one.
         match queue.first_mut() {
             None => queue.push(holder),
             Some(head) if place_of(head).number == 0 => *head = holder,

@@ -1,9 +1,9 @@
 //! The client's half of deadlock detection: which holds cannot end before a wait does.
 //!
-//! Tasks share a session, so the cluster cannot tell that by itself. A hold certainly outlasts a wait
-//! in two cases: the wait is part of the work that the lock's `run` protects, or both belong to one
-//! [`Owner`](super::Owner). A wait that goes on for a while declares those holds, and the cluster refuses a
-//! declaration that closes a ring (`server/src/state/locks/deadlocks.rs`).
+//! Tasks share a session, so the cluster cannot tell that by itself. A hold certainly outlasts a
+//! wait in two cases: the wait is part of the work that the lock's `run` protects, or both belong
+//! to one [`Owner`](super::Owner). A wait that goes on for a while declares those holds, and the
+//! cluster refuses a declaration that closes a ring (`server/src/state/locks/deadlocks.rs`).
 
 use std::collections::BTreeSet;
 use std::fmt;

@@ -11,10 +11,10 @@ const MAX_PLAIN_BYTES: usize = 200;
 
 /// Turns any key, such as a user's id, into a name that is one valid part of a lock's path.
 ///
-/// Different keys get different names, and a key gets the same name in every release. Letters, digits
-/// and `-_.@` of ASCII stay as they are, and other bytes are percent-encoded. A name that would be
-/// longer than 200 bytes is cut there, and gets `~` and the key's SHA-1. A name that would be empty,
-/// `.` or `..`, or that would end in ten digits as a contender's does, gets a final `%`.
+/// Different keys get different names, and a key gets the same name in every release. Letters,
+/// digits and `-_.@` of ASCII stay as they are, and other bytes are percent-encoded. A name that
+/// would be longer than 200 bytes is cut there, and gets `~` and the key's SHA-1. A name that would
+/// be empty, `.` or `..`, or that would end in ten digits as a contender's does, gets a final `%`.
 ///
 /// ```
 /// use paddock_client::lock_name;

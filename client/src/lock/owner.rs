@@ -78,8 +78,8 @@ impl Owner {
         self.acquiring.lock(key).await
     }
 
-    /// The claims that are kept until the owner has this lock. Sharing the holds themselves, however
-    /// briefly, would keep their last guards from releasing them.
+    /// The claims that are kept until the owner has this lock. Sharing the holds themselves,
+    /// however briefly, would keep their last guards from releasing them.
     pub(super) fn claims_kept_for(&self, key: &str) -> Vec<ClaimView> {
         let mut claims = Vec::from_iter(self.holds.lock().values().map(|(_, claim)| claim.clone()));
         let held_up = self.held_up.lock();

@@ -78,9 +78,9 @@ impl Lock {
 
     /// Runs `work` whenever this contender holds the lock, until the work finishes by itself.
     ///
-    /// After each loss the work is cancelled, the contender joins the queue again, and its next grant
-    /// starts the work anew. That goes on through new sessions. The future owns the lock, so it can
-    /// be spawned.
+    /// After each loss the work is cancelled, the contender joins the queue again, and its next
+    /// grant starts the work anew. That goes on through new sessions. The future owns the lock, so
+    /// it can be spawned.
     ///
     /// ```
     /// # #[tokio::main(flavor = "current_thread")]

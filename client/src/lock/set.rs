@@ -78,7 +78,8 @@ impl LockSet {
     /// Does the same as [`LockSet::run`] for work that can fail, as [`Lock::run_fallible`] does.
     ///
     /// # Errors
-    /// [`RunError::Work`] with the work's error, or [`RunError::Lock`] with any of [`LockSet::run`].
+    /// [`RunError::Work`] with the work's error, or [`RunError::Lock`] with any of
+    /// [`LockSet::run`].
     ///
     /// # Cancel safety
     /// Dropping this future drops the work first, and then releases the locks and leaves any queue.

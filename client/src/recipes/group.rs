@@ -244,8 +244,8 @@ pub struct Membership {
 }
 
 impl Membership {
-    /// Returns the [name](Member::name) under which this member is listed, so that it can find itself
-    /// in a list. The name changes when the member joins again.
+    /// Returns the [name](Member::name) under which this member is listed, so that it can find
+    /// itself in a list. The name changes when the member joins again.
     pub fn name(&self) -> String {
         self.name.borrow().clone()
     }

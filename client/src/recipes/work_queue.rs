@@ -207,8 +207,8 @@ fn may_free_job(update: &Update) -> bool {
 
 /// A job that a worker has taken. Dropping it gives the job back to the queue.
 ///
-/// A worker holds its job as it would a lock, and can lose it in the same ways. The job dereferences
-/// to a [`GuardView`], which has its fencing token, its fenced client, and `lost`.
+/// A worker holds its job as it would a lock, and can lose it in the same ways. The job
+/// dereferences to a [`GuardView`], which has its fencing token, its fenced client, and `lost`.
 #[derive(Debug)]
 #[must_use = "dropping a job gives it back"]
 pub struct Job {

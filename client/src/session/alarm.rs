@@ -16,8 +16,9 @@ pub struct Alarm {
 }
 
 impl Alarm {
-    /// Returns when the driver, which is awake at `now` and has something to do at `next`, must wake.
-    /// An earlier time that is still to come stays, since the same deadline is often set again.
+    /// Returns when the driver, which is awake at `now` and has something to do at `next`, must
+    /// wake. An earlier time that is still to come stays, since the same deadline is often set
+    /// again.
     pub fn reset(&mut self, now: Moment, next: Moment) -> Moment {
         self.at = if self.at > now { self.at.min(next) } else { next };
         self.at

@@ -1,18 +1,71 @@
-//! One claim: its options and its states. [`claims`](super::claims) has the transitions, and says
-//! why they are safe.
+//! One claim: its options, its znode and its state. [`claims`](super::claims) has the transitions,
+//! and says why they are safe.
 
 use std::time::Duration;
 
 use paddock_platform::Moment;
 use paddock_proto::Stat;
-use paddock_proto::request::Owned;
+use paddock_proto::lock_names::permits_to_watch;
+use paddock_proto::request::{Owned, Read, WatchTurn};
+use tokio::sync::watch;
 use tracing::Span;
 
-use super::cohorts::CohortKey;
+use super::cohorts::{CohortKey, SLICE};
+use super::effect::Effect;
+use super::request::{Consistency, Request};
 
 /// Names a claim. A client never uses an id twice, even in a later session.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ClaimId(pub(super) u64);
+
+pub struct Claim {
+    pub options: ClaimOptions,
+    /// The znode, once the reply to its create has come or another claim has passed it on.
+    pub znode: Option<Znode>,
+    /// The state, which the claim's guard watches.
+    pub state: watch::Sender<ClaimState>,
+    /// When the claim stops waiting in its cohort, when the hold policy acts on it if it is held,
+    /// or when the session releases it if it is lost.
+    pub deadline: Option<Moment>,
+}
+
+impl Claim {
+    pub fn state(&self) -> ClaimState {
+        *self.state.borrow()
+    }
+
+    pub fn set_state(&self, state: ClaimState) {
+        assert!(!self.state().is_lost(), "a loss is final");
+        if let ClaimState::Lost(reason) = state
+            && reason != LossReason::Released
+            && self.state() == ClaimState::Held
+            && let Some(span) = &self.options.span
+        {
+            tracing::info!(parent: span, node = ?self.znode().node.path, "lost a lock: {reason}");
+        }
+        self.state.send_replace(state);
+    }
+
+    pub fn znode(&self) -> &Znode {
+        self.znode.as_ref().expect("the claim has its znode by this point")
+    }
+
+    /// The permits of the queue that the znode stands in. An unfair lock's may stand in none.
+    pub fn permits(&self) -> u32 {
+        permits_to_watch(&self.znode().node.path, self.options.permits)
+    }
+
+    /// The call that sets the znode's turn watch.
+    pub fn turn_watch(&self) -> (Request, Effect) {
+        let node = self.znode().node.clone();
+        let watch = Read::WatchTurn(WatchTurn { node: node.clone(), permits: self.permits() });
+        (Request::read(&watch, Consistency::Local).for_this_connection(), Effect::WatchTurn(node))
+    }
+
+    pub fn slice_end(&self) -> Moment {
+        self.znode().granted_at.expect("a held znode has been granted") + SLICE
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ClaimState {

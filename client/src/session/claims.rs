@@ -24,18 +24,17 @@
 //! The states are [`ClaimState`]. Any state also goes to `Lost` if the znode is deleted or the
 //! session ends. A release removes the claim in any state.
 //!
-//! A claim for an unfair lock may begin `InCohort`. From there it goes to `Held` by a local pass, or
-//! to `Waiting` when it is to ask the cluster ([`cohorts`](super::cohorts)).
+//! A claim for an unfair lock may begin `InCohort`. From there it goes to `Held` by a local pass,
+//! or to `Waiting` when it is to ask the cluster ([`cohorts`](super::cohorts)).
 //!
 //! # Why it is safe
 //!
 //! - **A lost reply.** The create and the release are numbered writes, so [`calls`](super::calls)
 //!   sends them again until they are answered, and each takes effect once. The client always learns
 //!   which znode it made, and never makes a second.
-//! - **A cancelled future.** A claim is added in the same step that queues its create, so there is
-//!   a guard from the start. If the guard is dropped before the create is sent, nothing is sent. If
-//!   it is dropped later, the session still reads the reply, finds no claim for the znode, and
-//!   deletes it.
+//! - **A cancelled future.** A claim and its guard exist before its create is queued. If the guard
+//!   is dropped before the create is sent, nothing is sent. If it is dropped later, the session
+//!   still reads the reply, finds no claim for the znode, and deletes it.
 //! - **A reconnect.** A held claim stays held, because it rests on the lease and not on the
 //!   connection. Each new connection sets the turn watches again, and their replies report any turn
 //!   or deletion that was missed. A turn that had not been granted is forgotten until it is heard
@@ -64,19 +63,20 @@ use std::mem;
 use std::time::Duration;
 
 use paddock_platform::{Moment, planted_bug, rare_state};
-use paddock_proto::lock_names::permits_to_watch;
 use paddock_proto::reply::Standing;
-use paddock_proto::request::{ANY_VERSION, Multi, Owned, Read, Versioned, WatchTurn, Write};
+use paddock_proto::request::{ANY_VERSION, Multi, Owned, Versioned, Write};
 use tokio::sync::watch;
 
 use super::alarm::Alarm;
 use super::call::{Origin, Pending};
 use super::calls::Calls;
-use super::claim::{ClaimId, ClaimOptions, ClaimState, HoldPolicy, LossReason, Release, Znode};
-use super::cohorts::{Cohort, Cohorts, MAX_LOCAL_WAIT, SLICE};
+use super::claim::{
+    Claim, ClaimId, ClaimOptions, ClaimState, HoldPolicy, LossReason, Release, Znode,
+};
+use super::cohorts::{Cohort, Cohorts, MAX_LOCAL_WAIT};
 use super::effect::Effect;
 use super::lease::Lease;
-use super::request::{Consistency, Request};
+use super::request::Request;
 
 /// Under [`HoldPolicy::WarnIfLong`], a hold that lasts this long without a renewal is logged.
 const LONG_HOLD: Duration = Duration::from_secs(60);
@@ -103,55 +103,6 @@ pub struct Claims {
     last_id: u64,
     /// Wakes the driver before each deadline.
     pub alarm: Alarm,
-}
-
-struct Claim {
-    options: ClaimOptions,
-    /// The znode, once the reply to its create has come or another claim has passed it on.
-    znode: Option<Znode>,
-    /// The state, which the claim's guard watches.
-    state: watch::Sender<ClaimState>,
-    /// When the claim stops waiting in its cohort, when the hold policy acts on it if it is held, or
-    /// when the session releases it if it is lost.
-    deadline: Option<Moment>,
-}
-
-impl Claim {
-    fn state(&self) -> ClaimState {
-        *self.state.borrow()
-    }
-
-    fn set_state(&self, state: ClaimState) {
-        assert!(!self.state().is_lost(), "a loss is final");
-        if let ClaimState::Lost(reason) = state
-            && reason != LossReason::Released
-            && self.state() == ClaimState::Held
-            && let Some(span) = &self.options.span
-        {
-            tracing::info!(parent: span, node = ?self.znode().node.path, "lost a lock: {reason}");
-        }
-        self.state.send_replace(state);
-    }
-
-    fn znode(&self) -> &Znode {
-        self.znode.as_ref().expect("the claim has its znode by this point")
-    }
-
-    /// The permits of the queue that the znode stands in. An unfair lock's may stand in none.
-    fn permits(&self) -> u32 {
-        permits_to_watch(&self.znode().node.path, self.options.permits)
-    }
-
-    /// The call that sets the znode's turn watch.
-    fn turn_watch(&self) -> (Request, Effect) {
-        let node = self.znode().node.clone();
-        let watch = Read::WatchTurn(WatchTurn { node: node.clone(), permits: self.permits() });
-        (Request::read(&watch, Consistency::Local).for_this_connection(), Effect::WatchTurn(node))
-    }
-
-    fn slice_end(&self) -> Moment {
-        self.znode().granted_at.expect("a held znode has been granted") + SLICE
-    }
 }
 
 /// What a claim's guard does.

@@ -2,16 +2,16 @@
 //!
 //! One claim of a cohort asks the cluster, and the rest wait inside the client. Once the znode has
 //! been granted, each holder passes it to the oldest of those without any message, and the next
-//! token of the znode's reserved run goes with it. That goes on for one [`SLICE`]. Then the znode is
-//! released, and the next claim joins the end of the cluster's queue. So a client that releases does
-//! not win again while others wait.
+//! token of the znode's reserved run goes with it. That goes on for one [`SLICE`]. Then the znode
+//! is released, and the next claim joins the end of the cluster's queue. So a client that releases
+//! does not win again while others wait.
 //!
 //! A task that asks for the lock again at once would find that it had just given the znode up. So
 //! if a cohort has been doing that, a release with nobody waiting *parks* the znode for the rest of
 //! the slice.
 //!
-//! This module only decides who is next. [`claims`](super::claims) makes the pass, and says why that
-//! is safe.
+//! This module only decides who is next. [`claims`](super::claims) makes the pass, and says why
+//! that is safe.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -116,8 +116,8 @@ impl Cohort {
         }
         self.parked.take_if(|parked| *parked == id);
         self.is_racing &= self.at_cluster > 0;
-        // If a claim has run out of time, the next oldest is about to. Each would join the end of the
-        // cluster's queue only to leave it, and the client would never get a turn.
+        // If a claim has run out of time, the next oldest is about to. Each would join the end of
+        // the cluster's queue only to leave it, and the client would never get a turn.
         let next = if was_granted { self.waiting.first() } else { self.waiting.last() };
         next.copied().filter(|_| self.at_cluster == 0)
     }

@@ -3,8 +3,9 @@
 //!
 //! **Why the check is sound:** each `nest` has a label of its own, and its input says which lock it
 //! takes and which it then waits for. In a real ring each waiter wants the lock that is named, and
-//! the contender in its way is the next waiter. That one has the lock as its outer one, or else is a
-//! writer that waits ahead of a reader. A ring ends with its failed wait, so it cannot come twice.
+//! the contender in its way is the next waiter. That one has the lock as its outer one, or else is
+//! a writer that waits ahead of a reader. A ring ends with its failed wait, so it cannot come
+//! twice.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

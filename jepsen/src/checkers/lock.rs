@@ -7,11 +7,11 @@
 //! later time*.
 //!
 //! **Why the check is sound:** a token is the czxid of the contender's znode, or one of a run that
-//! was reserved with it. So tokens are in the order of arrival at the cluster. A correct lock is granted only when fewer than `permits` earlier conflicting
-//! contenders are left, and one that has left never returns. Its guard must have stopped saying
-//! "held" by then, even if its client was paused or cut off. A [`Belief`] ends where the guard last
-//! said "held", and a grant is recorded after it happened, so an overlap in the history was an
-//! overlap in real time.
+//! was reserved with it. So tokens are in the order of arrival at the cluster. A correct lock is
+//! granted only when fewer than `permits` earlier conflicting contenders are left, and one that has
+//! left never returns. Its guard must have stopped saying "held" by then, even if its client was
+//! paused or cut off. A [`Belief`] ends where the guard last said "held", and a grant is recorded
+//! after it happened, so an overlap in the history was an overlap in real time.
 //!
 //! A forced release takes the lock without the holder's knowledge. So a token that any `force` may
 //! have hit is exempt from the rule, and only fencing protects the counter from its holder.

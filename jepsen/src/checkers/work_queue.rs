@@ -1,10 +1,10 @@
 //! **Property:** a work queue hands out its jobs in order, each to one worker at a time. No job is
 //! lost, and each is completed at most once.
 //!
-//! **Why the check is sound:** a token is the czxid of a worker's claim, so tokens give the order in
-//! which jobs were taken. A job may come back at any time, so only first takes have a certain order:
-//! an earlier job that had never been taken was free, and must have gone first. A worker's belief
-//! ends where its job last said "held", so an overlap in the history was one in real time.
+//! **Why the check is sound:** a token is the czxid of a worker's claim, so tokens give the order
+//! in which jobs were taken. A job may come back at any time, so only first takes have a certain
+//! order: an earlier job that had never been taken was free, and must have gone first. A worker's
+//! belief ends where its job last said "held", so an overlap in the history was one in real time.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

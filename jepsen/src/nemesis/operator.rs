@@ -81,8 +81,8 @@ pub struct Operator<'a, 'm, C> {
 }
 
 impl<C: Cluster> Operator<'_, '_, C> {
-    /// Takes steps until the run wants no more faults, and then adds any member that is still removed.
-    /// Returns whether it took any.
+    /// Takes steps until the run wants no more faults, and then adds any member that is still
+    /// removed. Returns whether it took any.
     pub async fn take_steps(&self, steps: &[Step]) -> bool {
         let mut removed = Vec::new();
         let mut has_taken_step = false;

@@ -1,7 +1,7 @@
 //! Tests the unfair lock's local pass, in which a client hands the lock to another of its tasks.
 //!
-//! Each process has several tasks on one client, which ask for the lock in bursts and hold it for no
-//! time at all. Some holders stamp a znode with their token, and release while that write is in
+//! Each process has several tasks on one client, which ask for the lock in bursts and hold it for
+//! no time at all. Some holders stamp a znode with their token, and release while that write is in
 //! flight. Others read the stamp through a second session, which shows any write that commits after
 //! their grant.
 

@@ -2,8 +2,8 @@
 //! name in random orders. Each lock has a counter, and one transaction increments those of the
 //! exclusive locks. Some holders enter their locks again, and some outstay a hold limit.
 //!
-//! Most contenders have a time limit that never passes. Nothing reports a deadlock among those, so it
-//! shows as work that is stuck at the end of the run.
+//! Most contenders have a time limit that never passes. Nothing reports a deadlock among those, so
+//! it shows as work that is stuck at the end of the run.
 
 use std::collections::BTreeMap;
 

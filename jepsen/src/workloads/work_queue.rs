@@ -1,8 +1,8 @@
 //! The first process pushes jobs, and the others take them. A worker completes most jobs together
 //! with a record of the result, and gives some back.
 //!
-//! When the time is up, one worker stays until the queue is empty. So a job that does not come back,
-//! or that wakes nobody, shows as work that is stuck at the end of the run.
+//! When the time is up, one worker stays until the queue is empty. So a job that does not come
+//! back, or that wakes nobody, shows as work that is stuck at the end of the run.
 
 use std::time::Duration;
 

@@ -66,10 +66,10 @@ operations! {
         /// Extension: adds to a [`crate::counter`]. It needs permission both to read and to write
         /// the node. The reply is the sum.
         Add(Add<'a>) = ADD,
-        /// Extension, since version 2: takes an unfair lock's node, or else joins that lock's queue,
-        /// and sets a turn watch. The reply is as for [`Write::Contend`], and its path tells which
-        /// of the two happened. The zxids from the node's `czxid` to its `mzxid` are the client's to
-        /// use as fencing tokens.
+        /// Extension, since version 2: takes an unfair lock's node, or else joins that lock's
+        /// queue, and sets a turn watch. The reply is as for [`Write::Contend`], and its path tells
+        /// which of the two happened. The zxids from the node's `czxid` to its `mzxid` are the
+        /// client's to use as fencing tokens.
         ContendUnfair(ContendUnfair<'a>) = CONTEND_UNFAIR,
         /// Extension, since version 2: says what a waiter holds, so that a deadlock can be found.
         /// The reply is a [`crate::reply::Ring`].

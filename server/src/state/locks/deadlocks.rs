@@ -1,8 +1,8 @@
 //! Finds deadlocks among the waits that clients have declared.
 //!
-//! The tree says who waits for whom, but not which holds and waits belong to one piece of work. So a
-//! client whose wait has gone on for a while *declares* it: *this contender waits without a limit,
-//! and these holds will not be released before that wait ends.*
+//! The tree says who waits for whom, but not which holds and waits belong to one piece of work. So
+//! a client whose wait has gone on for a while *declares* it: *this contender waits without a
+//! limit, and these holds will not be released before that wait ends.*
 //!
 //! **A declaration that would close a ring is refused, and its reply describes the ring.** So the
 //! declared waits never form a ring, and the log decides which one waiter of a deadlock fails. They

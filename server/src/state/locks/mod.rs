@@ -1,11 +1,12 @@
 //! What the state knows about locks beyond their znodes. All of it begins at cluster version 2.
 //!
-//! - This module knows which contenders still wait. When one gets its turn, the time of that becomes
-//!   its znode's `mtime`, from which listings tell how long it has held the lock.
+//! - This module knows which contenders still wait. When one gets its turn, the time of that
+//!   becomes its znode's `mtime`, from which listings tell how long it has held the lock.
 //! - [`unfair`] gives a contended unfair lock a queue.
 //! - [`deadlocks`] finds rings among the waits that clients have declared.
 //!
-//! Nothing here grants a lock. The tree says whose turn it is, and `service::locks` tells the client.
+//! Nothing here grants a lock. The tree says whose turn it is, and `service::locks` tells the
+//! client.
 
 mod deadlocks;
 pub mod unfair;

@@ -13,9 +13,9 @@
 //! head.** Deleting either of the two deletes the other, and in the same step the lock's znode is
 //! created for the next head. The queue goes with its last contender.
 //!
-//! So the lock's path is never free while anyone is in the queue, and a client that races cannot get
-//! in beside one that has its turn there. For those in it, the queue is a fair lock like any other,
-//! with turn watches, fences and early hand-offs.
+//! So the lock's path is never free while anyone is in the queue, and a client that races cannot
+//! get in beside one that has its turn there. For those in it, the queue is a fair lock like any
+//! other, with turn watches, fences and early hand-offs.
 
 use std::sync::Arc;
 
@@ -50,8 +50,8 @@ pub fn is_lock(tree: &Tree, id: NodeId) -> bool {
     tree[id].is_unfair_lock() && tree[tree[id].parent].meta.kind != Kind::UnfairQueue
 }
 
-/// The znode whose ACL says who may delete a child of `parent`. Leaving an unfair lock's queue needs
-/// the same permission as deleting the lock's znode.
+/// The znode whose ACL says who may delete a child of `parent`. Leaving an unfair lock's queue
+/// needs the same permission as deleting the lock's znode.
 pub fn acl_for_deletes(tree: &Tree, parent: NodeId) -> NodeId {
     if tree[parent].meta.kind == Kind::UnfairQueue { tree[parent].parent } else { parent }
 }
@@ -76,7 +76,8 @@ pub fn head_of(tree: &Tree, queue: NodeId) -> Option<NodeId> {
     tree.queue_from(queue, 0).next().map(|(_, id)| id)
 }
 
-/// The queue that has to be looked after when this znode is deleted, and the znode that goes with it.
+/// The queue that has to be looked after when this znode is deleted, and the znode that goes with
+/// it.
 pub fn partner_of(tree: &Tree, id: NodeId) -> Option<(NodeId, NodeId)> {
     let Kind::Ephemeral(_) = tree[id].meta.kind else { return None };
     let parent = tree[id].parent;

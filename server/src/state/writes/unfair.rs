@@ -73,8 +73,8 @@ fn has_room_for_queue(lock: &str) -> bool {
         && lock.matches('/').count() < path::MAX_DEPTH
 }
 
-/// Skips zxids, so that the client can use them as the tokens of grants that it makes by itself. The
-/// znode's `mzxid` is the last of them.
+/// Skips zxids, so that the client can use them as the tokens of grants that it makes by itself.
+/// The znode's `mzxid` is the last of them.
 ///
 /// A new cluster starts at the zxid of its clock. So no zxid beyond that of the leader's clock is
 /// reserved, or else tokens could repeat after all data is lost.

@@ -313,3 +313,19 @@ async fn threads_exclude_each_other_through_the_blocking_client() -> Result<()> 
     assert!(connect(&cluster).await?.locks("/").await?.is_empty());
     Ok(())
 }
+
+#[tokio::test]
+async fn a_set_that_waits_holds_none_of_its_later_locks() -> Result<()> {
+    let cluster = start(1).await?;
+    let client = connect(&cluster).await?;
+    let in_the_way = client.fair_lock("/c").lock().await?;
+    let set = Lock::all(["/a", "/b", "/c", "/d", "/e"].map(|path| client.fair_lock(path)));
+    let waiting = tokio::spawn(async move { set.lock().await });
+    until_children(&client, "/b", 1).await;
+
+    // This takes the locks in their order, so it cannot deadlock with a set.
+    soon(client.fair_lock("/d").run(async |_| ())).await?;
+    drop(in_the_way);
+    assert!(soon(waiting).await??.guard("/e").is_some());
+    Ok(())
+}

@@ -4,7 +4,7 @@ use std::future::pending;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::{join_all, select_all};
+use futures_util::future::{join_all, select_all, try_join_all};
 use paddock_platform::planted_bug;
 
 use super::acquire::Mode;
@@ -17,10 +17,14 @@ use super::run::{RunError, WorkError, unless_lost};
 use crate::client::Client;
 use crate::session::LossReason;
 
+/// This bounds the attempts that are wasted on each lock for which a set has to wait.
+const TRIED_AT_ONCE: usize = 16;
+
 /// Several locks that are taken together. Get one from [`Lock::all`].
 ///
-/// The locks are taken one by one in the order of their paths, so two sets that overlap can never
-/// deadlock each other.
+/// A set waits for its locks in the order of their paths, so two sets that overlap can never deadlock
+/// each other. After each wait it asks for the later locks together, and gives those back unless all
+/// are granted within two round trips.
 ///
 /// ```
 /// # use paddock_client::{Client, Lock};
@@ -121,12 +125,37 @@ impl LockSet {
 
     async fn acquire(&self, mode: Mode) -> Result<LockSetGuard, LockError> {
         let mut held = LockSetGuard(Vec::new());
-        for lock in &self.0 {
-            let guard = held.protect(lock.acquire(mode)).await??;
-            held.0.push(HeldLock { path: lock.path.clone(), guard });
+        while let [next, later @ ..] = &self.0[held.0.len()..] {
+            let guard = held.protect(next.acquire(mode)).await??;
+            held.add(next, guard);
+
+            // Whoever has one lock of a set often finds the rest free.
+            if later.len() > 1 {
+                let later = &later[..later.len().min(TRIED_AT_ONCE)];
+                let guards = held.protect(try_together(later)).await?;
+                for (lock, guard) in later.iter().zip(guards.into_iter().flatten()) {
+                    held.add(lock, guard);
+                }
+            }
         }
         held.renew()?;
         Ok(held)
+    }
+}
+
+/// Takes all the locks in one round trip, or none of them. They are granted in any order, so this
+/// must give up soon. It allows a second round trip, for releases that were already on their way.
+async fn try_together(locks: &[Lock]) -> Option<Vec<LockGuard>> {
+    let attempts = try_join_all(locks.iter().map(|lock| lock.acquire(Mode::WaitBriefly)));
+    let client = &locks.first()?.client;
+    let two_round_trips = async {
+        client.sync().await?;
+        client.sync().await
+    };
+    tokio::select! {
+        biased;
+        guards = attempts => guards.ok(),
+        _ = two_round_trips => None,
     }
 }
 
@@ -196,6 +225,10 @@ impl LockSetGuard {
             Some(loss) => loss.clone(),
             None => results.into_iter().collect(),
         }
+    }
+
+    fn add(&mut self, lock: &Lock, guard: LockGuard) {
+        self.0.push(HeldLock { path: lock.path.clone(), guard });
     }
 
     async fn protect<T>(&self, work: impl Future<Output = T>) -> Result<T, LockError> {

@@ -31,7 +31,8 @@ pub const MAX_LOCAL_WAIT: Duration = Duration::from_millis(100);
 /// A claim that arrives this soon after a release has come back at once.
 const QUICK_RETURN: Duration = Duration::from_micros(100);
 
-/// A cohort parks its znode once this many claims in a row have come back at once.
+/// A cohort parks its znode while its count of quick returns is this high. The count can go one
+/// higher, so that a single hiccup does not cost a task its next turns.
 const QUICK_RETURNS_TO_PARK: u32 = 2;
 
 /// How often the cohorts that have no claim are forgotten.
@@ -64,6 +65,7 @@ pub struct Cohort {
     /// Some task has had to wait behind another.
     has_had_waiter: bool,
     last_release: Option<Moment>,
+    /// This rises with each quick return, and falls with each other arrival.
     quick_returns: u32,
 }
 
@@ -77,7 +79,11 @@ impl Cohorts {
         let cohort = self.all.entry(key.clone()).or_default();
         cohort.has_had_waiter |= cohort.at_cluster > 0 && cohort.parked.is_none();
         let is_quick = cohort.last_release.take().is_some_and(|at| now.since(at) < QUICK_RETURN);
-        cohort.quick_returns = if is_quick { cohort.quick_returns.saturating_add(1) } else { 0 };
+        cohort.quick_returns = if is_quick {
+            (cohort.quick_returns + 1).min(QUICK_RETURNS_TO_PARK + 1)
+        } else {
+            cohort.quick_returns.saturating_sub(1)
+        };
         cohort
     }
 

@@ -72,7 +72,7 @@ async function showMembers() {
     const mean = `${number(latency(gain(member, "latency_micros"), replies))} ms`;
     return [name, address ?? "", flag(!status.unready, role ?? "no leader"), hex(status.zxid), ...figures, mean];
   });
-  show("members", table(["Server", "Address", "Role", "Zxid", "Writes behind", "Clients", "Watches", "Requests/s", "Latency"], rows));
+  show("members", table(["Server", "Address", "Role", "Zxid", "Zxids behind", "Clients", "Watches", "Requests/s", "Latency"], rows));
 
   const ready = members.filter(({ status }) => status && !status.unready).length;
   const closed = members.find(({ status }) => status?.closed_for_ms)?.status.unready;

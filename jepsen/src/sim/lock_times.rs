@@ -52,22 +52,26 @@ fn a_client_whose_tasks_wait_only_briefly_gets_its_turns_at_a_busy_unfair_lock()
         let hog = async |_| {
             let lock = patient_client(cluster, 0).await.unfair_lock("/lock");
             while let Ok(_guard) = lock.lock().await {
-                sleep(Duration::from_millis(16)).await;
+                sleep(Duration::from_millis(10)).await;
             }
         };
         // Each request has time for a whole round of the queue, but not for two.
         let lock = patient_client(cluster, 0).await.unfair_lock("/lock");
         let request = async |number| {
             sleep(number * Duration::from_millis(5)).await;
-            lock.lock_within(Duration::from_millis(90)).await.is_ok()
+            let guard = lock.lock_within(Duration::from_millis(90)).await;
+            // The hold outlasts a slice, so the other requests pile up.
+            sleep(Duration::from_millis(2)).await;
+            guard.is_ok()
         };
         let granted = tokio::select! {
             biased;
             granted = join_all((0..REQUESTS).map(request)) => granted,
             _ = join_all((0..3).map(hog)) => panic!("the lock has failed"),
         };
-        let count = granted.into_iter().filter(|granted| *granted).count() as u32;
-        assert!(count > REQUESTS / 2, "{count}");
+        let count = granted.into_iter().filter(|granted| *granted).count();
+        // That is one turn in each 100 ms.
+        assert!(count >= 20, "{count}");
     });
 }
 

@@ -312,7 +312,7 @@ async fn the_log_follows_a_contender_from_its_wait_to_its_release_or_loss() -> R
     let captured = Captured::default();
     let writer = captured.clone();
     let subscriber = tracing_subscriber::fmt()
-        .with_env_filter("paddock_client::lock=debug,paddock_client::session::claims=info");
+        .with_env_filter("paddock_client::lock=debug,paddock_client::session::claim=info");
     let subscriber = subscriber.with_ansi(false).with_writer(move || writer.clone()).finish();
     let _capturing = tracing::subscriber::set_default(subscriber);
 

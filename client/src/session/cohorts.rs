@@ -142,3 +142,36 @@ impl Cohort {
         self.has_had_waiter || self.expects_quick_return()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn key(path: &str) -> CohortKey {
+        CohortKey { path: path.into(), label: "".into() }
+    }
+
+    #[test]
+    fn a_sweep_forgets_only_the_other_cohorts_that_have_no_claim() {
+        let mut cohorts = Cohorts::default();
+        let start = Moment::default();
+        cohorts.arrive(&key("/held"), start).join(ClaimId(1));
+        cohorts.arrive(&key("/idle"), start);
+        cohorts.arrive(&key("/returning"), start).has_had_waiter = true;
+        assert_eq!(cohorts.all.len(), 3);
+
+        assert!(cohorts.arrive(&key("/returning"), start + SWEEP_EVERY).is_busy());
+        assert!(cohorts.all.keys().eq(&[key("/held"), key("/returning")]));
+    }
+
+    #[test]
+    fn a_race_lasts_until_no_claim_is_at_the_cluster() {
+        let mut cohort = Cohort::default();
+        let [racer, impatient, patient] = [1, 2, 3].map(ClaimId);
+        assert_eq!([racer, impatient, patient].map(|id| cohort.join(id)), [false, true, true]);
+        cohort.is_racing = true;
+
+        assert_eq!((cohort.leave(impatient, false), cohort.is_racing), (None, true));
+        assert_eq!((cohort.leave(racer, true), cohort.is_racing), (Some(patient), false));
+    }
+}

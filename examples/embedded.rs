@@ -2,7 +2,7 @@
 //! service twice on one data directory, to show that the second run finds the first run's data.
 //!
 //! Run it with `cargo run --example embedded`. To make a cluster of several such services, give
-//! each one its own `Config::id` and the same `Config::member` list, as `rolling_restart.rs` does.
+//! each one its own `Config::id` and the same `Config::member` list, as `examples/orders` does.
 
 use std::path::Path;
 
@@ -22,10 +22,8 @@ async fn main() -> Result<()> {
 
 /// Starts the member, issues one invoice and shuts down. Returns how many invoices there are.
 async fn run_service(data_dir: &Path) -> Result<usize> {
-    // Port 0 picks a free port.
-    let server = Server::start(Config::new(data_dir).client_address("127.0.0.1:0")).await?;
-    server.ready().await?;
-    let client = Client::connect(&server.connect_string()).await?;
+    let server = Server::start(Config::new(data_dir).without_client_port()).await?;
+    let client = server.client().await?;
 
     // The library never exits the process. If the member stops by itself, as it does when its disk
     // fails, the service decides what happens next.

@@ -1,4 +1,4 @@
-//! A cluster that has been shut down leaves no thread.
+//! What a cluster takes from its process. One test has the process to itself, so that it can count.
 
 #![cfg(target_os = "linux")]
 
@@ -10,9 +10,20 @@ fn thread_count() -> usize {
     std::fs::read_dir("/proc/self/task").unwrap().count()
 }
 
+fn open_file_count() -> usize {
+    std::fs::read_dir("/proc/self/fd").unwrap().count()
+}
+
 #[tokio::test]
-async fn a_shutdown_leaves_no_thread() -> anyhow::Result<()> {
+async fn a_cluster_in_memory_takes_no_thread_or_file_and_a_shutdown_leaves_no_thread()
+-> anyhow::Result<()> {
     let before = thread_count();
+    let files_before = open_file_count();
+    let in_memory = LocalCluster::in_memory(3).await?;
+    let client = in_memory.client().await?;
+    client.put("/n", "").await?;
+    assert_eq!((thread_count(), open_file_count()), (before, files_before));
+
     let cluster = LocalCluster::start(3).await?;
     assert!(thread_count() > before);
     cluster.shutdown().await;

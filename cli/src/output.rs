@@ -106,7 +106,14 @@ pub fn columns<const N: usize>(
 
 /// Prints an error and its causes on standard error.
 pub fn print_error(error: &anyhow::Error) {
-    eprintln!("paddock: {}", escape_controls(&format!("{error:#}")));
+    let mut text = error.to_string();
+    // The libraries' messages already include their sources'.
+    for cause in error.chain().skip(1).map(ToString::to_string) {
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    eprintln!("paddock: {}", escape_controls(&text));
 }
 
 /// Replaces each control character, other than a tab, with an escape such as `\n`.

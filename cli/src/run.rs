@@ -46,7 +46,7 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn run(self, printer: Printer) -> Result<()> {
-        runtime::run_server(self.threads.count(None), self.serve(printer))
+        runtime::run_server(self.serve(printer))
     }
 
     async fn serve(self, printer: Printer) -> Result<()> {
@@ -56,7 +56,9 @@ impl Cluster {
             self.http_port.unwrap_or(if self.port == DEFAULT_PORT { DEFAULT_HTTP_PORT } else { 0 });
         let builder =
             LocalCluster::builder(self.nodes.into()).first_port(self.port).data_dir(&self.data_dir);
+        let threads = self.threads;
         let builder = builder.configure(move |id, config| {
+            let config = threads.configure(config);
             let port = if first_http == 0 { 0 } else { u64::from(first_http) + id - 1 };
             config.four_letter_words(HARMLESS_WORDS).http_address(format!("127.0.0.1:{port}"))
         });
@@ -148,9 +150,7 @@ impl Serve {
         if self.check {
             return runtime::run_client(check(config, printer));
         }
-        let config = config?;
-        let threads = self.threads.count(config.requested_worker_threads());
-        runtime::run_server(threads, Self::serve(config, printer))
+        runtime::run_server(Self::serve(config?, printer))
     }
 
     async fn serve(config: Config, printer: Printer) -> Result<()> {
@@ -190,9 +190,7 @@ impl Serve {
         if let Some(address) = &self.http {
             config = config.http_address(address);
         }
-        // The count is set even if it is the default, so that `--check` and `conf` show it.
-        let threads = self.threads.count(config.requested_worker_threads());
-        Ok(config.worker_threads(threads))
+        Ok(self.threads.configure(config))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
 use paddock_server::Config;
@@ -10,7 +10,7 @@ use tokio::runtime::Builder;
 
 const RETURN_MEMORY_EVERY: Duration = Duration::from_secs(1);
 
-#[derive(Args)]
+#[derive(Args, Clone, Copy)]
 pub struct Threads {
     /// How many worker threads serve clients and run Raft. The default is half the cores
     #[arg(
@@ -22,25 +22,20 @@ pub struct Threads {
 }
 
 impl Threads {
-    /// The count that the option gives, or else the one in the file, or else half the cores. The
-    /// I/O threads and the kernel's network work need the other half.
-    pub fn count(&self, in_file: Option<usize>) -> usize {
-        self.threads.or(in_file).unwrap_or_else(|| {
-            let cores = std::thread::available_parallelism().map_or(1, usize::from);
-            (cores / 2).clamp(1, Config::MAX_WORKER_THREADS)
-        })
+    /// Gives a member these threads, whatever its file says. The command's own filter decides what
+    /// is logged of openraft.
+    pub fn configure(self, config: Config) -> Config {
+        match self.threads {
+            Some(threads) => config.worker_threads(threads).log_openraft(),
+            None => config.log_openraft(),
+        }
     }
 }
 
-/// Runs a command that serves clients, with `threads` worker threads.
-pub fn run_server(threads: usize, command: impl Future<Output = Result<()>>) -> Result<()> {
+/// Runs a command that starts members. Those have threads of their own.
+pub fn run_server(command: impl Future<Output = Result<()>>) -> Result<()> {
     std::thread::spawn(return_freed_memory);
-    // A single thread does better without the scheduler that shares tasks between threads.
-    let mut builder =
-        if threads > 1 { Builder::new_multi_thread() } else { Builder::new_current_thread() };
-    let runtime =
-        builder.worker_threads(threads).thread_name("paddock-worker").enable_all().build();
-    runtime.context("cannot start the worker threads")?.block_on(command)
+    run_client(command)
 }
 
 /// Runs any other command, on the calling thread alone.

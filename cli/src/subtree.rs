@@ -2,15 +2,12 @@
 
 use anyhow::{Context, Result};
 use clap::Subcommand;
-use futures_util::{StreamExt, stream};
-use paddock_client::{Client, Error, ErrorCode, PersistentWatch, Update};
+use paddock_client::{Client, Error, PersistentWatch, Update};
 use serde_json::json;
 
 use crate::exit::Unfinished;
 use crate::output::{Printer, Progress};
 use crate::tree::ANY_VERSION;
-
-const DELETES_AT_ONCE: usize = 1024;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -85,32 +82,17 @@ async fn list(client: &Client, root: &str) -> Result<Vec<String>, Error> {
 
 /// Deletes a subtree, and returns how many znodes it deleted.
 async fn delete_all(client: &Client, root: &str) -> Result<usize> {
-    // The root can never be deleted, and a slip of the finger must not delete all that is below it.
-    if root == "/" {
-        return Err(Error::Refused { code: ErrorCode::BadArguments, path: root.into() }.into());
-    }
-    let paths = list(client, root).await?;
     let mut progress = Progress::default();
-    let mut deleted = 0;
-    // A session's writes keep their order, so each child goes before its parent.
-    let mut deletes =
-        stream::iter(paths.iter().rev()).map(|path| client.delete(path)).buffered(DELETES_AT_ONCE);
-    let mut first_refusal = None;
-    while let Some(result) = deletes.next().await {
-        match result {
-            Ok(()) => deleted += 1,
-            // Someone else has deleted this znode already.
-            Err(error) if error.code() == Some(ErrorCode::NoNode) => {}
-            // The server has refused this znode, but the others may still be deleted.
-            Err(error) if error.code().is_some() => _ = first_refusal.get_or_insert(error),
-            Err(error) => return Err(error).context(Unfinished),
+    let mut deleted = None;
+    let deleting = client.delete_all_with_progress(root, |count| {
+        deleted = Some(count);
+        progress.show(|| format!("deleted {count} nodes"));
+    });
+    match (deleting.await, deleted) {
+        (Err(error), Some(count)) if count > 0 || error.code().is_none() => {
+            Err(error).context(Unfinished)
         }
-        progress.show(|| format!("deleted {deleted} of {} nodes", paths.len()));
-    }
-    match first_refusal {
-        None => Ok(deleted),
-        Some(error) if deleted > 0 => Err(error).context(Unfinished),
-        Some(error) => Err(error.into()),
+        (result, _) => Ok(result?),
     }
 }
 

@@ -34,10 +34,10 @@ pub enum AdminError {
     Refused(#[from] Refusal),
     /// A change was sent, but no answer came. The change may have been made.
     #[error("the member did not answer, so a change may have been made: {0}")]
-    Unanswered(io::Error),
+    Unanswered(#[source] io::Error),
     /// The function that was given to [`Admin::backup`] failed.
     #[error("cannot write the backup: {0}")]
-    Output(io::Error),
+    Output(#[source] io::Error),
 }
 
 /// An operator's handle on a cluster. Get one from

@@ -130,6 +130,14 @@ impl Client {
         self.wait(self.0.client.set(path, data))
     }
 
+    /// Sets a znode's data, or creates it with any missing parents. Returns its new stat.
+    ///
+    /// # Errors
+    /// Any error of [`crate::Client::put`].
+    pub fn put(&self, path: &str, data: impl AsRef<[u8]>) -> Result<Stat, Error> {
+        self.wait(self.0.client.put(path, data))
+    }
+
     /// Deletes a znode.
     ///
     /// # Errors

@@ -4,10 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use paddock_platform::{Platform, Tls};
+use paddock_platform::{Platform, is_memory_address};
 use paddock_proto::Acl;
 
-use crate::admin::Admin;
 use crate::client::Client;
 use crate::connect_string::ConnectString;
 use crate::error::Error;
@@ -41,12 +40,14 @@ impl Client {
     }
 }
 
-/// The settings for a new [`Client`] or [`Admin`]. Start from [`Client::builder`].
+/// The settings for a new [`Client`] or `Admin`. Start from [`Client::builder`].
 #[derive(Clone)]
 #[must_use]
 pub struct ClientBuilder {
-    /// The session's settings. Their hosts are filled in from the connect string.
-    settings: Settings,
+    /// The session's settings, apart from the hosts and the platform.
+    pub(crate) settings: Settings,
+    /// The platform, unless the hosts are to decide.
+    platform: Option<Platform>,
     connect_timeout: Duration,
     deadline: Duration,
 }
@@ -64,7 +65,12 @@ impl Default for ClientBuilder {
             follows_any_cluster: false,
             platform: Platform::default(),
         };
-        Self { settings, connect_timeout: DEFAULT_CONNECT_TIMEOUT, deadline: DEFAULT_DEADLINE }
+        Self {
+            settings,
+            platform: None,
+            connect_timeout: DEFAULT_CONNECT_TIMEOUT,
+            deadline: DEFAULT_DEADLINE,
+        }
     }
 }
 
@@ -106,7 +112,8 @@ impl ClientBuilder {
     /// # Ok(())
     /// # }
     /// ```
-    pub fn tls(mut self, tls: Tls) -> Self {
+    #[cfg(feature = "tls")]
+    pub fn tls(mut self, tls: crate::Tls) -> Self {
         self.settings.tls = Some(tls);
         self
     }
@@ -159,9 +166,8 @@ impl ClientBuilder {
 
     /// Replaces the operating system's network, clocks or randomness, as a test or a simulation
     /// might.
-    pub fn platform(mut self, platform: Platform) -> Self {
-        self.settings.platform = platform;
-        self
+    pub fn platform(self, platform: Platform) -> Self {
+        Self { platform: Some(platform), ..self }
     }
 
     /// Makes an operator's handle instead of a client. The handle has no session, and makes a new
@@ -169,9 +175,10 @@ impl ClientBuilder {
     ///
     /// # Errors
     /// [`Error::BadConnectString`] if the string cannot be read.
-    pub fn admin(self, connect_string: &str) -> Result<Admin, Error> {
+    #[cfg(feature = "admin")]
+    pub fn admin(self, connect_string: &str) -> Result<crate::Admin, Error> {
         let ConnectString { hosts, .. } = ConnectString::parse(connect_string)?;
-        Ok(Admin::new(Settings { hosts, ..self.settings }, self.connect_timeout))
+        Ok(crate::Admin::new(self.settings_for(hosts), self.connect_timeout))
     }
 
     /// Connects with these settings and opens a session. [`Client::connect`] describes the connect
@@ -185,9 +192,18 @@ impl ClientBuilder {
     /// If this future is dropped after a session was opened, that session expires unused.
     pub async fn connect(self, connect_string: &str) -> Result<Client, Error> {
         let ConnectString { hosts, chroot } = ConnectString::parse(connect_string)?;
-        let settings = Settings { hosts, ..self.settings };
-        let session = session::open(settings, self.connect_timeout).await?;
+        let session = session::open(self.settings_for(hosts), self.connect_timeout).await?;
         Ok(Client::new(session, chroot, self.deadline))
+    }
+
+    /// A cluster in memory keeps tokio's time, so its clients' leases must too.
+    fn settings_for(&self, hosts: Vec<String>) -> Settings {
+        let platform = match &self.platform {
+            Some(platform) => platform.clone(),
+            None if hosts.iter().all(|host| is_memory_address(host)) => Platform::in_memory(),
+            None => Platform::default(),
+        };
+        Settings { hosts, platform, ..self.settings.clone() }
     }
 }
 

@@ -56,7 +56,7 @@ pub(crate) struct Fence {
 /// What all of a client's handles share. The session's own task does not hold it, so it is dropped
 /// with the last handle, and that closes the session.
 pub(crate) struct Shared {
-    session: Arc<Session>,
+    pub session: Arc<Session>,
 }
 
 impl Drop for Shared {

@@ -24,7 +24,7 @@ pub enum CreateMode {
     /// The znode is deleted a few seconds after its last child is.
     Container,
     /// The znode is deleted once it has no children and its data has not been set for this long, by
-    /// the leader's wall clock. It cannot be created [with parents](CreateOptions::with_parents).
+    /// the leader's wall clock.
     Ttl(Duration),
     /// The znode has a time to live, and is sequential too.
     TtlSequential(Duration),
@@ -71,7 +71,8 @@ impl CreateOptions {
     /// Also creates any missing parents, in the same step. This needs a Paddock server.
     ///
     /// The new parents are [implicit](crate::NodeKind::ImplicitParent) if the znode is a container,
-    /// and persistent otherwise.
+    /// and persistent otherwise. With a time to live, the create fails with
+    /// [`ErrorCode::Marshalling`](crate::ErrorCode::Marshalling) until the cluster is at version 2.
     pub fn with_parents(self) -> Self {
         Self { parents: true, ..self }
     }
@@ -96,16 +97,17 @@ impl CreateOptions {
         };
         let acl = acl.unwrap_or_else(|| client.session().settings.default_acl.clone());
         let node = Create { path, data: Some(data), acl, flags: mode.flags() };
-        if parents {
-            let containers = mode == CreateMode::Container;
-            return Ok(Write::CreateWithParents(CreateWithParents { node, containers }));
-        }
         Ok(match mode {
-            CreateMode::Container => Write::CreateContainer(node),
             CreateMode::Ttl(ttl) | CreateMode::TtlSequential(ttl) => {
                 let ttl_ms = ttl.as_millis().try_into().unwrap_or(i64::MAX);
-                Write::CreateTtl(CreateTtl { node, ttl_ms })
+                let write = if parents { Write::CreateTtlWithParents } else { Write::CreateTtl };
+                write(CreateTtl { node, ttl_ms })
             }
+            _ if parents => {
+                let containers = mode == CreateMode::Container;
+                Write::CreateWithParents(CreateWithParents { node, containers })
+            }
+            CreateMode::Container => Write::CreateContainer(node),
             _ => Write::Create2(node),
         })
     }

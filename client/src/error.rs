@@ -47,6 +47,7 @@ pub enum Error {
         /// The path that was given.
         path: String,
         /// What is wrong with the path.
+        #[source]
         cause: PathError,
     },
     /// The request takes this many bytes, which is too many, so nothing was sent.

@@ -32,17 +32,21 @@
 //! | manage the cluster | [`Admin`] |
 //! | do without async | [`blocking`] |
 
-#![warn(clippy::missing_errors_doc)]
+#![warn(clippy::missing_errors_doc, missing_debug_implementations, unnameable_types)]
 
+#[cfg(feature = "admin")]
 mod admin;
+#[cfg(feature = "blocking")]
 pub mod blocking;
 mod builder;
 mod client;
 mod connect_string;
 mod create_options;
+mod embedded;
 mod error;
 mod keyed_mutex;
 mod lock;
+mod read_modify_write;
 mod reads;
 mod recipes;
 mod session;
@@ -52,6 +56,7 @@ mod walk;
 mod watch;
 mod writes;
 
+#[cfg(feature = "admin")]
 pub use admin::{Admin, AdminError};
 pub use builder::ClientBuilder;
 pub use client::Client;
@@ -62,7 +67,11 @@ pub use lock::{
     LockOutcome, LockSet, LockSetGuard, Owner, RunError, RwLock, WorkError, lock_name,
     suspected_deadlocks,
 };
+/// What a test can swap, with [`ClientBuilder::platform`].
+pub use paddock_platform as platform;
+#[cfg(feature = "tls")]
 pub use paddock_platform::{Tls, TlsError};
+#[cfg(feature = "admin")]
 pub use paddock_proto::admin::{
     ClusterStatus, MemberStatus, Order, Problem, Refusal, Role, SessionInfo, Status,
 };
@@ -70,9 +79,12 @@ pub use paddock_proto::lock_names::LockKind;
 pub use paddock_proto::path::PathError;
 pub use paddock_proto::reply::NodeKind;
 pub use paddock_proto::wait_graph::SuspectedWait;
-pub use paddock_proto::{Acl, ClusterId, ErrorCode, Identity, Permissions, SessionId, Stat, Zxid};
+pub use paddock_proto::{
+    Acl, ClusterId, ErrorCode, Identity, Malformed, Permissions, SessionId, Stat, Zxid,
+};
 pub use recipes::{
-    Barrier, CachedNode, Counter, Election, Group, Job, Member, Membership, SubtreeCache, WorkQueue,
+    Barrier, CacheChange, CachedNode, Counter, Election, Group, Job, Member, Membership,
+    SubtreeCache, WorkQueue,
 };
 pub use session::{
     Change, ConnectionState, Event, LossReason, SessionEvent, SessionEvents, Update,

@@ -11,12 +11,13 @@
 use std::collections::BTreeMap;
 use std::future::ready;
 
-use futures_util::{StreamExt, TryStreamExt, stream, try_join};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use paddock_proto::path::{self, Contender};
 use paddock_proto::request::{
     ANY_VERSION, Create, CreateFlags, Lookup, Read, SetData, Versioned, Write,
 };
 use paddock_proto::{Acl, Decode, ErrorCode, Identity, Permissions, Stat};
+use tokio::try_join;
 
 use crate::client::Client;
 use crate::create_options::CreateMode;
@@ -225,7 +226,7 @@ impl Node {
         let set = SetData { path: client.server_path(path)?, data, version: ANY_VERSION };
         let set_data = client.write(path, Write::SetData(set));
         let set_acl = client.set_acl(path, self.first_acl(), None);
-        try_join!(set_data, set_acl)?;
+        try_join!(biased; set_data, set_acl)?;
         Ok(())
     }
 
@@ -245,7 +246,7 @@ impl Node {
 async fn read_node(client: &Client, path: String) -> Result<Visited<Option<Node>>, Error> {
     // `Client::get` would not do, since it reads null data as empty.
     let get_data = client.read(&path, |path| Read::GetData(Lookup { path, watch: false }));
-    let (body, (acl, _)) = try_join!(get_data, client.acl(&path))?;
+    let (body, (acl, _)) = try_join!(biased; get_data, client.acl(&path))?;
     let (data, stat) = <(Option<&[u8]>, Stat)>::from_bytes(&body)?;
     if stat.is_ephemeral() {
         return Ok(Visited { path, value: None, children: Vec::new() });

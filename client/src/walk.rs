@@ -1,10 +1,10 @@
-//! Reading a whole subtree, with many reads in flight at once.
+//! Reading or deleting a whole subtree, with many calls in flight at once.
 //!
 //! A walk is not a snapshot. It sees every write that finished before it began, and may or may not
 //! see those that are made meanwhile.
 
 use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
+use futures_util::stream::{self, FuturesUnordered};
 use paddock_proto::{ErrorCode, Stat, path};
 
 use crate::client::Client;
@@ -12,6 +12,8 @@ use crate::error::{Error, unless};
 
 /// This many reads keep the connection busy, and still leave room in it for other callers.
 pub(crate) const READS_AT_ONCE: usize = 256;
+
+const DELETES_AT_ONCE: usize = 1024;
 
 /// What a walk has read of one znode.
 pub(crate) struct Visited<T> {
@@ -78,6 +80,55 @@ impl Client {
         walk(root, |path| client.visit_name(path), visit).await?;
         paths.sort_unstable_by(|a, b| a.split('/').cmp(b.split('/')));
         Ok(paths)
+    }
+
+    /// Deletes a znode and all that is below it, and returns how many znodes that was.
+    ///
+    /// The znodes go one by one, not atomically. So after an error, or if this future is dropped,
+    /// some may be gone. One that the server refuses does not keep the others from going.
+    ///
+    /// # Errors
+    /// [`ErrorCode::NoNode`] if `root` is missing, [`ErrorCode::BadArguments`] if it is `/`,
+    /// [`ErrorCode::NotEmpty`] if a child is created meanwhile, or any other [`Error`].
+    pub async fn delete_all(&self, root: &str) -> Result<usize, Error> {
+        self.delete_all_with_progress(root, |_| {}).await
+    }
+
+    /// Does what [`Client::delete_all`] does, and tells `progress` how many znodes have been deleted
+    /// so far, starting with zero just before the first delete.
+    ///
+    /// # Errors
+    /// Any error of [`Client::delete_all`].
+    pub async fn delete_all_with_progress(
+        &self,
+        root: &str,
+        mut progress: impl FnMut(usize),
+    ) -> Result<usize, Error> {
+        // The root can never be deleted, and a mistake must not delete all that is below it.
+        if root == "/" {
+            return Err(Error::refused(root)(ErrorCode::BadArguments));
+        }
+        let paths = self.descendants(root, |_| {}).await?;
+        // A session's writes keep their order, so each child goes before its parent.
+        let deletes = stream::iter(paths.iter().rev()).map(|path| self.delete(path));
+        // Unless the stream is boxed, the compiler cannot prove that this future is `Send`.
+        let mut deletes = deletes.buffered(DELETES_AT_ONCE).boxed();
+        let mut deleted = 0;
+        let mut first_refusal = None;
+        progress(deleted);
+        while let Some(result) = deletes.next().await {
+            match unless(ErrorCode::NoNode, result) {
+                Ok(Some(())) => {
+                    deleted += 1;
+                    progress(deleted);
+                }
+                // Someone else has deleted this znode already.
+                Ok(None) => {}
+                Err(error) if error.code().is_some() => _ = first_refusal.get_or_insert(error),
+                Err(error) => return Err(error),
+            }
+        }
+        first_refusal.map_or(Ok(deleted), Err)
     }
 
     /// Visits the path, data and stat of every znode at or below `root` that the client may read.

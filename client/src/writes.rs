@@ -93,7 +93,7 @@ impl Client {
         version: i32,
     ) -> Result<Stat, Error> {
         let request = SetData { path: self.server_path(path)?, data: Some(data.as_ref()), version };
-        self.update(path, Write::SetData(request)).await
+        self.write_for_stat(path, Write::SetData(request)).await
     }
 
     /// Sets a znode's ACL, and returns its new stat. If `version` is given, the znode's
@@ -111,7 +111,7 @@ impl Client {
     ) -> Result<Stat, Error> {
         let version = version.unwrap_or(ANY_VERSION);
         let request = SetAcl { path: self.server_path(path)?, acl, version };
-        self.update(path, Write::SetAcl(request)).await
+        self.write_for_stat(path, Write::SetAcl(request)).await
     }
 
     /// Deletes a znode.
@@ -134,7 +134,7 @@ impl Client {
     }
 
     /// Makes a write whose result is the znode's new stat.
-    async fn update(&self, path: &str, write: Write<'_>) -> Result<Stat, Error> {
+    async fn write_for_stat(&self, path: &str, write: Write<'_>) -> Result<Stat, Error> {
         match self.write(path, write).await? {
             StepResult::Set(stat) => Ok(stat),
             _ => Err(Malformed.into()),

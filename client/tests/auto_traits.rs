@@ -48,7 +48,11 @@ fn calls_can_be_spawned(client: &Client, mut events: SessionEvents, mut watch: P
     send(client.create("", "", CreateMode::Persistent));
     send(client.set("", ""));
     send(client.set_acl("", Vec::new(), None));
+    send(client.put("", ""));
+    send(client.update("", |_| ""));
+    send(client.try_update("", |_| Ok::<_, Error>("")));
     send(client.delete(""));
+    send(client.delete_all(""));
     send(client.transaction().commit());
     send(Subtree::read(client, "", |_| {}));
     send(async { Subtree::read(client, "", |_| {}).await?.write(client, "", |_| {}).await });
@@ -104,6 +108,7 @@ fn recipes_can_be_spawned(client: &Client, membership: Membership, mut cache: Su
     send(membership.leave());
     send(client.cache(""));
     send(cache.changed());
+    send(cache.changes());
 }
 
 fn operators_calls_can_be_spawned(admin: &Admin, order: Order, client: &Client) {

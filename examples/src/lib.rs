@@ -11,8 +11,8 @@ mod readme {}
 #[doc = include_str!("../../docs/client.md")]
 mod client {}
 
+#[doc = include_str!("../../docs/embedding.md")]
+mod embedding {}
+
 #[doc = include_str!("../../docs/locks.md")]
 mod locks {}
-
-#[doc = include_str!("../../docs/server.md")]
-mod server {}

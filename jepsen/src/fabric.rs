@@ -14,9 +14,9 @@ use std::{fmt, io};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use paddock_platform::{Gate, Listener, Network, Reader, Stream, Writer};
+use paddock_platform::{Gate, Listener, Network, Reader, Stream, Writer, stream_pair};
 use parking_lot::Mutex;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::sync::{Notify, mpsc};
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -24,9 +24,6 @@ const CHUNK_BYTES: usize = 16 << 10;
 
 /// How many chunks of one connection can be on their way at once, as in TCP's window.
 const CHUNKS_IN_FLIGHT: usize = 128;
-
-/// The buffer between a dialler and its relay, which stands in for a socket's.
-const PIPE_BYTES: usize = 4 * CHUNK_BYTES;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Endpoint {
@@ -232,18 +229,4 @@ impl Network for RelayedNetwork {
     fn listen(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Arc<dyn Listener>>> {
         self.inner.listen(address)
     }
-}
-
-/// The streams of two ends that are connected in memory. Each direction has a pipe of its own, so
-/// that dropping a writer ends that direction alone, as it does on a socket.
-pub fn stream_pair(first: SocketAddr, second: SocketAddr) -> (Stream, Stream) {
-    let stream = |reader: DuplexStream, writer: DuplexStream, peer| Stream {
-        reader: Box::new(reader),
-        writer: Box::new(writer),
-        peer,
-        reserve_left_percent: 100,
-    };
-    let (first_writer, second_reader) = tokio::io::duplex(PIPE_BYTES);
-    let (second_writer, first_reader) = tokio::io::duplex(PIPE_BYTES);
-    (stream(first_reader, first_writer, second), stream(second_reader, second_writer, first))
 }

@@ -4,7 +4,7 @@
 use std::ops::Add;
 use std::time::{Duration, SystemTime};
 
-use rustix::time::{ClockId, clock_gettime};
+use crate::os::monotonic_time;
 
 /// A reading of a [`Clock`]'s monotonic time. Only compare readings of the same clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -33,22 +33,21 @@ pub trait Clock: Send + Sync {
 
     /// Reads the wall clock, in milliseconds since the Unix epoch. The value may jump either way.
     fn unix_millis(&self) -> i64;
+
+    /// Whether this clock moves with that of a tokio runtime, and so stands still while that is
+    /// paused. Everything that reads such a clock must run on that runtime.
+    fn follows_tokio(&self) -> bool {
+        false
+    }
 }
 
 /// The operating system's clocks.
 #[derive(Debug)]
 pub struct SystemClock;
 
-/// A monotonic clock that counts time spent in suspend. On Linux `CLOCK_MONOTONIC` does not, and so
-/// neither does `std::time::Instant`.
-#[cfg(target_os = "linux")]
-const COUNTS_SUSPEND: ClockId = ClockId::Boottime;
-#[cfg(not(target_os = "linux"))]
-const COUNTS_SUSPEND: ClockId = ClockId::Monotonic;
-
 impl Clock for SystemClock {
     fn now(&self) -> Moment {
-        Moment(clock_gettime(COUNTS_SUSPEND).try_into().unwrap_or_default())
+        Moment(monotonic_time())
     }
 
     fn unix_millis(&self) -> i64 {

@@ -4,20 +4,22 @@
 //! The server and the client reach the outside through a [`Platform`], so a test can swap any part
 //! of it and still run the shipped code. Timers and task scheduling are tokio's.
 //!
-//! | for | interface | in production |
-//! |---|---|---|
-//! | sockets and names | [`Network`], [`Listener`], [`Stream`] | [`SystemNetwork`] |
-//! | files | [`Disk`], [`File`] | [`SystemDisk`] |
-//! | time | [`Clock`] | [`SystemClock`] |
-//! | randomness | [`Random`] | [`SystemRandom`] |
-//! | async work | [`Tasks`] | tokio's tasks |
-//! | blocking work | [`Worker`] | a thread for each worker |
+//! | for | interface | in production | in memory |
+//! |---|---|---|---|
+//! | sockets and names | [`Network`], [`Listener`], [`Stream`] | [`SystemNetwork`] | [`MemoryNetwork`] |
+//! | files | `Disk`, `File` | `SystemDisk` | `MemoryDisk` |
+//! | time | [`Clock`] | [`SystemClock`] | [`TokioClock`] |
+//! | randomness | [`Random`] | [`SystemRandom`] | the same |
+//! | async work | [`Tasks`] | tokio's tasks | the same |
+//! | blocking work | `Worker` | a thread for each worker | a task for each |
 //!
-//! Addresses cross the seam as text, which [`HostPort`] splits and joins.
+//! Addresses cross the seam as text, which [`HostPort`] splits and joins. Files and blocking work
+//! come with the feature `server`, which needs Unix. A client has no use for it.
 //!
 //! # TLS
 //! [`Tls`] and [`Acceptor`] (in `tls/`) lie on top of the seam. They turn any [`Stream`] into an
-//! encrypted one, whether the network under it is real or simulated.
+//! encrypted one, whether the network under it is real or simulated. Without the feature `tls`,
+//! the types are there but every attempt to use them fails.
 //!
 //! # Test hooks
 //! A [`Gate`] imitates a partition or a pause, and [`planted_bug!`] marks where the test harness
@@ -25,17 +27,21 @@
 //! simulation watches and steers. All are in `testing/`, and do nothing unless a test asks.
 //!
 //! # Direct calls to the operating system
-//! [`read_text`], [`read_secret`], [`host_name`] and [`file_descriptors`] (in `os/`) bypass the
-//! seam, so no test can swap them.
+//! [`host_name`] and the other functions in `os/` bypass the seam, so no test can swap them.
+
+#![warn(missing_debug_implementations)]
 
 // The seam.
 mod address;
 mod clock;
+#[cfg(feature = "server")]
 mod disk;
+mod memory;
 mod network;
 mod prompt_writer;
 mod random;
 mod tasks;
+#[cfg(feature = "server")]
 mod worker;
 
 // What lies beside the seam.
@@ -48,16 +54,22 @@ use std::sync::Arc;
 
 pub use address::{HostPort, host_of};
 pub use clock::{Clock, Moment, SystemClock};
-pub use disk::{Disk, DiskLock, File, SystemDisk};
+pub use memory::{MemoryNetwork, TokioClock, is_memory_address, new_memory_address, stream_pair};
 pub use network::{Listener, Network, Reader, Stream, SystemNetwork, Writer, send_some};
-pub use os::{file_descriptors, host_name, read_secret, read_text};
+pub use os::host_name;
 pub use random::{Random, SystemRandom};
 pub use tasks::Tasks;
 pub use testing::{
     Bug, Gate, Observer, RareBranch, RareState, Scheduler, SmallLimit, set_observer,
 };
 pub use tls::{Acceptor, Certificate, ClientAuth, Tls, TlsError};
-pub use worker::{Job, Worker};
+#[cfg(feature = "server")]
+pub use {
+    disk::{Disk, DiskLock, File, SystemDisk},
+    memory::{MemoryDirectory, MemoryDisk, MemoryFile},
+    os::{file_descriptors, read_secret, read_text},
+    worker::{Job, Worker},
+};
 
 /// Everything outside the process. The default is the operating system.
 #[derive(Clone)]
@@ -65,6 +77,7 @@ pub struct Platform {
     /// Sockets and name resolution.
     pub network: Arc<dyn Network>,
     /// Files, and the threads that wait for them.
+    #[cfg(feature = "server")]
     pub disk: Arc<dyn Disk>,
     /// Monotonic and wall-clock time.
     pub clock: Arc<dyn Clock>,
@@ -80,6 +93,7 @@ impl Default for Platform {
     fn default() -> Self {
         Self {
             network: Arc::new(SystemNetwork),
+            #[cfg(feature = "server")]
             disk: Arc::new(SystemDisk),
             clock: Arc::new(SystemClock),
             random: Arc::new(SystemRandom),
@@ -89,6 +103,17 @@ impl Default for Platform {
 }
 
 impl Platform {
+    /// A platform for [memory addresses](new_memory_address). It has tokio's clock, and an empty
+    /// disk in memory.
+    pub fn in_memory() -> Self {
+        Self {
+            #[cfg(feature = "server")]
+            disk: Arc::new(MemoryDisk::default()),
+            clock: Arc::new(TokioClock::default()),
+            ..Self::default()
+        }
+    }
+
     /// Makes an empty group of tasks that run on this platform.
     pub fn tasks(&self) -> Tasks {
         Tasks::behind(self.scheduler.clone())

@@ -1,17 +1,17 @@
 //! TCP connections and name resolution.
 
-use std::io;
-use std::net::{Ipv6Addr, SocketAddr};
-use std::os::fd::AsRawFd;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
+use std::{fmt, io};
 
 use futures_util::future::BoxFuture;
-use rustix::net::sockopt::set_ipv6_v6only;
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::net::tcp::OwnedWriteHalf;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 
-use crate::os::descriptor_limit;
+use crate::memory::{PROCESS_NETWORK, is_memory_ip};
+use crate::os::reserve_left_percent;
 use crate::prompt_writer::PromptWriter;
 
 /// The receiving half of a [`Stream`].
@@ -31,6 +31,12 @@ pub struct Stream {
     /// opened. A server turns callers away as the reserve runs out, because it cannot go on without
     /// descriptors for its files and its peers.
     pub reserve_left_percent: u64,
+}
+
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Stream").field("peer", &self.peer).finish_non_exhaustive()
+    }
 }
 
 /// Writes some of `output`, and advances its position past what was written. Cancel safe.
@@ -93,15 +99,13 @@ pub trait Listener: Send + Sync {
     fn address(&self) -> SocketAddr;
 }
 
-/// The operating system's network.
+/// The operating system's network, and beside it the [memory addresses](crate::new_memory_address) of
+/// this process.
 #[derive(Debug)]
 pub struct SystemNetwork;
 
 /// Every client of a failed member reconnects at once, so the default of 128 is too short.
 const ACCEPT_BACKLOG: u32 = 4096;
-
-/// The size of the reserve that [`Stream::reserve_left_percent`] measures.
-const RESERVED_DESCRIPTORS: u64 = 128;
 
 impl Network for SystemNetwork {
     fn resolve<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Vec<SocketAddr>>> {
@@ -110,16 +114,22 @@ impl Network for SystemNetwork {
 
     fn connect(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Stream>> {
         Box::pin(async move {
+            if is_memory_ip(address.ip()) {
+                return PROCESS_NETWORK.connect(Ipv4Addr::LOCALHOST.into(), address);
+            }
             into_stream(TcpStream::connect(address).await?, address, |half| Box::new(half))
         })
     }
 
     fn listen(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Arc<dyn Listener>>> {
         Box::pin(async move {
+            if is_memory_ip(address.ip()) {
+                return PROCESS_NETWORK.listen(address);
+            }
             let (socket, bind_to) = match TcpSocket::new_v6() {
                 // "Every interface" includes IPv6, on a machine that has it.
                 Ok(dual_stack) if address.ip().is_unspecified() => {
-                    set_ipv6_v6only(&dual_stack, false)?;
+                    SockRef::from(&dual_stack).set_only_v6(false)?;
                     (dual_stack, (Ipv6Addr::UNSPECIFIED, address.port()).into())
                 }
                 ipv6 if address.is_ipv6() => (ipv6?, address),
@@ -162,13 +172,4 @@ fn into_stream(
     let reserve_left_percent = reserve_left_percent(&socket);
     let (reader, writer) = socket.into_split();
     Ok(Stream { reader: Box::new(reader), writer: wrap(writer), peer, reserve_left_percent })
-}
-
-fn reserve_left_percent(newest: &TcpStream) -> u64 {
-    // The kernel hands out the lowest free descriptor, so all those below the newest are in use.
-    let in_use = newest.as_raw_fd() as u64 + 1;
-    let limit = descriptor_limit();
-    let free = limit.saturating_sub(in_use);
-    let reserve = RESERVED_DESCRIPTORS.min(limit / 2);
-    100 * free.min(reserve) / reserve.max(1)
 }

@@ -10,7 +10,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use rustix::io::{Errno, writev};
+use socket2::SockRef;
 use tokio::io::AsyncWrite;
 use tokio::net::tcp::OwnedWriteHalf;
 use tokio::time::{Sleep, sleep};
@@ -44,9 +44,9 @@ impl PromptWriter {
             let retry = self.retry.get_or_insert_with(|| Box::pin(sleep(RETRY_EVERY)));
             ready!(retry.as_mut().poll(context));
             self.retry = None;
-            match writev(self.half.as_ref(), slices) {
-                Err(Errno::AGAIN) => {}
-                written => return Poll::Ready(written.map_err(Into::into)),
+            match SockRef::from(self.half.as_ref()).send_vectored(slices) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                written => return Poll::Ready(written),
             }
         }
     }

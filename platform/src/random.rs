@@ -11,12 +11,12 @@ pub trait Random: Send + Sync {
     }
 }
 
-/// A cryptographically strong generator, seeded by the operating system.
+/// The operating system's cryptographically strong generator.
 #[derive(Debug)]
 pub struct SystemRandom;
 
 impl Random for SystemRandom {
     fn u64(&self) -> u64 {
-        rand::random()
+        getrandom::u64().expect("the operating system has random numbers")
     }
 }

@@ -4,12 +4,13 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio::task::{AbortHandle, JoinHandle};
 use tokio_util::task::TaskTracker;
 
 use crate::testing::Gate;
 
-/// Spawns tasks on the current tokio runtime and ends them all on request. Clones share the group.
+/// Spawns tasks and ends them all on request. Clones share the group.
 #[derive(Clone, Debug, Default)]
 pub struct Tasks {
     /// Counts the running tasks. It is closed once the group has been aborted.
@@ -17,6 +18,8 @@ pub struct Tasks {
     handles: Arc<Mutex<Vec<AbortHandle>>>,
     /// See [`Platform::scheduler`](crate::Platform::scheduler).
     scheduler: Option<Gate>,
+    /// Where tasks run. Without this, each runs on the runtime of whoever spawns it.
+    runtime: Option<Handle>,
 }
 
 impl Tasks {
@@ -25,14 +28,22 @@ impl Tasks {
         Self { scheduler, ..Self::default() }
     }
 
+    /// Makes this handle on the group spawn on `runtime`, whoever calls it.
+    pub fn on(self, runtime: Handle) -> Self {
+        Self { runtime: Some(runtime), ..self }
+    }
+
     /// Spawns a task. A task that is spawned after [`Tasks::abort`] is cancelled at once.
     pub fn spawn<F>(&self, task: F) -> JoinHandle<F::Output>
     where
         F: Future<Output: Send> + Send + 'static,
     {
+        let runtime = self.runtime.clone().unwrap_or_else(Handle::current);
         let task = match &self.scheduler {
-            Some(gate) => self.tracker.spawn(gate.hold(Box::pin(task) as BoxFuture<_>)),
-            None => self.tracker.spawn(task),
+            Some(gate) => {
+                self.tracker.spawn_on(gate.hold(Box::pin(task) as BoxFuture<_>), &runtime)
+            }
+            None => self.tracker.spawn_on(task, &runtime),
         };
         // The lock is taken before the check, so a concurrent `abort` either has closed the tracker
         // already or will find this task's handle.

@@ -39,7 +39,8 @@ impl BitOr for Permissions {
 
 records! {
     /// Who a client is, or whom an [`Acl`] entry names.
-    #[derive(Hash, serde::Serialize, serde::Deserialize)]
+    #[derive(Hash)]
+    #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
     pub struct Identity {
         /// The scheme: `world`, `digest`, `ip` or `x509`. In an ACL that is being set, `auth`
         /// stands for the identities of the client that sets it.
@@ -49,7 +50,8 @@ records! {
     }
 
     /// One entry of a node's access control list.
-    #[derive(Hash, serde::Serialize, serde::Deserialize)]
+    #[derive(Hash)]
+    #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
     pub struct Acl {
         /// What the entry allows.
         pub permissions: Permissions,

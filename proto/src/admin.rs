@@ -22,6 +22,13 @@ pub struct Call {
     pub request: Request,
 }
 
+/// The output leaves out the credential.
+impl std::fmt::Debug for Call {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Call").field("request", &self.request).finish_non_exhaustive()
+    }
+}
+
 /// What an operator can ask for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {

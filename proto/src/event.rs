@@ -4,24 +4,23 @@ use std::borrow::Cow;
 
 use crate::wire::{numbered_enums, records};
 
-/// What happened to a watched node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
-#[repr(i32)]
-pub enum EventKind {
-    /// The node was created.
-    Created = 1,
-    /// The node was deleted.
-    Deleted = 2,
-    /// The node's data was set.
-    DataChanged = 3,
-    /// A child of the node was created or deleted.
-    ChildrenChanged = 4,
-    /// The contender's turn has come. Only a turn watch reports this.
-    Turn = 1001,
-    /// The contender's node was deleted. Only a turn watch reports this.
-    Evicted = 1002,
+numbered_enums! {
+    /// What happened to a watched node.
+    pub enum EventKind {
+        /// The node was created.
+        Created = 1,
+        /// The node was deleted.
+        Deleted = 2,
+        /// The node's data was set.
+        DataChanged = 3,
+        /// A child of the node was created or deleted.
+        ChildrenChanged = 4,
+        /// The contender's turn has come. Only a turn watch reports this.
+        Turn = 1001,
+        /// The contender's node was deleted. Only a turn watch reports this.
+        Evicted = 1002,
+    }
 }
-numbered_enums!(EventKind);
 
 records! {
     /// The body of a watch event.

@@ -27,15 +27,17 @@ impl Extensions {
     pub const NONE: Self = Self(0);
     /// Adds numbered writes, and the operations that locks and counters use.
     pub const V1: Self = Self(1);
-    /// Adds the read of a node's kind, an unfair lock's queue, declared waits and taking a job. The
-    /// handshake also names the cluster's predecessors, and says when a closed cluster will open.
+    /// Adds the read of a node's kind, an unfair lock's queue, declared waits, taking a job and a
+    /// TTL node with parents. The handshake also names the cluster's predecessors, and says when
+    /// a closed cluster will open.
     pub const V2: Self = Self(2);
     /// The highest version that this build has.
     pub const LATEST: Self = Self::V2;
 }
 
 /// The secret that lets a client resume its session.
-#[derive(Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 pub struct Password(pub [u8; 16]);
 
 impl fmt::Debug for Password {

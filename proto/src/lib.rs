@@ -9,7 +9,10 @@
 //! must agree are here too: valid [paths](path), [who holds a lock](lock_queue), and how a node
 //! holds a [`counter`].
 
+#![warn(missing_debug_implementations)]
+
 mod acl;
+#[cfg(feature = "admin")]
 pub mod admin;
 pub mod counter;
 mod error;

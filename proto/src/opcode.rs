@@ -53,6 +53,7 @@ impl OpCode {
     pub const CONTEND_UNFAIR: Self = Self(1010);
     pub const DECLARE_WAIT: Self = Self(1011);
     pub const TAKE_JOB: Self = Self(1012);
+    pub const CREATE_TTL_WITH_PARENTS: Self = Self(1013);
 }
 
 impl OpCode {
@@ -61,9 +62,11 @@ impl OpCode {
     /// client checks before it sends.
     pub fn needs(self) -> Extensions {
         match self {
-            Self::GET_KIND | Self::CONTEND_UNFAIR | Self::DECLARE_WAIT | Self::TAKE_JOB => {
-                Extensions::V2
-            }
+            Self::GET_KIND
+            | Self::CONTEND_UNFAIR
+            | Self::DECLARE_WAIT
+            | Self::TAKE_JOB
+            | Self::CREATE_TTL_WITH_PARENTS => Extensions::V2,
             Self(1001..) => Extensions::V1,
             _ => Extensions::NONE,
         }

@@ -24,18 +24,17 @@ records! {
     }
 }
 
-/// Where a contender stands when its turn watch is set.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
-#[repr(i32)]
-pub enum Standing {
-    /// Other contenders block it. A watch event follows when its turn comes.
-    Waiting = 0,
-    /// The contender has its turn.
-    HasTurn = 1,
-    /// The contender's node is gone, so no watch was set.
-    Gone = 2,
+numbered_enums! {
+    /// Where a contender stands when its turn watch is set.
+    pub enum Standing {
+        /// Other contenders block it. A watch event follows when its turn comes.
+        Waiting = 0,
+        /// The contender has its turn.
+        HasTurn = 1,
+        /// The contender's node is gone, so no watch was set.
+        Gone = 2,
+    }
 }
-numbered_enums!(Standing);
 
 /// The most that the links of a [`Ring`] take. It is enough for a link with the longest path.
 pub const MAX_RING_BYTES: usize = 20 << 10;
@@ -138,6 +137,7 @@ impl<'a> Written<'a> {
             | Write::CreateContainer(_)
             | Write::CreateTtl(_)
             | Write::CreateWithParents(_)
+            | Write::CreateTtlWithParents(_)
             | Write::Contend(_)
             | Write::ContendUnfair(_)
             | Write::TakeJob(_) => {

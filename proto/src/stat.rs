@@ -5,7 +5,8 @@ use crate::{SessionId, Zxid};
 
 records! {
     /// A node's metadata, under ZooKeeper's field names.
-    #[derive(Copy, Default, serde::Serialize)]
+    #[derive(Copy, Default)]
+    #[cfg_attr(feature = "serde", derive(serde::Serialize))]
     pub struct Stat {
         /// The zxid of the write that created the node.
         pub czxid: Zxid,

@@ -63,7 +63,7 @@ pub struct SuspectedWait<L, C> {
 }
 
 /// A shorter wait than this raises no suspicion. Busy sessions form brief rings all the time.
-pub const SUSPICIOUS_WAIT_MS: u64 = 1000;
+const SUSPICIOUS_WAIT_MS: u64 = 1000;
 
 impl<L, C> Default for SessionGraph<L, C> {
     fn default() -> Self {
@@ -72,14 +72,15 @@ impl<L, C> Default for SessionGraph<L, C> {
 }
 
 impl<L: Copy + Ord, C: Copy> SessionGraph<L, C> {
-    /// Adds a holder of a lock that has one permit.
-    pub fn add_holder(&mut self, lock: L, session: SessionId, holder: C) {
-        self.holders.entry(lock).or_default().push((session, holder));
-    }
-
-    /// Adds a waiter that has waited for at least [`SUSPICIOUS_WAIT_MS`].
-    pub fn add_waiter(&mut self, lock: L, session: SessionId, waiter: C) {
-        self.waits.entry(session).or_default().push((lock, waiter));
+    /// Adds a contender for a lock that has one permit. `waited_ms` is `None` for a holder.
+    pub fn add(&mut self, lock: L, session: SessionId, contender: C, waited_ms: Option<u64>) {
+        match waited_ms {
+            None => self.holders.entry(lock).or_default().push((session, contender)),
+            Some(SUSPICIOUS_WAIT_MS..) => {
+                self.waits.entry(session).or_default().push((lock, contender));
+            }
+            Some(_) => {}
+        }
     }
 
     /// Rings of two or more sessions, in which each waits for a lock that the next holds. Each ring
@@ -123,10 +124,10 @@ mod tests {
     fn suspected(holds: &[(u64, char)], waits: &[(u64, char)]) -> Vec<String> {
         let mut graph = SessionGraph::default();
         for &(session, lock) in holds {
-            graph.add_holder(lock, SessionId(session), ());
+            graph.add(lock, SessionId(session), (), None);
         }
         for &(session, lock) in waits {
-            graph.add_waiter(lock, SessionId(session), ());
+            graph.add(lock, SessionId(session), (), Some(SUSPICIOUS_WAIT_MS));
         }
         let rings = graph.suspected_deadlocks();
         rings.iter().map(|ring| ring.iter().map(|wait| wait.lock).collect()).collect()

@@ -240,7 +240,7 @@ macro_rules! newtypes {
     ($($(#[$meta:meta])* pub struct $name:ident(pub $inner:ty);)*) => {$(
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[derive(serde::Serialize, serde::Deserialize)]
+        #[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
         pub struct $name(pub $inner);
 
         impl $crate::Encode for $name {
@@ -260,9 +260,31 @@ macro_rules! newtypes {
 }
 pub(crate) use newtypes;
 
-/// Gives `repr(i32)` enums the wire form of their number. Any other number is malformed.
+/// Defines enums whose wire form is their number. Any other number is malformed.
 macro_rules! numbered_enums {
-    ($($name:ident),*) => {$(
+    ($(
+        $(#[$meta:meta])*
+        pub enum $name:ident {
+            $($(#[$variant_meta:meta])* $variant:ident = $number:literal,)*
+        }
+    )*) => {$(
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[repr(i32)]
+        pub enum $name {
+            $($(#[$variant_meta])* $variant = $number,)*
+        }
+
+        impl $name {
+            /// The variant that has this number, if there is one.
+            pub const fn from_repr(number: i32) -> Option<Self> {
+                match number {
+                    $($number => Some(Self::$variant),)*
+                    _ => None,
+                }
+            }
+        }
+
         impl $crate::Encode for $name {
             fn encode(&self, out: &mut Vec<u8>) {
                 $crate::Encode::encode(&(*self as i32), out);

@@ -5,6 +5,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use crate::storage::{DataDir, is_out_of_room};
 use crate::{ConfigError, ServerId, StorageError};
 
 /// Why a server cannot start, or has stopped.
@@ -17,7 +18,12 @@ pub enum ServerError {
     #[error(transparent)]
     Storage(#[from] StorageError),
     #[error("cannot listen for {whom} on {address}: {cause}; {}", listen_advice(cause))]
-    Listen { whom: &'static str, address: String, cause: Arc<io::Error> },
+    Listen {
+        whom: &'static str,
+        address: String,
+        #[source]
+        cause: Arc<io::Error>,
+    },
     #[error(
         "data directory {path:?} belongs to a cluster of servers {stored:?}, but servers \
          {configured:?} are configured; list the missing ones too, and then take out any that \
@@ -26,6 +32,16 @@ pub enum ServerError {
     OtherMembers { path: PathBuf, stored: BTreeSet<ServerId>, configured: BTreeSet<ServerId> },
     #[error("the local cluster has no running member {0}")]
     NoSuchMember(ServerId),
+    #[error(
+        "tokio's clock is paused, so timeouts would pass while a member waits for real files and \
+         sockets; use `LocalCluster::in_memory` or `Config::in_memory`, or do not pause the clock"
+    )]
+    PausedClock,
+    #[error("cannot start the member's worker threads: {0}")]
+    Threads(#[source] Arc<io::Error>),
+    #[error(transparent)]
+    Client(#[from] paddock_client::Error),
+    /// The member has stopped for a reason that is not in its files, such as a bug in Paddock.
     #[error("the server has stopped: {0}")]
     Failed(String),
 }
@@ -39,7 +55,17 @@ fn listen_advice(cause: &io::Error) -> &'static str {
 }
 
 impl ServerError {
-    pub(crate) fn failed(cause: impl ToString) -> Self {
-        Self::Failed(cause.to_string())
+    /// Whether the cause is a disk that is full or over its quota. Nothing that was acknowledged has
+    /// been lost then, and the member can start again once there is room.
+    pub fn is_disk_full(&self) -> bool {
+        matches!(self, Self::Storage(StorageError::Io { cause, .. }) if is_out_of_room(cause))
+    }
+
+    /// Why the member on `dir` stops, given the `error` that has ended one of its duties.
+    pub(crate) fn stopped(dir: &DataDir, error: io::Error) -> Self {
+        match dir.fatal_error.get().cloned().map_or_else(|| error.downcast(), Ok) {
+            Ok(cause) => Self::Storage(cause),
+            Err(error) => Self::Failed(error.to_string()),
+        }
     }
 }

@@ -13,18 +13,25 @@
 //! The library runs on the caller's tokio runtime and logs through `tracing`. It never exits the
 //! process, and installs no logger or signal handler.
 
+// The layers below `http/` and `import/` keep a few methods that only those use.
+#![cfg_attr(not(all(feature = "http", feature = "import")), allow(dead_code, unused_imports))]
+
 // Imports point one way, down this list.
 #[cfg(test)]
 mod models;
 
+#[cfg(feature = "import")]
 mod import;
 mod local;
 mod recovery;
 mod server;
 
-mod client_port;
+mod embedded;
+#[cfg(feature = "http")]
 mod http;
 mod peer_port;
+
+mod client_port;
 
 mod admin;
 
@@ -53,12 +60,20 @@ mod throttle;
 
 pub use config::{Config, ConfigError, ServerId};
 pub use error::ServerError;
+#[cfg(feature = "import")]
 pub use import::{ImportError, ImportStep, Imported, import};
 pub use local::{ClientLink, LocalCluster, LocalClusterBuilder};
-pub use paddock_platform::{ClientAuth, Tls, TlsError};
+/// The client that [`Server::client`] and [`LocalCluster::client`] give.
+pub use paddock_client as client;
+/// What a test can swap, with [`Config::platform`].
+pub use paddock_platform as platform;
+pub use paddock_platform::TlsError;
+#[cfg(feature = "tls")]
+pub use paddock_platform::{ClientAuth, Tls};
 pub use paddock_proto::admin::{
     ClusterStatus, MemberStatus, Order, Problem, Refusal, Role, Status,
 };
+pub use paddock_proto::{ClusterId, SessionId, Zxid};
 pub use recovery::{NewCluster, Restored, Survivor, inspect_backup, recover, restore};
 pub use server::Server;
 pub use storage::StorageError;

@@ -4,7 +4,7 @@ use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 
-use paddock_platform::Listener;
+use paddock_platform::{Listener, is_memory_address};
 
 use crate::{Config, ConfigError, ServerError};
 
@@ -15,7 +15,7 @@ const PEERS: &str = "other members";
 
 #[derive(Clone)]
 pub struct Listeners {
-    pub clients: Arc<dyn Listener>,
+    pub clients: Option<Arc<dyn Listener>>,
     /// A second client port without TLS, which only a member with TLS on the first can have.
     pub plain_clients: Option<Arc<dyn Listener>>,
     /// The port for other members. A single server has none.
@@ -24,14 +24,12 @@ pub struct Listeners {
 }
 
 impl Listeners {
-    pub async fn bind(config: &Config) -> Result<Self, ServerError> {
-        let bind_if_set = async |whom, address: Option<String>| match address {
-            Some(address) => bind(config, whom, &address).await.map(Some),
-            None => Ok(None),
-        };
+    pub async fn bind(config: Config) -> Result<Self, ServerError> {
+        let config = &config;
+        let bind_if_set = |whom, address| bind(config, whom, address);
         check_exposure(config).await?;
         Ok(Self {
-            clients: bind(config, CLIENTS, &config.client_address).await?,
+            clients: bind_if_set(CLIENTS, config.client_address.clone()).await?,
             plain_clients: bind_if_set(CLIENTS, config.plain_client_address.clone()).await?,
             peers: bind_if_set(PEERS, config.peer_address()).await?,
             http: bind_if_set(HTTP, config.http_address.clone()).await?,
@@ -39,21 +37,22 @@ impl Listeners {
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Arc<dyn Listener>> {
-        [&self.plain_clients, &self.peers, &self.http].into_iter().flatten().chain([&self.clients])
+        [&self.clients, &self.plain_clients, &self.peers, &self.http].into_iter().flatten()
     }
 }
 
 async fn bind(
     config: &Config,
     whom: &'static str,
-    address: &str,
-) -> Result<Arc<dyn Listener>, ServerError> {
+    address: Option<String>,
+) -> Result<Option<Arc<dyn Listener>>, ServerError> {
+    let Some(address) = address.as_deref() else { return Ok(None) };
     let network = &config.platform.network;
     let listener = network.bind(address).await.map_err(cannot_listen(whom, address))?;
-    if !listener.address().ip().is_loopback() {
+    if !listener.address().ip().is_loopback() && !is_memory_address(address) {
         tracing::info!("listening for {whom} on {}", listener.address());
     }
-    Ok(listener)
+    Ok(Some(listener))
 }
 
 /// Refuses a port for other members that other hosts can reach, if members would prove who they are

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use paddock_client::{Client, CreateMode, Error};
-use paddock_server::Server;
+use paddock_server::{Server, ServerError};
 use tokio::net::TcpStream;
 
 use crate::support::machine::{Fsyncs, Machine, start_on_machines};
@@ -42,6 +42,7 @@ async fn a_leader_with_a_full_disk_says_so_and_the_others_carry_on() -> Result<(
     let error = soon(cluster.server(leader)?.failed()).await;
     assert_contains(&error, "paddock/log/log-");
     assert_contains(&error, "no storage space");
+    assert!(error.is_disk_full(), "{error:?}");
     create_large().await?;
 
     machines.of(leader).set_capacity(&leaders_dir, u64::MAX);
@@ -65,7 +66,8 @@ async fn a_failed_fsync_acknowledges_nothing_and_stops_the_server_with_the_cause
     let error = soon(server.failed()).await;
     assert_contains(&error, FIRST_SEGMENT);
     assert_contains(&error, "the disk is broken");
-    until(async || TcpStream::connect(server.connect_string()).await.is_err()).await;
+    assert!(matches!(error, ServerError::Storage(_)) && !error.is_disk_full(), "{error:?}");
+    assert!(TcpStream::connect(server.connect_string()).await.is_err());
     server.shutdown().await;
     Ok(())
 }

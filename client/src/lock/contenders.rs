@@ -10,7 +10,7 @@ use paddock_proto::lock_names::{
 use paddock_proto::lock_queue::LockQueue;
 use paddock_proto::path;
 use paddock_proto::request::{ANY_VERSION, Owned, Versioned, Write};
-use paddock_proto::wait_graph::{SUSPICIOUS_WAIT_MS, SessionGraph, SuspectedWait};
+use paddock_proto::wait_graph::{SessionGraph, SuspectedWait};
 use paddock_proto::{ErrorCode, SessionId, Stat, Zxid};
 
 use crate::error::unless;
@@ -103,11 +103,8 @@ pub fn suspected_deadlocks(
     for (path, queue) in locks {
         for contender in queue.iter().filter(|it| it.kind.is_some_and(LockKind::raises_suspicion)) {
             let waited = now.duration_since(contender.since).unwrap_or_default();
-            if contender.holds {
-                graph.add_holder(path.as_str(), contender.session, contender);
-            } else if waited >= Duration::from_millis(SUSPICIOUS_WAIT_MS) {
-                graph.add_waiter(path.as_str(), contender.session, contender);
-            }
+            let waited_ms = (!contender.holds).then_some(waited.as_millis() as u64);
+            graph.add(path.as_str(), contender.session, contender, waited_ms);
         }
     }
     graph.suspected_deadlocks()

@@ -10,7 +10,7 @@ use crate::session::LossReason;
 pub enum LockError {
     /// The lock was held, and then lost. Another holder may have begun since.
     #[error("the lock was lost: {0}")]
-    Lost(LossReason),
+    Lost(#[source] LossReason),
     /// The session ended while this contender waited. After an expiry, ask for the lock again to
     /// queue in the new session.
     #[error("the session ended while waiting for the lock")]

@@ -2,7 +2,7 @@
 
 use paddock_proto::path::Contender;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
-use sha1::{Digest, Sha1};
+use sha1_smol::Sha1;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'@');
 
@@ -26,7 +26,7 @@ pub fn lock_name(key: impl AsRef<[u8]>) -> String {
     let key = key.as_ref();
     let mut name = percent_encode(key, ESCAPED).to_string();
     if name.len() > MAX_PLAIN_BYTES {
-        name = format!("{}~{:x}", &name[..MAX_PLAIN_BYTES], Sha1::digest(key));
+        name = format!("{}~{}", &name[..MAX_PLAIN_BYTES], Sha1::from(key).digest());
     }
     if matches!(&*name, "" | "." | "..") || Contender::parse(name.as_bytes()).is_some() {
         name.push('%');

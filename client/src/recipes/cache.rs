@@ -5,12 +5,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
+use std::mem;
 use std::sync::Arc;
 
 use futures_util::StreamExt;
 use futures_util::future::try_join_all;
 use paddock_platform::planted_bug;
 use paddock_proto::{Stat, path};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -23,6 +25,50 @@ use crate::watch::{PersistentWatch, SESSION_ENDED};
 
 /// The cached znodes, by path.
 type Nodes = BTreeMap<String, Arc<CachedNode>>;
+
+#[derive(Debug, Default)]
+struct Contents {
+    nodes: Nodes,
+    /// What [`SubtreeCache::changes`] last reported of each znode that differs from that now. A
+    /// znode that came and went has no entry, so this is bounded even if nobody asks.
+    reported: Mutex<BTreeMap<String, Option<Arc<CachedNode>>>>,
+}
+
+impl Contents {
+    /// Returns whether anything has changed.
+    fn replace(&mut self, path: &str, new: Option<Arc<CachedNode>>) -> bool {
+        if self.nodes.get(path) == new.as_ref() {
+            return false;
+        }
+        let old = match new.clone() {
+            Some(new) => self.nodes.insert(path.into(), new),
+            None => self.nodes.remove(path),
+        };
+        let reported = self.reported.get_mut();
+        if *reported.entry(path.into()).or_insert(old) == new {
+            reported.remove(path);
+        }
+        true
+    }
+
+    fn take_changes(&self) -> Vec<CacheChange> {
+        let reported = mem::take(&mut *self.reported.lock());
+        let change = |(path, old)| CacheChange { new: self.nodes.get(&path).cloned(), old, path };
+        reported.into_iter().map(change).collect()
+    }
+}
+
+/// How one znode in a [`SubtreeCache`] has changed. A parent's stat changes with its children.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CacheChange {
+    /// The znode's path.
+    pub path: String,
+    /// The znode as it was, or `None` if it has been created.
+    pub old: Option<Arc<CachedNode>>,
+    /// The znode as it is, or `None` if it has been deleted.
+    pub new: Option<Arc<CachedNode>>,
+}
 
 /// One znode in a [`SubtreeCache`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,7 +102,7 @@ pub struct CachedNode {
 #[derive(Debug)]
 #[must_use = "dropping a cache stops it"]
 pub struct SubtreeCache {
-    nodes: watch::Receiver<Nodes>,
+    contents: watch::Receiver<Contents>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -69,29 +115,30 @@ impl Client {
     /// # Cancel safety
     /// This call only reads, so dropping it has no effect.
     pub async fn cache(&self, root: &str) -> Result<SubtreeCache, Error> {
-        let (sender, mut nodes) = watch::channel(Nodes::new());
-        let mut updater = Updater { client: self.local_reads(), root: root.into(), nodes: sender };
+        let (sender, mut contents) = watch::channel(Contents::default());
+        let mut updater =
+            Updater { client: self.local_reads(), root: root.into(), contents: sender };
         let watch = updater.watch_and_reload().await?;
-        nodes.mark_unchanged();
+        contents.borrow_and_update().reported.lock().clear();
 
         // Only the first reading has a caller whose deadline matters.
         updater.client.deadline = FOREVER;
         let task = AbortOnDropHandle::new(self.spawn(updater.run(watch)));
-        Ok(SubtreeCache { nodes, _task: task })
+        Ok(SubtreeCache { contents, _task: task })
     }
 }
 
 impl SubtreeCache {
     /// Returns the znode at `path`, if the cache has it.
     pub fn get(&self, path: &str) -> Option<Arc<CachedNode>> {
-        self.nodes.borrow().get(path).cloned()
+        self.contents.borrow().nodes.get(path).cloned()
     }
 
     /// Returns a znode's children, by name.
     pub fn children(&self, parent: &str) -> BTreeMap<String, Arc<CachedNode>> {
         let prefix = path::join(parent, "");
         let mut children = BTreeMap::new();
-        for (path, node) in self.nodes.borrow().range(prefix.clone()..) {
+        for (path, node) in self.contents.borrow().nodes.range(prefix.clone()..) {
             let Some(relative) = path.strip_prefix(&prefix) else { break };
             if !relative.is_empty() && !relative.contains('/') {
                 children.insert(relative.into(), node.clone());
@@ -102,7 +149,7 @@ impl SubtreeCache {
 
     /// Returns all the cached znodes, by path.
     pub fn snapshot(&self) -> BTreeMap<String, Arc<CachedNode>> {
-        self.nodes.borrow().clone()
+        self.contents.borrow().nodes.clone()
     }
 
     /// Waits until the cache has changed since this method last returned, or since the first
@@ -114,7 +161,28 @@ impl SubtreeCache {
     /// # Cancel safety
     /// Dropping this future misses no change.
     pub async fn changed(&mut self) -> Result<(), Error> {
-        self.nodes.changed().await.map_err(|_| SESSION_ENDED)
+        self.contents.changed().await.map_err(|_| SESSION_ENDED)
+    }
+
+    /// Waits until the cache differs from what it was when this method last returned, or at the
+    /// first reading. Returns the differences, in the order of their paths.
+    ///
+    /// Several changes to one znode can come as one, and a znode that came and went may not come at
+    /// all. Applying the changes in turn to the first reading always gives the cache's contents.
+    ///
+    /// # Errors
+    /// [`Error::SessionEnded`] once the client has been closed.
+    ///
+    /// # Cancel safety
+    /// Dropping this future misses no change.
+    pub async fn changes(&mut self) -> Result<Vec<CacheChange>, Error> {
+        loop {
+            let changes = self.contents.borrow_and_update().take_changes();
+            if !changes.is_empty() {
+                return Ok(changes);
+            }
+            self.changed().await?;
+        }
     }
 }
 
@@ -122,7 +190,7 @@ impl SubtreeCache {
 struct Updater {
     client: Client,
     root: String,
-    nodes: watch::Sender<Nodes>,
+    contents: watch::Sender<Contents>,
 }
 
 impl Updater {
@@ -181,11 +249,13 @@ impl Updater {
             fresh.insert(path, Arc::new(CachedNode { data, stat }));
         };
         self.client.walk(&self.root, visit).await?;
-        self.nodes.send_if_modified(|nodes| {
-            let is_changed = *nodes != fresh;
-            *nodes = fresh;
-            is_changed
-        });
+        let gone = Vec::from_iter(
+            self.contents.borrow().nodes.keys().filter(|path| !fresh.contains_key(*path)).cloned(),
+        );
+        let gone = gone.iter().map(|path| (path.as_str(), None));
+        self.replace(
+            gone.chain(fresh.iter().map(|(path, node)| (path.as_str(), Some(node.clone())))),
+        );
         Ok(())
     }
 
@@ -193,17 +263,19 @@ impl Updater {
     async fn refresh(&self, paths: BTreeSet<&str>) -> Result<(), Error> {
         let reads: Vec<_> = paths.iter().map(|path| self.client.get_if_visible(path)).collect();
         let results = try_join_all(reads).await?;
-        self.nodes.send_if_modified(|nodes| {
+        let cached = |(data, stat)| Arc::new(CachedNode { data, stat });
+        self.replace(paths.into_iter().zip(results.into_iter().map(|read| read.map(cached))));
+        Ok(())
+    }
+
+    /// Replaces or removes znodes, all in one step.
+    fn replace<'a>(&self, nodes: impl Iterator<Item = (&'a str, Option<Arc<CachedNode>>)>) {
+        self.contents.send_if_modified(|contents| {
             let mut is_changed = false;
-            for (path, result) in paths.into_iter().zip(results) {
-                let new = result.map(|(data, stat)| Arc::new(CachedNode { data, stat }));
-                is_changed |= nodes.remove(path) != new;
-                if let Some(new) = new {
-                    nodes.insert(path.to_owned(), new);
-                }
+            for (path, node) in nodes {
+                is_changed |= contents.replace(path, node);
             }
             is_changed
         });
-        Ok(())
     }
 }

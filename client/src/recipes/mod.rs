@@ -12,7 +12,7 @@ mod retry;
 mod work_queue;
 
 pub use barrier::Barrier;
-pub use cache::{CachedNode, SubtreeCache};
+pub use cache::{CacheChange, CachedNode, SubtreeCache};
 pub use counter::Counter;
 pub use election::Election;
 pub use group::{Group, Member, Membership};

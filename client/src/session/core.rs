@@ -74,7 +74,7 @@ pub enum Received {
 /// What callers do.
 impl Core {
     pub fn subscribe(&self) -> SessionEvents {
-        SessionEvents(self.events.as_ref().map(broadcast::Sender::subscribe))
+        SessionEvents::new(self.events.as_ref().map(broadcast::Sender::subscribe))
     }
 
     /// Fails if the client is closing, or if the session that the caller is `pinned_to` has

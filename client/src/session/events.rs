@@ -1,7 +1,11 @@
 //! What a session reports to its user: changes to the connection, and changes to watched znodes.
 
+use std::fmt;
 use std::net::SocketAddr;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
+use futures_util::{Stream, StreamExt, stream};
 use paddock_proto::{ClusterId, SessionId};
 use tokio::sync::broadcast::{self, error::RecvError};
 
@@ -42,27 +46,49 @@ pub enum SessionEvent {
     Missed(u64),
 }
 
-/// A client's [`SessionEvent`]s, in order. Get them from [`Client::events`](crate::Client::events).
-#[derive(Debug)]
-pub struct SessionEvents(pub(super) Option<broadcast::Receiver<SessionEvent>>);
+/// A [`Stream`] of a client's [`SessionEvent`]s, in order. Get one from
+/// [`Client::events`](crate::Client::events). It ends when the client is closed.
+pub struct SessionEvents(Pin<Box<dyn Stream<Item = SessionEvent> + Send + Sync>>);
 
 impl SessionEvents {
+    /// A client that is closed already has no receiver to give.
+    pub(super) fn new(receiver: Option<broadcast::Receiver<SessionEvent>>) -> Self {
+        let events = stream::unfold(receiver, |mut receiver| async move {
+            let event = match receiver.as_mut()?.recv().await {
+                Ok(event) => event,
+                Err(RecvError::Lagged(count)) => SessionEvent::Missed(count),
+                Err(RecvError::Closed) => return None,
+            };
+            Some((event, receiver))
+        });
+        Self(Box::pin(events.fuse()))
+    }
+
     /// Waits for the next event. Returns `None` once the client is closed.
     ///
     /// # Cancel safety
     /// Dropping this future loses no event.
     pub async fn recv(&mut self) -> Option<SessionEvent> {
-        match self.0.as_mut()?.recv().await {
-            Ok(event) => Some(event),
-            Err(RecvError::Lagged(count)) => Some(SessionEvent::Missed(count)),
-            Err(RecvError::Closed) => None,
-        }
+        self.next().await
+    }
+}
+
+impl Stream for SessionEvents {
+    type Item = SessionEvent;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<SessionEvent>> {
+        self.0.poll_next_unpin(cx)
+    }
+}
+
+impl fmt::Debug for SessionEvents {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SessionEvents").finish_non_exhaustive()
     }
 }
 
 /// What happened to a watched znode.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
-#[strum(serialize_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Change {
     /// The znode was created.
     Created,
@@ -72,6 +98,17 @@ pub enum Change {
     DataChanged,
     /// One of the znode's children was created or deleted.
     ChildrenChanged,
+}
+
+impl From<Change> for &'static str {
+    fn from(change: Change) -> Self {
+        match change {
+            Change::Created => "created",
+            Change::Deleted => "deleted",
+            Change::DataChanged => "data-changed",
+            Change::ChildrenChanged => "children-changed",
+        }
+    }
 }
 
 /// A change that a watch saw.

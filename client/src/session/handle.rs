@@ -94,6 +94,18 @@ impl Session {
 
     pub async fn close(&self) -> Result<(), Error> {
         self.begin_close();
+        self.until_closed().await
+    }
+
+    /// Closes the session, but waits for no answer.
+    pub fn abandon(&self) {
+        let mut core = self.lock_and_read_clock();
+        core.begin_close();
+        core.close_deadline = Some(core.now());
+        core.claims.alarm.moved.notify_one();
+    }
+
+    pub async fn until_closed(&self) -> Result<(), Error> {
         self.closed.wait().await.clone()
     }
 

@@ -21,6 +21,8 @@ pub async fn serve_as_member(config: &Path) -> Result<()> {
         .snapshot_after_bytes(SNAPSHOT_AFTER_BYTES)
         .admin_token(ADMIN_TOKEN)
         .four_letter_words(["*"])
+        .on_callers_runtime()
+        .log_openraft()
         .platform(platform);
     let server = Server::start(config).await?;
     tokio::select! {

@@ -176,6 +176,7 @@ impl Host {
             .client_address(format!("0.0.0.0:{CLIENT_PORT}"))
             .allow_unauthenticated_peers()
             .admin_token(ADMIN_TOKEN)
+            .log_openraft()
             .four_letter_words(["*"]);
         config = self.settings.world.configure(config);
         let peers: Vec<_> = member_ips.iter().map(|ip| SocketAddr::new(*ip, PEER_PORT)).collect();

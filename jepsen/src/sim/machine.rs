@@ -113,6 +113,10 @@ impl Clock for Machine {
         let true_millis = (START_TIME + self.began.elapsed()).as_millis() as i64;
         true_millis + self.state.lock().wall_clock_offset_ms
     }
+
+    fn follows_tokio(&self) -> bool {
+        true
+    }
 }
 
 impl Random for Machine {

@@ -3,15 +3,17 @@
 use std::cell::Cell;
 use std::net::IpAddr;
 use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use paddock_platform::MemoryNetwork;
 use tokio::runtime::Builder;
 use tokio::task::LocalSet;
 use tokio::time::{Instant, timeout};
 
 use super::machine::Machine;
-use super::network::MemoryNetwork;
+use super::network::Interface;
 use super::scheduler::Dispatcher;
 use crate::fabric::Endpoint;
 use crate::panics;
@@ -90,7 +92,7 @@ impl Simulation {
     /// A machine at this address, whose tasks are those of `owner`.
     pub fn machine(&self, owner: Option<Endpoint>, ip: IpAddr, seed: u64) -> Machine {
         Machine::new(
-            self.network.attach(ip),
+            Arc::new(Interface { network: self.network.clone(), ip }),
             self.dispatcher.gate(owner),
             Instant::now() - elapsed(),
             seed,

@@ -32,18 +32,12 @@ macro_rules! planted_bug {
 }
 
 /// A known way to be wrong.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    PartialEq,
-    Eq,
-    strum::Display,
-    strum::EnumString,
-    strum::IntoStaticStr,
-    strum::VariantArray,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(
+    feature = "server",
+    derive(strum::Display, strum::EnumString, strum::IntoStaticStr, strum::VariantArray),
+    strum(serialize_all = "kebab-case")
 )]
-#[strum(serialize_all = "kebab-case")]
 pub enum Bug {
     /// A member acknowledges log entries before it has fsynced them to its WAL.
     AckBeforeSync,

@@ -47,10 +47,9 @@ macro_rules! rare_branch {
 }
 
 /// Something that the code may always do, and otherwise seldom does.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::VariantArray,
-)]
-#[strum(serialize_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(feature = "server", derive(strum::Display, strum::VariantArray))]
+#[cfg_attr(feature = "server", strum(serialize_all = "kebab-case"))]
 pub enum RareBranch {
     /// The leader drops a proposal.
     DropProposal,

@@ -26,10 +26,9 @@ macro_rules! rare_state {
 }
 
 /// A moment that a run must reach to test the code that follows it.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::VariantArray,
-)]
-#[strum(serialize_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(feature = "server", derive(strum::Display, strum::VariantArray))]
+#[cfg_attr(feature = "server", strum(serialize_all = "kebab-case"))]
 pub enum RareState {
     /// The leader has decided that a session expires, and is about to propose that.
     ExpiryProposed,

@@ -20,10 +20,9 @@ macro_rules! small_limit {
 }
 
 /// A size on which only speed depends. All but the first may change while a member runs.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display, strum::VariantArray,
-)]
-#[strum(serialize_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(feature = "server", derive(strum::Display, strum::VariantArray))]
+#[cfg_attr(feature = "server", strum(serialize_all = "kebab-case"))]
 pub enum SmallLimit {
     /// The capacity of every segment of the WAL.
     SegmentBytes,

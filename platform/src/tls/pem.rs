@@ -1,26 +1,12 @@
 //! Reads certificates and private keys from PEM files.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
+use super::TlsError;
 use crate::os::read_text;
-
-/// Why a PEM file cannot be used.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("cannot use {path:?} as {purpose} in PEM form: {cause}")]
-pub struct TlsError {
-    path: PathBuf,
-    purpose: &'static str,
-    cause: String,
-}
-
-impl TlsError {
-    pub(super) fn new(path: &Path, purpose: &'static str, cause: impl ToString) -> Self {
-        Self { path: path.into(), purpose, cause: cause.to_string() }
-    }
-}
 
 /// Reads all the certificates in a file, which must hold at least one.
 pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, TlsError> {

@@ -75,32 +75,30 @@ impl<'a> Decode<'a> for MultiRead<'a> {
     }
 }
 
-/// How far a persistent watch reaches.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::FromRepr)]
-#[repr(i32)]
-pub enum WatchMode {
-    /// The watch covers the node and its list of children.
-    Persistent = 0,
-    /// The watch covers every node at or below the path.
-    Recursive = 1,
-}
+numbered_enums! {
+    /// How far a persistent watch reaches.
+    pub enum WatchMode {
+        /// The watch covers the node and its list of children.
+        Persistent = 0,
+        /// The watch covers every node at or below the path.
+        Recursive = 1,
+    }
 
-/// Which of the watches on a path a request refers to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::FromRepr)]
-#[repr(i32)]
-pub enum WatchType {
-    /// The one-shot watch on the list of children.
-    Children = 1,
-    /// The one-shot watch on the node itself.
-    Data = 2,
-    /// The watches of all the other types.
-    Any = 3,
-    /// The watch that was set with [`WatchMode::Persistent`].
-    Persistent = 4,
-    /// The watch that was set with [`WatchMode::Recursive`].
-    Recursive = 5,
+    /// Which of the watches on a path a request refers to.
+    #[derive(PartialOrd, Ord, Hash)]
+    pub enum WatchType {
+        /// The one-shot watch on the list of children.
+        Children = 1,
+        /// The one-shot watch on the node itself.
+        Data = 2,
+        /// The watches of all the other types.
+        Any = 3,
+        /// The watch that was set with [`WatchMode::Persistent`].
+        Persistent = 4,
+        /// The watch that was set with [`WatchMode::Recursive`].
+        Recursive = 5,
+    }
 }
-numbered_enums!(WatchMode, WatchType);
 
 records! {
     /// A node to read.

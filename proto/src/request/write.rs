@@ -78,6 +78,9 @@ operations! {
         /// taken, and sets a turn watch on the mark. The reply is as for [`Write::Contend`]. If no
         /// job is free, the error is that there is no node.
         TakeJob(TakeJob<'a>) = TAKE_JOB,
+        /// Extension, since version 2: creates a node with a time to live, and its missing parents
+        /// as persistent nodes. The reply is its path and stat.
+        CreateTtlWithParents(CreateTtl<'a>) = CREATE_TTL_WITH_PARENTS,
     }
 }
 

@@ -11,12 +11,14 @@
 
 mod address_limit;
 
+use std::future::ready;
 use std::io;
+use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use paddock_platform::{Acceptor, Listener, Stream, Tasks};
+use paddock_platform::{Acceptor, Listener, Stream};
 use paddock_proto::admin::GREETING;
 use tokio::io::AsyncWriteExt;
 use tokio::time::timeout;
@@ -24,6 +26,7 @@ use tokio::time::timeout;
 use crate::Config;
 use crate::accept::{Newcomer, PortLimits, accept_all};
 use crate::admin::{Operators, Words};
+use crate::raft::Scope;
 use crate::service::{Attached, Driver, Ending, Handshakes, Socket};
 use crate::throttle::{Meter, POLL_WORK, SLICE};
 use address_limit::AddressLimit;
@@ -46,6 +49,7 @@ pub struct ClientPort {
     driver: Driver,
     operators: Operators,
     words: Words,
+    scope: Scope,
 }
 
 /// What a connection turns out to be for.
@@ -63,6 +67,7 @@ impl ClientPort {
         driver: Driver,
         operators: Operators,
         words: Words,
+        scope: Scope,
     ) -> Self {
         Self {
             max_connections: config.max_connections,
@@ -71,21 +76,25 @@ impl ClientPort {
             driver,
             operators,
             words,
+            scope,
         }
     }
 
     /// Serves a listener's connections for as long as the member lives.
-    pub async fn serve(
-        self: Arc<Self>,
-        listener: Arc<dyn Listener>,
-        tls: Option<Acceptor>,
-        tasks: Tasks,
-    ) {
+    pub async fn serve(self: Arc<Self>, listener: Arc<dyn Listener>, tls: Option<Acceptor>) {
         // Clients may use none of the reserve of file descriptors, which is for the log and the
         // peers.
         let limits = PortLimits { connections: self.max_connections, leaves_percent: 100 };
         let serve = |stream, newcomer| self.clone().serve_connection(stream, newcomer, tls.clone());
-        accept_all(&*listener, limits, &tasks, serve).await;
+        accept_all(&*listener, limits, &self.scope.tasks, serve).await;
+    }
+
+    /// Serves the client of an embedded member, which is this one or has proved itself to this one.
+    /// The port's limits and its TLS are for strangers, so they do not apply.
+    pub async fn serve_embedded(self: Arc<Self>, stream: Stream) {
+        let peer = stream.peer;
+        let mut opened = Box::pin(self.open(ready(Ok(Socket::embedded(stream))), 0)).await;
+        self.serve_opened(peer, &mut opened).await;
     }
 
     /// This future is most of what an idle connection costs. So the parts that a session needs only
@@ -100,41 +109,41 @@ impl ClientPort {
         let Some(_counted) = self.address_limit.count(peer.ip()) else {
             return tracing::warn!("refused {peer}: its address has `maxClientCnxns` connections");
         };
-        let mut opened = Box::pin(self.open(stream, tls)).await;
+        let work = if tls.is_some() { TLS_STEP_WORK } else { 0 };
+        let mut opened = Box::pin(self.open(accept_tls(stream, tls), work)).await;
         drop(newcomer);
+        self.serve_opened(peer, &mut opened).await;
+    }
 
-        // The arms borrow the socket, because moving it out would give this future space for two.
+    /// It borrows the socket, because moving it would give the connection's future space for two.
+    async fn serve_opened(&self, peer: SocketAddr, opened: &mut Result<(Purpose, Socket), Ending>) {
         let served = match opened {
-            Ok((Purpose::Session(ref attached), ref mut socket)) => {
+            Ok((Purpose::Session(attached), socket)) => {
                 let served = self.driver.run(attached, socket).await;
                 self.driver.throttle.admit(CLOSE_WORK).await;
                 served
             }
-            Ok((Purpose::Operator, ref mut socket)) => {
-                Box::pin(self.operators.serve(socket)).await.map_err(Ending::Io)
+            Ok((Purpose::Operator, socket)) => {
+                Box::pin(self.scope.enter(self.operators.serve(socket))).await.map_err(Ending::Io)
             }
             Ok((Purpose::Done, _)) => Ok(()),
-            Err(ending) => Err(ending),
+            Err(ending) => return log_ending(peer, ending),
         };
-        match served {
-            Ok(()) => {}
-            Err(ending) if ending.deserves_warning() => {
-                tracing::warn!("closed the connection from {peer}: {ending}");
-            }
-            Err(ending) => tracing::debug!("the connection from {peer} has ended: {ending}"),
+        if let Err(ending) = served {
+            log_ending(peer, &ending);
         }
     }
 
+    /// Each step of `accepting` may take `work`.
     async fn open(
         &self,
-        stream: Stream,
-        tls: Option<Acceptor>,
+        accepting: impl Future<Output = Result<Socket, Ending>>,
+        work: usize,
     ) -> Result<(Purpose, Socket), Ending> {
         let opening = async {
             // Thousands of clients come at once when another member fails.
             let mut meter = Meter::new(&self.driver.throttle);
-            let work = if tls.is_some() { TLS_STEP_WORK } else { 0 };
-            let mut socket = meter.pace(work, pin!(accept_tls(stream, tls))).await?;
+            let mut socket = meter.pace(work, pin!(accepting)).await?;
             let purpose = self.route(&mut socket, &mut meter).await?;
             Ok((purpose, socket))
         };
@@ -155,6 +164,14 @@ impl ClientPort {
         }
         let attached = meter.pace(POLL_WORK, pin!(self.handshakes.perform(socket))).await?;
         Ok(attached.map_or(Purpose::Done, Purpose::Session))
+    }
+}
+
+fn log_ending(peer: SocketAddr, ending: &Ending) {
+    if ending.deserves_warning() {
+        tracing::warn!("closed the connection from {peer}: {ending}");
+    } else {
+        tracing::debug!("the connection from {peer} has ended: {ending}");
     }
 }
 

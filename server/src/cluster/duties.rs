@@ -4,8 +4,6 @@ use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 
-use paddock_platform::Tasks;
-
 use super::bootstrap::Bootstrap;
 use super::checkpoints::Checkpoints;
 use super::closes::Closes;
@@ -23,6 +21,7 @@ use crate::raft::{
     ApplyListener, Elections, FailOver, Forwarder, Handshake, Inbound, Peers, Prober, RaftNode,
     Scope, Store,
 };
+use crate::storage::DataDir;
 use crate::{Config, ServerError};
 
 /// The parts that the layers above are built from. Nothing but their construction holds all of
@@ -46,11 +45,11 @@ impl Parts {
         config: &Config,
         store: &Store,
         listener: Box<dyn ApplyListener>,
-        tasks: Tasks,
+        scope: Scope,
     ) -> Result<Self, ServerError> {
         let Store { files, log, snapshots, replicated, .. } = store;
         let clock = &config.platform.clock;
-        let scope = Scope { tasks, random: config.platform.random.clone() };
+        let stopped = |error| ServerError::stopped(&files.dir, error);
         let handshake = Arc::new(Handshake::new(config, store).await?);
         let peers = Arc::new(Peers::new(handshake.clone(), files.clone(), log.timing.clone()));
         let session_tracker = Arc::default();
@@ -60,14 +59,14 @@ impl Parts {
             clock: clock.clone(),
         });
         let node = RaftNode::start(store, peers.clone(), listener, sender, clock.clone(), &scope);
-        let node = Arc::new(node.await.map_err(ServerError::failed)?);
+        let node = Arc::new(node.await.map_err(stopped)?);
 
-        let stored = node.stored_membership().await.map_err(ServerError::failed)?;
+        let stored = node.stored_membership().await.map_err(stopped)?;
         peers.addresses.learn_membership(&stored.members);
         check_stored_voters(config, &stored, &peers.addresses)?;
         // The only voter has nobody to wait for.
         if stored.voters() == [node.id()].into() {
-            node.campaign().await.map_err(ServerError::failed)?;
+            node.campaign().await.map_err(stopped)?;
         }
 
         Ok(Self {
@@ -118,7 +117,7 @@ impl Parts {
 /// Everything that a member does without being asked.
 pub struct Duties {
     node: Arc<RaftNode>,
-    peers: Arc<Peers>,
+    dir: Arc<DataDir>,
     rollback_check: RollbackCheck,
     forwarder: Forwarder,
     prober: Prober,
@@ -138,7 +137,7 @@ impl Duties {
         let Parts { node, handshake, peers, initialisation, .. } = parts;
         Self {
             node: node.clone(),
-            peers: peers.clone(),
+            dir: files.dir.clone(),
             rollback_check: RollbackCheck {
                 node: node.clone(),
                 peers: peers.clone(),
@@ -208,7 +207,7 @@ impl Duties {
     }
 
     /// Runs the duties until one of them fails, and returns the failure. The member must then stop.
-    pub async fn run(self) -> io::Error {
+    pub async fn run(self) -> ServerError {
         // The forwarder has a task of its own, because it wakes for every batch.
         let forwarding = self.scope.spawn(self.forwarder.run());
         let forwarding = async { Ok::<Infallible, io::Error>(forwarding.await?) };
@@ -216,7 +215,7 @@ impl Duties {
             tokio::try_join!(
                 biased;
                 self.node.until_stopped(),
-                self.peers.files.until_disk_fails(),
+                until_fatal_error(&self.dir),
                 self.rollback_check.run(),
                 forwarding,
                 self.elections.run(),
@@ -230,6 +229,10 @@ impl Duties {
             )
         };
         let Err(error) = self.scope.enter(all).await;
-        error
+        ServerError::stopped(&self.dir, error)
     }
+}
+
+async fn until_fatal_error(dir: &DataDir) -> io::Result<Infallible> {
+    Err(dir.fatal_error.wait().await.clone().into())
 }

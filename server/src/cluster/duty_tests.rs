@@ -12,7 +12,9 @@ use tokio::task::unconstrained;
 use super::tick::Ticker;
 use super::{Duties, Parts};
 use crate::Config;
-use crate::raft::{Leadership, MemberInfo, MembershipChange, NoListener, RaftNode, Store, Workers};
+use crate::raft::{
+    Leadership, MemberInfo, MembershipChange, NoListener, RaftNode, Scope, Store, Workers,
+};
 use crate::state::Command;
 use crate::storage::MemberId;
 
@@ -31,7 +33,10 @@ impl Leader {
         let dir = TempDir::new().unwrap();
         let config = Config::new(dir.path()).snapshot_after_bytes(64 << 10);
         let store = Store::open(&config, &Workers::start(&config).unwrap()).await.unwrap();
-        let parts = Parts::start(&config, &store, Box::new(NoListener), config.platform.tasks());
+        let tasks = config.platform.tasks();
+        let scope =
+            Scope { tasks, random: config.platform.random.clone(), log: Default::default() };
+        let parts = Parts::start(&config, &store, Box::new(NoListener), scope);
         let parts = parts.await.unwrap();
         let node = parts.node.clone();
         node.bootstrap([(node.id(), MemberInfo::default())].into()).await.unwrap();

@@ -7,12 +7,15 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use paddock_platform::{ClientAuth, HostPort, Platform, Tls};
+use paddock_platform::{ClientAuth, HostPort, Platform, Tls, new_memory_address};
 
 use crate::state::ClusterVersion;
 
 /// A server's number: the `N` of its `server.N` line, and what its `myid` file holds.
 pub type ServerId = u64;
+
+/// The data directory of a member in memory, which has a disk to itself.
+pub(super) const MEMORY_DATA_DIR: &str = "/in-memory";
 
 /// Text that must not reach a log. Its debug form hides it.
 #[derive(Clone, PartialEq, Eq)]
@@ -26,8 +29,8 @@ impl fmt::Debug for Secret {
 
 /// The settings of one member.
 ///
-/// Start from [`Config::new`] or [`Config::from_file`], and change settings with the builder
-/// methods. The builder methods accept any value, and a bad one is refused when the server starts.
+/// Start from [`Config::new`], [`Config::in_memory`] or [`Config::from_file`], and change settings
+/// with the builder methods. Those accept any value, and a bad one is refused when the server starts.
 ///
 /// ```
 /// let config = paddock_server::Config::new("/var/lib/paddock")
@@ -46,7 +49,7 @@ pub struct Config {
     /// The directory for the WAL, if that is not `data_dir`.
     pub(crate) log_dir: Option<PathBuf>,
     /// The main client port, which has TLS if `client_tls` is set.
-    pub(crate) client_address: String,
+    pub(crate) client_address: Option<String>,
     /// The peer address of every listed server, observers included. A single server may list none.
     pub(crate) members: BTreeMap<ServerId, String>,
     /// The listed servers that never get a vote.
@@ -66,8 +69,11 @@ pub struct Config {
     pub(crate) max_watches: usize,
     pub(crate) max_watches_per_connection: usize,
     pub(crate) max_buffered_bytes: usize,
-    /// How many threads the runtime should have. The library only checks and prints this.
+    /// How many worker threads the member starts, if not half as many as there are cores.
     pub(crate) worker_threads: Option<usize>,
+    pub(crate) is_on_callers_runtime: bool,
+    pub(crate) logs_openraft: bool,
+    pub(crate) is_in_memory: bool,
     pub(crate) http_address: Option<String>,
     /// Further host names under which the dashboard answers.
     pub(crate) http_hosts: BTreeSet<String>,
@@ -99,7 +105,7 @@ impl Config {
             id: 1,
             data_dir: data_dir.into(),
             log_dir: None,
-            client_address: "127.0.0.1:2181".into(),
+            client_address: Some("127.0.0.1:2181".into()),
             members: BTreeMap::new(),
             observers: BTreeSet::new(),
             listens_on_all_ips: false,
@@ -115,6 +121,9 @@ impl Config {
             max_watches_per_connection: 2_000_000,
             max_buffered_bytes: 1 << 30,
             worker_threads: None,
+            is_on_callers_runtime: false,
+            logs_openraft: false,
+            is_in_memory: false,
             http_address: None,
             http_hosts: BTreeSet::new(),
             client_tls: None,
@@ -127,6 +136,17 @@ impl Config {
             super_subject: None,
             platform: Platform::default(),
         }
+    }
+
+    /// Makes the configuration of a single server that opens no file and no socket.
+    ///
+    /// The server runs on the runtime that starts it, and keeps that runtime's time, so a test can
+    /// pause the clock. Its connect string works anywhere in this process, and nowhere else. Its
+    /// data lasts as long as the server, this configuration or a clone of that does.
+    pub fn in_memory() -> Self {
+        Self { is_in_memory: true, ..Self::new(MEMORY_DATA_DIR) }
+            .client_address(new_memory_address().to_string())
+            .platform(Platform::in_memory())
     }
 
     /// Sets which of the cluster's servers this one is.
@@ -149,7 +169,13 @@ impl Config {
     ///
     /// This becomes the member's only client port, even if a `zoo.cfg` gave it two.
     pub fn client_address(self, address: impl Into<String>) -> Self {
-        Self { client_address: address.into(), plain_client_address: None, ..self }
+        Self { client_address: Some(address.into()), plain_client_address: None, ..self }
+    }
+
+    /// Gives the member no client port, so that only [`Server::client`](crate::Server::client)
+    /// reaches it.
+    pub fn without_client_port(self) -> Self {
+        Self { client_address: None, plain_client_address: None, ..self }
     }
 
     /// Lists a server of the cluster, with the `host:port` on which it listens for other members.
@@ -221,22 +247,29 @@ impl Config {
         Self { max_buffered_bytes, ..self }
     }
 
-    /// Sets how many worker threads the member's tokio runtime should have, from 1 to
-    /// [`Config::MAX_WORKER_THREADS`].
-    ///
-    /// The library builds no runtime, so this takes effect only in a program that builds its own
-    /// from [`Config::requested_worker_threads`], as `paddock serve` does.
+    /// Sets how many worker threads the member starts, from 1 to [`Config::MAX_WORKER_THREADS`].
+    /// The default is half the cores.
     pub fn worker_threads(self, threads: usize) -> Self {
         Self { worker_threads: Some(threads), ..self }
     }
 
-    /// The number of threads that [`Config::worker_threads`] or the key `workerThreads` asks for.
-    pub fn requested_worker_threads(&self) -> Option<usize> {
-        self.worker_threads
+    /// Runs the member on the tokio runtime that starts it, instead of on worker threads of its own.
+    ///
+    /// Whatever blocks that runtime for half a second then stalls the member, and can cost the
+    /// cluster its leader.
+    pub fn on_callers_runtime(self) -> Self {
+        Self { is_on_callers_runtime: true, ..self }
+    }
+
+    /// Lets the events of openraft, the Raft library, reach your `tracing` subscriber. By default
+    /// they are dropped, because it warns many times a second while any member is down.
+    pub fn log_openraft(self) -> Self {
+        Self { logs_openraft: true, ..self }
     }
 
     /// Sets the `host:port` on which the member serves probes, metrics and the dashboard over HTTP.
     /// By default the member has no HTTP port.
+    #[cfg(feature = "http")]
     pub fn http_address(self, address: impl Into<String>) -> Self {
         Self { http_address: Some(address.into()), ..self }
     }
@@ -245,6 +278,7 @@ impl Config {
     ///
     /// The dashboard always answers under an IP address, under `localhost`, and under the host
     /// names in this member's own addresses.
+    #[cfg(feature = "http")]
     pub fn http_host(mut self, name: impl Into<String>) -> Self {
         self.http_hosts.insert(name.into());
         self
@@ -264,6 +298,16 @@ impl Config {
         Self { platform, ..self }
     }
 
+    /// How many worker threads the member starts, or `None` if it runs on its caller's runtime.
+    pub(crate) fn own_worker_threads(&self) -> Option<usize> {
+        if self.is_on_callers_runtime || self.platform.clock.follows_tokio() {
+            return None;
+        }
+        // The I/O threads and the kernel's network work need the other half.
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Some(self.worker_threads.unwrap_or((cores / 2).clamp(1, Self::MAX_WORKER_THREADS)))
+    }
+
     /// The directory under which the WAL is kept.
     pub(crate) fn log_dir(&self) -> &Path {
         self.log_dir.as_ref().unwrap_or(&self.data_dir)
@@ -272,6 +316,11 @@ impl Config {
     /// The listed servers, this one included.
     pub(crate) fn servers(&self) -> BTreeSet<ServerId> {
         self.members.keys().copied().chain([self.id]).collect()
+    }
+
+    /// Whether this is a single server, which can have no other member until it is started again.
+    pub(crate) fn is_single(&self) -> bool {
+        self.peer_address().is_none()
     }
 
     /// The address on which this member listens for other members. A single server has none.

@@ -52,4 +52,17 @@ pub enum ConfigError {
     ClusterSize,
     #[error("workerThreads must be from 1 to {most}, not {0}", most = Config::MAX_WORKER_THREADS)]
     WorkerThreads(usize),
+    #[error(
+        "this asks for an HTTP port, but the program was built without Paddock's feature `http`"
+    )]
+    NoHttp,
+    #[error(
+        "a member in memory stores nothing, so it can have no data directory; use `Config::new`"
+    )]
+    MemoryWithDirectory,
+    #[error(
+        "a member in memory forgets its votes and writes with its process, so it can have no peers \
+         outside that; use `LocalCluster::in_memory`, or give it a directory with `Config::new`"
+    )]
+    MemoryWithPeers,
 }

@@ -1,6 +1,8 @@
 //! The settings that decide who may do what: TLS and credentials.
 
-use paddock_platform::{Acceptor, ClientAuth, Tls};
+#[cfg(feature = "tls")]
+use paddock_platform::Tls;
+use paddock_platform::{Acceptor, ClientAuth};
 
 use super::builder::{Config, Secret};
 use super::error::ConfigError;
@@ -10,6 +12,7 @@ impl Config {
     ///
     /// A client that shows a certificate gets the certificate's subject as its `x509` identity.
     /// With [`ClientAuth::Need`], a client that shows none is not served.
+    #[cfg(feature = "tls")]
     pub fn client_tls(self, tls: Tls, client_auth: ClientAuth) -> Self {
         let requires_certificate = client_auth == ClientAuth::Need;
         Self { client_tls: Some((tls, client_auth)), requires_certificate, ..self }
@@ -18,6 +21,7 @@ impl Config {
     /// Makes members authenticate each other with mutual TLS.
     ///
     /// Each member's certificate must name the host under which the other members list it.
+    #[cfg(feature = "tls")]
     pub fn peer_tls(self, tls: Tls) -> Self {
         Self { peer_tls: Some(tls), ..self }
     }
@@ -55,6 +59,7 @@ impl Config {
         self.peer_address().is_some()
             && self.peer_tls.is_none()
             && !self.allows_unauthenticated_peers
+            && !self.is_in_memory
     }
 
     /// The server's side of TLS for the client port, if that port has TLS.

@@ -1,8 +1,11 @@
 //! The checks that a configuration must pass before a server starts.
 
 use std::ops::RangeInclusive;
+use std::path::Path;
 
-use super::builder::Config;
+use paddock_platform::is_memory_address;
+
+use super::builder::{Config, MEMORY_DATA_DIR};
 use super::error::ConfigError;
 
 /// The allowed values of `max_tree_bytes`. A larger tree could run out of znode ids.
@@ -34,6 +37,12 @@ impl Config {
         if self.admin_token.as_ref().is_some_and(|token| !TOKEN_LENGTHS.contains(&token.0.len())) {
             return Err(ConfigError::WeakToken);
         }
+        if self.http_address.is_some() && !cfg!(feature = "http") {
+            return Err(ConfigError::NoHttp);
+        }
+        if self.is_in_memory {
+            self.check_in_memory()?;
+        }
         self.client_acceptor()?;
         self.peer_acceptor()?;
 
@@ -43,6 +52,16 @@ impl Config {
             || !SESSION_TIMEOUTS_MS.contains(&longest.as_millis())
         {
             return Err(ConfigError::SessionTimeouts(shortest..=longest));
+        }
+        Ok(())
+    }
+
+    fn check_in_memory(&self) -> Result<(), ConfigError> {
+        if self.data_dir != Path::new(MEMORY_DATA_DIR) || self.log_dir.is_some() {
+            return Err(ConfigError::MemoryWithDirectory);
+        }
+        if !self.members.values().all(|address| is_memory_address(address)) {
+            return Err(ConfigError::MemoryWithPeers);
         }
         Ok(())
     }

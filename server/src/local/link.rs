@@ -1,4 +1,4 @@
-//! TCP proxies between one client and a local cluster, with which a test can cut that client off.
+//! Proxies between one client and a local cluster, with which a test can cut that client off.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -12,8 +12,8 @@ use crate::accept::{PortLimits, accept_all};
 
 /// A network path to every member of a [`LocalCluster`](crate::LocalCluster), which a test can cut.
 ///
-/// The link has one TCP proxy for each member, so it works for any client in any process. Dropping
-/// the link closes its connections.
+/// The link has one proxy for each member, so it works for any client that could reach the member.
+/// Dropping the link closes its connections.
 #[derive(Debug)]
 pub struct ClientLink {
     addresses: Vec<String>,

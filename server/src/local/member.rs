@@ -7,15 +7,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::future::BoxFuture;
-use paddock_platform::{Gate, Listener, Network, Stream, Tasks};
+use paddock_platform::{
+    Gate, Listener, Network, Stream, Tasks, is_memory_address, new_memory_address,
+};
 
 use crate::accept::{PortLimits, accept_all};
 use crate::listeners::Listeners;
-use crate::{Config, Server, ServerError};
+use crate::server::WorkerThreads;
+use crate::{Config, ConfigError, Server, ServerError};
 
 /// A member of a local cluster, whether it is running or stopped.
 pub struct LocalMember {
     config: Config,
+    /// The threads that all the members share.
+    threads: WorkerThreads,
     /// The member keeps its ports while it is stopped too, so that no other socket can take them.
     listeners: Listeners,
     /// Every connection between this member and another one passes through this gate.
@@ -29,14 +34,25 @@ pub struct LocalMember {
 
 impl LocalMember {
     /// Binds every member's ports, and tells each member about the others. No server is started.
-    pub async fn bind_all(configs: Vec<Config>) -> Result<Vec<Self>, ServerError> {
+    pub async fn bind_all(
+        configs: Vec<Config>,
+        threads: &WorkerThreads,
+    ) -> Result<Vec<Self>, ServerError> {
         // Peer ports are known only once they are bound, so each member first asks for any free
         // one.
+        let any_port = |config: &Config| {
+            if config.is_in_memory {
+                new_memory_address().to_string()
+            } else {
+                "127.0.0.1:0".into()
+            }
+        };
         let any_ports: BTreeMap<_, _> =
-            configs.iter().map(|config| (config.id, "127.0.0.1:0".into())).collect();
+            configs.iter().map(|config| (config.id, any_port(config))).collect();
         let mut members = Vec::new();
         for config in configs {
-            members.push(Self::bind(Config { members: any_ports.clone(), ..config }).await?);
+            let config = Config { members: any_ports.clone(), ..config };
+            members.push(Self::bind(config, threads.share()).await?);
         }
 
         let mut addresses = BTreeMap::new();
@@ -51,17 +67,22 @@ impl LocalMember {
         for Self { config, gate, .. } in &mut members {
             let inner = config.platform.network.clone();
             config.members = addresses.clone();
-            config.platform.network =
-                Arc::new(GatedNetwork { inner, own: gate.clone(), others: gates.clone() });
+            config.platform.network = Arc::new(GatedNetwork {
+                inner,
+                own: gate.clone(),
+                others: gates.clone(),
+                is_in_memory: config.is_in_memory,
+            });
         }
         Ok(members)
     }
 
-    async fn bind(config: Config) -> Result<Self, ServerError> {
+    async fn bind(config: Config, threads: WorkerThreads) -> Result<Self, ServerError> {
         config.validate()?;
         Ok(Self {
-            listeners: Listeners::bind(&config).await?,
+            listeners: threads.run(Box::pin(Listeners::bind(config.clone()))).await?,
             config,
+            threads,
             gate: Gate::default(),
             is_isolated: AtomicBool::new(false),
             server: None,
@@ -69,9 +90,9 @@ impl LocalMember {
         })
     }
 
-    /// The address of the member's client port.
-    pub fn address(&self) -> SocketAddr {
-        self.listeners.clients.address()
+    /// The address of the member's client port, if it has one.
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.listeners.clients.as_ref().map(|listener| listener.address())
     }
 
     pub fn config(&self) -> &Config {
@@ -86,7 +107,7 @@ impl LocalMember {
     pub async fn start(&mut self) -> Result<(), ServerError> {
         // A stopped group of tasks cannot spawn again, so a new group takes its place.
         std::mem::take(&mut self.rejecting_tasks).stop().await;
-        match Server::start_on(self.listeners.clone(), &self.config).await {
+        match Server::start_on(&self.threads, self.listeners.clone(), &self.config).await {
             Ok(server) => {
                 self.server = Some(server);
                 Ok(())
@@ -153,6 +174,7 @@ struct GatedNetwork {
     own: Gate,
     /// The gate of each member, by the address of its peer port.
     others: BTreeMap<SocketAddr, Gate>,
+    is_in_memory: bool,
 }
 
 impl Network for GatedNetwork {
@@ -162,6 +184,10 @@ impl Network for GatedNetwork {
 
     fn connect(&self, address: SocketAddr) -> BoxFuture<'_, io::Result<Stream>> {
         Box::pin(async move {
+            // An operator may add a member at any address.
+            if self.is_in_memory && !is_memory_address(&address.to_string()) {
+                return Err(io::Error::other(ConfigError::MemoryWithPeers));
+            }
             let mut stream = self.inner.connect(address).await?;
             if let Some(other) = self.others.get(&address) {
                 stream = other.guard(stream);

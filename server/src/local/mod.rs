@@ -3,15 +3,18 @@
 mod link;
 mod member;
 
+use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use futures_util::future::{join_all, try_join_all};
+use paddock_client::Client;
 use paddock_platform::SystemDisk;
 use paddock_proto::SessionId;
 use tempfile::TempDir;
 
+use crate::server::WorkerThreads;
 use crate::storage::{Doing, on_own_thread};
 use crate::{Config, ConfigError, Role, Server, ServerError, ServerId};
 pub use link::ClientLink;
@@ -26,15 +29,16 @@ const SESSION_TIMEOUTS: RangeInclusive<Duration> =
 
 /// A whole cluster inside this process, for tests and for development.
 ///
-/// The members are real servers, with real files and with sockets on loopback. They are numbered
-/// from 1, and a test can stop, kill, restart and isolate them. Dropping the cluster stops them
-/// all.
+/// The members are real servers. [`LocalCluster::start`] gives them files and sockets on loopback,
+/// and [`LocalCluster::in_memory`] neither. They are numbered from 1, and a test can stop, kill,
+/// restart and isolate them. Dropping the cluster stops them all.
 ///
 /// A method that takes a member's number fails with [`ServerError::NoSuchMember`] if there is no
 /// such member, or if the method needs a running member and that one is stopped.
 #[must_use = "dropping a cluster stops it"]
 pub struct LocalCluster {
     members: Vec<LocalMember>,
+    threads: WorkerThreads,
     data_dir: PathBuf,
     /// Removes `data_dir` when the cluster is dropped, if that directory is a temporary one.
     temporary: Option<TempDir>,
@@ -47,6 +51,7 @@ pub struct LocalClusterBuilder {
     observers: usize,
     data_dir: Option<PathBuf>,
     first_port: Option<u16>,
+    is_in_memory: bool,
     configure: Box<dyn Fn(ServerId, Config) -> Config + Send + Sync>,
 }
 
@@ -63,13 +68,19 @@ impl LocalClusterBuilder {
         Self { first_port: Some(port).filter(|port| *port != 0), ..self }
     }
 
+    /// Keeps the members' network and disks in memory, as [`LocalCluster::in_memory`] does. They then
+    /// have no ports to number, and can have no directory.
+    pub fn in_memory(self) -> Self {
+        Self { is_in_memory: true, ..self }
+    }
+
     /// Makes this many of the members observers, which never vote. They have the highest numbers.
     pub fn observers(self, observers: usize) -> Self {
         Self { observers, ..self }
     }
 
     /// Sets a function that is given each member's number and configuration, and returns the
-    /// configuration to use.
+    /// configuration to use. The members share the worker threads that the first one asks for.
     pub fn configure(
         self,
         configure: impl Fn(ServerId, Config) -> Config + Send + Sync + 'static,
@@ -84,10 +95,12 @@ impl LocalClusterBuilder {
     /// for one of the reasons that [`Server::start`] gives.
     pub async fn start(self) -> Result<LocalCluster, ServerError> {
         let ports_end = usize::from(self.first_port.unwrap_or(0)).saturating_add(self.size);
-        if self.size == 0 || ports_end > 1 << u16::BITS {
+        if ports_end > 1 << u16::BITS {
             return Err(ConfigError::ClusterSize.into());
         }
         let (data_dir, temporary) = match &self.data_dir {
+            Some(_) if self.is_in_memory => return Err(ConfigError::MemoryWithDirectory.into()),
+            None if self.is_in_memory => (Config::in_memory().data_dir, None),
             Some(data_dir) => (data_dir.clone(), None),
             None => {
                 let created = on_own_thread(&SystemDisk, || TempDir::with_prefix("paddock-")).await;
@@ -95,10 +108,13 @@ impl LocalClusterBuilder {
                 (dir.path().into(), Some(dir))
             }
         };
-        let configs = (0..self.size as u16).map(|index| self.config_of(index, &data_dir));
-        let members = LocalMember::bind_all(configs.collect()).await?;
-        let mut cluster = LocalCluster { members, data_dir, temporary };
-        match cluster.start_all().await {
+        let configs =
+            Vec::from_iter((0..self.size as u16).map(|index| self.config_of(index, &data_dir)));
+        let first = configs.first().ok_or(ConfigError::ClusterSize)?;
+        first.validate()?;
+        let threads = WorkerThreads::start(first)?;
+        let mut cluster = LocalCluster { members: Vec::new(), threads, data_dir, temporary };
+        match cluster.start_all(configs).await {
             Ok(()) => Ok(cluster),
             Err(error) => {
                 cluster.shutdown().await;
@@ -111,10 +127,12 @@ impl LocalClusterBuilder {
     fn config_of(&self, index: u16, data_dir: &Path) -> Config {
         let id = ServerId::from(index) + 1;
         let port = self.first_port.map_or(0, |first| first + index);
-        let config = Config::new(data_dir.join(id.to_string()))
-            .id(id)
-            .client_address(format!("127.0.0.1:{port}"))
-            .session_timeouts(SESSION_TIMEOUTS);
+        let config = if self.is_in_memory {
+            Config::in_memory()
+        } else {
+            Config::new(data_dir.join(id.to_string())).client_address(format!("127.0.0.1:{port}"))
+        };
+        let config = config.id(id).session_timeouts(SESSION_TIMEOUTS);
         let observers = (1..=self.size as ServerId).rev().take(self.observers).collect();
         (self.configure)(id, Config { observers, ..config })
     }
@@ -125,9 +143,31 @@ impl LocalCluster {
     /// until all are ready. The members allow session timeouts as short as 200 ms.
     ///
     /// # Errors
-    /// Fails if `size` is zero, or if the directory or the sockets cannot be created.
+    /// Fails if `size` is zero, if the directory or the sockets cannot be created, or if tokio's
+    /// clock is paused.
     pub async fn start(size: usize) -> Result<Self, ServerError> {
         Self::builder(size).start().await
+    }
+
+    /// Starts `size` members that open no file and no socket, and waits until all are ready.
+    ///
+    /// They run on the caller's runtime and keep its time, as do their clients. So under
+    /// `#[tokio::test(start_paused = true)]`, waiting for a lease, a TTL or an election takes almost
+    /// no real time. The cluster's connect strings work anywhere in this process, and nowhere else.
+    ///
+    /// # Errors
+    /// Fails if `size` is zero.
+    pub async fn in_memory(size: usize) -> Result<Self, ServerError> {
+        Self::builder(size).in_memory().start().await
+    }
+
+    /// Connects a client that may use any member, with the default settings. For other settings,
+    /// give [`LocalCluster::connect_string`] to a [`Client::builder`].
+    ///
+    /// # Errors
+    /// Fails if no member serves within 10 s.
+    pub async fn client(&self) -> Result<Client, ServerError> {
+        Ok(Client::connect(&self.connect_string()).await?)
     }
 
     /// Returns a builder for a cluster of `size` members, with which the defaults can be changed.
@@ -137,24 +177,23 @@ impl LocalCluster {
             observers: 0,
             data_dir: None,
             first_port: None,
+            is_in_memory: false,
             configure: Box::new(|_, config| config),
         }
     }
 
     /// The connect string for a client. It lists every member, whether it is running or not.
     pub fn connect_string(&self) -> String {
-        let addresses: Vec<_> =
-            self.members.iter().map(|member| member.address().to_string()).collect();
-        addresses.join(",")
+        Vec::from_iter(self.addresses().map(|address| address.to_string())).join(",")
     }
 
-    /// The directory that holds a folder for each member.
+    /// The directory that holds a folder for each member, unless the cluster is in memory.
     pub fn data_dir(&self) -> &Path {
         &self.data_dir
     }
 
     /// The file that holds the administrator's credential, unless the members were given one with
-    /// [`Config::admin_token`].
+    /// [`Config::admin_token`]. A cluster in memory has no such file, so give its members one.
     pub fn admin_token_path(&self) -> PathBuf {
         let first = self.members.first().expect("a cluster of no members is refused at the start");
         first.config().admin_token_path()
@@ -231,7 +270,7 @@ impl LocalCluster {
     /// Opens a network path to the cluster that a test can cut. Give the link's connect string to
     /// the client that is to be cut off.
     pub async fn link(&self) -> Result<ClientLink, ServerError> {
-        ClientLink::open(self.members.iter().map(LocalMember::address)).await
+        ClientLink::open(self.addresses()).await
     }
 
     /// Expires a session at once, without waiting for its timeout, and returns when the expiry is
@@ -249,19 +288,25 @@ impl LocalCluster {
     /// Stops every member, and removes the data if it is temporary. No task or thread is left.
     pub async fn shutdown(mut self) {
         join_all(self.members.drain(..).map(LocalMember::close)).await;
+        self.threads.stop().await;
         if let Some(dir) = self.temporary.take() {
             // If no thread can be started, the directory is removed on this one.
             on_own_thread(&SystemDisk, move || drop(dir)).await.ok();
         }
     }
 
-    async fn start_all(&mut self) -> Result<(), ServerError> {
+    async fn start_all(&mut self, configs: Vec<Config>) -> Result<(), ServerError> {
+        self.members = LocalMember::bind_all(configs, &self.threads).await?;
         // Members start one by one, so that if one refuses its data, the later ones create none.
         for member in &mut self.members {
             member.start().await?;
         }
         try_join_all(self.running().map(Server::ready)).await?;
         Ok(())
+    }
+
+    fn addresses(&self) -> impl Iterator<Item = SocketAddr> {
+        self.members.iter().filter_map(LocalMember::address)
     }
 
     fn running(&self) -> impl Iterator<Item = &Server> {
@@ -274,6 +319,12 @@ impl LocalCluster {
 
     fn member_mut(&mut self, id: ServerId) -> Result<&mut LocalMember, ServerError> {
         self.members.get_mut((id as usize).wrapping_sub(1)).ok_or(ServerError::NoSuchMember(id))
+    }
+}
+
+impl std::fmt::Debug for LocalClusterBuilder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("LocalClusterBuilder").field("size", &self.size).finish_non_exhaustive()
     }
 }
 

@@ -10,8 +10,9 @@ use paddock_platform::{Listener, Stream};
 
 use crate::accept::{Newcomer, PortLimits, accept_all};
 use crate::admin::{Orders, OwnStatus, StateHashes};
+use crate::client_port::ClientPort;
 use crate::cluster::ReadIndex;
-use crate::raft::{Handshake, Inbound, Link, Request, Scope};
+use crate::raft::{Accepted, Handshake, Inbound, Link, Request, Scope};
 use crate::service::HandOffs;
 use crate::storage::MemberId;
 
@@ -27,6 +28,7 @@ pub struct PeerPort {
     pub own_status: Arc<OwnStatus>,
     pub state_hashes: Arc<StateHashes>,
     pub orders: Arc<Orders>,
+    pub client_port: Arc<ClientPort>,
     pub scope: Scope,
 }
 
@@ -45,10 +47,19 @@ impl PeerPort {
     }
 
     async fn serve_link(&self, stream: Stream, newcomer: Newcomer) -> io::Result<()> {
-        let Some((link, caller)) = self.handshake.accept(stream).await? else { return Ok(()) };
+        let accepted = self.handshake.accept(stream).await?;
         drop(newcomer);
-        self.handshake.rollback_guard.until_cleared().await;
-        self.answer_requests(link, caller).await
+        match accepted {
+            Accepted::Member(link, caller) => {
+                self.handshake.rollback_guard.until_cleared().await;
+                self.answer_requests(link, caller).await?;
+            }
+            Accepted::Client(stream) => {
+                Box::pin(self.client_port.clone().serve_embedded(stream)).await;
+            }
+            Accepted::Done => {}
+        }
+        Ok(())
     }
 
     async fn answer_requests(&self, mut link: Link, caller: MemberId) -> io::Result<()> {

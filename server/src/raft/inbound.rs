@@ -123,7 +123,7 @@ impl Inbound {
     }
 
     /// Takes a leader's stream of AppendEntries, and answers each in order, until the link ends.
-    pub async fn follow(&self, Link { mut sender, receiver }: Link) -> io::Result<()> {
+    pub async fn follow(&self, Link { mut sender, receiver, .. }: Link) -> io::Result<()> {
         let room = self.log.room.clone();
         let requests = stream::unfold((receiver, room), |(mut receiver, room)| async {
             let request: AppendEntriesRequest<Types> = receiver.next_request().await.ok()?;

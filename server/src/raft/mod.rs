@@ -42,6 +42,8 @@ mod types;
 mod batch;
 mod runtime;
 
+mod log_filter;
+
 #[cfg(test)]
 mod storage_tests;
 
@@ -55,6 +57,7 @@ pub use inbound::Inbound;
 pub use listener::ApplyListener;
 #[cfg(test)]
 pub use listener::NoListener;
+pub use log_filter::LogFilter;
 pub use log_store::{LogStore, LogUsage, Tail};
 pub use membership::{CAUGHT_UP_WITHIN_ENTRIES, Membership, MembershipChange};
 pub use node::{Proposed, RaftNode, TransferListener};
@@ -68,8 +71,8 @@ pub use runtime::Scope;
 pub use snapshots::Snapshots;
 pub use store::{Store, Workers};
 pub use transport::{
-    AddressBook, HandOffHint, Handshake, IdleTimes, Introduction, Link, PeerReports, Peers,
-    Request, RollbackGuard,
+    Accepted, AddressBook, HandOffHint, Handshake, IdleTimes, Introduction, Link, PeerReports,
+    Peers, Request, RollbackGuard, Tunnels,
 };
 pub use types::{LogId, MemberInfo};
 pub use watermarks::SeenWatermarks;

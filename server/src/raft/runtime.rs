@@ -14,21 +14,24 @@ use tokio::task::{JoinError, JoinHandle};
 use tokio::time::error::Elapsed;
 use tokio::time::{Sleep, Timeout};
 
+use super::log_filter::LogFilter;
+
 tokio::task_local! {
     static SCOPE: Scope;
 }
 
-/// The member's tasks and random numbers. Any call into openraft that may spawn a task must run
-/// inside a scope.
+/// The member's tasks, random numbers and log. Any call into openraft that may spawn a task or log
+/// must run inside a scope.
 #[derive(Clone)]
 pub struct Scope {
     pub tasks: Tasks,
     pub random: Arc<dyn Random>,
+    pub log: LogFilter,
 }
 
 impl Scope {
     pub fn enter<F: Future>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
-        SCOPE.scope(self.clone(), future)
+        SCOPE.scope(self.clone(), self.log.clone().apply(future))
     }
 
     pub fn spawn<F: Future<Output: Send> + Send + 'static>(

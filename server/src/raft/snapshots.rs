@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use openraft::type_config::alias::SnapshotOf;
 use openraft::{RaftSnapshotBuilder, Snapshot};
-use paddock_platform::Clock;
+use paddock_platform::{Clock, planted_bug};
 use paddock_proto::ClusterId;
 use parking_lot::Mutex;
 
@@ -18,8 +18,7 @@ use super::types::{LogId, SnapshotMeta, Types};
 use crate::Config;
 use crate::state::{ClusterVersion, State, StateSnapshot};
 use crate::storage::{
-    AsyncDir, BOOTSTRAP_SNAPSHOT, BlockingDir, BlockingFile, Doing, OpenFile, SNAPSHOT,
-    StorageError,
+    AsyncDir, BOOTSTRAP_SNAPSHOT, BlockingDir, BlockingFile, OpenFile, SNAPSHOT, StorageError,
 };
 
 pub struct Snapshots {
@@ -135,7 +134,8 @@ impl Snapshots {
         file: OpenFile,
     ) -> io::Result<(Progress, State)> {
         let snapshots = self.clone();
-        Ok(self.files.run(move |dir| snapshots.load_and_save(dir, meta, file)).await??)
+        let installed = self.files.run(move |dir| snapshots.load_and_save(dir, meta, file)).await?;
+        Ok(self.files.dir.stop_on_error(installed)?)
     }
 
     /// Frees a state or snapshots of it on the I/O thread, since freeing a large one takes a while.
@@ -166,8 +166,18 @@ impl Snapshots {
 
     fn read(&self, file: &BlockingFile) -> Result<(Label, State), StorageError> {
         let (label, state) = state_file::read(file)?;
-        state.version().check_within(self.max_version).doing("load", &file.path)?;
+        self.check_version(state.version())?;
         Ok((label, state))
+    }
+
+    /// Stops the member if it cannot follow this cluster version.
+    pub(super) fn check_version(&self, version: ClusterVersion) -> Result<(), StorageError> {
+        planted_bug!(OldBuildGoesOn => return Ok(()));
+        if version <= self.max_version {
+            return Ok(());
+        }
+        let error = StorageError::NewerCluster { version: version.0, highest: self.max_version.0 };
+        self.files.dir.stop_on_error(Err(error))
     }
 
     fn save(
@@ -214,7 +224,9 @@ impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
     async fn build_snapshot(&mut self) -> io::Result<SnapshotOf<Types, OpenFile>> {
         if let Some((progress, state)) = self.unsaved.take() {
             let snapshots = self.snapshots.clone();
-            self.snapshots.files.run(move |dir| snapshots.save(dir, progress, state)).await??;
+            let files = &self.snapshots.files;
+            let saved = files.run(move |dir| snapshots.save(dir, progress, state)).await?;
+            files.dir.stop_on_error(saved)?;
             self.snapshots.is_building.store(false, Ordering::Release);
         }
         Ok(self.snapshots.current().expect("this snapshot or a later one has been saved"))

@@ -198,7 +198,7 @@ impl StateMachine {
             self.is_costly_next = false;
             if let Command::RaiseVersion(version) = command {
                 rare_state!(VersionRaised);
-                version.check_within(self.snapshots.max_version)?;
+                self.snapshots.check_version(version)?;
             }
 
             if let (Command::ExpireSession(session), Origin::Leader(_)) = (&command, batch.origin) {

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use paddock_platform::Tasks;
+use tokio::sync::SetOnce;
 
 use crate::admin::{
     AdminCredential, Backups, ClusterSurvey, Operators, Orders, OwnStatus, Problems, Readiness,
@@ -11,9 +11,11 @@ use crate::admin::{
 };
 use crate::client_port::ClientPort;
 use crate::cluster::{self, Duties};
+use crate::embedded::{self, EmbeddedClients, OldSessions};
+#[cfg(feature = "http")]
 use crate::http::{Dashboard, HttpPort, Metrics};
 use crate::peer_port::PeerPort;
-use crate::raft::{Store, Workers};
+use crate::raft::{Scope, Store, Workers};
 use crate::service::Service;
 use crate::{Config, ServerError};
 
@@ -40,18 +42,18 @@ pub struct AdminParts {
 impl Layers {
     pub async fn load(
         config: &Config,
-        client_address: SocketAddr,
+        client_address: Option<SocketAddr>,
         workers: &Workers,
-        tasks: &Tasks,
+        scope: Scope,
     ) -> Result<Self, ServerError> {
         let store = Store::open(config, workers).await?;
-        let config =
-            Arc::new(Config { client_address: client_address.to_string(), ..config.clone() });
+        let client_address = client_address.map(|address| address.to_string());
+        let config = Arc::new(Config { client_address, ..config.clone() });
         // The service is made before Raft starts, since it must hear the first entry that is
         // applied.
         let service = Service::new(config.clone(), store.replicated.clone());
         let listener = Box::new(service.dispatcher());
-        let cluster = cluster::Parts::start(&config, &store, listener, tasks.clone()).await?;
+        let cluster = cluster::Parts::start(&config, &store, listener, scope).await?;
         let admin = AdminParts::new(&config, &store, &cluster, &service);
         Ok(Self { config, store, cluster, service, admin })
     }
@@ -89,10 +91,30 @@ impl Layers {
         let handshakes =
             service.handshakes(cluster.initialisation.clone(), store.files.dir.clone());
         let driver = service.driver(cluster.hints.clone(), cluster.closes.clone());
-        ClientPort::new(config, handshakes, driver, operators, words)
+        ClientPort::new(config, handshakes, driver, operators, words, cluster.scope.clone())
     }
 
-    pub fn peer_port(&self) -> PeerPort {
+    /// Starts the task that opens the member to them.
+    pub fn embedded_clients(&self, client_port: Arc<ClientPort>) -> EmbeddedClients {
+        let Self { config, store, cluster, service, .. } = self;
+        EmbeddedClients::start(
+            embedded::Member {
+                client_port,
+                rounds: service.rounds.clone(),
+                is_open: SetOnce::new(),
+            },
+            OldSessions {
+                server: config.id,
+                replicated: store.replicated.clone(),
+                closes: cluster.closes.clone(),
+            },
+            cluster.handshake.tunnels(config),
+            cluster.scope.tasks.clone(),
+            config.platform.clone(),
+        )
+    }
+
+    pub fn peer_port(&self, client_port: Arc<ClientPort>) -> PeerPort {
         let Self { cluster, service, admin, .. } = self;
         PeerPort {
             handshake: cluster.handshake.clone(),
@@ -102,10 +124,12 @@ impl Layers {
             own_status: admin.own_status.clone(),
             state_hashes: admin.state_hashes.clone(),
             orders: admin.orders.clone(),
+            client_port,
             scope: cluster.scope.clone(),
         }
     }
 
+    #[cfg(feature = "http")]
     pub fn http_port(&self) -> HttpPort {
         let Self { config, store, cluster, service, admin } = self;
         HttpPort {
@@ -162,7 +186,7 @@ impl AdminParts {
             read_index: cluster.read_index.clone(),
             peers: peers.clone(),
             dir: files.dir.clone(),
-            has_peer_port: config.peer_address().is_some(),
+            has_peer_port: !config.is_single(),
         };
         Self {
             readiness,

@@ -1,25 +1,29 @@
-//! One member: this module puts its layers together, starts their tasks, and stops them.
+//! One member, as its host sees it. [`start`] puts its [`layers`] together and starts their tasks,
+//! on its [`threads`].
 
 mod layers;
+mod start;
+mod threads;
 
-use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use paddock_platform::Tasks;
+use paddock_client::{Client, ClientBuilder};
 use paddock_proto::admin::{ClusterStatus, Order, Refusal, Status};
 use paddock_proto::{SessionId, Zxid};
 use tokio::sync::SetOnce;
 
 use crate::cluster::Checkpoints;
 use crate::cluster::membership::voters_difference;
-use crate::listeners::{Listeners, check_exposure, local_address};
-use crate::raft::{RaftNode, Replicated, Workers};
+use crate::embedded::EmbeddedClients;
+use crate::listeners::{Listeners, check_exposure};
+use crate::raft::{RaftNode, Replicated, Scope, Workers};
 use crate::state::Command;
 use crate::storage::DataDir;
 use crate::{Config, ServerError};
-use layers::{AdminParts, Layers};
+use layers::AdminParts;
+pub use threads::WorkerThreads;
 
 /// One member of a cluster, running inside this process.
 ///
@@ -28,9 +32,10 @@ use layers::{AdminParts, Layers};
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// # let data_dir = tempfile::tempdir()?;
-/// let server = Server::start(Config::new(data_dir.path()).client_address("127.0.0.1:0")).await?;
-/// server.ready().await?;
-/// println!("connect to {}", server.connect_string());
+/// let server = Server::start(Config::new(data_dir.path()).without_client_port()).await?;
+/// let client = server.client().await?;
+/// client.put("/greeting", "hello").await?;
+/// client.close().await?;
 /// server.shutdown().await;
 /// # Ok(())
 /// # }
@@ -40,13 +45,15 @@ use layers::{AdminParts, Layers};
 /// data directory is then free a moment later, so call [`Server::shutdown`] before a restart.
 #[must_use = "dropping a server stops it"]
 pub struct Server {
-    address: SocketAddr,
+    address: Option<SocketAddr>,
     http_address: Option<SocketAddr>,
     node: Arc<RaftNode>,
     replicated: Arc<Replicated>,
     dir: Arc<DataDir>,
     checkpoints: Arc<Checkpoints>,
     admin: AdminParts,
+    embedded_clients: Arc<EmbeddedClients>,
+    is_single: bool,
     #[cfg(test)]
     pub(crate) peer_port: Arc<crate::peer_port::PeerPort>,
     /// Why the member stopped by itself, once it has.
@@ -54,22 +61,24 @@ pub struct Server {
     resources: Resources,
 }
 
-/// The member's tasks and I/O threads, which must not outlive it.
+/// The member's tasks and threads, which must not outlive it.
 struct Resources {
-    tasks: Tasks,
-    workers: Workers,
+    scope: Scope,
+    io_threads: Workers,
+    worker_threads: WorkerThreads,
 }
 
 impl Resources {
-    async fn release(&self) {
-        self.tasks.stop().await;
-        self.workers.stop().await;
+    async fn release(&mut self) {
+        self.scope.tasks.stop().await;
+        self.io_threads.stop().await;
+        self.worker_threads.stop().await;
     }
 }
 
 impl Drop for Resources {
     fn drop(&mut self) {
-        self.tasks.abort();
+        self.scope.tasks.abort();
     }
 }
 
@@ -78,10 +87,25 @@ impl Server {
     ///
     /// # Errors
     /// If the configuration is inconsistent, a port is taken, or the data directory is in use,
-    /// damaged or another member's. No stored data is lost then.
+    /// damaged or another member's. No stored data is lost then. Also if tokio's clock is paused,
+    /// unless the member is [in memory](Config::in_memory).
     pub async fn start(config: Config) -> Result<Self, ServerError> {
         config.validate()?;
-        Self::start_on(Listeners::bind(&config).await?, &config).await
+        let mut threads = WorkerThreads::start(&config)?;
+        let starting = async {
+            let listeners = threads.run(Box::pin(Listeners::bind(config.clone()))).await?;
+            Self::start_on(&threads, listeners, &config).await
+        };
+        match starting.await {
+            Ok(mut server) => {
+                server.resources.worker_threads = threads;
+                Ok(server)
+            }
+            Err(error) => {
+                threads.stop().await;
+                Err(error)
+            }
+        }
     }
 
     /// Checks what can be checked without a port or a lock, so that it works beside a running
@@ -103,61 +127,36 @@ impl Server {
         Vec::from_iter(voters.and_then(|voters| voters_difference(config, &voters)))
     }
 
-    /// Starts a member on ports that are bound already.
-    pub(crate) async fn start_on(
-        listeners: Listeners,
-        config: &Config,
-    ) -> Result<Self, ServerError> {
-        let tls = config.client_acceptor()?;
-        let resources =
-            Resources { tasks: config.platform.tasks(), workers: Workers::start(config)? };
-        let tasks = &resources.tasks;
-        let loading = Layers::load(config, listeners.clients.address(), &resources.workers, tasks);
-        let layers = match boxed(loading).await {
-            Ok(layers) => layers,
-            Err(error) => {
-                resources.release().await;
-                return Err(error);
-            }
+    /// Connects a client to this member through memory, with the default settings. It waits for up
+    /// to 10 s until the member serves.
+    ///
+    /// The client has a session and all the guarantees of any other. If this member stops or is cut
+    /// off, the client moves to another, through the port for members. The client of a single server
+    /// ends with the server instead, and its locks are free as soon as the server starts again.
+    ///
+    /// # Errors
+    /// If the member fails first, or does not serve in time.
+    ///
+    /// # Cancel safety
+    /// If this future is dropped after a session was opened, that session expires unused.
+    pub async fn client(&self) -> Result<Client, ServerError> {
+        self.client_with(Client::builder()).await
+    }
+
+    /// Does what [`Server::client`] does, with the builder's settings other than TLS and platform.
+    ///
+    /// # Errors
+    /// If the member fails first, or does not serve within the builder's connect timeout.
+    pub async fn client_with(&self, builder: ClientBuilder) -> Result<Client, ServerError> {
+        let client = tokio::select! {
+            biased;
+            error = self.failed() => return Err(error),
+            client = self.embedded_clients.connect(builder) => client?,
         };
-        let address = local_address(&listeners.clients);
-        let http_address = listeners.http.as_ref().map(local_address);
-        let Layers { store, cluster, service, admin, .. } = &layers;
-
-        tasks.spawn(service.throttle.clone().run());
-        tasks.spawn(service.watch_chores());
-        tasks.spawn(service.buffers.clone().run());
-        let rounds = service.rounds.clone();
-        tasks.spawn(rounds.run(cluster.read_index.clone(), cluster.initialisation.clone()));
-        tasks.spawn(admin.own_status.problems.clone().run());
-        let client_port = Arc::new(layers.client_port());
-        tasks.spawn(client_port.clone().serve(listeners.clients, tls, tasks.clone()));
-        if let Some(listener) = listeners.plain_clients {
-            tasks.spawn(client_port.serve(listener, None, tasks.clone()));
+        if self.is_single {
+            self.embedded_clients.end_with_member(&client, self.dir.clone());
         }
-        if let Some(listener) = listeners.http {
-            tasks.spawn(layers.http_port().serve(listener, tasks.clone()));
-        }
-        let peer_port = Arc::new(layers.peer_port());
-        if let Some(listener) = listeners.peers {
-            tasks.spawn(peer_port.clone().serve(listener));
-        }
-        let failure = Arc::new(SetOnce::new());
-        tasks.spawn(stop_on_failure(layers.duties().run(), tasks.clone(), failure.clone()));
-
-        Ok(Self {
-            address,
-            http_address,
-            node: cluster.node.clone(),
-            replicated: store.replicated.clone(),
-            dir: store.files.dir.clone(),
-            checkpoints: cluster.checkpoints.clone(),
-            admin: admin.clone(),
-            #[cfg(test)]
-            peer_port,
-            failure,
-            resources,
-        })
+        Ok(client)
     }
 
     /// Waits until this member serves clients and, unless it is an observer, has its vote. The next
@@ -175,13 +174,19 @@ impl Server {
 
     /// Waits until the member stops by itself, as it does when its disk fails. By then it has
     /// closed its ports, so its clients move to the other members. Cancel safe.
+    ///
+    /// A cause in its files is a [`ServerError::Storage`], for which see also
+    /// [`ServerError::is_disk_full`]. Any other is a [`ServerError::Failed`].
     pub async fn failed(&self) -> ServerError {
-        self.failure.wait().await.clone()
+        let failure = self.failure.wait().await;
+        self.resources.scope.tasks.stop().await;
+        failure.clone()
     }
 
-    /// The address at which a client on this machine reaches this member.
+    /// The address at which a client on this machine reaches this member. It is empty if the member
+    /// has no client port.
     pub fn connect_string(&self) -> String {
-        self.address.to_string()
+        self.address.map(|address| address.to_string()).unwrap_or_default()
     }
 
     /// Where a browser on this machine finds the dashboard, if the member has an HTTP port.
@@ -201,7 +206,8 @@ impl Server {
     /// Asks every member for its status. Cancel safe.
     pub async fn members(&self) -> ClusterStatus {
         let compares_hashes = false;
-        boxed(self.admin.survey.status(compares_hashes)).await
+        let survey = self.admin.survey.clone();
+        self.run(async move { survey.status(compares_hashes).await }).await
     }
 
     /// Changes the cluster's members or its leader. If it is dropped, the change may still be made.
@@ -209,7 +215,8 @@ impl Server {
     /// # Errors
     /// If there is no quorum, or there would be none afterwards.
     pub async fn manage(&self, order: Order) -> Result<(), Refusal> {
-        boxed(self.admin.orders.submit(order)).await
+        let orders = self.admin.orders.clone();
+        self.run(async move { orders.submit(order).await }).await
     }
 
     /// A hash of all replicated state, and the zxid at which it was taken. Members at the same zxid
@@ -224,7 +231,8 @@ impl Server {
         // A snapshot names its cluster. Before there is one, there is also nothing to save.
         if self.dir.cluster().is_some() {
             // A member that has stopped reports that through `failed`.
-            self.node.take_snapshot().await.ok();
+            let node = self.node.clone();
+            self.run(async move { node.take_snapshot().await.ok() }).await;
         }
     }
 
@@ -232,7 +240,8 @@ impl Server {
     /// for that member to take over, and returns whether it has. The wait is at most a second,
     /// unless the cluster's disks or links are slow.
     pub async fn hand_over(&self) -> bool {
-        self.node.transfer_leadership().await
+        let node = self.node.clone();
+        self.run(async move { node.transfer_leadership().await }).await
     }
 
     /// Transfers leadership to another member if this one has it, and then stops. No task or thread
@@ -244,7 +253,7 @@ impl Server {
 
     /// Stops cleanly, but without a word to the other members.
     pub(crate) async fn close(self) {
-        self.resources.tasks.stop().await;
+        self.resources.scope.tasks.stop().await;
         if !self.failure.initialized()
             && let Err(error) = self.checkpoints.note_clean_stop().await
         {
@@ -263,6 +272,15 @@ impl Server {
         self.resources
     }
 
+    /// Runs a call on the member's own threads.
+    fn run<T: Send + 'static, F: Future<Output = T> + Send + 'static>(
+        &self,
+        call: F,
+    ) -> BoxFuture<'_, T> {
+        let Resources { scope, worker_threads, .. } = &self.resources;
+        Box::pin(worker_threads.run(Box::pin(scope.enter(call))))
+    }
+
     pub(crate) fn propose_expiry(&self, session: SessionId) {
         self.replicated.proposer.submit(&Command::ExpireSession(session));
     }
@@ -270,25 +288,6 @@ impl Server {
     pub(crate) fn has_session(&self, session: SessionId) -> bool {
         self.replicated.state.read().session(session).is_some()
     }
-}
-
-/// Hides the type of a deeply nested future, which could otherwise take a caller's crate past
-/// rustc's recursion limit.
-fn boxed<'a, T>(future: impl Future<Output = T> + Send + 'a) -> BoxFuture<'a, T> {
-    Box::pin(future)
-}
-
-/// Waits for the error that ends `running`, and then stops all of the member's tasks. That closes
-/// its ports, so that clients move to other members.
-async fn stop_on_failure(
-    running: impl Future<Output = io::Error>,
-    tasks: Tasks,
-    failure: Arc<SetOnce<ServerError>>,
-) {
-    let error = ServerError::failed(running.await);
-    tracing::error!("{error}");
-    tasks.abort();
-    failure.set(error).expect("a member fails only once");
 }
 
 impl std::fmt::Debug for Server {

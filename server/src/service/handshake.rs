@@ -24,7 +24,7 @@ use super::traffic::Usage;
 use crate::Config;
 use crate::cluster::Initialisation;
 use crate::raft::Replicated;
-use crate::state::acl::SUPER;
+use crate::state::acl::{EMBEDDED, SUPER};
 use crate::state::{Arrival, Caller, Command, Session, State};
 use crate::storage::DataDir;
 
@@ -70,13 +70,13 @@ impl Handshakes {
         let frame = socket.frame(MAX_HANDSHAKE_BYTES).await?.ok_or(Ending::NotAHandshake)?;
         let request = ConnectRequest::from_bytes(&frame).map_err(|_| Ending::NotAHandshake)?;
         let peer = socket.stream.peer;
-        let subject = socket.subject.clone();
+        let arrival = self.arrival(socket);
         let attached = tokio::select! {
             biased;
             // A client that has left may have resumed its session elsewhere, and must not lose it
             // again.
             Err(error) = socket.watch_for_departure() => return Err(error.into()),
-            attached = self.attach(&request, peer, subject) => attached,
+            attached = self.attach(&request, peer, arrival) => attached,
         };
         let rejection = match attached {
             Ok(attached) => return Ok(Some(attached)),
@@ -98,11 +98,9 @@ impl Handshakes {
         &self,
         request: &ConnectRequest,
         peer: SocketAddr,
-        subject: Option<String>,
+        arrival: Result<Arrival, Rejection>,
     ) -> Result<Attached, Rejection> {
-        if self.config.requires_certificate && subject.is_none() {
-            return Err(Rejection::NoCertificate);
-        }
+        let arrival = arrival?;
         if let Some(wait) = self.initialisation.lease_wait()
             && wait.time_left > MAX_WAIT_WHILE_CLOSED
         {
@@ -111,7 +109,7 @@ impl Handshakes {
         tokio::select! {
             biased;
             rejection = self.rounds.until_sent_on(self.negotiate_timeout(request)) => Err(rejection),
-            attached = self.attach_through_log(request, peer, subject) => attached,
+            attached = self.attach_through_log(request, peer, arrival) => attached,
         }
     }
 
@@ -119,9 +117,9 @@ impl Handshakes {
         &self,
         request: &ConnectRequest,
         peer: SocketAddr,
-        subject: Option<String>,
+        arrival: Arrival,
     ) -> Result<Attached, Rejection> {
-        let propose = || self.propose(request, self.arrival(peer, subject.clone()));
+        let propose = || self.propose(request, arrival.clone());
         // The leader's state will be at least as new as this, so it will know this timeout.
         let known_timeout =
             resumed_by(request, &self.replicated.state.read()).map(|session| session.timeout());
@@ -213,16 +211,23 @@ impl Handshakes {
     }
 
     /// Where the connection is, and the identities that its address and its certificate give it.
-    fn arrival(&self, peer: SocketAddr, subject: Option<String>) -> Arrival {
-        let mut identities = vec![Identity::new("ip", peer.ip().to_canonical().to_string())];
-        if let Some(subject) = subject {
+    fn arrival(&self, socket: &Socket) -> Result<Arrival, Rejection> {
+        if self.config.requires_certificate && socket.subject.is_none() && !socket.is_embedded {
+            return Err(Rejection::NoCertificate);
+        }
+        let address = socket.stream.peer.ip().to_canonical();
+        let mut identities = vec![Identity::new("ip", address.to_string())];
+        if socket.is_embedded && self.config.is_single() {
+            identities.push(Identity::new(EMBEDDED, ""));
+        }
+        if let Some(subject) = socket.subject.clone() {
             let is_super = self.config.super_subject.as_ref() == Some(&subject);
             identities.push(Identity::new("x509", subject));
             if is_super {
                 identities.push(Identity::new(SUPER, ""));
             }
         }
-        Arrival { server: self.config.id, identities }
+        Ok(Arrival { server: self.config.id, identities })
     }
 
     /// The response that tells a client why it was rejected, if the client's protocol has one.

@@ -30,6 +30,8 @@ pub struct Socket {
     pub stream: Stream,
     /// The subject of the client's certificate, if it showed one.
     pub subject: Option<String>,
+    /// Whether the client is in the process of this member or of another.
+    pub(super) is_embedded: bool,
     pub(super) input: Input,
 }
 
@@ -46,7 +48,11 @@ impl Socket {
     pub fn new(stream: Stream, subject: Option<String>) -> Self {
         let input =
             Input { bytes: BytesMut::new(), read_size: LEAST_READ_BYTES, allocated_bytes: 0 };
-        Self { stream, subject, input }
+        Self { stream, subject, is_embedded: false, input }
+    }
+
+    pub fn embedded(stream: Stream) -> Self {
+        Self { is_embedded: true, ..Self::new(stream, None) }
     }
 
     /// Waits for the next `N` bytes, and leaves them to be read again.

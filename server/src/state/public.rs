@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use foldhash::HashMap;
 use paddock_proto::admin::SessionInfo;
 use paddock_proto::lock_names::{LockKind, label_in, token_in};
-use paddock_proto::wait_graph::{SUSPICIOUS_WAIT_MS, SessionGraph, SuspectedWait};
+use paddock_proto::wait_graph::{SessionGraph, SuspectedWait};
 use paddock_proto::{ErrorCode, SessionId, Stat, path};
 use serde::{Serialize, Serializer};
 
@@ -140,11 +140,8 @@ pub fn suspected_deadlocks(locks: &[LockView]) -> Vec<Vec<WaitView<'_>>> {
     let mut graph = SessionGraph::default();
     for LockView { path, queue, .. } in locks {
         for contender in queue.iter().filter(|it| it.kind.is_some_and(LockKind::raises_suspicion)) {
-            if contender.holds {
-                graph.add_holder(&**path, contender.session, &*contender.label);
-            } else if contender.elapsed_ms >= SUSPICIOUS_WAIT_MS {
-                graph.add_waiter(&**path, contender.session, &*contender.label);
-            }
+            let waited_ms = (!contender.holds).then_some(contender.elapsed_ms);
+            graph.add(&**path, contender.session, &*contender.label, waited_ms);
         }
     }
     let view = |SuspectedWait { lock, waiter, holder }| WaitView { lock, waiter, holder };

@@ -8,9 +8,8 @@
 //!
 //! The leader raises the version through the log, once every member has said that it can follow.
 
-use std::{fmt, io};
+use std::fmt;
 
-use paddock_platform::planted_bug;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -28,22 +27,11 @@ impl ClusterVersion {
     /// - A write is refused if its `auth` entries stand for far more than its request holds.
     /// - The ephemeral znodes of one session are limited, and so is what one command reaps.
     /// - A contender's `mtime` becomes the time at which it gets its turn.
-    /// - There are writes to queue for an unfair lock, to declare a wait and to take a job.
+    /// - There are writes to queue for an unfair lock, to declare a wait, to take a job, and to
+    ///   create a TTL znode with its parents.
     pub const V2: Self = Self(2);
     /// The highest version that this build can follow.
     pub const LATEST: Self = Self::V2;
-
-    /// Fails if this version is above the `highest` that the member can follow.
-    pub fn check_within(self, highest: Self) -> io::Result<()> {
-        planted_bug!(OldBuildGoesOn => return Ok(()));
-        if self <= highest {
-            return Ok(());
-        }
-        Err(io::Error::other(format!(
-            "the cluster is at version {self}, but this server can follow only up to version \
-             {highest}; upgrade it to the release that the other members run"
-        )))
-    }
 }
 
 impl Default for ClusterVersion {

@@ -66,7 +66,11 @@ pub fn of_write(request: &[u8], session: SessionWork) -> usize {
         Some(OpCode::CLOSE_SESSION) => session.close,
         // Each step, and each parent that is created, has a slash of its own in the request.
         Some(
-            OpCode::MULTI | OpCode::CREATE_WITH_PARENTS | OpCode::CONTEND | OpCode::CONTEND_UNFAIR,
+            OpCode::MULTI
+            | OpCode::CREATE_WITH_PARENTS
+            | OpCode::CREATE_TTL_WITH_PARENTS
+            | OpCode::CONTEND
+            | OpCode::CONTEND_UNFAIR,
         ) => parsed + NODE / 2 * request.iter().filter(|byte| **byte == b'/').count(),
         Some(OpCode::DECLARE_WAIT) => 2 * parsed + NODE / 4 * MAX_SEARCH_STEPS,
         Some(OpCode::TAKE_JOB) => parsed + QUEUE_ENTRY * MAX_TAKEN_JOBS,

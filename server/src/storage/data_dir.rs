@@ -10,6 +10,7 @@ use std::sync::Arc;
 use paddock_platform::{Disk, Worker, planted_bug};
 use paddock_proto::ClusterId;
 use parking_lot::Mutex;
+use tokio::sync::SetOnce;
 
 use super::error::{Doing, StorageError};
 use super::file::BlockingFile;
@@ -35,6 +36,8 @@ pub struct DataDir {
     /// The configured `dataDir`.
     pub(super) root: PathBuf,
     pub(super) identity: Mutex<Identity>,
+    /// See [`DataDir::stop_on_error`].
+    pub fatal_error: SetOnce<StorageError>,
 }
 
 impl DataDir {
@@ -80,6 +83,7 @@ impl DataDir {
             disk: disk.clone(),
             root: config.data_dir.clone(),
             identity: Mutex::new(identity),
+            fatal_error: SetOnce::new(),
         })
     }
 
@@ -151,6 +155,16 @@ impl DataDir {
 
     pub fn incarnations(&self) -> Incarnations {
         self.identity.lock().past_runs.incarnations.clone()
+    }
+
+    /// Passes a result on. An error also stops the member, and is what it reports. Without this, an
+    /// error that goes through openraft would come out as text.
+    pub fn stop_on_error<T>(&self, result: Result<T, StorageError>) -> Result<T, StorageError> {
+        if let Err(error) = &result {
+            // Later errors follow from the first.
+            self.fatal_error.set(error.clone()).ok();
+        }
+        result
     }
 
     /// Fails with the recorded reason if this directory has been disqualified.

@@ -17,7 +17,12 @@ const REJOIN: &str = "move this member's `paddock` folders away and start it aga
 #[expect(missing_docs, reason = "each variant's message describes it")]
 pub enum StorageError {
     #[error("cannot {action} {path:?}: {cause}{}", advice(cause))]
-    Io { action: &'static str, path: PathBuf, cause: Arc<io::Error> },
+    Io {
+        action: &'static str,
+        path: PathBuf,
+        #[source]
+        cause: Arc<io::Error>,
+    },
     #[error(
         "data directory {path:?} is in use by another server; stop it, or use another directory"
     )]
@@ -43,6 +48,11 @@ pub enum StorageError {
          use the release that wrote it, or a later one. If no release did, it is damaged: {REJOIN}"
     )]
     UnknownFormat { path: PathBuf, version: u32 },
+    #[error(
+        "the cluster is at version {version}, but this server can follow only up to version \
+         {highest}; upgrade it to the release that the other members run"
+    )]
+    NewerCluster { version: u32, highest: u32 },
     #[error("{path:?} is damaged: {problem}; it has been left as it is. To go on, {REJOIN}")]
     Damaged { path: PathBuf, problem: String },
     #[error(
@@ -86,11 +96,13 @@ fn advice(cause: &io::Error) -> &'static str {
         io::ErrorKind::PermissionDenied => {
             "; run this as the owner of the files, or give them to this user with `chown -R`"
         }
-        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-            "; make room on that disk, and try again"
-        }
+        _ if is_out_of_room(cause) => "; make room on that disk, and try again",
         _ => "",
     }
+}
+
+pub fn is_out_of_room(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
 }
 
 impl StorageError {

@@ -46,7 +46,7 @@ mod wal;
 pub use async_dir::{AsyncDir, DiskUse};
 pub use blocking_dir::BlockingDir;
 pub use data_dir::DataDir;
-pub use error::{Doing, StorageError};
+pub use error::{Doing, StorageError, is_out_of_room};
 pub use file::{BlockingFile, OpenFile};
 pub use fsync_timer::FsyncTimer;
 pub use identity::{Disqualification, MemberId};

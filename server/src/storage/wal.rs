@@ -227,17 +227,7 @@ impl Wal {
         positions: Vec<Position>,
     ) -> impl Future<Output = io::Result<Vec<T>>> + use<T> {
         let dir = self.dir.clone();
-        let member = self.member;
-        let read = self.threads.read.run(move || {
-            let mut records = Vec::new();
-            for in_segment in positions.chunk_by(|a, b| a.segment == b.segment) {
-                let file = dir.wal.open_file(&segment::name(in_segment[0].segment))?;
-                for position in in_segment {
-                    records.push(read_record(&file, member, *position)?);
-                }
-            }
-            Ok::<_, StorageError>(records)
-        });
+        let read = self.threads.read.run(move || dir.stop_on_error(read_records(&dir, &positions)));
         async { Ok(read.await??) }
     }
 
@@ -299,7 +289,7 @@ impl Wal {
     fn write_unless_failed(&self, full: &[Run], last: &Run) -> Result<(), StorageError> {
         let mut active = self.active.lock();
         let writer = active.as_mut().map_err(|failure| failure.clone())?;
-        let result = self.write(writer, full, last);
+        let result = self.dir.stop_on_error(self.write(writer, full, last));
         if let Err(failure) = &result {
             *active = Err(failure.clone());
         }
@@ -320,6 +310,21 @@ impl Wal {
         }
         writer.append(last.offset, &last.bytes)
     }
+}
+
+fn read_records<T: DeserializeOwned>(
+    dir: &DataDir,
+    positions: &[Position],
+) -> Result<Vec<T>, StorageError> {
+    let member = dir.member();
+    let mut records = Vec::new();
+    for in_segment in positions.chunk_by(|a, b| a.segment == b.segment) {
+        let file = dir.wal.open_file(&segment::name(in_segment[0].segment))?;
+        for position in in_segment {
+            records.push(read_record(&file, member, *position)?);
+        }
+    }
+    Ok(records)
 }
 
 fn read_record<T: DeserializeOwned>(

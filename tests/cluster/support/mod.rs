@@ -10,7 +10,7 @@ pub mod metered_disk;
 use std::fmt::{Debug, Display};
 use std::path::{Path, PathBuf};
 use std::pin::Pin;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub use anyhow::Result;
 use futures_util::FutureExt;
@@ -21,6 +21,7 @@ use paddock_proto::ConnectRequest;
 use paddock_server::{ClientLink, Config, LocalCluster, ServerId, Status};
 use paddock_testkit::RawClient;
 pub use paddock_testkit::{soon, until};
+use tokio::time::Instant;
 use tracing_subscriber::EnvFilter;
 
 /// A session timeout for tests that wait for an expiry. A busy machine does not reach it by
@@ -52,11 +53,21 @@ pub async fn start_with(
     size: usize,
     configure: impl Fn(Config) -> Config + Send + Sync + 'static,
 ) -> Result<LocalCluster> {
+    start_logging();
+    let builder = LocalCluster::builder(size).configure(move |_, config| configure(config));
+    Ok(soon(builder.start()).await?)
+}
+
+/// Starts a cluster for a test that needs no real I/O, and may pause the clock.
+pub async fn start_in_memory(size: usize) -> Result<LocalCluster> {
+    start_logging();
+    Ok(soon(LocalCluster::in_memory(size)).await?)
+}
+
+fn start_logging() {
     let filter = EnvFilter::builder().try_from_env().unwrap_or_else(|_| "off".into());
     // Only the first test in the process gets to install the subscriber.
     tracing_subscriber::fmt().with_env_filter(filter).with_test_writer().try_init().ok();
-    let builder = LocalCluster::builder(size).configure(move |_, config| configure(config));
-    Ok(soon(builder.start()).await?)
 }
 
 /// The configuration of a server that a test starts by itself, with any free port for clients.

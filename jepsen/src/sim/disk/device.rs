@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use paddock_platform::{Gate, Job};
+use paddock_platform::{Gate, Job, MemoryDirectory};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::inode::Inode;
@@ -69,14 +69,14 @@ impl From<StepError> for io::Error {
 /// All the files by their paths. The disk treats its folders as one directory.
 #[derive(Default)]
 pub struct Directory {
-    pub entries: BTreeMap<PathBuf, SharedInode>,
+    pub entries: MemoryDirectory<Mutex<Inode>>,
     /// The entries as of the last fsync.
     durable_entries: BTreeMap<PathBuf, SharedInode>,
 }
 
 impl Directory {
     pub fn fsync(&mut self) {
-        self.durable_entries = self.entries.clone();
+        self.durable_entries = self.entries.0.clone();
     }
 }
 
@@ -149,7 +149,7 @@ impl FakeDisk {
     /// Keeps a copy of every file, for [`FakeDisk::revert_to_copy`].
     pub fn take_copy(&self) {
         let mut state = self.state.lock();
-        let files = state.directory.entries.iter();
+        let files = state.directory.entries.0.iter();
         state.copy =
             files.map(|(path, inode)| (path.clone(), inode.lock().durable_copy())).collect();
     }
@@ -157,7 +157,7 @@ impl FakeDisk {
     pub fn revert_to_copy(&self) {
         let mut state = self.state.lock();
         let files = std::mem::take(&mut state.copy).into_iter();
-        state.directory.entries =
+        state.directory.entries.0 =
             files.map(|(path, inode)| (path, Arc::new(Mutex::new(inode)))).collect();
         state.directory.fsync();
     }
@@ -165,7 +165,7 @@ impl FakeDisk {
     /// Flips one bit of a random file that has data.
     pub fn flip_bit(&self) {
         let state = self.state.lock();
-        let files = state.directory.entries.values();
+        let files = state.directory.entries.0.values();
         let candidates: Vec<_> = files.filter(|inode| inode.lock().has_data()).collect();
         let victim = candidates[self.machine.random_index(candidates.len())];
         victim.lock().flip_bit(&self.machine);
@@ -194,8 +194,8 @@ impl FakeDisk {
         state.generation += 1;
         state.steps_left = None;
         if let Crash::PowerCut = crash {
-            state.directory.entries = state.directory.durable_entries.clone();
-            for inode in state.directory.entries.values() {
+            state.directory.entries.0 = state.directory.durable_entries.clone();
+            for inode in state.directory.entries.0.values() {
                 inode.lock().lose_power(&self.machine);
             }
         }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use paddock_platform::MemoryFile;
+
 use crate::sim::machine::Machine;
 
 /// The unit that a disk writes atomically.
@@ -11,7 +13,7 @@ const SECTOR_BYTES: usize = 512;
 #[derive(Default)]
 pub struct Inode {
     /// The bytes in the page cache, which is what a read sees.
-    cached: Vec<u8>,
+    cached: MemoryFile,
     /// The sectors in which the disk differs from the cache, by their numbers.
     unstored: BTreeMap<usize, UnstoredSector>,
     /// The last write that was not all zeros. Writes of zeros only preallocate.
@@ -26,7 +28,7 @@ struct UnstoredSector {
 }
 
 impl Inode {
-    pub fn bytes(&self) -> &[u8] {
+    pub fn cached(&self) -> &MemoryFile {
         &self.cached
     }
 
@@ -48,13 +50,12 @@ impl Inode {
         for number in start / SECTOR_BYTES..end.div_ceil(SECTOR_BYTES) {
             let range = self.sector_range(number);
             let sector = self.unstored.entry(number).or_insert_with(|| UnstoredSector {
-                on_disk: self.cached[range].to_vec(),
+                on_disk: self.cached.0[range].to_vec(),
                 is_dirty: true,
             });
             sector.is_dirty = true;
         }
-        self.cached.resize(self.cached.len().max(end), 0);
-        self.cached[start..end].copy_from_slice(bytes);
+        self.cached.write(start, bytes);
         if bytes.iter().any(|byte| *byte != 0) {
             self.last_write = start..end;
         }
@@ -79,7 +80,7 @@ impl Inode {
             if is_lost {
                 let range = self.sector_range(number);
                 sector.on_disk.resize(range.len(), 0);
-                self.cached[range].copy_from_slice(&sector.on_disk);
+                self.cached.0[range].copy_from_slice(&sector.on_disk);
             }
         }
     }
@@ -90,12 +91,12 @@ impl Inode {
         let start = if machine.toss_coin() { self.last_write.start } else { 0 };
         let bit = machine.random_below(8);
         let offset = start + machine.random_index(self.last_write.end - start);
-        self.cached[offset] ^= 1 << bit;
+        self.cached.0[offset] ^= 1 << bit;
     }
 
     /// The part of a sector that lies within the file.
     fn sector_range(&self, number: usize) -> Range<usize> {
-        let len = self.cached.len();
+        let len = self.cached.0.len();
         (number * SECTOR_BYTES).min(len)..((number + 1) * SECTOR_BYTES).min(len)
     }
 }

@@ -1,6 +1,6 @@
 //! The fake disk as one run of a server sees it, through the platform's [`Disk`] and [`File`].
 
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -38,37 +38,29 @@ impl Disk for Mount {
 
     fn list(&self, dir: &Path) -> io::Result<Vec<String>> {
         self.take_step(Step::Other)?;
-        let directory = self.disk.directory();
-        let paths = directory.entries.keys().filter(|path| path.parent() == Some(dir));
-        let names = paths.filter_map(|path| path.file_name());
-        Ok(names.map(|name| name.to_string_lossy().into()).collect())
+        Ok(self.disk.directory().entries.list(dir))
     }
 
     fn create(&self, path: &Path) -> io::Result<Arc<dyn File>> {
         self.take_step(Step::Other)?;
-        let inode = SharedInode::default();
-        self.disk.directory().entries.insert(path.into(), inode.clone());
+        let inode = self.disk.directory().entries.create(path);
         Ok(Arc::new(FakeFile { mount: self.clone(), inode }))
     }
 
     fn open(&self, path: &Path) -> io::Result<Arc<dyn File>> {
         self.take_step(Step::Other)?;
-        let inode = self.disk.directory().entries.get(path).ok_or(ErrorKind::NotFound)?.clone();
+        let inode = self.disk.directory().entries.open(path)?;
         Ok(Arc::new(FakeFile { mount: self.clone(), inode }))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         self.take_step(Step::Other)?;
-        let mut directory = self.disk.directory();
-        let inode = directory.entries.remove(from).ok_or(ErrorKind::NotFound)?;
-        directory.entries.insert(to.into(), inode);
-        Ok(())
+        self.disk.directory().entries.rename(from, to)
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
         self.take_step(Step::Other)?;
-        self.disk.directory().entries.remove(path).ok_or(ErrorKind::NotFound)?;
-        Ok(())
+        self.disk.directory().entries.remove(path)
     }
 
     fn sync_dir(&self, _: &Path) -> io::Result<()> {
@@ -89,13 +81,11 @@ struct FakeFile {
 
 impl File for FakeFile {
     fn size(&self) -> io::Result<u64> {
-        Ok(self.inode.lock().bytes().len() as u64)
+        Ok(self.inode.lock().cached().0.len() as u64)
     }
 
     fn read(&self, offset: u64, len: usize) -> io::Result<Vec<u8>> {
-        let start = offset as usize;
-        let inode = self.inode.lock();
-        Ok(inode.bytes().get(start..start + len).ok_or(ErrorKind::UnexpectedEof)?.to_vec())
+        self.inode.lock().cached().read(offset as usize, len)
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {

@@ -50,7 +50,7 @@ fn value_of(key: Key, config: &Config) -> Option<String> {
         Key::MaxWatches => config.max_watches.to_string(),
         Key::MaxWatchesPerConnection => config.max_watches_per_connection.to_string(),
         Key::MaxBufferedBytes => config.max_buffered_bytes.to_string(),
-        Key::WorkerThreads => config.worker_threads?.to_string(),
+        Key::WorkerThreads => config.own_worker_threads()?.to_string(),
         Key::FourLetterWords => list(&config.words)?,
         Key::EnforceAuth => config.requires_certificate.to_string(),
         Key::EnforceAuthSchemes => config.requires_certificate.then_some(X509_SCHEME)?.into(),
@@ -84,13 +84,13 @@ fn value_of(key: Key, config: &Config) -> Option<String> {
 fn plain_address(config: &Config) -> Option<HostPort<'_>> {
     match config.client_tls {
         Some(_) => with_port(config.plain_client_address.as_ref()?),
-        None => with_port(&config.client_address),
+        None => with_port(config.client_address.as_ref()?),
     }
 }
 
 /// The address of the client port with TLS, if there is one.
 fn secure_address(config: &Config) -> Option<HostPort<'_>> {
-    config.client_tls.as_ref().and(with_port(&config.client_address))
+    config.client_tls.as_ref().and(with_port(config.client_address.as_ref()?))
 }
 
 /// Splits an address. A builder method takes any text, so the address may lack its port.

@@ -1,6 +1,6 @@
 //! Where the other servers listen for their peers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use parking_lot::Mutex;
 
@@ -35,6 +35,12 @@ impl AddressBook {
 
     pub(super) fn note_reached(&self, server: ServerId, address: String) {
         self.last_reached.lock().insert(server, address);
+    }
+
+    /// Every server that has an address.
+    pub(super) fn servers(&self) -> BTreeSet<ServerId> {
+        let from_membership = self.from_membership.lock();
+        self.configured.keys().copied().chain(from_membership.keys().map(|id| id.server)).collect()
     }
 
     /// The server's most likely address.

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::sync::{Mutex, MutexGuard, Notify, SetOnce};
+use tokio::sync::{Mutex, MutexGuard, Notify};
 
 use super::link::{Link, PROGRESS_WITHIN, within};
 use crate::storage::{AsyncDir, OpenFile, StorageError};
@@ -18,17 +18,11 @@ pub struct FileTransfer {
     one_at_a_time: Mutex<()>,
     /// Ends the receipt of a file when another begins, since the first one's sender may be gone.
     superseded: Notify,
-    disk_failure: SetOnce<StorageError>,
 }
 
 impl FileTransfer {
     pub fn new(files: AsyncDir) -> Self {
-        Self {
-            files,
-            one_at_a_time: Mutex::default(),
-            superseded: Notify::new(),
-            disk_failure: SetOnce::new(),
-        }
+        Self { files, one_at_a_time: Mutex::default(), superseded: Notify::new() }
     }
 
     /// Takes the file, so that a snapshot that has been replaced is closed as soon as it is sent.
@@ -82,16 +76,8 @@ impl FileTransfer {
         }
     }
 
-    /// Fails once a file could not be stored. The member must then stop, as it does when Raft meets
-    /// a failure of the disk, or it would be sent the same snapshot for ever.
-    pub async fn until_disk_fails(&self) -> io::Result<()> {
-        Err(self.disk_failure.wait().await.clone().into())
-    }
-
+    /// A member that cannot store a file must stop, or it would be sent the same snapshot for ever.
     fn check<T>(&self, result: Result<T, StorageError>) -> Result<T, StorageError> {
-        if let Err(error) = &result {
-            self.disk_failure.set(error.clone()).ok();
-        }
-        result
+        self.files.dir.stop_on_error(result)
     }
 }

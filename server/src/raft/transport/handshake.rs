@@ -10,26 +10,34 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::sync::{Arc, Once};
-use std::time::Duration;
 
 use paddock_platform::{Acceptor, Certificate, Network, Stream, Tls};
 use tokio::time::Instant;
 
 use super::address_book::AddressBook;
-use super::key::PeerKey;
-use super::link::{Link, PROGRESS_WITHIN, decode, within};
-use super::message::{Hello, HelloAnswer, Introduction, PROTOCOLS, SelfReport};
+use super::key::{KeyLocation, PeerKey};
+use super::link::{Link, PROGRESS_WITHIN, STEP_WITHIN, decode, within};
+use super::message::{
+    Hello, HelloAnswer, Introduction, PROTOCOLS, SelfReport, TUNNEL, TunnelHello,
+};
 use super::peer_reports::PeerReports;
 use super::rollback_guard::RollbackGuard;
+use super::tunnel::Tunnels;
 use crate::raft::log_store::LogStore;
 use crate::raft::snapshots::Snapshots;
 use crate::raft::store::Store;
 use crate::storage::{DataDir, Disqualification, Doing, MemberId};
 use crate::{Config, ServerError, ServerId};
 
-/// The limit on each round trip of a dial. So a far member is reached before anything has been
-/// measured, and a silent one is soon given up.
-const STEP_WITHIN: Duration = Duration::from_secs(1);
+/// What a caller that has proved itself wants.
+pub enum Accepted {
+    /// To make requests, as this member.
+    Member(Link, MemberId),
+    /// To be served as a client. See [`tunnel`](super::tunnel).
+    Client(Stream),
+    /// Nothing more. It has had an introduction, or has been turned away.
+    Done,
+}
 
 /// Both ends' parts of the handshake, and what they learn.
 pub struct Handshake {
@@ -86,6 +94,17 @@ impl Handshake {
         }
     }
 
+    /// The means to reach the other members as a client, which outlast this member.
+    pub fn tunnels(&self, config: &Config) -> Tunnels {
+        Tunnels {
+            own_id: config.id,
+            addresses: self.addresses.clone(),
+            platform: config.platform.clone(),
+            tls: config.peer_tls.clone(),
+            key_folder: self.key.as_ref().map(PeerKey::folder),
+        }
+    }
+
     fn own_report(&self) -> SelfReport {
         SelfReport {
             max_cluster_version: self.snapshots.max_version,
@@ -138,11 +157,8 @@ impl Handshake {
         disk: Option<u64>,
     ) -> io::Result<(Link, Introduction)> {
         let dialled_at = Instant::now();
-        let stream = within(STEP_WITHIN, self.network.dial(address)).await?;
-        let mut link = Link::new(match &self.tls {
-            Some((tls, _)) => within(STEP_WITHIN, tls.connect(stream, address)).await?,
-            None => stream,
-        });
+        let tls = self.tls.as_ref().map(|(tls, _)| tls);
+        let mut link = Link::dial(&self.network, tls, address).await?;
         let hello = Hello {
             protocol: *PROTOCOLS.end(),
             cluster: self.dir.cluster(),
@@ -178,13 +194,11 @@ impl Handshake {
 
 /// The callee's part.
 impl Handshake {
-    /// Returns the link and its caller, unless the caller is turned away or only wanted an
-    /// introduction.
-    pub async fn accept(&self, stream: Stream) -> io::Result<Option<(Link, MemberId)>> {
+    pub async fn accept(&self, stream: Stream) -> io::Result<Accepted> {
         within(PROGRESS_WITHIN, self.accept_without_limit(stream)).await
     }
 
-    async fn accept_without_limit(&self, stream: Stream) -> io::Result<Option<(Link, MemberId)>> {
+    async fn accept_without_limit(&self, stream: Stream) -> io::Result<Accepted> {
         let (stream, certificate) = match &self.tls {
             Some((_, acceptor)) => acceptor.accept(stream).await?,
             None => (stream, None),
@@ -193,23 +207,41 @@ impl Handshake {
         let frame = link.receiver.receive_frame().await?;
         // An older protocol's hello lacks the later fields, so its first field is read alone.
         let newest_protocol: u32 = decode(&frame)?;
+        if newest_protocol == TUNNEL {
+            return self.accept_tunnel(link, &decode(&frame)?, certificate).await;
+        }
         if newest_protocol < *PROTOCOLS.start() {
             self.turn_away_old_release(&mut link).await?;
-            return Ok(None);
+            return Ok(Accepted::Done);
         }
 
         let hello: Hello = decode(&frame)?;
         let answer = self.answer(&mut link, &hello, certificate).await?;
         link.sender.send(&answer).await?;
         if answer.is_err() {
-            return Ok(None);
+            return Ok(Accepted::Done);
         }
         link.establish(&self.log.watermarks, hello.from, hello.report.watermark);
         if hello.to_disk.is_none() {
             link.receiver.receive::<()>().await?;
-            return Ok(None);
+            return Ok(Accepted::Done);
         }
-        Ok(Some((link, hello.from)))
+        Ok(Accepted::Member(link, hello.from))
+    }
+
+    async fn accept_tunnel(
+        &self,
+        mut link: Link,
+        hello: &TunnelHello,
+        certificate: Option<Certificate>,
+    ) -> io::Result<Accepted> {
+        let mut answer =
+            self.check_ends(hello.from, hello.to_server, &hello.key_location, certificate);
+        if let (Ok(()), Some(key), Some(callers_key)) = (&answer, &self.key, &hello.key_location) {
+            answer = key.prove_as_callee(&mut link, hello, callers_key).await?;
+        }
+        link.sender.send(&answer).await?;
+        Ok(if answer.is_ok() { Accepted::Client(link.into_stream()) } else { Accepted::Done })
     }
 
     async fn turn_away_old_release(&self, link: &mut Link) -> io::Result<()> {
@@ -262,21 +294,7 @@ impl Handshake {
         if hello.oldest_protocol > *PROTOCOLS.end() {
             return Err(format!("it runs an older release, with the protocols {PROTOCOLS:?}"));
         }
-        if hello.key_location.is_some() != self.key.is_some() {
-            return Err("`allowUnauthenticatedPeers` must be set on all members or on none".into());
-        }
-        // One authority may have signed for clients too, and they must not pass for members.
-        let caller = hello.from.server;
-        if let Some(certificate) = certificate
-            && !self.addresses.addresses_of(caller).iter().any(|address| certificate.names(address))
-        {
-            return Err(format!(
-                "it lists no host for server {caller} that this certificate names"
-            ));
-        }
-        if hello.to_server != server {
-            return Err(format!("that address is server {server}'s"));
-        }
+        self.check_ends(hello.from.server, hello.to_server, &hello.key_location, certificate)?;
         let Some(expected_disk) = hello.to_disk else { return Ok(()) };
         if expected_disk != disk {
             return Err(format!("server {server} has another data directory now"));
@@ -284,6 +302,32 @@ impl Handshake {
         let may_join = hello.cluster.is_some() && self.log.is_empty();
         if hello.cluster != self.dir.cluster() && !may_join {
             return Err(format!("server {server} belongs to another cluster"));
+        }
+        Ok(())
+    }
+
+    /// Checks that the caller may be who it says, and that it wants this server.
+    fn check_ends(
+        &self,
+        caller: ServerId,
+        callee: ServerId,
+        callers_key: &Option<KeyLocation>,
+        certificate: Option<Certificate>,
+    ) -> Result<(), String> {
+        if callers_key.is_some() != self.key.is_some() {
+            return Err("`allowUnauthenticatedPeers` must be set on all members or on none".into());
+        }
+        // One authority may have signed for clients too, and they must not pass for members.
+        if let Some(certificate) = certificate
+            && !self.addresses.addresses_of(caller).iter().any(|address| certificate.names(address))
+        {
+            return Err(format!(
+                "it lists no host for server {caller} that this certificate names"
+            ));
+        }
+        let server = self.dir.member().server;
+        if callee != server {
+            return Err(format!("that address is server {server}'s"));
         }
         Ok(())
     }

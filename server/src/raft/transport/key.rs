@@ -7,18 +7,21 @@
 use std::ffi::OsStr;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use hmac::{Hmac, Mac};
 use paddock_platform::{Random, Worker, read_secret};
-use ring::hmac;
 use serde::{Deserialize, Serialize};
+use sha2::Sha256;
 use tokio::time::Instant;
 
 use super::link::Link;
 use crate::encoding;
 use crate::storage::{BlockingDir, Doing, PEER_KEY, StorageError};
+
+type Signature = Hmac<Sha256>;
 
 const ADVICE: &str = "members on loopback must run as one user and see each other's data \
                       directories, or else use `sslQuorum` or `allowUnauthenticatedPeers`";
@@ -26,7 +29,7 @@ const ADVICE: &str = "members on loopback must run as one user and see each othe
 pub struct PeerKey {
     secret: [u8; 16],
     /// The absolute path of the folder that holds the key.
-    folder: Vec<u8>,
+    folder: PathBuf,
     /// This member has been listening since before the key was made.
     made_at: Instant,
     /// The I/O thread that reads other members' keys.
@@ -65,12 +68,25 @@ impl PeerKey {
         let secret = random.u128().to_be_bytes();
         dir.files.write_transient(PEER_KEY, &secret)?;
         let folder = std::path::absolute(dir.files.path()).doing("find", dir.files.path())?;
-        let folder = folder.as_os_str().as_bytes().into();
         Ok(Self { secret, folder, made_at: Instant::now(), reader, random })
     }
 
+    /// Reads the key of the member that last started in `folder`, to call others with it.
+    pub async fn load(
+        folder: PathBuf,
+        random: Arc<dyn Random>,
+        reader: Arc<dyn Worker>,
+    ) -> io::Result<Self> {
+        let secret = read_key(&reader, &folder).await.map_err(io::Error::other)?;
+        Ok(Self { secret, folder, made_at: Instant::now(), reader, random })
+    }
+
+    pub fn folder(&self) -> PathBuf {
+        self.folder.clone()
+    }
+
     pub fn location(&self) -> KeyLocation {
-        KeyLocation { folder: self.folder.clone(), nonce: self.random.u128() }
+        KeyLocation { folder: self.folder.as_os_str().as_bytes().into(), nonce: self.random.u128() }
     }
 
     /// The caller's part, once it has sent `hello` on a link that it began at `dialled_at`. It
@@ -84,7 +100,7 @@ impl PeerKey {
         let answer: Result<(Challenge, Vec<u8>), String> = link.receiver.receive().await?;
         let (challenge, proof) = answer.map_err(io::Error::other)?;
         let key = self.shared_with(&challenge.key_location).await.map_err(io::Error::other)?;
-        if hmac::verify(&key, &signed(Signer::Callee, hello, &challenge), &proof).is_err() {
+        if sign(&key, Signer::Callee, hello, &challenge).verify_slice(&proof).is_err() {
             return Err(io::Error::other(format!("it could not read this member's key; {ADVICE}")));
         }
         // Someone else may have had the port while that member was down, and be relaying its
@@ -92,8 +108,8 @@ impl PeerKey {
         if challenge.listening_for < dialled_at.elapsed() {
             return Err(io::Error::new(io::ErrorKind::Interrupted, "it has only just started"));
         }
-        let proof = hmac::sign(&key, &signed(Signer::Caller, hello, &challenge));
-        link.sender.send(&proof.as_ref()).await
+        let proof = sign(&key, Signer::Caller, hello, &challenge).finalize().into_bytes();
+        link.sender.send(&&proof[..]).await
     }
 
     /// The callee's part. The inner error says why the caller is turned away.
@@ -109,26 +125,34 @@ impl PeerKey {
         };
         let challenge =
             Challenge { key_location: self.location(), listening_for: self.made_at.elapsed() };
-        let proof = hmac::sign(&key, &signed(Signer::Callee, hello, &challenge));
-        let answer: Vec<u8> = link.exchange(&Ok::<_, String>((&challenge, proof.as_ref()))).await?;
-        let verified = hmac::verify(&key, &signed(Signer::Caller, hello, &challenge), &answer);
+        let proof = sign(&key, Signer::Callee, hello, &challenge).finalize().into_bytes();
+        let answer: Vec<u8> = link.exchange(&Ok::<_, String>((&challenge, &proof[..]))).await?;
+        let verified = sign(&key, Signer::Caller, hello, &challenge).verify_slice(&answer);
         Ok(verified.map_err(|_| format!("the caller could not read its key; {ADVICE}")))
     }
 
     /// The key for a link with another member. Both ends get the same one.
-    async fn shared_with(&self, other: &KeyLocation) -> Result<hmac::Key, String> {
-        let path = Path::new(OsStr::from_bytes(&other.folder)).join(PEER_KEY);
-        let reading = self.reader.run({
-            let path = path.clone();
-            move || read_secret(&path)
-        });
-        let other = reading.await.flatten();
-        let other = other.map_err(|error| format!("{path:?} cannot be read: {error}; {ADVICE}"))?;
+    async fn shared_with(&self, other: &KeyLocation) -> Result<Signature, String> {
+        let other = read_key(&self.reader, Path::new(OsStr::from_bytes(&other.folder))).await?;
         let both = [self.secret.min(other), self.secret.max(other)];
-        Ok(hmac::Key::new(hmac::HMAC_SHA256, both.as_flattened()))
+        Ok(Signature::new_from_slice(both.as_flattened()).expect("an HMAC takes any key"))
     }
 }
 
-fn signed(signer: Signer, hello: &impl Serialize, challenge: &Challenge) -> Vec<u8> {
-    encoding::encode(&(signer, hello, challenge))
+async fn read_key(reader: &Arc<dyn Worker>, folder: &Path) -> Result<[u8; 16], String> {
+    let path = folder.join(PEER_KEY);
+    let reading = reader.run({
+        let path = path.clone();
+        move || read_secret(&path)
+    });
+    reading.await.flatten().map_err(|error| format!("{path:?} cannot be read: {error}; {ADVICE}"))
+}
+
+fn sign(
+    key: &Signature,
+    signer: Signer,
+    hello: &impl Serialize,
+    challenge: &Challenge,
+) -> Signature {
+    key.clone().chain_update(encoding::encode(&(signer, hello, challenge)))
 }

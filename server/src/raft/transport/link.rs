@@ -4,12 +4,13 @@
 
 use std::convert::Infallible;
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
 use futures_util::StreamExt;
-use paddock_platform::{Reader, Stream, Writer, rare_branch};
+use paddock_platform::{Network, Reader, Stream, Tls, Writer, rare_branch};
 use paddock_proto::wire;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -23,6 +24,10 @@ use crate::storage::{MemberId, Watermark};
 /// The limit on one step that can wait behind much else, such as entries or a piece of a snapshot.
 pub const PROGRESS_WITHIN: Duration = Duration::from_secs(5);
 
+/// The limit on each round trip of a dial. So a far member is reached before anything has been
+/// measured, and a silent one is soon given up.
+pub const STEP_WITHIN: Duration = Duration::from_secs(1);
+
 /// A link whose caller has vanished would otherwise stay for ever. A live caller dials again.
 const IDLE_LIMIT: Duration = Duration::from_secs(600);
 
@@ -32,15 +37,36 @@ const MAX_HANDSHAKE_BYTES: usize = 64 << 10;
 pub struct Link {
     pub sender: Sender,
     pub receiver: Receiver,
+    peer: SocketAddr,
 }
 
 impl Link {
-    pub fn new(Stream { reader, writer, .. }: Stream) -> Self {
+    pub fn new(Stream { reader, writer, peer, .. }: Stream) -> Self {
         let frames = FramedRead::new(reader, wire::frames(MAX_HANDSHAKE_BYTES));
         Self {
             sender: Sender { writer, buffer: Vec::new(), watermarks: None },
             receiver: Receiver { frames, other_end: None },
+            peer,
         }
+    }
+
+    /// Connects, and makes any TLS handshake.
+    pub(super) async fn dial(
+        network: &Arc<dyn Network>,
+        tls: Option<&Tls>,
+        address: &str,
+    ) -> io::Result<Self> {
+        let stream = within(STEP_WITHIN, network.dial(address)).await?;
+        Ok(Self::new(match tls {
+            Some(tls) => within(STEP_WITHIN, tls.connect(stream, address)).await?,
+            None => stream,
+        }))
+    }
+
+    /// Gives up the framing. The other end must have sent nothing that has not been received.
+    pub(super) fn into_stream(self) -> Stream {
+        let reader = self.receiver.frames.into_inner();
+        Stream { reader, writer: self.sender.writer, peer: self.peer, reserve_left_percent: 100 }
     }
 
     /// Ends the handshake with `member`, which was at `watermark`. It may now send long messages.

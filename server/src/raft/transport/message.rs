@@ -42,6 +42,19 @@ pub struct Hello {
     pub report: SelfReport,
 }
 
+/// The first message of a [tunnel](super::tunnel). The answer is a `Result<(), String>`.
+#[derive(Serialize, Deserialize)]
+pub struct TunnelHello {
+    /// This is [`TUNNEL`], where a [`Hello`] has its protocol.
+    pub marker: u32,
+    pub from: ServerId,
+    pub to_server: ServerId,
+    pub key_location: Option<KeyLocation>,
+}
+
+/// No version of the members' protocol has this number.
+pub const TUNNEL: u32 = 0;
+
 /// What each end tells the other of itself in the handshake.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SelfReport {

@@ -13,6 +13,7 @@ mod handshake;
 mod laggards;
 
 mod peer_reports;
+mod tunnel;
 
 mod message;
 
@@ -24,10 +25,11 @@ mod rollback_guard;
 mod link;
 
 pub use address_book::AddressBook;
-pub use handshake::Handshake;
+pub use handshake::{Accepted, Handshake};
 pub use link::{Link, PROGRESS_WITHIN, within};
 pub use message::{AppendAnswer, HandOffHint, IdleTimes, Introduction, Request};
 pub use network::{APPEND_WINDOW, Network, VOTE_WITHIN};
 pub use peer_reports::PeerReports;
 pub use peers::{Peers, Probe};
 pub use rollback_guard::RollbackGuard;
+pub use tunnel::Tunnels;

@@ -195,7 +195,7 @@ impl Peer {
 
 /// Sends requests without waiting for their answers, and yields the answers in order.
 fn replicate(
-    Link { mut sender, receiver }: Link,
+    Link { mut sender, receiver, .. }: Link,
     requests: impl Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin,
 ) -> impl Stream<Item = io::Result<AppendAnswer>> + Send {
     // One token for each request that awaits its answer.

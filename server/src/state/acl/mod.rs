@@ -16,4 +16,4 @@ pub use list::AccessList;
 #[cfg(test)]
 pub(super) use list::COMPARISONS;
 pub(super) use requested::{auth_bytes, resolve};
-pub use schemes::{SUPER, digest_identity, is_storable, without_hash};
+pub use schemes::{EMBEDDED, SUPER, digest_identity, is_storable, without_hash};

@@ -10,6 +10,10 @@ use sha1::{Digest, Sha1};
 /// The scheme of an identity that passes every check. No list can name it.
 pub const SUPER: &str = "super";
 
+/// The scheme that marks a session whose client ends with its member. It grants nothing, and no list
+/// can name it.
+pub const EMBEDDED: &str = "embedded";
+
 /// A longer user name is refused, because an `auth` entry copies the name into a znode's list.
 const MAX_USER_BYTES: usize = 1024;
 

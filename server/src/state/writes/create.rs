@@ -56,6 +56,7 @@ pub fn container<'w>(
 pub fn with_ttl<'w>(
     txn: &mut Transaction<'_>,
     request: &'w CreateTtl<'_>,
+    parent_kind: Option<Kind>,
 ) -> Result<Created<'w>, ErrorCode> {
     let is_sequential = match request.node.flags {
         CreateFlags::TTL => false,
@@ -66,7 +67,7 @@ pub fn with_ttl<'w>(
         return Err(ErrorCode::BadArguments);
     }
     let mode = Mode { kind: Kind::Ttl { millis: request.ttl_ms }, is_sequential };
-    create(txn, &request.node, mode, None)
+    create(txn, &request.node, mode, parent_kind)
 }
 
 pub fn with_parents<'w>(

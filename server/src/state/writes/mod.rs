@@ -23,7 +23,7 @@ use paddock_proto::{ErrorCode, MAX_MULTI_STEPS, Malformed, Permissions};
 use super::acl::AclCache;
 use super::locks::Locks;
 use super::outcome::Outcome;
-use super::tree::{NodeId, Tree};
+use super::tree::{Kind, NodeId, Tree};
 use super::version::ClusterVersion;
 pub use transaction::Context;
 use transaction::Transaction;
@@ -52,7 +52,10 @@ fn first_version_with(write: &Write<'_>) -> ClusterVersion {
         Write::Multi(Multi(steps)) => {
             steps.iter().map(first_version_with).max().unwrap_or(ClusterVersion::V1)
         }
-        Write::ContendUnfair(_) | Write::DeclareWait(_) | Write::TakeJob(_) => ClusterVersion::V2,
+        Write::ContendUnfair(_)
+        | Write::DeclareWait(_)
+        | Write::TakeJob(_)
+        | Write::CreateTtlWithParents(_) => ClusterVersion::V2,
         // Release 0.1.0 had these. A new write must not be added to this arm.
         Write::Create(_)
         | Write::Create2(_)
@@ -86,9 +89,10 @@ fn run(txn: &mut Transaction<'_>, write: &Write<'_>, locks: &mut Locks) {
         | Write::Add(_)
         | Write::TakeJob(_) => step(txn, write),
         // These can fail after they have created znodes.
-        Write::CreateWithParents(_) | Write::Contend(_) | Write::ContendUnfair(_) => {
-            txn.atomically(|txn| step(txn, write))
-        }
+        Write::CreateWithParents(_)
+        | Write::CreateTtlWithParents(_)
+        | Write::Contend(_)
+        | Write::ContendUnfair(_) => txn.atomically(|txn| step(txn, write)),
         // These are valid only as steps of a multi.
         Write::Check(_) | Write::CheckCzxid(_) | Write::Fence(_) => Err(ErrorCode::Unimplemented),
         Write::Multi(Multi(steps)) if steps.len() > MAX_MULTI_STEPS => Err(ErrorCode::BadArguments),
@@ -133,7 +137,10 @@ fn step<'w>(txn: &mut Transaction<'_>, write: &'w Write<'_>) -> Result<Written<'
         Write::Create(request) => Ok(Written::Created(create::plain(txn, request)?.path)),
         Write::Create2(request) => Ok(create::plain(txn, request)?.with_stat(txn.tree)),
         Write::CreateContainer(request) => Ok(create::container(txn, request)?.with_stat(txn.tree)),
-        Write::CreateTtl(request) => Ok(create::with_ttl(txn, request)?.with_stat(txn.tree)),
+        Write::CreateTtl(request) => Ok(create::with_ttl(txn, request, None)?.with_stat(txn.tree)),
+        Write::CreateTtlWithParents(request) => {
+            Ok(create::with_ttl(txn, request, Some(Kind::Persistent))?.with_stat(txn.tree))
+        }
         Write::CreateWithParents(request) => {
             Ok(create::with_parents(txn, request)?.with_stat(txn.tree))
         }

@@ -1,0 +1,96 @@
+//! Clients that live in a member's own process.
+//!
+//! Such a client is an ordinary one with a [network](network) of its own, so it has the same
+//! sessions, leases and guarantees. It reaches its member through memory, and moves to another member
+//! if its own cannot serve.
+//!
+//! A single server's client has nowhere to go, so it ends with the server. The next start relies on
+//! that, and ends the [old sessions](old_sessions) without waiting for their timeouts.
+
+mod network;
+mod old_sessions;
+
+use std::future::pending;
+use std::sync::{Arc, Weak};
+
+use paddock_client::{Client, ClientBuilder, Error};
+use paddock_platform::{Platform, Stream, Tasks};
+use tokio::sync::SetOnce;
+
+use crate::client_port::ClientPort;
+use crate::raft::Tunnels;
+use crate::service::Rounds;
+use crate::storage::DataDir;
+use network::EmbeddedNetwork;
+pub use old_sessions::OldSessions;
+
+/// What clients keep of their member. They may outlive it, and must not keep its directory locked.
+pub struct EmbeddedClients {
+    member: Weak<Member>,
+    tasks: Tasks,
+    tunnels: Tunnels,
+    platform: Platform,
+}
+
+/// The running member. Only its own tasks hold this for longer than a moment.
+pub struct Member {
+    pub client_port: Arc<ClientPort>,
+    pub rounds: Arc<Rounds>,
+    /// Set once the old sessions are gone, so that every marked session is then a living client's.
+    pub is_open: SetOnce<()>,
+}
+
+impl EmbeddedClients {
+    pub fn start(
+        member: Member,
+        old_sessions: OldSessions,
+        tunnels: Tunnels,
+        tasks: Tasks,
+        platform: Platform,
+    ) -> Self {
+        let member = Arc::new(member);
+        let weak = Arc::downgrade(&member);
+        tasks.spawn(async move {
+            member.rounds.until_serving().await;
+            old_sessions.end().await;
+            member.is_open.set(()).expect("only this task opens it");
+            pending::<()>().await;
+        });
+        Self { member: weak, tasks, tunnels, platform }
+    }
+
+    pub async fn connect(self: &Arc<Self>, builder: ClientBuilder) -> Result<Client, Error> {
+        let network = Arc::new(EmbeddedNetwork::new(self.clone()));
+        let platform = Platform { network: network.clone(), ..self.platform.clone() };
+        let client = builder.connect_embedded(platform, &network::connect_string()).await?;
+        network.allow_other_members();
+        Ok(client)
+    }
+
+    /// Ends a client when the member stops, and before another can start on `dir`.
+    pub fn end_with_member(&self, client: &Client, dir: Arc<DataDir>) {
+        let mut lifetime_then_dir = (Box::pin(client.lifetime()), dir);
+        self.tasks.spawn(async move {
+            // The task must own the whole tuple, whose fields are dropped in their order.
+            let (lifetime, _) = &mut lifetime_then_dir;
+            lifetime.await;
+            drop(lifetime_then_dir);
+        });
+    }
+
+    /// Whether the member runs and serves, and no outage has begun.
+    fn is_member_well(&self) -> bool {
+        self.member.upgrade().is_some_and(|member| member.rounds.is_untroubled())
+    }
+
+    /// Serves a connection on the caller's runtime, so that a local read needs no other thread. If
+    /// that runtime is blocked, the member sees a client that does not read, and nothing worse.
+    fn serve(&self, stream: Stream) {
+        let member = self.member.clone();
+        self.tasks.clone().on(tokio::runtime::Handle::current()).spawn(async move {
+            let Some(member) = member.upgrade() else { return };
+            member.is_open.wait().await;
+            member.client_port.clone().serve_embedded(stream).await;
+        });
+    }
+}

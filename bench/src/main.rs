@@ -8,7 +8,7 @@
 //!
 //! | layer | modules | job |
 //! |--:|---|---|
-//! | 7 | [`suites`] | the groups of rows: comparisons, `lifetime`, `scale`, `outage` and `neighbour` |
+//! | 7 | [`suites`] | the groups of rows: comparisons, `in process`, `lifetime`, `scale`, `outage` and `neighbour` |
 //! | 6 | [`catalogue`] | the list of workloads, one for each compared row |
 //! | 5 | [`workload`] | which load a workload puts on which system |
 //! | 4 | [`systems`] | starting, signalling and observing clusters |

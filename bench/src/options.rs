@@ -11,8 +11,8 @@ use clap::Parser;
 /// Measures Paddock beside ZooKeeper, etcd and Redis, all on loopback.
 #[derive(Parser)]
 pub struct Options {
-    /// Run only the rows whose names contain one of these. `lifetime`, `scale`, `outage` and
-    /// `neighbour` each name a group
+    /// Run only the rows whose names contain one of these. `in process`, `lifetime`, `scale`,
+    /// `outage` and `neighbour` each name a group
     pub filters: Vec<String>,
     /// How long one measurement lasts
     #[arg(long, default_value = "2s", value_parser = humantime::parse_duration)]

@@ -161,6 +161,7 @@ fn kind_name(kind: NodeKind) -> &'static str {
         NodeKind::Container => "container",
         NodeKind::Ttl { .. } => "ttl",
         NodeKind::ImplicitParent => "implicit-parent",
+        _ => "unknown",
     }
 }
 

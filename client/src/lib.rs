@@ -1,31 +1,11 @@
-//! Paddock's async client, with the tree of znodes, watches, and locks that are safe in production.
-//!
-//! ```
-//! # #[tokio::main(flavor = "current_thread")]
-//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! # let cluster = paddock_server::LocalCluster::start(1).await?;
-//! # let hosts = cluster.connect_string();
-//! let client = paddock_client::Client::connect(&hosts).await?;
-//!
-//! let lock = client.fair_lock("/locks/report");
-//! lock.run(async |guard| println!("mine, with token {}", guard.fencing_token())).await?;
-//!
-//! client.close().await?;
-//! # Ok(())
-//! # }
-//! ```
-//!
-//! The client reconnects by itself, and each write takes effect exactly once however often the
-//! connection breaks. So there is no "connection lost" error to retry. A call succeeds, is refused
-//! by the server, passes its deadline, or learns that the session has ended. [`Error`] has the
-//! details.
+#![doc = include_str!("../README.md")]
 //!
 //! # Where to look
 //!
 //! | to | use |
 //! |---|---|
 //! | connect | [`Client::connect`], or [`Client::builder`] for timeouts, credentials and TLS |
-//! | read and write znodes | [`Client::get`], [`Client::create`], [`Client::set`], [`Transaction`] |
+//! | read and write znodes | [`Client::get`], [`Client::create`], [`Client::put`], [`Client::update`], [`Transaction`] |
 //! | hear of changes | [`Watch`], [`PersistentWatch`], [`SubtreeCache`] |
 //! | take a lock | [`Lock`], [`RwLock`], [`LockSet`] |
 //! | coordinate in other ways | [`Election`], [`WorkQueue`], [`Group`], [`Barrier`], [`Counter`] |

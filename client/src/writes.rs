@@ -23,6 +23,7 @@ pub struct Created {
 
 /// What one step of a [`Transaction`](crate::Transaction) did.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum StepResult {
     /// The step created this znode. ZooKeeper before 3.9 leaves the stat zero.
     Created(Created),

@@ -47,6 +47,7 @@ pub enum Request {
 
 /// A membership change or a transfer of leadership. Servers are named by their numbers.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Order {
     /// Adds a running server. Its data directory must be empty or belong to this cluster.
     Add {
@@ -101,6 +102,7 @@ pub enum Role {
 
 /// What one member reports about itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Status {
     /// The member's role, or `None` while it is out of touch with a leader that has a quorum.
     pub role: Option<Role>,
@@ -144,7 +146,8 @@ pub struct Status {
 }
 
 /// Something that a member finds wrong, and that an operator may want to put right.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Problem {
     /// One of `slow_disk`, `far_peer`, `lagging_follower` and `voters_differ`. Later releases may
     /// add more.
@@ -156,7 +159,8 @@ pub struct Problem {
 }
 
 /// The whole cluster, as one member can see it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct ClusterStatus {
     /// The number of the member that was asked.
     pub asked: u64,
@@ -168,7 +172,8 @@ pub struct ClusterStatus {
 }
 
 /// One member of a [`ClusterStatus`].
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct MemberStatus {
     /// The member's number.
     pub id: u64,
@@ -208,7 +213,8 @@ impl ClusterStatus {
 
 /// One session. A caller without the credential is shown only the sessions that have an ephemeral
 /// node that anyone may read.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct SessionInfo {
     /// The session's id.
     pub id: SessionId,

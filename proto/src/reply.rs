@@ -65,6 +65,7 @@ records! {
 
 /// The kind of a node, which decides when the server deletes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum NodeKind {
     /// The node stays until a client deletes it.
     Persistent,

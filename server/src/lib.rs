@@ -1,17 +1,12 @@
-//! Paddock's server as a library: one member in your own service, or a whole cluster in a test.
+#![doc = include_str!("../README.md")]
 //!
-//! ```
-//! # #[tokio::main(flavor = "current_thread")]
-//! # async fn main() -> Result<(), paddock_server::ServerError> {
-//! let cluster = paddock_server::LocalCluster::start(3).await?;
-//! println!("connect to {}", cluster.connect_string());
-//! cluster.shutdown().await;
-//! # Ok(())
-//! # }
-//! ```
+//! # Where to look
 //!
-//! The library runs on the caller's tokio runtime and logs through `tracing`. It never exits the
-//! process, and installs no logger or signal handler.
+//! | to | use |
+//! |---|---|
+//! | run a member | [`Config`], [`Server`] |
+//! | test against a cluster | [`LocalCluster`], [`ClientLink`] |
+//! | start a cluster from old data | [`NewCluster`] |
 
 // The layers below `http/` and `import/` keep a few methods that only those use.
 #![cfg_attr(not(all(feature = "http", feature = "import")), allow(dead_code, unused_imports))]

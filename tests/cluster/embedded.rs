@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use paddock_client::{Client, ConnectionState, Error, LossReason};
+use paddock_client::{
+    Client, ConnectionState, CreateMode, Error, LossReason, Transaction, blocking,
+};
 use paddock_server::{ClientAuth, Config, Server, ServerError, ServerId, Tls};
 use paddock_testkit::ReservedPort;
 use parking_lot::Mutex;
@@ -105,8 +107,30 @@ async fn a_client_carries_on_when_its_members_disk_fails() -> Result<()> {
     machine.set_fsyncs(Fsyncs::Fail);
     try_join_all((0..100).map(|_| counter.add(1))).await?;
     assert!(matches!(soon(servers[0].failed()).await, ServerError::Storage(_)));
+    assert!(servers[0].ready().await.is_err());
     assert_eq!(counter.get().await?, 100);
     assert!(matches!(servers[0].client().await, Err(ServerError::Storage(_))));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_client_leaves_a_member_that_hangs_in_time_to_keep_its_lock() -> Result<()> {
+    const SESSION: Duration = Duration::from_secs(5);
+    let replicas = Replicas::new()?;
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime = runtime.worker_threads(1).enable_all().build()?;
+    let runtime = scopeguard::guard(runtime, |runtime| runtime.shutdown_background());
+    let own = runtime.spawn(Server::start(replicas.config(1).on_callers_runtime())).await??;
+    let _others = try_join_all([2, 3].map(|id| Server::start(replicas.config(id)))).await?;
+    soon(own.ready()).await?;
+    own.hand_over().await;
+    let client = own.client_with(Client::builder().session_timeout(SESSION)).await?;
+    let guard = client.fair_lock("/lock").lock().await?;
+
+    let (_until_test_ends, hang) = std::sync::mpsc::channel::<()>();
+    runtime.spawn(async move { hang.recv() });
+    throughout(SESSION, async || assert!(guard.is_held())).await;
+    guard.unlock().await?;
     Ok(())
 }
 
@@ -177,6 +201,43 @@ async fn blocking_every_hosts_runtime_for_ten_seconds_causes_no_election() -> Re
     write.await?;
     assert_eq!(terms(), before);
     Ok(())
+}
+
+#[tokio::test]
+async fn a_host_that_blocks_in_the_middle_of_a_long_reply_holds_up_no_other_client() -> Result<()> {
+    let data = tempfile::tempdir()?;
+    let server = Server::start(config_in(data.path())).await?;
+    let embedded = server.client().await?.local_reads();
+    let prefix = format!("/{}", "n".repeat(200));
+    for _ in 0..20 {
+        let create = |steps: Transaction, _| steps.create(&prefix, "", CreateMode::Sequential);
+        (0..2000).fold(embedded.transaction(), create).commit().await?;
+    }
+
+    let hosts = server.connect_string();
+    for yields in 1..=4 {
+        let listing = begin(embedded.children("/")).await;
+        for _ in 0..yields {
+            tokio::task::yield_now().await;
+        }
+        let other = || blocking::Client::connect(&hosts)?.children("/");
+        let listed = std::thread::scope(|scope| scope.spawn(other).join().unwrap())?;
+        assert_eq!(listing.await?, listed);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_shutdown_does_not_wait_for_the_runtime_of_a_client() -> Result<()> {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let (servers, clients) = (runtime()?, runtime()?);
+    let data = tempfile::tempdir()?;
+    let server = servers.block_on(Server::start(config_in(data.path())))?;
+    let _client = clients.block_on(server.client())?;
+    servers.block_on(async {
+        soon(server.shutdown()).await;
+        Ok(Server::start(config_in(data.path())).await.map(drop)?)
+    })
 }
 
 #[tokio::test]

@@ -77,7 +77,7 @@ async fn delete_all_takes_a_subtree_but_never_the_root() -> Result<()> {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_caches_changes_lead_from_its_first_reading_to_the_tree_across_an_expiry() -> Result<()> {
+async fn a_caches_changes_lead_from_nothing_to_the_tree_across_an_expiry() -> Result<()> {
     let cluster = start_in_memory(3).await?;
     let writer = cluster.client().await?;
     let (reader, link) = connect_by_link(&cluster).await?;
@@ -85,7 +85,9 @@ async fn a_caches_changes_lead_from_its_first_reading_to_the_tree_across_an_expi
         writer.put(&format!("/c/{name}"), "old").await?;
     }
     let mut cache = reader.cache("/c").await?;
-    let mut copy = cache.snapshot();
+    let mut copy = BTreeMap::new();
+    apply(&mut copy, soon(cache.changes()).await?);
+    assert_eq!(copy, cache.snapshot());
 
     writer.put("/c/changed", "new").await?;
     let changes = cache.changes().await?;

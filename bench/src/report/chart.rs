@@ -19,7 +19,9 @@ struct Bar<'a> {
 pub fn chart(rows: &[Row]) -> String {
     let bars: Vec<_> = rows
         .iter()
-        .filter(|row| row.target.is_some() && row.peer.as_deref() != Some("Redis"))
+        .filter(|row| {
+            row.target.is_some() && !matches!(row.peer.as_deref(), Some("Redis" | "loopback"))
+        })
         .filter_map(|row| Some(Bar { name: &row.name, ratio: row.ratio()? }))
         .collect();
     let highest_ratio = bars.iter().map(|bar| bar.ratio).fold(1.0, f64::max);

@@ -3,6 +3,7 @@
 
 mod compare;
 mod fill;
+mod in_process;
 mod lifetime;
 mod neighbours;
 mod outage;
@@ -19,6 +20,7 @@ pub async fn run(options: &Options, rows: &mut Vec<Row>) -> Result<()> {
         System::Paddock(Paddock { binary: options.paddock_binary()?, threads: options.threads });
     if options.servers.is_empty() {
         compare::run(&paddock, options, rows).await?;
+        in_process::run(options, rows).await?;
         if options.selects("lifetime") {
             lifetime::run(&paddock, options, rows).await?;
         }

@@ -5,7 +5,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
-use std::mem;
 use std::sync::Arc;
 
 use futures_util::StreamExt;
@@ -30,8 +29,9 @@ type Nodes = BTreeMap<String, Arc<CachedNode>>;
 struct Contents {
     nodes: Nodes,
     /// What [`SubtreeCache::changes`] last reported of each znode that differs from that now. A
-    /// znode that came and went has no entry, so this is bounded even if nobody asks.
-    reported: Mutex<BTreeMap<String, Option<Arc<CachedNode>>>>,
+    /// znode that came and went has no entry, so this is bounded even if nobody asks again. It is
+    /// `None` until the first call.
+    reported: Mutex<Option<BTreeMap<String, Option<Arc<CachedNode>>>>>,
 }
 
 impl Contents {
@@ -44,15 +44,17 @@ impl Contents {
             Some(new) => self.nodes.insert(path.into(), new),
             None => self.nodes.remove(path),
         };
-        let reported = self.reported.get_mut();
-        if *reported.entry(path.into()).or_insert(old) == new {
+        if let Some(reported) = self.reported.get_mut()
+            && *reported.entry(path.into()).or_insert(old) == new
+        {
             reported.remove(path);
         }
         true
     }
 
     fn take_changes(&self) -> Vec<CacheChange> {
-        let reported = mem::take(&mut *self.reported.lock());
+        let all_missing = || self.nodes.keys().map(|path| (path.clone(), None)).collect();
+        let reported = self.reported.lock().replace(BTreeMap::new()).unwrap_or_else(all_missing);
         let change = |(path, old)| CacheChange { new: self.nodes.get(&path).cloned(), old, path };
         reported.into_iter().map(change).collect()
     }
@@ -119,7 +121,7 @@ impl Client {
         let mut updater =
             Updater { client: self.local_reads(), root: root.into(), contents: sender };
         let watch = updater.watch_and_reload().await?;
-        contents.borrow_and_update().reported.lock().clear();
+        contents.mark_unchanged();
 
         // Only the first reading has a caller whose deadline matters.
         updater.client.deadline = FOREVER;
@@ -164,11 +166,11 @@ impl SubtreeCache {
         self.contents.changed().await.map_err(|_| SESSION_ENDED)
     }
 
-    /// Waits until the cache differs from what it was when this method last returned, or at the
-    /// first reading. Returns the differences, in the order of their paths.
+    /// Waits until the cache differs from what it was when this method last returned. Returns
+    /// the differences, in the order of their paths. The first call gives every znode as created.
     ///
     /// Several changes to one znode can come as one, and a znode that came and went may not come at
-    /// all. Applying the changes in turn to the first reading always gives the cache's contents.
+    /// all. Applying the changes in turn to an empty map always gives the cache's contents.
     ///
     /// # Errors
     /// [`Error::SessionEnded`] once the client has been closed.

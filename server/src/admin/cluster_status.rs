@@ -84,21 +84,22 @@ impl ClusterSurvey {
 
         let highest_zxid = statuses.iter().flatten().map(|status| status.zxid.0).max().unwrap_or(0);
         let voters = membership.voters();
-        let mut members = Vec::new();
-        for ((member, info), status) in membership.members.iter().zip(statuses) {
-            let hash = hashes.iter().find(|(other, _)| other == member);
-            members.push(MemberStatus {
-                id: member.server,
-                address: self.peers.addresses.address_of(member.server),
-                votes: voters.contains(member),
-                is_observer: info.is_observer,
-                lag: status.as_ref().map(|status| highest_zxid - status.zxid.0),
-                digest_agrees: hash.map(|(_, hash)| Some(*hash) == commonest_hash),
-                status,
-            });
+        let mut cluster = ClusterStatus::default();
+        cluster.asked = self.node.id().server;
+        cluster.digests_agree = commonest_hash.map(|hash| count_of(hash) == hashes.len());
+        for ((id, info), status) in membership.members.iter().zip(statuses) {
+            let hash = hashes.iter().find(|(other, _)| other == id);
+            let mut member = MemberStatus::default();
+            member.id = id.server;
+            member.address = self.peers.addresses.address_of(id.server);
+            member.votes = voters.contains(id);
+            member.is_observer = info.is_observer;
+            member.lag = status.as_ref().map(|status| highest_zxid - status.zxid.0);
+            member.digest_agrees = hash.map(|(_, hash)| Some(*hash) == commonest_hash);
+            member.status = status;
+            cluster.members.push(member);
         }
-        let digests_agree = commonest_hash.map(|hash| count_of(hash) == hashes.len());
-        ClusterStatus { asked: self.node.id().server, members, digests_agree }
+        cluster
     }
 
     async fn status_of(&self, member: MemberId) -> Option<Status> {

@@ -81,7 +81,11 @@ impl Diagnosis {
 
     pub fn problems(&self) -> Vec<Problem> {
         let problems = self.0.iter().filter_map(|(&(kind, server), watched)| {
-            Some(Problem { kind: kind.to_string(), server, message: watched.message.clone()? })
+            let mut problem = Problem::default();
+            problem.message = watched.message.clone()?;
+            problem.kind = kind.to_string();
+            problem.server = server;
+            Some(problem)
         });
         problems.collect()
     }

@@ -100,6 +100,7 @@ impl Orders {
             Order::TransferLeadership(to) => {
                 return LeadersAnswer::Final(self.transfer_leadership(&membership, to).await);
             }
+            _ => Err("this server does not know that order".into()),
         };
         LeadersAnswer::Final(self.commit(&membership, change).await.map(drop))
     }

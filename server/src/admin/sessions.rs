@@ -40,10 +40,10 @@ pub async fn all_as_json(
 fn describe(state: &State, id: SessionId) -> Option<SessionInfo> {
     let session = state.session(id)?;
     let identities = session.identities().iter().map(acl::without_hash);
-    Some(SessionInfo {
-        id,
-        ephemerals: state.tree().ephemerals(id).count(),
-        timeout_ms: Some(session.timeout().as_millis() as u64),
-        identities: identities.map(|name| format!("{}:{}", name.scheme, name.id)).collect(),
-    })
+    let mut info = SessionInfo::default();
+    info.id = id;
+    info.ephemerals = state.tree().ephemerals(id).count();
+    info.timeout_ms = Some(session.timeout().as_millis() as u64);
+    info.identities = identities.map(|name| format!("{}:{}", name.scheme, name.id)).collect();
+    Some(info)
 }

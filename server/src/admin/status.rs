@@ -24,30 +24,25 @@ impl OwnStatus {
         let role = self.node.role();
         let term = self.node.term();
         let problems = self.problems.list();
-        let load = self.monitor.load();
+        let mut status = self.monitor.load();
         let unready = self.readiness.check().err();
-        let closed_for_ms = match &unready {
-            Some(Unready::LeaseWait(wait)) => Some(wait.time_left.as_millis() as u64),
-            _ => None,
-        };
-        let state = self.replicated.state.read();
-        Status {
-            role,
-            unready: unready.map(|reason| reason.to_string()),
-            closed_for_ms,
-            problems,
-            term,
-            cluster_version: state.version().0,
-            zxid: state.zxid(),
-            nodes: state.tree().node_count(),
-            ephemerals: state.tree().all_ephemerals().len(),
-            tree_bytes: state.tree().approximate_bytes(),
-            max_tree_bytes: state
-                .settings()
-                .max_tree_bytes
-                .unwrap_or(self.configured_max_tree_bytes),
-            sessions: state.sessions().len(),
-            ..load
+        if let Some(Unready::LeaseWait(wait)) = &unready {
+            status.closed_for_ms = Some(wait.time_left.as_millis() as u64);
         }
+        status.unready = unready.map(|reason| reason.to_string());
+        status.role = role;
+        status.term = term;
+        status.problems = problems;
+
+        let state = self.replicated.state.read();
+        status.cluster_version = state.version().0;
+        status.zxid = state.zxid();
+        status.nodes = state.tree().node_count();
+        status.ephemerals = state.tree().all_ephemerals().len();
+        status.tree_bytes = state.tree().approximate_bytes();
+        status.max_tree_bytes =
+            state.settings().max_tree_bytes.unwrap_or(self.configured_max_tree_bytes);
+        status.sessions = state.sessions().len();
+        status
     }
 }

@@ -5,6 +5,7 @@ use std::fmt;
 use std::num::NonZeroU32;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use paddock_platform::{ClientAuth, HostPort, Platform, Tls, new_memory_address};
@@ -69,8 +70,7 @@ pub struct Config {
     pub(crate) max_watches: usize,
     pub(crate) max_watches_per_connection: usize,
     pub(crate) max_buffered_bytes: usize,
-    /// How many worker threads the member starts, if not half as many as there are cores.
-    pub(crate) worker_threads: Option<usize>,
+    pub(crate) worker_threads: usize,
     pub(crate) is_on_callers_runtime: bool,
     pub(crate) logs_openraft: bool,
     pub(crate) is_in_memory: bool,
@@ -120,7 +120,7 @@ impl Config {
             max_watches: 4_000_000,
             max_watches_per_connection: 2_000_000,
             max_buffered_bytes: 1 << 30,
-            worker_threads: None,
+            worker_threads: *DEFAULT_WORKER_THREADS,
             is_on_callers_runtime: false,
             logs_openraft: false,
             is_in_memory: false,
@@ -250,7 +250,7 @@ impl Config {
     /// Sets how many worker threads the member starts, from 1 to [`Config::MAX_WORKER_THREADS`].
     /// The default is half the cores.
     pub fn worker_threads(self, threads: usize) -> Self {
-        Self { worker_threads: Some(threads), ..self }
+        Self { worker_threads: threads, ..self }
     }
 
     /// Runs the member on the tokio runtime that starts it, instead of on worker threads of its own.
@@ -300,12 +300,8 @@ impl Config {
 
     /// How many worker threads the member starts, or `None` if it runs on its caller's runtime.
     pub(crate) fn own_worker_threads(&self) -> Option<usize> {
-        if self.is_on_callers_runtime || self.platform.clock.follows_tokio() {
-            return None;
-        }
-        // The I/O threads and the kernel's network work need the other half.
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Some(self.worker_threads.unwrap_or((cores / 2).clamp(1, Self::MAX_WORKER_THREADS)))
+        let has_own = !self.is_on_callers_runtime && !self.platform.clock.follows_tokio();
+        has_own.then_some(self.worker_threads)
     }
 
     /// The directory under which the WAL is kept.
@@ -332,3 +328,9 @@ impl Config {
         })
     }
 }
+
+/// The I/O threads and the kernel's network work need the other half of the cores.
+static DEFAULT_WORKER_THREADS: LazyLock<usize> = LazyLock::new(|| {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    (cores / 2).clamp(1, Config::MAX_WORKER_THREADS)
+});

@@ -29,10 +29,8 @@ impl Config {
         if !TREE_LIMITS.contains(&self.max_tree_bytes) {
             return Err(ConfigError::TreeLimit(self.max_tree_bytes));
         }
-        if let Some(threads) = self.worker_threads
-            && !(1..=Self::MAX_WORKER_THREADS).contains(&threads)
-        {
-            return Err(ConfigError::WorkerThreads(threads));
+        if !(1..=Self::MAX_WORKER_THREADS).contains(&self.worker_threads) {
+            return Err(ConfigError::WorkerThreads(self.worker_threads));
         }
         if self.admin_token.as_ref().is_some_and(|token| !TOKEN_LENGTHS.contains(&token.0.len())) {
             return Err(ConfigError::WeakToken);

@@ -1,25 +1,27 @@
 //! Clients that live in a member's own process.
 //!
-//! Such a client is an ordinary one with a [network](network) of its own, so it has the same
-//! sessions, leases and guarantees. It reaches its member through memory, and moves to another member
+//! Such a client is an ordinary one with a [`network`] of its own, so it has the same
+//! sessions, leases and guarantees. It reaches its member [through memory](connection), and moves to another member
 //! if its own cannot serve.
 //!
 //! A single server's client has nowhere to go, so it ends with the server. The next start relies on
 //! that, and ends the [old sessions](old_sessions) without waiting for their timeouts.
 
+mod connection;
 mod network;
 mod old_sessions;
 
 use std::future::pending;
+use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 
 use paddock_client::{Client, ClientBuilder, Error};
-use paddock_platform::{Platform, Stream, Tasks};
+use paddock_platform::{Platform, Stream, Tasks, stream_pair};
+use tokio::runtime::Handle;
 use tokio::sync::SetOnce;
 
 use crate::client_port::ClientPort;
 use crate::raft::Tunnels;
-use crate::service::Rounds;
 use crate::storage::DataDir;
 use network::EmbeddedNetwork;
 pub use old_sessions::OldSessions;
@@ -28,35 +30,35 @@ pub use old_sessions::OldSessions;
 pub struct EmbeddedClients {
     member: Weak<Member>,
     tasks: Tasks,
+    runtime: Handle,
     tunnels: Tunnels,
     platform: Platform,
 }
 
-/// The running member. Only its own tasks hold this for longer than a moment.
-pub struct Member {
-    pub client_port: Arc<ClientPort>,
-    pub rounds: Arc<Rounds>,
+/// The running member. Only its own tasks hold this.
+struct Member {
+    client_port: Arc<ClientPort>,
     /// Set once the old sessions are gone, so that every marked session is then a living client's.
-    pub is_open: SetOnce<()>,
+    is_open: SetOnce<()>,
 }
 
 impl EmbeddedClients {
+    /// Call it on the member's runtime.
     pub fn start(
-        member: Member,
+        client_port: Arc<ClientPort>,
         old_sessions: OldSessions,
         tunnels: Tunnels,
         tasks: Tasks,
         platform: Platform,
     ) -> Self {
-        let member = Arc::new(member);
+        let member = Arc::new(Member { client_port, is_open: SetOnce::new() });
         let weak = Arc::downgrade(&member);
         tasks.spawn(async move {
-            member.rounds.until_serving().await;
             old_sessions.end().await;
             member.is_open.set(()).expect("only this task opens it");
             pending::<()>().await;
         });
-        Self { member: weak, tasks, tunnels, platform }
+        Self { member: weak, tasks, runtime: Handle::current(), tunnels, platform }
     }
 
     pub async fn connect(self: &Arc<Self>, builder: ClientBuilder) -> Result<Client, Error> {
@@ -78,19 +80,16 @@ impl EmbeddedClients {
         });
     }
 
-    /// Whether the member runs and serves, and no outage has begun.
-    fn is_member_well(&self) -> bool {
-        self.member.upgrade().is_some_and(|member| member.rounds.is_untroubled())
-    }
-
-    /// Serves a connection on the caller's runtime, so that a local read needs no other thread. If
-    /// that runtime is blocked, the member sees a client that does not read, and nothing worse.
-    fn serve(&self, stream: Stream) {
+    /// Opens a connection to the member, which closes at once if that has stopped.
+    fn connect_through_memory(&self, address: SocketAddr) -> Stream {
+        let (dialled, accepted) = stream_pair(address, address);
         let member = self.member.clone();
-        self.tasks.clone().on(tokio::runtime::Handle::current()).spawn(async move {
+        let serving = Box::pin(async move {
             let Some(member) = member.upgrade() else { return };
             member.is_open.wait().await;
-            member.client_port.clone().serve_embedded(stream).await;
+            member.client_port.clone().serve_embedded(accepted).await;
         });
+        let writer = connection::start(serving, dialled.writer, &self.tasks, &self.runtime);
+        Stream { writer, ..dialled }
     }
 }

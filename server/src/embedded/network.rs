@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use futures_util::future::BoxFuture;
-use paddock_platform::{Listener, Network, Stream, host_of, stream_pair};
+use paddock_platform::{Listener, Network, Stream, host_of};
 
 use super::EmbeddedClients;
 use crate::ServerId;
@@ -38,8 +38,8 @@ impl EmbeddedNetwork {
 
     /// Each other server, as an IPv6 address that is its number.
     fn other_members(&self) -> io::Result<Vec<SocketAddr>> {
-        if !self.may_use_others.load(Ordering::Relaxed) || self.clients.is_member_well() {
-            return Err(io::Error::other("they were not tried"));
+        if !self.may_use_others.load(Ordering::Relaxed) {
+            return Err(io::Error::other("a new client does not try them"));
         }
         let address_of = |server| SocketAddr::from((Ipv6Addr::from_bits(u128::from(server)), 0));
         Ok(self.clients.tunnels.other_servers().map(address_of).collect())
@@ -58,9 +58,7 @@ impl Network for EmbeddedNetwork {
             if let SocketAddr::V6(other) = address {
                 return self.clients.tunnels.open(other.ip().to_bits() as ServerId).await;
             }
-            let (dialled, accepted) = stream_pair(IN_PROCESS, IN_PROCESS);
-            self.clients.serve(accepted);
-            Ok(dialled)
+            Ok(self.clients.connect_through_memory(IN_PROCESS))
         })
     }
 

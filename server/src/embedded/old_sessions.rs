@@ -9,6 +9,7 @@ use std::sync::Arc;
 use crate::ServerId;
 use crate::cluster::{Close, Closes};
 use crate::raft::Replicated;
+use crate::service::Rounds;
 use crate::state::acl::EMBEDDED;
 use crate::state::{Caller, work};
 
@@ -16,11 +17,14 @@ pub struct OldSessions {
     pub server: ServerId,
     pub replicated: Arc<Replicated>,
     pub closes: Arc<Closes>,
+    pub rounds: Arc<Rounds>,
 }
 
 impl OldSessions {
-    /// Returns when they are gone. The member must have caught up, and have no embedded client yet.
+    /// Returns when they are gone. The member must have no embedded client yet.
     pub async fn end(self) {
+        // A member that serves has applied every session of its earlier runs.
+        self.rounds.until_serving().await;
         let mut applied = self.replicated.watch_applied();
         for close in self.find() {
             self.closes.submit(close);

@@ -7,6 +7,7 @@ use std::io;
 use std::sync::Arc;
 
 use paddock_platform::{Listener, Stream};
+use tokio::sync::Semaphore;
 
 use crate::accept::{Newcomer, PortLimits, accept_all};
 use crate::admin::{Orders, OwnStatus, StateHashes};
@@ -20,6 +21,9 @@ use crate::storage::MemberId;
 /// reserve.
 const LIMITS: PortLimits = PortLimits { connections: 1024, leaves_percent: 25 };
 
+/// The clients that have moved here from other members must leave room for Raft's links.
+pub const MAX_TUNNELS: usize = LIMITS.connections / 2;
+
 pub struct PeerPort {
     pub handshake: Arc<Handshake>,
     pub raft: Inbound,
@@ -29,6 +33,8 @@ pub struct PeerPort {
     pub state_hashes: Arc<StateHashes>,
     pub orders: Arc<Orders>,
     pub client_port: Arc<ClientPort>,
+    /// It has [`MAX_TUNNELS`] permits.
+    pub tunnel_slots: Semaphore,
     pub scope: Scope,
 }
 
@@ -47,6 +53,7 @@ impl PeerPort {
     }
 
     async fn serve_link(&self, stream: Stream, newcomer: Newcomer) -> io::Result<()> {
+        let is_short_of_descriptors = stream.reserve_left_percent < 100;
         let accepted = self.handshake.accept(stream).await?;
         drop(newcomer);
         match accepted {
@@ -54,7 +61,9 @@ impl PeerPort {
                 self.handshake.rollback_guard.until_cleared().await;
                 self.answer_requests(link, caller).await?;
             }
+            Accepted::Client(_) if is_short_of_descriptors => {}
             Accepted::Client(stream) => {
+                let _slot = self.tunnel_slots.try_acquire().map_err(io::Error::other)?;
                 Box::pin(self.client_port.clone().serve_embedded(stream)).await;
             }
             Accepted::Done => {}

@@ -28,11 +28,14 @@ impl LogFilter {
 
     pub async fn apply<F: Future>(self, future: F) -> F::Output {
         let mut future = pin!(future);
-        poll_fn(|cx| match self.subscriber() {
-            Some(subscriber) => dispatcher::with_default(subscriber, || future.as_mut().poll(cx)),
-            None => future.as_mut().poll(cx),
-        })
-        .await
+        poll_fn(|cx| self.apply_to_call(|| future.as_mut().poll(cx))).await
+    }
+
+    pub fn apply_to_call<T>(&self, call: impl FnOnce() -> T) -> T {
+        match self.subscriber() {
+            Some(subscriber) => dispatcher::with_default(subscriber, call),
+            None => call(),
+        }
     }
 
     fn subscriber(&self) -> Option<&Dispatch> {

@@ -30,6 +30,11 @@ pub struct Scope {
 }
 
 impl Scope {
+    /// The running task's filter, for a call into openraft that an I/O thread will make.
+    pub(super) fn current_log() -> LogFilter {
+        SCOPE.try_with(|scope| scope.log.clone()).unwrap_or_default()
+    }
+
     pub fn enter<F: Future>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
         SCOPE.scope(self.clone(), self.log.clone().apply(future))
     }

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use tokio::sync::SetOnce;
+use tokio::sync::Semaphore;
 
 use crate::admin::{
     AdminCredential, Backups, ClusterSurvey, Operators, Orders, OwnStatus, Problems, Readiness,
@@ -11,10 +11,10 @@ use crate::admin::{
 };
 use crate::client_port::ClientPort;
 use crate::cluster::{self, Duties};
-use crate::embedded::{self, EmbeddedClients, OldSessions};
+use crate::embedded::{EmbeddedClients, OldSessions};
 #[cfg(feature = "http")]
 use crate::http::{Dashboard, HttpPort, Metrics};
-use crate::peer_port::PeerPort;
+use crate::peer_port::{MAX_TUNNELS, PeerPort};
 use crate::raft::{Scope, Store, Workers};
 use crate::service::Service;
 use crate::{Config, ServerError};
@@ -98,15 +98,12 @@ impl Layers {
     pub fn embedded_clients(&self, client_port: Arc<ClientPort>) -> EmbeddedClients {
         let Self { config, store, cluster, service, .. } = self;
         EmbeddedClients::start(
-            embedded::Member {
-                client_port,
-                rounds: service.rounds.clone(),
-                is_open: SetOnce::new(),
-            },
+            client_port,
             OldSessions {
                 server: config.id,
                 replicated: store.replicated.clone(),
                 closes: cluster.closes.clone(),
+                rounds: service.rounds.clone(),
             },
             cluster.handshake.tunnels(config),
             cluster.scope.tasks.clone(),
@@ -125,6 +122,7 @@ impl Layers {
             state_hashes: admin.state_hashes.clone(),
             orders: admin.orders.clone(),
             client_port,
+            tunnel_slots: Semaphore::new(MAX_TUNNELS),
             scope: cluster.scope.clone(),
         }
     }

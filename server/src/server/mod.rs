@@ -150,7 +150,7 @@ impl Server {
     pub async fn client_with(&self, builder: ClientBuilder) -> Result<Client, ServerError> {
         let client = tokio::select! {
             biased;
-            error = self.failed() => return Err(error),
+            _ = self.failure.wait() => return Err(self.failed().await),
             client = self.embedded_clients.connect(builder) => client?,
         };
         if self.is_single {
@@ -167,7 +167,7 @@ impl Server {
     pub async fn ready(&self) -> Result<(), ServerError> {
         tokio::select! {
             biased;
-            error = self.failed() => Err(error),
+            _ = self.failure.wait() => Err(self.failed().await),
             () = self.admin.readiness.until_ready() => Ok(()),
         }
     }
@@ -196,11 +196,12 @@ impl Server {
 
     /// What this member holds now.
     pub fn status(&self) -> Status {
-        let status = self.admin.own_status.read();
-        match self.failure.get() {
-            Some(failure) => Status { role: None, unready: Some(failure.to_string()), ..status },
-            None => status,
+        let mut status = self.admin.own_status.read();
+        if let Some(failure) = self.failure.get() {
+            status.role = None;
+            status.unready = Some(failure.to_string());
         }
+        status
     }
 
     /// Asks every member for its status. Cancel safe.

@@ -45,16 +45,15 @@ impl Monitor {
     pub fn load(&self) -> Status {
         let connections = self.connections.all();
         let traffic = self.traffic();
-        let outstanding = connections.iter().map(|connection| connection.lock().unanswered()).sum();
-        Status {
-            connections: connections.len(),
-            watches: self.watches.lock().len(),
-            outstanding,
-            replies: traffic.replies,
-            latency_micros: traffic.total_latency.as_micros() as u64,
-            events: traffic.events,
-            ..Status::default()
-        }
+        let mut status = Status::default();
+        status.connections = connections.len();
+        status.outstanding =
+            connections.iter().map(|connection| connection.lock().unanswered()).sum();
+        status.watches = self.watches.lock().len();
+        status.replies = traffic.replies;
+        status.latency_micros = traffic.total_latency.as_micros() as u64;
+        status.events = traffic.events;
+        status
     }
 
     /// What the member has sent to all its connections, past and present.

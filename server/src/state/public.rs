@@ -120,8 +120,12 @@ pub fn sessions(tree: &Tree) -> Vec<SessionInfo> {
     for (session, _) in visible_ephemerals(tree) {
         *counts.entry(session).or_default() += 1;
     }
-    let info =
-        |(id, ephemerals)| SessionInfo { id, ephemerals, timeout_ms: None, identities: Vec::new() };
+    let info = |(id, ephemerals)| {
+        let mut info = SessionInfo::default();
+        info.id = id;
+        info.ephemerals = ephemerals;
+        info
+    };
     counts.into_iter().map(info).collect()
 }
 

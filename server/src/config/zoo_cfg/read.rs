@@ -85,7 +85,9 @@ fn take_setting(
             file.take_into(key, NUMBER, &mut config.max_watches_per_connection)?;
         }
         Key::MaxBufferedBytes => file.take_into(key, NUMBER, &mut config.max_buffered_bytes)?,
-        Key::WorkerThreads => config.worker_threads = file.take(key, "a number of threads")?,
+        Key::WorkerThreads => {
+            file.take_into(key, "a number of threads", &mut config.worker_threads)?
+        }
         Key::FourLetterWords => {
             if let Some(words) = file.take_list(key) {
                 config = config.four_letter_words(words);

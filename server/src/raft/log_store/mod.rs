@@ -30,6 +30,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::runtime::Scope;
 use super::timing::Timing;
 use super::types::{Entry, LogId, Types, Vote};
 use super::watermarks::Watermarks;
@@ -346,7 +347,9 @@ impl RaftLogStorage<Types> for LogStore {
             last_position = Some(self.record(Record::Entry(entry))?);
         }
         planted_bug!(AckBeforeSync => let flushed = { flushed.io_completed(Ok(())); IOFlushed::noop() });
-        let done = self.advancing(last_position, |fsynced| flushed.io_completed(fsynced));
+        let log = Scope::current_log();
+        let tell_raft = move |fsynced| log.apply_to_call(|| flushed.io_completed(fsynced));
+        let done = self.advancing(last_position, tell_raft);
         if ends_with_blank {
             self.fsync_after_linger(done);
         } else {

@@ -67,6 +67,11 @@ pub fn split(path: &str) -> Option<(&str, &str)> {
     Some((if slash == 0 { "/" } else { &path[..slash] }, &path[slash + 1..]))
 }
 
+/// The last part of a path.
+pub fn name(path: &str) -> &str {
+    split(path).map_or(path, |(_, name)| name)
+}
+
 /// The path of the child `name` of `parent`.
 pub fn join(parent: &str, name: &str) -> String {
     [parent.strip_suffix('/').unwrap_or(parent), "/", name].concat()

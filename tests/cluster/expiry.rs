@@ -1,6 +1,6 @@
 //! When sessions end while the members are in trouble: a dead one in time, and a live one never.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use paddock_client::{Client, CreateMode};
@@ -9,12 +9,13 @@ use paddock_proto::request::{CreateFlags, Read, Write};
 use paddock_proto::{ConnectRequest, OpCode, Xid};
 use paddock_testkit::RawClient;
 use paddock_testkit::requests::{create, watching};
+use tokio::time::Instant;
 
 use crate::support::*;
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_dead_session_ends_on_time_however_often_the_leadership_is_transferred() -> Result<()> {
-    let cluster = start(3).await?;
+    let cluster = start_in_memory(3).await?;
     let witness = connect(&cluster).await?;
     let mut dead = raw_with_short_session(&cluster, 1).await?;
     let last_request = Instant::now();

@@ -7,9 +7,9 @@ use paddock_testkit::{RawClient, requests};
 
 use crate::support::*;
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_locks_parent_stays_once_someone_sets_or_creates_it() -> Result<()> {
-    let cluster = start(1).await?;
+    let cluster = start_in_memory(1).await?;
     let client = connect(&cluster).await?;
     let mut stock = RawClient::open(&cluster.connect_string()).await?;
     let mut guards = Vec::new();

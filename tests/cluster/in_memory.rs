@@ -43,6 +43,18 @@ fn a_hundred_tests_of_a_lost_lock_pass_in_parallel() -> Result<()> {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_new_cluster_takes_its_first_write_without_waiting_for_a_tick() -> Result<()> {
+    for size in [1, 3, 5] {
+        let began = Instant::now();
+        let cluster = LocalCluster::in_memory(size).await?;
+        cluster.client().await?.put("/first", "").await?;
+        // While the clock stands still, openraft sleeps for a millisecond at each commit.
+        assert!(began.elapsed() < Duration::from_millis(10), "with {size} member(s)");
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
 async fn advancing_the_clock_trips_a_hold_limit_for_every_kind_of_client() -> Result<()> {
     let server = Server::start(Config::in_memory()).await?;
     for client in [server.client().await?, Client::connect(&server.connect_string()).await?] {

@@ -1,7 +1,6 @@
 //! What every lock promises.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use futures_util::future::try_join_all;
 use futures_util::stream::FuturesUnordered;
@@ -9,6 +8,7 @@ use futures_util::{FutureExt, StreamExt, poll};
 use paddock_client::{Client, LockError, LossReason};
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
+use tokio::time::Instant;
 
 use crate::support::machine::Machine;
 use crate::support::*;
@@ -128,10 +128,10 @@ async fn a_waiter_that_leaves_the_middle_of_the_queue_lets_nobody_in() -> Result
     Ok(())
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_silenced_holder_is_told_first_and_its_lock_passes_on_only_after_its_timeout()
 -> Result<()> {
-    let cluster = start(3).await?;
+    let cluster = start_in_memory(3).await?;
     let cases = BOTH_LOCKS.map(async |(make_lock, path)| {
         let waiter = connect(&cluster).await?;
         let link = cluster.link().await?;
@@ -229,9 +229,9 @@ async fn using_one_path_for_both_kinds_is_an_error() -> Result<()> {
     Ok(())
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn lock_paths_vanish_after_their_last_contender() -> Result<()> {
-    let cluster = start(3).await?;
+    let cluster = start_in_memory(3).await?;
     let client = connect(&cluster).await?;
     let znodes_before = status_of(&cluster, 1).nodes;
     let holds = (0..3000).map(async |key| {

@@ -41,10 +41,10 @@ async fn a_leader_with_a_stalled_disk_expires_nobody_even_once_it_is_replaced() 
     Ok(())
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn sessions_outlast_a_lost_quorum_and_their_locks_are_reported_lost_and_released()
 -> Result<()> {
-    let mut cluster = start(3).await?;
+    let mut cluster = start_in_memory(3).await?;
     let [_, follower, other_follower] = roles(&cluster).await;
     let holder = connect_with_timeout(&cluster.connect_string(), STURDY_SESSION).await?;
     let waiter = connect_with_timeout(&cluster.connect_string(), STURDY_SESSION).await?;
@@ -80,9 +80,9 @@ async fn stand_for_ever(candidate: Lock, wins: Wins) {
     }
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn an_election_never_has_two_winners_through_a_lost_quorum() -> Result<()> {
-    let mut cluster = start(3).await?;
+    let mut cluster = start_in_memory(3).await?;
     let wins = Wins::default();
     let mut candidates = JoinSet::new();
     for name in 0..6 {
@@ -135,13 +135,13 @@ async fn stepping_any_wall_clock_changes_no_lease_and_no_place_in_a_queue() -> R
     Ok(())
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn dead_waiters_together_cost_one_timeout_and_live_ones_keep_their_order() -> Result<()> {
     const WAITERS: u32 = 20;
     let dies = |place: u32| place % 4 == 1;
     let survivors = Vec::from_iter((0..WAITERS).filter(|place| !dies(*place)));
 
-    let cluster = start(3).await?;
+    let cluster = start_in_memory(3).await?;
     let link = cluster.link().await?;
     let holder = connect(&cluster).await?;
     let guard = holder.fair_lock("/lock").lock().await?;
@@ -157,7 +157,7 @@ async fn dead_waiters_together_cost_one_timeout_and_live_ones_keep_their_order()
 
     // The dead waiters all go while the lock is still held, so none is found dead only at its turn.
     link.cut();
-    let died = std::time::Instant::now();
+    let died = tokio::time::Instant::now();
     until_children(&holder, "/lock", 1 + survivors.len() as u32).await;
     assert!(died.elapsed() >= STURDY_SESSION * 3 / 4);
 

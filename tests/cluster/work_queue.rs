@@ -147,9 +147,9 @@ async fn many_workers_complete_each_job_once() -> Result<()> {
     Ok(())
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn an_idle_worker_that_hangs_does_not_hold_up_the_others_for_good() -> Result<()> {
-    let cluster = start(1).await?;
+    let cluster = start_in_memory(1).await?;
     let client = connect_with_timeout(&cluster.connect_string(), SHORT_SESSION).await?;
     let queue = client.work_queue("/queue");
     let mut hung = Box::pin(queue.take());

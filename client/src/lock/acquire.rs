@@ -185,7 +185,7 @@ impl Lock {
 
     /// Whether a wait for this lock, here, could be known to be part of a deadlock.
     fn may_deadlock(&self) -> bool {
-        let may_hold_others = self.owner.is_some() || !deadlock::enclosing().is_empty();
+        let may_hold_others = self.owner.is_some() || deadlock::is_inside_run();
         // A writer that holds nothing still keeps out the readers behind it.
         let blocks_others = may_hold_others || self.kind == LockKind::Write;
         // A semaphore's waiter needs only one of the holders to finish, so a ring proves nothing.

@@ -80,6 +80,10 @@ pub fn enclosing() -> Vec<ClaimView> {
     ENCLOSING.try_with(Vec::clone).unwrap_or_default()
 }
 
+pub fn is_inside_run() -> bool {
+    ENCLOSING.try_with(|claims| !claims.is_empty()).unwrap_or(false)
+}
+
 /// Keeps the cluster told of what outlasts this wait, which is the enclosing locks and those that
 /// `kept_by_owner` gives. Returns only if that closes a ring.
 pub async fn detect(waiter: &ClaimView, kept_by_owner: impl Fn() -> Vec<ClaimView>) -> Deadlock {

@@ -57,6 +57,13 @@ pub enum LockError {
     Client(Error),
 }
 
+impl LockError {
+    /// Whether the lock was taken away or the session ended, so that asking again may succeed.
+    pub(crate) fn is_passing(&self) -> bool {
+        matches!(self, Self::Lost(_) | Self::Evicted | Self::SessionEnded)
+    }
+}
+
 impl From<Error> for LockError {
     fn from(error: Error) -> Self {
         match error {

@@ -115,7 +115,7 @@ impl Lock {
             match term.await {
                 // While the owner has another guard of the lost lock, it would only re-enter that.
                 lost @ Err(LockError::Lost(_)) if self.has_other_guard() => return lost,
-                Err(LockError::Lost(_) | LockError::Evicted | LockError::SessionEnded) => {}
+                Err(error) if error.is_passing() => {}
                 result => return result,
             }
             if !self.client.is_open() {

@@ -200,7 +200,7 @@ impl Group {
 }
 
 fn name_of(member: &ClaimGuard) -> String {
-    path::split(&member.node().path).unwrap_or_default().1.into()
+    path::name(&member.node().path).into()
 }
 
 /// The state of the stream from [`Group::observe`].

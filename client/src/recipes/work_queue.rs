@@ -80,7 +80,7 @@ impl WorkQueue {
     pub async fn push(&self, data: impl AsRef<[u8]>) -> Result<String, Error> {
         let prefix = path::join(&self.jobs_path(), JOB_PREFIX);
         let job = self.client.create(&prefix, data, CreateMode::Sequential.with_parents()).await?;
-        Ok(path::split(&job.path).ok_or(Malformed)?.1.into())
+        Ok(path::name(&job.path).into())
     }
 
     /// Returns how many jobs have not been completed, whether or not a worker has them.
@@ -108,7 +108,7 @@ impl WorkQueue {
     pub async fn take(&self) -> Result<Job, LockError> {
         loop {
             match self.take_in_this_session().await {
-                Err(LockError::Lost(_) | LockError::Evicted | LockError::SessionEnded) => {}
+                Err(error) if error.is_passing() => {}
                 result => return result,
             }
             if !self.client.is_open() {
@@ -200,7 +200,7 @@ async fn until_job_may_be_free(changes: &mut PersistentWatch) -> Result<(), Erro
 
 fn may_free_job(update: &Update) -> bool {
     let Update::Event(event) = update else { return true };
-    let is_claim = path::split(&event.path).is_some_and(|(_, name)| name == TAKEN);
+    let is_claim = path::name(&event.path) == TAKEN;
     planted_bug!(ReturnedJobUnnoticed => return !is_claim && event.change == Change::Created);
     event.change == if is_claim { Change::Deleted } else { Change::Created }
 }
@@ -222,7 +222,7 @@ pub struct Job {
 impl Job {
     /// Returns the name that [`WorkQueue::push`] gave the job.
     pub fn name(&self) -> &str {
-        path::split(&self.path).map_or("", |(_, name)| name)
+        path::name(&self.path)
     }
 
     /// Returns the data that the job was pushed with.

@@ -5,6 +5,8 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::{sleep, timeout};
+
 use super::compaction::Compaction;
 use super::leader::LeaderDuties;
 use crate::raft::{Replicated, Snapshots};
@@ -20,8 +22,14 @@ pub struct Ticker {
 
 impl Ticker {
     pub async fn run(mut self) -> io::Result<Infallible> {
+        let mut applied = self.replicated.watch_applied();
         loop {
-            tokio::time::sleep(TICK).await;
+            if self.leader_duties.initialisation.is_done() {
+                sleep(TICK).await;
+            } else {
+                // A new cluster's first leader can open it as soon as its own entry is applied.
+                timeout(TICK, applied.changed()).await.ok();
+            }
             self.compaction.tick().await?;
             if let Some(stale) = self.replicated.pending_hashes.take_stale() {
                 self.snapshots.drop_in_background(stale);

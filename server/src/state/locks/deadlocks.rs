@@ -47,8 +47,15 @@ const MAX_LABEL_BYTES: usize = 200;
 pub struct Declaration {
     /// The path of the waiter's znode.
     waiter: Arc<str>,
-    /// For each hold, its lock's path, and the path and the czxid of its znode.
-    holds: Vec<(Arc<str>, Arc<str>, Zxid)>,
+    holds: Vec<HeldNode>,
+}
+
+/// A znode by which a waiter holds a lock. Snapshots store the fields by position.
+#[derive(Serialize, Deserialize)]
+struct HeldNode {
+    lock: Arc<str>,
+    node: Arc<str>,
+    czxid: Zxid,
 }
 
 /// A declared hold. The fields are paths and not ids, so every member searches in the same order.
@@ -79,12 +86,12 @@ struct Link {
 
 impl Declaration {
     fn bytes(&self) -> usize {
-        let holds = self.holds.iter().map(|(_, path, _)| ENTRY_BYTES + 2 * path.len());
+        let holds = self.holds.iter().map(|held| ENTRY_BYTES + 2 * held.node.len());
         ENTRY_BYTES + self.waiter.len() + holds.sum::<usize>()
     }
 
     fn holds(&self) -> impl Iterator<Item = Hold> {
-        self.holds.iter().map(|(lock, node, czxid)| Hold {
+        self.holds.iter().map(|HeldNode { lock, node, czxid }| Hold {
             lock: lock.clone(),
             node: node.clone(),
             czxid: *czxid,
@@ -105,7 +112,8 @@ impl DeclaredWaits {
         // Holds that do not exist would only use up the steps of others' searches.
         let holds = request.holds.iter().filter_map(|Owned { path, czxid }| {
             let id = tree.find(path).filter(|id| tree[*id].meta.czxid == *czxid)?;
-            Some((lock_path(tree, id, path)?.into(), path.as_ref().into(), *czxid))
+            let lock = lock_path(tree, id, path)?.into();
+            Some(HeldNode { lock, node: path.as_ref().into(), czxid: *czxid })
         });
         let declaration =
             Declaration { waiter: request.waiter.path.as_ref().into(), holds: holds.collect() };

@@ -66,7 +66,7 @@ impl Service {
     async fn start(id: ServerId, config: Config, job: Job) -> Result<Self> {
         let server = Server::start(config).await?;
         server.ready().await?;
-        let client = Client::connect(&server.connect_string()).await?;
+        let client = server.client().await?;
         let (stop, stopped) = oneshot::channel();
         let task = tokio::spawn(async move {
             let result = tokio::select! {
@@ -119,8 +119,7 @@ impl Job {
 
 /// Gives a member its own number and directory, and the same list of members as the others.
 fn member_config(id: ServerId, data_dir: &Path, peers: &[String]) -> Config {
-    let mut config =
-        Config::new(data_dir.join(id.to_string())).id(id).client_address("127.0.0.1:0");
+    let mut config = Config::new(data_dir.join(id.to_string())).id(id).without_client_port();
     for (peer_id, address) in SERVICE_IDS.into_iter().zip(peers) {
         config = config.member(peer_id, address);
     }

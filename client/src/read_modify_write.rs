@@ -12,7 +12,7 @@ use crate::writes::StepResult;
 /// Writes to a znode that may be missing.
 ///
 /// Each of these changes the znode at most once, and gives up starting again at the client's
-/// deadline. Await one before you make a call that must follow it, since it is several calls itself.
+/// deadline. Await one before you make a call that must follow it, since it is several calls.
 /// Dropping its future is as for any write: see [`Client`].
 impl Client {
     /// Sets a znode's data, or creates it as a persistent znode with any missing parents. Returns

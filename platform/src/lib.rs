@@ -72,6 +72,8 @@ pub use {
 };
 
 /// Everything outside the process. The default is the operating system.
+///
+/// Which fields there are depends on the features, so end a literal with `..Platform::default()`.
 #[derive(Clone)]
 pub struct Platform {
     /// Sockets and name resolution.

@@ -99,8 +99,8 @@ pub trait Listener: Send + Sync {
     fn address(&self) -> SocketAddr;
 }
 
-/// The operating system's network, and beside it the [memory addresses](crate::new_memory_address) of
-/// this process.
+/// The operating system's network, and beside it this process's
+/// [memory addresses](crate::new_memory_address).
 #[derive(Debug)]
 pub struct SystemNetwork;
 

@@ -70,6 +70,7 @@ numbered_enums! {
 impl ErrorCode {
     /// Appends the part of a reply that follows its zxid: either zero and the body, or the error
     /// code.
+    #[doc(hidden)]
     pub fn answer(result: Result<impl Encode, Self>, out: &mut Vec<u8>) {
         match result {
             Ok(body) => (0, body).encode(out),

@@ -64,6 +64,12 @@ async fn advancing_the_clock_trips_a_hold_limit_for_every_kind_of_client() -> Re
         advance(Duration::from_millis(200)).await;
         assert!(!guard.is_held());
         assert_eq!(guard.lost().await, LossReason::HoldLimit);
+
+        // This jump passes the lease too.
+        let guard = client.fair_lock("/long").hold_limit(MINUTE).lock().await?;
+        advance(2 * MINUTE).await;
+        assert_eq!(guard.lost().await, LossReason::HoldLimit);
+        drop(guard);
     }
     Ok(())
 }
@@ -158,6 +164,24 @@ async fn an_embedded_client_keeps_its_lock_through_a_crash_but_not_through_a_par
     cluster.isolate(follower)?;
     let _next = soon(cluster.client().await?.fair_lock("/lock").lock()).await?;
     assert!(!guard.is_held());
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_member_that_cannot_serve_says_why_and_keeps_no_failed_attempts() -> Result<()> {
+    let mut cluster = start_in_memory(3).await?;
+    for id in cluster.ids() {
+        cluster.kill(id).await?;
+    }
+    cluster.restart(1).await?;
+    let server = cluster.server(1)?;
+    let mut task_counts = Vec::new();
+    for _ in 0..6 {
+        let error = server.client().await.unwrap_err();
+        assert_contains(error, &server.status().unready.unwrap());
+        task_counts.push(tokio::runtime::Handle::current().metrics().num_alive_tasks());
+    }
+    assert!(task_counts[5] < task_counts[1] + 6, "{task_counts:?}");
     Ok(())
 }
 

@@ -28,7 +28,7 @@ enum Call {
     UnfairLock,
 }
 
-/// Each call is compared with the same one through the member's client port. The number is the target.
+/// Each call is compared with the same one over TCP. The number is the target.
 const AGAINST_LOOPBACK: [(&str, Call, f64); 3] = [
     ("in process: local read", Call::LocalRead, 5.0),
     ("in process: write", Call::Write, 1.0),

@@ -380,7 +380,13 @@ impl Claims {
 
     fn lease_lapsed(&mut self) {
         while let Some(&id) = self.with_turn.first() {
-            self.revoke(id, LossReason::LeaseLapsed);
+            // One jump of the clock can pass a hold limit too, which then says more.
+            let claim = &self.all[&id];
+            let is_past_limit = matches!(claim.options.hold_policy, HoldPolicy::Limit(_))
+                && claim.deadline.is_some_and(|deadline| deadline <= self.now);
+            let reason =
+                if is_past_limit { LossReason::HoldLimit } else { LossReason::LeaseLapsed };
+            self.revoke(id, reason);
         }
     }
 

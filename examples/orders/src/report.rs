@@ -10,7 +10,7 @@ pub const PATH: &str = "/report";
 
 const REPORT_EVERY: Duration = Duration::from_millis(200);
 
-/// Returns only on an error. If this replica loses its term, the job is cancelled and it stands again.
+/// Returns only on an error. If the replica loses its term, it cancels the job and stands again.
 pub async fn run_when_elected(id: ServerId, client: &Client) -> Result<()> {
     let candidate = client.election("/reporter").candidate(&format!("replica {id}"));
     // The term's client writes only while the term lasts.

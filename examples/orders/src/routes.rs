@@ -8,6 +8,7 @@
 //! | `GET /report` | Shows what the elected replica last wrote. |
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::Router;
 use axum::extract::{Path, State};
@@ -18,6 +19,9 @@ use paddock_client::{Client, Error, ErrorCode, SubtreeCache, WorkError, lock_nam
 use crate::report;
 
 const MAX_ITEMS: &str = "/settings/max-items";
+
+/// Without a limit, a request would wait through a whole outage, and so would a shutdown.
+const LOCK_WITHIN: Duration = Duration::from_secs(10);
 
 struct Service {
     client: Client,
@@ -42,7 +46,8 @@ async fn add_item(State(service): State<Arc<Service>>, Path(id): Path<String>) -
         None => u64::MAX,
     };
     let lock = service.client.fair_lock(&format!("/locks/{}", lock_name(&id)));
-    let added = lock.run_fallible(async move |guard| {
+    let guard = lock.lock_within(LOCK_WITHIN).await.map_err(unavailable)?;
+    let added = guard.run_fallible(async move |guard| {
         // The guard's client writes only while the lock is held.
         let client = guard.client();
         let item = items_of(&client, &id).await? + 1;

@@ -32,7 +32,7 @@ use crate::throttle::{Meter, POLL_WORK, SLICE};
 use address_limit::AddressLimit;
 
 /// How long a connection has to get through TLS and show what it is for.
-const OPEN_WITHIN: Duration = Duration::from_secs(10);
+pub const OPEN_WITHIN: Duration = Duration::from_secs(10);
 
 /// A step of TLS's handshake may have to make a signature, or to check a certificate.
 const TLS_STEP_WORK: usize = SLICE / 2;

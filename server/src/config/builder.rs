@@ -31,7 +31,7 @@ impl fmt::Debug for Secret {
 /// The settings of one member.
 ///
 /// Start from [`Config::new`], [`Config::in_memory`] or [`Config::from_file`], and change settings
-/// with the builder methods. Those accept any value, and a bad one is refused when the server starts.
+/// with the builder methods. Those accept any value, and the start refuses a bad one.
 ///
 /// ```
 /// let config = paddock_server::Config::new("/var/lib/paddock")
@@ -144,9 +144,8 @@ impl Config {
     /// pause the clock. Its connect string works anywhere in this process, and nowhere else. Its
     /// data lasts as long as the server, this configuration or a clone of that does.
     pub fn in_memory() -> Self {
-        Self { is_in_memory: true, ..Self::new(MEMORY_DATA_DIR) }
+        Self { is_in_memory: true, platform: Platform::in_memory(), ..Self::new(MEMORY_DATA_DIR) }
             .client_address(new_memory_address().to_string())
-            .platform(Platform::in_memory())
     }
 
     /// Sets which of the cluster's servers this one is.
@@ -293,8 +292,12 @@ impl Config {
         Self { max_cluster_version: known, ..self }
     }
 
-    /// Replaces the operating system's network, disk, clocks or randomness, as a test might.
-    pub fn platform(self, platform: Platform) -> Self {
+    /// Replaces the operating system's network, disk, clocks or randomness, as a test might. A
+    /// member in memory keeps its disk.
+    pub fn platform(self, mut platform: Platform) -> Self {
+        if self.is_in_memory {
+            platform.disk = self.platform.disk.clone();
+        }
         Self { platform, ..self }
     }
 

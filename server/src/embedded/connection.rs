@@ -2,15 +2,17 @@
 //!
 //! A task of the member owns the connection and is woken for it, as for any other. But when the
 //! client writes, it polls the connection itself instead of waking that task. So a local read is
-//! answered with no other thread, and the member still never depends on its host's runtime.
+//! answered with no other thread, and the member still never waits for its host to poll anything.
 
 use std::future::poll_fn;
 use std::io;
+use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use paddock_platform::{Tasks, Writer};
 use parking_lot::Mutex;
@@ -18,8 +20,8 @@ use tokio::io::AsyncWrite;
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 
-/// If the connection yields on the client's thread, tokio leaves its wake-up to the client's runtime,
-/// which may block first. The member's task polls at least this often to make up for that.
+/// If the connection yields on the client's thread, tokio leaves its wake-up to that runtime, which
+/// may block first. The member's task polls at least this often to make up for that.
 const POLL_EVERY: Duration = Duration::from_millis(100);
 
 /// Starts `serving` as one of the member's `tasks`. Returns the client's `writer`, made to help.
@@ -29,6 +31,8 @@ pub fn start(
     tasks: &Tasks,
     runtime: &Handle,
 ) -> Writer {
+    // A panic must end only the connection, as it would in a task, and not the client that polls it.
+    let serving = AssertUnwindSafe(serving).catch_unwind().map(drop).boxed();
     let wakes = Arc::new(Wakes::default());
     let waker = wakes.clone().into();
     let connection = Arc::new(Connection { serving: Mutex::new(Some(serving)), wakes, waker });

@@ -1,8 +1,8 @@
 //! Clients that live in a member's own process.
 //!
 //! Such a client is an ordinary one with a [`network`] of its own, so it has the same
-//! sessions, leases and guarantees. It reaches its member [through memory](connection), and moves to another member
-//! if its own cannot serve.
+//! sessions, leases and guarantees. It reaches its member [through memory](connection), and moves
+//! to another member if its own cannot serve.
 //!
 //! A single server's client has nowhere to go, so it ends with the server. The next start relies on
 //! that, and ends the [old sessions](old_sessions) without waiting for their timeouts.
@@ -19,8 +19,9 @@ use paddock_client::{Client, ClientBuilder, Error};
 use paddock_platform::{Platform, Stream, Tasks, stream_pair};
 use tokio::runtime::Handle;
 use tokio::sync::SetOnce;
+use tokio::time::timeout;
 
-use crate::client_port::ClientPort;
+use crate::client_port::{ClientPort, OPEN_WITHIN};
 use crate::raft::Tunnels;
 use crate::storage::DataDir;
 use network::EmbeddedNetwork;
@@ -86,8 +87,9 @@ impl EmbeddedClients {
         let member = self.member.clone();
         let serving = Box::pin(async move {
             let Some(member) = member.upgrade() else { return };
-            member.is_open.wait().await;
-            member.client_port.clone().serve_embedded(accepted).await;
+            if timeout(OPEN_WITHIN, member.is_open.wait()).await.is_ok() {
+                member.client_port.clone().serve_embedded(accepted).await;
+            }
         });
         let writer = connection::start(serving, dialled.writer, &self.tasks, &self.runtime);
         Stream { writer, ..dialled }

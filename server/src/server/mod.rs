@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use paddock_client::{Client, ClientBuilder};
+use paddock_client::{Client, ClientBuilder, Error};
 use paddock_proto::admin::{ClusterStatus, Order, Refusal, Status};
 use paddock_proto::{SessionId, Zxid};
 use tokio::sync::SetOnce;
@@ -151,8 +151,14 @@ impl Server {
         let client = tokio::select! {
             biased;
             _ = self.failure.wait() => return Err(self.failed().await),
-            client = self.embedded_clients.connect(builder) => client?,
+            client = self.embedded_clients.connect(builder) => client,
         };
+        // The member knows better than the client what is in the way.
+        let explain = |error| match self.admin.readiness.check() {
+            Err(reason) => Error::Unreachable(format!("the member is not ready: {reason}")),
+            Ok(()) => error,
+        };
+        let client = client.map_err(explain)?;
         if self.is_single {
             self.embedded_clients.end_with_member(&client, self.dir.clone());
         }

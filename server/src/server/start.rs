@@ -93,8 +93,8 @@ async fn start(
     })
 }
 
-/// Runs the duties until one fails, and then stops all of the member's tasks. That closes its ports,
-/// so that clients move to other members.
+/// Runs the duties until one fails, and then stops all of the member's tasks. That closes its
+/// ports, so that clients move to other members.
 async fn stop_on_failure(duties: Duties, tasks: Tasks, failure: Arc<SetOnce<ServerError>>) {
     let error = duties.run().await;
     tracing::error!("{error}");

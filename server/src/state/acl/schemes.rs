@@ -10,8 +10,8 @@ use sha1::{Digest, Sha1};
 /// The scheme of an identity that passes every check. No list can name it.
 pub const SUPER: &str = "super";
 
-/// The scheme that marks a session whose client ends with its member. It grants nothing, and no list
-/// can name it.
+/// The scheme that marks a session whose client ends with its member. It grants nothing, and no
+/// list can name it.
 pub const EMBEDDED: &str = "embedded";
 
 /// A longer user name is refused, because an `auth` entry copies the name into a znode's list.

@@ -5,7 +5,6 @@ use std::fmt;
 use std::num::NonZeroU32;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use paddock_platform::{ClientAuth, HostPort, Platform, Tls, new_memory_address};
@@ -101,9 +100,17 @@ impl Config {
     /// Makes the configuration of a single server that keeps its data in `data_dir`. The server has
     /// the number 1, and listens for clients on `127.0.0.1:2181`.
     pub fn new(data_dir: impl Into<PathBuf>) -> Self {
+        // The I/O threads and the kernel's network work need the other half of the cores.
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self::defaults(data_dir.into())
+            .worker_threads((cores / 2).clamp(1, Self::MAX_WORKER_THREADS))
+    }
+
+    /// This does not count the cores, which opens files.
+    fn defaults(data_dir: PathBuf) -> Self {
         Self {
             id: 1,
-            data_dir: data_dir.into(),
+            data_dir,
             log_dir: None,
             client_address: Some("127.0.0.1:2181".into()),
             members: BTreeMap::new(),
@@ -120,7 +127,7 @@ impl Config {
             max_watches: 4_000_000,
             max_watches_per_connection: 2_000_000,
             max_buffered_bytes: 1 << 30,
-            worker_threads: *DEFAULT_WORKER_THREADS,
+            worker_threads: 1,
             is_on_callers_runtime: false,
             logs_openraft: false,
             is_in_memory: false,
@@ -144,7 +151,8 @@ impl Config {
     /// pause the clock. Its connect string works anywhere in this process, and nowhere else. Its
     /// data lasts as long as the server, this configuration or a clone of that does.
     pub fn in_memory() -> Self {
-        Self { is_in_memory: true, platform: Platform::in_memory(), ..Self::new(MEMORY_DATA_DIR) }
+        let defaults = Self::defaults(MEMORY_DATA_DIR.into());
+        Self { is_in_memory: true, platform: Platform::in_memory(), ..defaults }
             .client_address(new_memory_address().to_string())
     }
 
@@ -331,9 +339,3 @@ impl Config {
         })
     }
 }
-
-/// The I/O threads and the kernel's network work need the other half of the cores.
-static DEFAULT_WORKER_THREADS: LazyLock<usize> = LazyLock::new(|| {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    (cores / 2).clamp(1, Config::MAX_WORKER_THREADS)
-});

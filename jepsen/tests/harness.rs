@@ -180,8 +180,18 @@ fn a_control_is_caught_and_its_printed_command_and_its_history_give_the_same_vio
     let report = fs::read_to_string(run_dir.join("report.html"))?;
     assert!(report.contains("What went wrong in local-reads"));
     assert!(report.contains("To replay this run exactly"));
-    assert!(report.contains("the traffic ") && !report.contains("server 0"));
     assert!(!report.contains("http"), "the report is not self-contained");
+    Ok(())
+}
+
+/// A shrunk run would not do, since its failure may need no fault.
+#[test]
+fn a_report_names_its_faults_in_words_and_its_members_by_their_ids() -> Result<()> {
+    let dir = tempdir()?;
+    let arguments = "sim --time 15s --pace 500ms --nodes 3 --workload set --fault one-way --out .";
+    jepsen(dir.path(), arguments)?.assert_exit(VALID);
+    let report = fs::read_to_string(dir.path().join("sim-1/report.html"))?;
+    assert!(report.contains("the traffic ") && !report.contains("server 0"));
     Ok(())
 }
 

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use paddock_client::Client;
 use paddock_proto::{ClusterId, ConnectRequest, Extensions};
-use paddock_server::{Config, Server, import, inspect_backup, restore};
+use paddock_server::{Config, Role, Server, import, inspect_backup, restore};
 use paddock_testkit::{RawClient, words};
 
 use crate::support::backups::{back_up, start_in, with_short_sessions};
@@ -17,6 +17,18 @@ use crate::support::*;
 
 /// A session timeout that is longer than usual.
 const GRANTED: Duration = Duration::from_secs(90);
+
+/// Waits until a server says that it is closed. It says something else during an election, and
+/// while a jump of the clock makes an fsync seem to hang.
+async fn closed_for_ms(server: &Server) -> u64 {
+    let mut closed_for_ms = None;
+    until(async || {
+        closed_for_ms = server.status().closed_for_ms;
+        closed_for_ms.is_some()
+    })
+    .await;
+    closed_for_ms.unwrap()
+}
 
 fn with_no_practical_limit_on_sessions(config: Config) -> Config {
     config.session_timeouts(SHORT_SESSION..=Duration::from_secs(60_000))
@@ -75,7 +87,9 @@ async fn a_closed_cluster_tells_everyone_why_and_counts_down() -> Result<()> {
     let machine = Machine::default();
     let config = machine.config_in(dir.path()).http_address("127.0.0.1:0");
     let new = Server::start(with_no_practical_limit_on_sessions(config)).await?;
-    until(async || new.status().closed_for_ms.is_some()).await;
+    // A member says that it is closed only while it has a leader, so its election must be over.
+    until(async || new.status().role == Some(Role::Standalone)).await;
+    closed_for_ms(&new).await;
 
     let hosts = new.connect_string();
     let http = new.http_address().unwrap().to_string();
@@ -91,7 +105,7 @@ async fn a_closed_cluster_tells_everyone_why_and_counts_down() -> Result<()> {
     }
 
     machine.skip(GRANTED / 2);
-    assert!(matches!(new.status().closed_for_ms, Some(1..=45_000)));
+    assert!(matches!(closed_for_ms(&new).await, 1..=45_000));
     machine.skip(GRANTED / 2);
     Ok(soon(new.ready()).await?)
 }
@@ -105,9 +119,7 @@ async fn an_imported_cluster_waits_out_zookeepers_sessions() -> Result<()> {
 
     let machine = Machine::default();
     let server = Server::start(with_short_sessions(machine.config_in(dir.path()))).await?;
-    until(async || server.status().closed_for_ms.is_some() || server.status().unready.is_none())
-        .await;
-    assert!(matches!(server.status().closed_for_ms, Some(20_000..=30_000)));
+    assert!(matches!(closed_for_ms(&server).await, 20_000..=30_000));
 
     machine.skip(Duration::from_secs(30));
     let request =

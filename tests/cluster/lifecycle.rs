@@ -1,7 +1,7 @@
 //! Starting and stopping a member that is embedded in a program.
 
 use paddock_client::Client;
-use paddock_server::{Role, Server};
+use paddock_server::Server;
 use paddock_testkit::ReservedPort;
 
 use crate::support::*;
@@ -19,15 +19,16 @@ async fn a_shutdown_leaves_no_task() -> Result<()> {
     Ok(())
 }
 
-#[tokio::test]
+/// The clock is paused, so that no fail-over can begin while the shutdown ends.
+#[tokio::test(start_paused = true)]
 async fn a_leader_transfers_its_leadership_before_its_shutdown_returns() -> Result<()> {
-    let mut cluster = start(3).await?;
+    let mut cluster = start_in_memory(3).await?;
     let [leader, followers @ ..] = roles(&cluster).await;
     put(&connect(&cluster).await?, "/n", "").await?;
 
+    let old_term = status_of(&cluster, leader).term;
     cluster.stop(leader).await?;
-    let roles = followers.map(|id| status_of(&cluster, id).role);
-    assert!(roles.contains(&Some(Role::Leader)), "{roles:?}");
+    assert_eq!(followers.map(|id| status_of(&cluster, id).term), [old_term + 1; 2]);
     Ok(())
 }
 

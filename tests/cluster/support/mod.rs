@@ -49,12 +49,16 @@ pub async fn start(size: usize) -> Result<LocalCluster> {
 }
 
 /// Starts a cluster whose members all get the same change to their configuration.
+///
+/// The members run on the test's runtime. So a test can count their tasks, and see in which order
+/// their work and its own are done.
 pub async fn start_with(
     size: usize,
     configure: impl Fn(Config) -> Config + Send + Sync + 'static,
 ) -> Result<LocalCluster> {
     start_logging();
-    let builder = LocalCluster::builder(size).configure(move |_, config| configure(config));
+    let builder = LocalCluster::builder(size)
+        .configure(move |_, config| configure(config.on_callers_runtime()));
     Ok(soon(builder.start()).await?)
 }
 
